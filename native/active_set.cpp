@@ -1,0 +1,244 @@
+// The penalized quadratic, solved exactly: take the Newton step on the present signs, stop at the first coefficient
+// to reach zero or a limit, drop it or add violators, and repeat.
+#include "cholesky.hpp"
+#include "penalty.hpp"
+
+namespace {
+
+// gradient += H moved, on the rows in `wanted`, by whichever of rows and columns is less work.
+DISPATCHED void apply_moves(const double* hessian, Index stride, const std::vector<double>& moved,
+                            const std::vector<int>& wanted, double* gradient) {
+    const Index m = moved.size(), moves = m - std::count(moved.begin(), moved.end(), 0.0);
+    if (moves < static_cast<Index>(wanted.size())) {
+        for (Index j = 0; j < m; ++j)
+            if (moved[j] != 0) add_scaled(gradient, hessian + j * stride, moved[j], m);
+    } else {
+        for (Index j : wanted) gradient[j] += dot(hessian + j * stride, moved.data(), m);
+    }
+}
+
+// What lasts from one call to the next. The factor is of H + shift * diag(l2) on `members`.
+struct ActiveSet {
+    Cholesky factor;
+    std::vector<int> members;
+    double shift = 0;
+    int refinements = 0;  // steps spent because `shift` is not the present lambda
+    ActiveSet() { load_blas(); }
+};
+
+class Walk {
+    ActiveSet& set;
+    std::vector<int>& members;
+    const Terms terms;
+    const double* hessian;
+    const Index stride, m, *priority;
+    Pulse& pulse;
+    bool ridged = false;
+    double lambda = 0, tolerance = 0, largest = 0;
+    // For members, `residual` is the truth and `gradient` lags behind by `moved`.
+    std::vector<double> gradient, moved, residual, sign, step, border, corner;
+    std::vector<char> is_member;
+
+public:
+    std::vector<double> beta;
+
+    Walk(ActiveSet& state, const Strided& h, const Table& table, const Indices& order, Pulse& beat)
+        : set(state), members(state.members), terms(table), hessian(h.data()), stride(h.stride(0)), m(terms.size),
+          priority(order.data()), pulse(beat), gradient(m), moved(m), residual(m), sign(m), is_member(m), beta(m) {
+        for (int j : members) is_member[j] = true;
+        for (Index j = 0; j < m; ++j) ridged = ridged || terms[j].l2 > 0;
+    }
+
+    // Takes the model whose gradient at `anchor` is given, and starts from there or from where the walk stands.
+    void take_model(const Strided& anchors, const Strided& gradients, Index point, bool stay) {
+        for (Index j = 0; j < m; ++j) {
+            if (!stay) beta[j] = anchors(j, point);
+            moved[j] = beta[j] - anchors(j, point), gradient[j] = gradients(j, point);
+        }
+        catch_up(true);
+    }
+
+    void solve(double at, double within) {
+        lambda = at, tolerance = within;
+        match_support();
+        for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
+            pulse();
+            // A factor costs about size / 30 steps: renew it once a stale shift has wasted as many.
+            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / 30 - 2) refactor();
+            if (!newton_step()) continue;
+            catch_up(false);
+            if (!admit_violators()) break;
+        }
+        catch_up(false);
+        for (int j : members)  // rounding must not leave a coefficient alive at its threshold
+            if (terms[j].l1 > 0 && std::abs(beta[j]) * entry(j, j) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
+                beta[j] = 0;
+    }
+
+private:
+    double entry(Index i, Index j) const { return hessian[i * stride + j]; }
+    double allowed(int j) const { return tolerance * terms[j].divisor(lambda, largest); }
+    double penalty_slope(int j) const { return lambda * (terms[j].l1 * sign[j] + terms[j].l2 * beta[j]); }
+    bool kinked(int j) const { return lambda * terms[j].l1 > 0; }
+    bool is_free(int j) const { return beta[j] != 0 && beta[j] > terms[j].lower && beta[j] < terms[j].upper; }
+
+    // Where member j must stop when it moves in this direction.
+    double stop(int j, double direction) const {
+        if (kinked(j) && sign[j] * direction < 0) return 0;
+        return direction > 0 ? terms[j].upper : terms[j].lower;
+    }
+
+    void catch_up(bool members_too) {
+        std::vector<int> wanted;
+        for (int j = 0; j < m; ++j)
+            if (members_too || !is_member[j]) wanted.push_back(j);
+        apply_moves(hessian, stride, moved, wanted, gradient.data());
+        if (!members_too)
+            for (int j : members) gradient[j] = -residual[j] - penalty_slope(j);
+        std::fill(moved.begin(), moved.end(), 0.0);
+    }
+
+    void drop(int position) {
+        is_member[members[position]] = false;
+        members.erase(members.begin() + position);
+        set.factor.remove(position);
+    }
+
+    // Adds all that are independent of the members. Of identical columns, the first is offered first.
+    void offer(std::vector<int> candidates, bool force = false) {
+        if (members.empty()) set.shift = lambda;
+        std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
+        for (size_t from = 0; from < candidates.size(); from += 96) {
+            pulse();
+            const int* batch = &candidates[from];
+            const size_t k = std::min<size_t>(96, candidates.size() - from), a = members.size();
+            border.resize(k * a), corner.resize(k * k);
+            for (size_t c = 0; c < k; ++c) {
+                for (size_t i = 0; i < a; ++i) border[c * a + i] = entry(batch[c], members[i]);
+                for (size_t i = c; i < k; ++i) corner[c * k + i] = entry(batch[c], batch[i]);
+                corner[c * k + c] += set.shift * terms[batch[c]].l2;
+            }
+            for (int c : set.factor.append(static_cast<int>(k), border.data(), corner.data(), force))
+                members.push_back(batch[c]), is_member[batch[c]] = true;
+        }
+    }
+
+    void refactor() {
+        catch_up(false);
+        const std::vector<int> former = std::exchange(members, {});
+        std::fill(is_member.begin(), is_member.end(), false);
+        set.factor.clear(), set.refinements = 0;
+        offer(former);
+        set.shift = lambda;
+    }
+
+    // Makes the members the coefficients that are free to move. One that depends on the others is set to zero.
+    void match_support() {
+        for (int position = set.factor.size() - 1; position >= 0; --position)
+            if (!is_free(members[position])) drop(position);
+        std::vector<int> missing;
+        for (int j = 0; j < m; ++j)
+            if (!is_member[j] && is_free(j)) missing.push_back(j);
+        offer(missing);
+        bool zeroed = false;
+        for (int j : missing)
+            if (!is_member[j] && kinked(j)) moved[j] = -beta[j], beta[j] = 0, zeroed = true;
+        if (zeroed) catch_up(true);
+        for (int j : members) sign[j] = beta[j] > 0 ? 1 : -1, residual[j] = -gradient[j] - penalty_slope(j);
+    }
+
+    // Returns whether the step went its whole length.
+    bool newton_step() {
+        const int a = set.factor.size();
+        step.resize(a);
+        for (int i = 0; i < a; ++i) step[i] = residual[members[i]];
+        set.factor.solve(step.data());
+        const double stale = set.shift - lambda;
+        double gain = 0, excess = 0, reach = INFINITY;
+        int blocker = -1;
+        for (int i = 0; i < a; ++i) {
+            if (step[i] == 0) continue;
+            const int j = members[i];
+            gain += residual[j] * step[i], excess += stale * terms[j].l2 * step[i] * step[i];
+            const double room = (stop(j, step[i]) - beta[j]) / step[i];
+            if (room < reach) reach = room, blocker = i;
+        }
+        if (reach <= 0) {  // newcomers that head the wrong way leave together
+            for (int i = a - 1; i >= 0; --i)
+                if (step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0) drop(i);
+            return false;
+        }
+        const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1, t = std::min(best, reach);
+        for (int i = 0; i < a; ++i) {
+            const int j = members[i];
+            beta[j] += t * step[i], moved[j] += t * step[i];
+            residual[j] = (1 - t) * residual[j] + t * stale * terms[j].l2 * step[i];
+        }
+        if (best < reach) return true;
+        beta[members[blocker]] = stop(members[blocker], step[blocker]);
+        drop(blocker);
+        return false;
+    }
+
+    // Returns whether there is more to do.
+    bool admit_violators() {
+        largest = terms.largest(beta.data());
+        bool unsettled = false;
+        std::vector<int> violators;
+        std::vector<double> sizes;
+        for (int j = 0; j < m; ++j) {
+            if (!is_member[j]) residual[j] = terms[j].descent(lambda, beta[j], gradient[j]);
+            if (!(std::abs(residual[j]) > allowed(j))) continue;
+            if (is_member[j]) unsettled = true;
+            else if (entry(j, j) + lambda * terms[j].l2 > 0) violators.push_back(j), sizes.push_back(urgency(j));
+        }
+        if (violators.empty()) return unsettled;
+        // Correlated violators stand in for one another, so offering all would mostly add work.
+        const size_t most = std::max<size_t>(6, members.size() / 8);
+        if (violators.size() > most) {
+            std::nth_element(sizes.begin(), sizes.begin() + most - 1, sizes.end(), std::greater<>());
+            const auto minor = [&](int j) { return urgency(j) < sizes[most - 1] * (1 - 1e-6); };
+            violators.erase(std::remove_if(violators.begin(), violators.end(), minor), violators.end());
+        }
+        for (int j : violators) sign[j] = (beta[j] != 0 ? beta[j] : residual[j]) > 0 ? 1 : -1;
+        const size_t before = members.size();
+        offer(violators);
+        if (members.size() > before || unsettled) return true;
+        // All depend on the members. Forced in, one sends the step along the null direction until it displaces another.
+        offer({*std::min_element(violators.begin(), violators.end(), [&](int a, int b) { return priority[a] < priority[b]; })},
+              true);
+        return members.size() > before;
+    }
+
+    double urgency(int j) const { return kinked(j) ? std::abs(residual[j]) / terms[j].l1 : INFINITY; }
+};
+
+bool same_column(const Strided& table, Index a, Index b) {
+    for (Index j = 0; j < length(table); ++j)
+        if (table(j, a) != table(j, b)) return false;
+    return true;
+}
+
+// Solves each point's model in turn. Those from `fresh` on start where the one before them ended.
+void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
+          double tolerance, const Strided& anchors, const Strided& gradients, Index fresh, const TableOut& out,
+          nb::handle checkpoint) {
+    Pulse pulse(checkpoint);
+    Walk walk(set, hessian, table, priority, pulse);
+    for (Index l = 0; l < length(lambdas); ++l) {
+        const bool stay = l > 0 && l >= fresh;
+        if (!stay || !same_column(anchors, l, l - 1) || !same_column(gradients, l, l - 1))
+            walk.take_model(anchors, gradients, l, stay);
+        walk.solve(lambdas(l), tolerance);
+        for (Index j = 0; j < length(out); ++j) out(j, l) = walk.beta[j];
+    }
+}
+
+}  // namespace
+
+void bind_active_set(nb::module_& m) {
+    nb::class_<ActiveSet>(m, "ActiveSet")
+        .def(nb::init<>())
+        .def("walk", walk, "hessian"_a, "table"_a, "priority"_a, "lambdas"_a, "tolerance"_a, "anchors"_a, "gradients"_a,
+             "fresh"_a, "out"_a.noconvert(), "checkpoint"_a, WithoutGil());
+}

@@ -1,0 +1,99 @@
+#include "cholesky.hpp"
+
+namespace {
+
+void (*dtrsv)(const char*, const char*, const char*, const int*, const double*, const int*, double*, const int*);
+void (*dtrsm)(const char*, const char*, const char*, const char*, const int*, const int*, const double*,
+              const double*, const int*, double*, const int*);
+void (*dsyrk)(const char*, const char*, const int*, const int*, const double*, const double*, const int*,
+              const double*, double*, const int*);
+
+const int unit = 1;
+const double one = 1, minus_one = -1;
+
+// A pivot this small against its diagonal entry is rounding error: the variable depends on the others.
+constexpr double dependent = 1e-11, least_pivot = 1e-13;
+
+// Plane rotations that fold `spike` into the columns from `first` on, moving each one step up and to the left.
+DISPATCHED void fold(double* lower, Index capacity, Index first, Index size, double* spike) {
+    for (Index j = first; j < size; ++j) {
+        const double* from = lower + (j + 1) * capacity + 1;
+        double* to = lower + j * capacity;
+        const double norm = std::sqrt(from[j] * from[j] + spike[j] * spike[j]), c = from[j] / norm, s = spike[j] / norm;
+#pragma omp simd
+        for (Index i = j; i < size; ++i) {
+            const double a = from[i], b = spike[i];
+            to[i] = c * a + s * b, spike[i] = c * b - s * a;
+        }
+    }
+}
+
+DISPATCHED void eliminate(double* corner, Index k, Index j, double root) {
+    double* pivot_column = corner + j * k;
+    for (Index i = j + 1; i < k; ++i) pivot_column[i] /= root;
+    pivot_column[j] = root;
+    for (Index i = j + 1; i < k; ++i) add_scaled(corner + i * k + i, pivot_column + i, -pivot_column[i], k - i);
+}
+
+}  // namespace
+
+void load_blas() {
+    if (dsyrk) return;
+    const nb::object exports = nb::module_::import_("scipy.linalg.cython_blas").attr("__pyx_capi__");
+    const auto find = [&](const char* name, auto& function) {
+        const auto capsule = nb::cast<nb::capsule>(exports[name]);
+        if (!std::strstr(capsule.name(), ", int *")) throw nb::import_error("SciPy's BLAS must use 32-bit integers");
+        function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(capsule.data());
+    };
+    find("dtrsv", dtrsv), find("dtrsm", dtrsm), find("dsyrk", dsyrk);
+}
+
+void Cholesky::reserve(int needed) {
+    if (needed <= capacity) return;
+    const int wider = (needed + needed / 2 + 32) / 16 * 16 + 8;  // never a power of two, which would thrash the cache
+    std::unique_ptr<double[]> grown(new double[Index{wider} * wider]);
+    for (Index j = 0; j < count; ++j) std::copy(column(j) + j, column(j) + count, grown.get() + j * wider + j);
+    lower = std::move(grown), capacity = wider;
+}
+
+void Cholesky::solve(double* v) const {
+    // When only the newest variables have a residual, the forward solve is theirs alone.
+    const int first = static_cast<int>(std::find_if(v, v + count, [](double x) { return x != 0; }) - v);
+    const int rest = count - first;
+    if (rest == 0) return;
+    dtrsv("L", "N", "N", &rest, column(first) + first, &capacity, v + first, &unit);
+    dtrsv("L", "T", "N", &count, column(0), &capacity, v, &unit);
+}
+
+std::vector<int> Cholesky::append(int k, double* border, double* corner, bool force) {
+    reserve(count + k);
+    std::vector<double> diagonal(k);
+    for (Index j = 0; j < k; ++j) diagonal[j] = corner[j * k + j];
+    if (count > 0) {
+        if (k > 3) dtrsm("L", "L", "N", "N", &count, &k, &one, column(0), &capacity, border, &count);
+        else for (Index j = 0; j < k; ++j) dtrsv("L", "N", "N", &count, column(0), &capacity, border + j * count, &unit);
+        dsyrk("L", "T", &k, &count, &minus_one, border, &count, &one, corner, &k);
+    }
+    std::vector<int> taken;
+    for (int j = 0; j < k; ++j) {
+        const double pivot = corner[Index{j} * k + j];
+        if (!(diagonal[j] > 0) || !(force || pivot > dependent * diagonal[j])) continue;
+        eliminate(corner, k, j, std::sqrt(std::max(pivot, least_pivot * diagonal[j])));
+        taken.push_back(j);
+    }
+    const int added = static_cast<int>(taken.size());
+    for (Index c = 0; c < count; ++c)
+        for (int r = 0; r < added; ++r) column(c)[count + r] = border[Index{taken[r]} * count + c];
+    for (int c = 0; c < added; ++c)
+        for (int r = c; r < added; ++r) column(count + c)[count + r] = corner[Index{taken[c]} * k + taken[r]];
+    count += added;
+    return taken;
+}
+
+void Cholesky::remove(int position) {
+    if (position == --count) return;
+    spike.resize(count);
+    std::copy(column(position) + position + 1, column(position) + count + 1, spike.begin() + position);
+    for (Index j = 0; j < position; ++j) std::copy(column(j) + position + 1, column(j) + count + 1, column(j) + position);
+    fold(lower.get(), capacity, position, count, spike.data());
+}

@@ -1,0 +1,117 @@
+// Array types, vector instructions and interruption, shared by every kernel.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+using Index = std::int64_t;
+template <class T, int N>
+using Array = nb::ndarray<T, nb::ndim<N>, nb::c_contig, nb::device::cpu>;
+using Vector = Array<const double, 1>;
+using Table = Array<const double, 2>;
+using Indices = Array<const Index, 1>;
+using VectorOut = Array<double, 1>;
+using TableOut = Array<double, 2>;
+using Strided = nb::ndarray<const double, nb::ndim<2>, nb::device::cpu>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <class A>
+Index length(const A& array, int axis = 0) { return static_cast<Index>(array.shape(axis)); }
+
+// A DISPATCHED function is compiled once per instruction set, with all that it calls inlined, and the loader picks
+// one. It must not throw: GCC 12 cannot unwind through the dispatcher.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+#define DISPATCHED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
+#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define DISPATCHED __attribute__((target_clones("default", "fma"), flatten))
+#else
+#define DISPATCHED
+#endif
+
+#ifdef __GNUC__
+typedef double Pack __attribute__((vector_size(32)));
+inline void prefetch(const void* address) { __builtin_prefetch(address); }
+#else
+struct Pack {
+    double lane[4];
+    Pack operator*(double x) const { return {{lane[0] * x, lane[1] * x, lane[2] * x, lane[3] * x}}; }
+    void operator+=(const Pack& other) { for (int i = 0; i < 4; ++i) lane[i] += other.lane[i]; }
+};
+inline void prefetch(const void*) {}
+#endif
+
+// N registers of type V that hold neighbouring entries of a table's row: one entry for each point of the path.
+template <class V, int N>
+struct Strip {
+    static constexpr int lanes = sizeof(V) / sizeof(double);
+    V part[N];
+    void load(const double* from) { for (int k = 0; k < N; ++k) std::memcpy(&part[k], from + k * lanes, sizeof(V)); }
+    void store(double* to) const { for (int k = 0; k < N; ++k) std::memcpy(to + k * lanes, &part[k], sizeof(V)); }
+    void add(const Strip& other, double times) { for (int k = 0; k < N; ++k) part[k] += other.part[k] * times; }
+};
+
+// Covers a table's width with the widest strips that fit, calling body(strip type, first entry).
+template <class Body>
+void for_each_strip(Index width, Body body) {
+    Index at = 0;
+    for (; width - at >= 12 && width - at != 16; at += 12) body(Strip<Pack, 3>{}, at);
+    for (; width - at >= 8; at += 8) body(Strip<Pack, 2>{}, at);
+    for (; width - at >= 4; at += 4) body(Strip<Pack, 1>{}, at);
+    for (; at < width; ++at) body(Strip<double, 1>{}, at);
+}
+
+inline double dot(const double* a, const double* b, Index n) {
+    // Four chains, because one would wait on the latency of each addition.
+    Pack sums[4] = {};
+    Index i = 0;
+    for (; i + 16 <= n; i += 16)
+        for (int k = 0; k < 4; ++k) {
+#ifdef __GNUC__
+            Pack x, y;
+            std::memcpy(&x, a + i + 4 * k, sizeof x), std::memcpy(&y, b + i + 4 * k, sizeof y);
+            sums[k] += x * y;
+#else
+            for (int l = 0; l < 4; ++l) sums[k].lane[l] += a[i + 4 * k + l] * b[i + 4 * k + l];
+#endif
+        }
+    sums[0] += sums[1], sums[2] += sums[3], sums[0] += sums[2];
+    double lanes[4];
+    std::memcpy(lanes, sums, sizeof lanes);
+    double sum = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+    for (; i < n; ++i) sum += a[i] * b[i];
+    return sum;
+}
+
+inline void add_scaled(double* to, const double* from, double times, Index n) {
+#pragma omp simd
+    for (Index i = 0; i < n; ++i) to[i] += times * from[i];
+}
+
+// Calls back into Python ten times a second, so that Ctrl-C and cancellation reach a long kernel.
+class Pulse {
+    using Clock = std::chrono::steady_clock;
+    nb::handle checkpoint;
+    Clock::time_point last = Clock::now();
+
+public:
+    explicit Pulse(nb::handle callable) : checkpoint(callable) {}
+    void operator()() {
+        if (Clock::now() - last < std::chrono::milliseconds(100)) return;
+        nb::gil_scoped_acquire held;
+        checkpoint();
+        last = Clock::now();
+    }
+};

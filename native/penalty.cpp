@@ -1,0 +1,73 @@
+// The certificate: violations of the optimality conditions, for many points at once.
+#include "penalty.hpp"
+
+namespace {
+
+// beta and gradient are (coefficients, points). `by_point` gets three rows: each point's worst violation, its worst
+// among the `working` coefficients, and its penalty. `by_term` gets each coefficient's worst, shared within a group.
+DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& beta, const Table& gradient,
+                       const Array<const bool, 1>& working, const TableOut& by_point, const VectorOut& by_term) {
+    const Terms terms(table);
+    const Index width = length(lambdas);
+    const double* lambda = lambdas.data();
+    std::vector<double> scratch(3 * width);
+    double *largest = scratch.data(), *found = largest + width, *poison = found + width;
+    double *worst = by_point.data(), *worst_working = worst + width, *value = worst + 2 * width;
+    std::fill(worst, worst + 3 * width, 0.0);
+    for (Index j = 0; j < terms.size; ++j) {
+        const double *b = beta.data() + j * width, *g = gradient.data() + j * width;
+        const double counted = !terms[j].is_intercept();
+#pragma omp simd
+        for (Index l = 0; l < width; ++l) {
+            const double size = counted * std::abs(b[l]);
+            largest[l] = size > largest[l] ? size : largest[l];
+            poison[l] += 0 * g[l] + 0 * b[l];  // comparisons would let a NaN pass as optimal
+        }
+    }
+    for (Index j = 0, count; j < terms.size; j += count) {
+        count = terms.group_size(j);
+        const Term term = terms[j];
+        const double *b = beta.data() + j * width, *g = gradient.data() + j * width;
+        if (count == 1) {
+#pragma omp simd
+            for (Index l = 0; l < width; ++l) {
+                found[l] = std::abs(term.descent(lambda[l], b[l], g[l]));
+                value[l] += term.l1 * std::abs(b[l]) + term.l2 * b[l] * b[l] / 2;
+            }
+        } else {
+            Terms group = terms;
+            group.term += j, group.size = count;
+            for (Index l = 0; l < width; ++l)
+                found[l] = term.group_descent(lambda[l], b + l, g + l, count, width), value[l] += group.value(b + l, width);
+        }
+        double most = 0, *record = working(j) ? worst_working : worst;
+#pragma omp simd reduction(max : most)
+        for (Index l = 0; l < width; ++l) {
+            const double share = found[l] / term.divisor(lambda[l], largest[l]);
+            record[l] = share > record[l] ? share : record[l];
+            most = share > most ? share : most;
+        }
+        std::fill_n(by_term.data() + j, count, most);
+    }
+    for (Index l = 0; l < width; ++l)
+        worst[l] = poison[l] != 0 ? INFINITY : std::max(worst[l], worst_working[l]);
+}
+
+// For each coefficient, the lambda below which this gradient would move it from zero. Infinite if it has no kink.
+void entry_lambdas(const Table& table, const Vector& gradient, const VectorOut& out) {
+    const Terms terms(table);
+    for (Index j = 0, count; j < terms.size; j += count) {
+        count = terms.group_size(j);
+        const double* g = gradient.data() + j;
+        const double pull = count == 1 ? std::abs(terms[j].descent(0, 0, *g)) : std::sqrt(dot(g, g, count));
+        std::fill_n(out.data() + j, count, pull == 0 ? 0 : terms[j].l1 > 0 ? pull / terms[j].l1 : INFINITY);
+    }
+}
+
+}  // namespace
+
+void bind_penalty(nb::module_& m) {
+    m.def("assess", assess, "table"_a, "lambdas"_a, "beta"_a, "gradient"_a, "working"_a, "by_point"_a.noconvert(),
+          "by_term"_a.noconvert(), WithoutGil());
+    m.def("entry_lambdas", entry_lambdas, "table"_a, "gradient"_a, "out"_a.noconvert(), WithoutGil());
+}

@@ -1,0 +1,61 @@
+// Running sums for Cox risk sets, and the concordance count.
+#include "common.hpp"
+
+namespace {
+
+// Along each edge in turn: table[head] = max(table[head], table[tail]).
+DISPATCHED void spread_maximum(const Indices& tails, const Indices& heads, const TableOut& table) {
+    const Index width = length(table, 1);
+    for (Index e = 0; e < length(tails); ++e) {
+        double *to = table.data() + heads(e) * width, *from = table.data() + tails(e) * width;
+#pragma omp simd
+        for (Index l = 0; l < width; ++l) to[l] = to[l] > from[l] ? to[l] : from[l];
+    }
+}
+
+// Along each edge in turn: table[head] += gain * table[tail]. Backwards, it is that map's transpose.
+// `gains` has a column for each of the table's, or one for all.
+DISPATCHED void spread_sum(const Indices& tails, const Indices& heads, const Table& gains, bool backwards,
+                           const TableOut& table) {
+    const Index width = length(table, 1), edges = length(tails);
+    for (Index k = 0; k < edges; ++k) {
+        const Index e = backwards ? edges - 1 - k : k;
+        double *to = table.data() + heads(e) * width, *from = table.data() + tails(e) * width;
+        if (backwards) std::swap(to, from);
+        if (length(gains, 1) == 1) {
+            add_scaled(to, from, gains(e, 0), width);
+            continue;
+        }
+        const double* gain = gains.data() + e * width;
+#pragma omp simd
+        for (Index l = 0; l < width; ++l) to[l] += gain[l] * from[l];
+    }
+}
+
+// Plays a script on a Fenwick tree of weight by rank. A step with change +1 or -1 adds or removes its row; one with
+// 0 compares its row with all that are in. Returns the weight of pairs in which it ranks higher, ties counting half.
+double concordant_weight(const Indices& rows, const Indices& changes, const Indices& ranks, const Vector& weights) {
+    const Index n = length(ranks);
+    std::vector<double> tree(n + 1);
+    const auto below = [&](Index rank) {
+        double sum = 0;
+        for (Index k = rank; k > 0; k -= k & -k) sum += tree[k];
+        return sum;
+    };
+    double concordant = 0;
+    for (Index step = 0; step < length(rows); ++step) {
+        const Index rank = ranks(rows(step));
+        const double w = weights(rows(step));
+        if (changes(step) == 0) concordant += w * (below(rank) + below(rank + 1)) / 2;
+        else for (Index k = rank + 1; k <= n; k += k & -k) tree[k] += changes(step) * w;
+    }
+    return concordant;
+}
+
+}  // namespace
+
+void bind_survival(nb::module_& m) {
+    m.def("spread_maximum", spread_maximum, "tails"_a, "heads"_a, "table"_a.noconvert(), WithoutGil());
+    m.def("spread_sum", spread_sum, "tails"_a, "heads"_a, "gains"_a, "backwards"_a, "table"_a.noconvert(), WithoutGil());
+    m.def("concordant_weight", concordant_weight, WithoutGil());
+}

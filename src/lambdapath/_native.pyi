@@ -1,0 +1,85 @@
+from collections.abc import Callable
+
+from lambdapath._types import Array, Floats, Ints, Mask
+
+class _Products:
+    def product(self, columns: Ints, beta: Floats, first: int, eta: Floats) -> None: ...
+    def add_transposed(self, columns: Ints, r: Floats, first: int, out: Floats) -> None: ...
+
+class Dense(_Products):
+    column_major: bool
+    def __init__(self, x: Array, rows: Ints, source: Ints, centre: Floats, factor: Floats) -> None: ...
+    def copy_tile(self, columns: Ints, first: int, scale: Floats, out: Floats) -> None: ...
+    def power_sums(self, columns: Ints, weights: Floats, out: Floats) -> None: ...
+
+class Sparse(_Products):
+    def __init__(
+        self,
+        values: Floats,
+        places: Array,
+        starts: Ints,
+        by_row: bool,
+        n_columns: int,
+        source: Ints,
+        centre: Floats,
+        factor: Floats,
+    ) -> None: ...
+    def add_gram(self, left: Ints, right: Ints, half: bool, first: int, weights: Floats, out: Floats) -> None: ...
+    def power_sums(self, weights: Floats, about: Floats, out: Floats) -> None: ...
+
+class ActiveSet:
+    def walk(
+        self,
+        hessian: Floats,
+        table: Floats,
+        priority: Ints,
+        lambdas: Floats,
+        tolerance: float,
+        anchors: Floats,
+        gradients: Floats,
+        fresh: int,
+        out: Floats,
+        checkpoint: Callable[[], None],
+    ) -> None: ...
+
+class _Descent:
+    def descend(
+        self,
+        table: Floats,
+        lam: float,
+        tolerance: float,
+        anchor: Floats,
+        gradient: Floats,
+        beta: Floats,
+        most_sweeps: int,
+        checkpoint: Callable[[], None],
+    ) -> int: ...
+
+class ExplicitDescent(_Descent):
+    def __init__(self, hessian: Floats, table: Floats) -> None: ...
+
+class ImplicitDescent(_Descent):
+    def __init__(
+        self,
+        values: Floats,
+        places: Array,
+        starts: Ints,
+        column: Ints,
+        output: Ints,
+        factor: Floats,
+        weight: Floats,
+        coupling: Floats,
+        low_rank: Floats,
+        table: Floats,
+    ) -> None: ...
+
+def exponentiate(x: Floats) -> None: ...
+def logistic(y: Floats, weights: Floats, eta: Floats, loss: Floats) -> None: ...
+def poisson(y: Floats, log_y: Floats, weights: Floats, eta: Floats, loss: Floats) -> None: ...
+def spread_maximum(tails: Ints, heads: Ints, table: Floats) -> None: ...
+def spread_sum(tails: Ints, heads: Ints, gains: Floats, backwards: bool, table: Floats) -> None: ...
+def concordant_weight(rows: Ints, changes: Ints, ranks: Ints, weights: Floats) -> float: ...
+def assess(
+    table: Floats, lambdas: Floats, beta: Floats, gradient: Floats, working: Mask, by_point: Floats, by_term: Floats
+) -> None: ...
+def entry_lambdas(table: Floats, gradient: Floats, out: Floats) -> None: ...

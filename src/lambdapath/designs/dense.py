@@ -1,0 +1,140 @@
+"""Dense X, in single or double precision and any layout. It is read in place and never copied whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lambdapath import _native, runtime
+from lambdapath._types import Array, Floats, Ints
+from lambdapath.designs.base import Compressed, Design, Matrix, row_tiles
+from lambdapath.designs.moments import Moments
+
+
+def _tile_rows(columns: int) -> int:
+    """Enough rows for BLAS to reach full speed, and few enough to stay in cache and to answer Ctrl-C."""
+    return max(min(max(2**17 // columns, 1024), int(1e10 / columns**2)), 64)
+
+
+class DenseMatrix(Matrix):
+    def __init__(self, values: Array, rows: Ints | None = None) -> None:
+        self.values = values
+        self.rows = np.arange(len(values)) if rows is None else rows
+        self.shape = (len(self.rows), values.shape[1])
+
+    @property
+    def entries(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def copy_size(self) -> int:
+        return 16 * self.shape[0]
+
+    def take(self, rows: Ints) -> "DenseMatrix":
+        return DenseMatrix(self.values, self.rows[rows])
+
+    def design(self, source: Ints, centre: Floats, scale: Floats) -> "DenseDesign":
+        return DenseDesign(self, source, centre, scale)
+
+    def summary(self, weights: Floats) -> Moments:
+        design = self._about_heaviest_row(weights)
+        sums = np.empty((2, self.shape[1]))
+        design.kernel.power_sums(np.arange(1, design.n_columns), weights, sums)
+        return Moments.about(design.centre[1:], self.shape[0], weights.sum(), sums[0], sums[1])
+
+    def moments(self, weights: Floats, y: Floats, blocks: Sequence[Ints]) -> list[Moments]:
+        n, p = self.shape
+        size = 1 + p + y.shape[1]
+        designs = [self.take(rows)._about_heaviest_row(weights[rows]) for rows in blocks]
+        pivots = [y[rows[weights[rows].argmax()]] for rows in blocks]
+        roots, columns = np.sqrt(weights), np.arange(p + 1)
+
+        def accumulate(stripes: Sequence[slice]) -> Floats:
+            products = np.zeros((len(blocks), size, size))
+            # The blocks interleave, so each stripe of X serves them all while it is in cache.
+            for stripe in stripes:
+                for design, rows, pivot, total in zip(designs, blocks, pivots, products, strict=True):
+                    runtime.checkpoint()
+                    first, last = np.searchsorted(rows, [stripe.start, stripe.stop])
+                    for start in range(first, last, 2 * _tile_rows(size)):
+                        own = rows[start : min(last, start + 2 * _tile_rows(size))]
+                        tile = design.tile(columns, start, roots[own], spare=y.shape[1])
+                        tile[:, p + 1 :] = (y[own] - pivot) * roots[own, None]
+                        total += tile.T @ tile
+            return products
+
+        stripes = row_tiles(n, _tile_rows(size) * len(blocks))
+        first, *rest = runtime.spread(accumulate, runtime.shares(stripes, n * size**2))
+        return [
+            Moments.about(np.concatenate([design.centre[1:], pivot]), len(rows), total[0, 0], total[0, 1:], total[1:, 1:])
+            for design, rows, pivot, total in zip(designs, blocks, pivots, sum(rest, first), strict=True)
+        ]
+
+    def nonfinite(self) -> tuple[Ints, Ints, Floats]:
+        found = [np.empty((0, 2), np.int64)]
+        for tile in row_tiles(self.shape[0], max(2**20 // self.shape[1], 1)):
+            finite = np.isfinite(self.values[self.rows[tile]])
+            if not finite.all():
+                found.append(np.argwhere(~finite) + np.array([tile.start, 0]))
+        rows, columns = np.concatenate(found).T
+        return rows, columns, self.values[self.rows[rows], columns]
+
+    def replaced(self, rows: Ints, columns: Ints, values: Floats) -> "DenseMatrix":
+        copy = self.values[self.rows].astype(float, copy=False)
+        copy[rows, columns] = values
+        return DenseMatrix(copy)
+
+    def _about_heaviest_row(self, weights: Floats) -> "DenseDesign":
+        # A row of the data lies within a few deviations of the mean, and makes a constant column exactly zero.
+        pivot = self.values[self.rows[weights.argmax()]]
+        return self.design(np.arange(self.shape[1]), pivot, np.ones(self.shape[1]))
+
+
+class DenseDesign(Design):
+    kernel: _native.Dense
+
+    def __init__(self, matrix: DenseMatrix, source: Ints, centre: Floats, scale: Floats) -> None:
+        super().__init__(matrix.shape[0], source, centre, scale)
+        self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
+
+    def tile(self, columns: Ints, first: int, row_scale: Floats, spare: int = 0) -> Floats:
+        """Rows from `first` on, each times its scale, with `spare` unset columns at the right."""
+        out = np.empty((len(row_scale), len(columns) + spare), order="F" if self.kernel.column_major else "C")
+        self.kernel.copy_tile(columns, first, row_scale, out[:, : len(columns)])
+        return out
+
+    def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
+        roots = np.sqrt(weights)
+
+        def accumulate(tiles: Sequence[slice]) -> Floats:
+            total = np.zeros((len(left), len(right)))
+            for rows in tiles:
+                runtime.checkpoint()
+                tile = self.tile(left, rows.start, roots[rows])
+                total += tile.T @ (tile if right is left else self.tile(right, rows.start, roots[rows]))
+            return total
+
+        tiles = row_tiles(self.n_rows, _tile_rows(max(len(left), len(right))))
+        first, *rest = runtime.spread(accumulate, runtime.shares(tiles, self.n_rows * len(left) * len(right)))
+        return sum(rest, first)
+
+    def row_gram(self, columns: Ints, weights: Floats) -> Floats:
+        total, ones = np.zeros((self.n_rows, self.n_rows)), np.ones(self.n_rows)
+        for part in row_tiles(len(columns), _tile_rows(self.n_rows)):
+            runtime.checkpoint()
+            tile = self.tile(columns[part], 0, ones)
+            tile *= np.sqrt(weights[part])
+            total += tile @ tile.T
+        return total
+
+    def compressed(self, columns: Ints) -> Compressed:
+        m = len(columns)
+        values = np.empty((m, self.n_rows))
+        self.kernel.copy_tile(columns, 0, np.ones(self.n_rows), values.T)
+        starts = np.arange(m + 1) * self.n_rows
+        return Compressed(values.ravel(), np.empty(0, np.int32), starts, np.arange(m), np.ones(m), np.zeros(m))
+
+    def read_cost(self, columns: Ints) -> float:
+        return 2.0 * self.n_rows * len(columns)
+
+    def gram_cost(self, columns: Ints) -> float:
+        return self.n_rows * len(columns) * (len(columns) + 40.0)

@@ -1,0 +1,43 @@
+"""Weighted means and cross-products, which merge without cancellation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdapath._types import Floats
+
+
+@dataclass(frozen=True)
+class Moments:
+    """`scatter` is Σ w (x − mean)(x − mean)', or only its diagonal."""
+
+    rows: int
+    weight: float
+    mean: Floats
+    scatter: Floats
+
+    @classmethod
+    def about(cls, pivot: Floats, rows: int, weight: float, sums: Floats, products: Floats) -> "Moments":
+        """From the sums of x − pivot and of their products."""
+        shift = sums / weight
+        scatter = products - _products(shift, sums, products.ndim)
+        # Squares that underflow must not make a column look constant.
+        lost = np.flatnonzero((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0))
+        scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
+        return cls(rows, weight, pivot + shift, scatter)
+
+    @property
+    def variance(self) -> Floats:
+        return np.maximum(self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal(), 0) / self.weight
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        gap = other.mean - self.mean
+        scatter = _products(gap, gap * (self.weight * other.weight / weight), self.scatter.ndim)
+        scatter += self.scatter
+        scatter += other.scatter
+        return Moments(self.rows + other.rows, weight, self.mean + gap * (other.weight / weight), scatter)
+
+
+def _products(a: Floats, b: Floats, ndim: int) -> Floats:
+    return a * b if ndim == 1 else a[:, None] * b

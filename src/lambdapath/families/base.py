@@ -1,0 +1,162 @@
+"""A family is a loss in the linear predictor. Bound to some rows, it is a likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lambdapath import _native
+from lambdapath._types import Array, Floats, Ints
+from lambdapath.vectors import as_numbers
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that is known of each row besides X. `y` has a column for each output, or Cox's start, stop and event."""
+
+    y: Floats
+    weights: Floats
+    offset: Floats | None = None
+    strata: Ints | None = None
+    classes: Array | None = None
+
+    def take(self, rows: Ints) -> "Outcome":
+        offset, strata = (None if part is None else part[rows] for part in (self.offset, self.strata))
+        return Outcome(self.y[rows], self.weights[rows], offset, strata, self.classes)
+
+    def normalized(self) -> "Outcome":
+        return replace(self, weights=self.weights / self.weights.sum())
+
+
+@dataclass(frozen=True)
+class RowWeights:
+    """The Hessian in η. Row i's block is diag(diagonal[:, i]) − coupling[:, i] coupling[:, i]'.
+
+    Where rows interact, `times` multiplies by the whole Hessian, and the diagonal only bounds it.
+    """
+
+    diagonal: Floats
+    coupling: Floats | None = None
+    times: Callable[[Floats], Floats] | None = None
+
+
+class Family:
+    """Subclass this for a loss of your own, convex in `eta`.
+
+    Write `deviance`, `gradient`, `curvature` and `mean` in NumPy operations that broadcast `y` against `eta`.
+    """
+
+    name: ClassVar[str] = "custom"
+    log_link: ClassVar[bool] = False  # allows `exposure` and relativities
+    saturates: ClassVar[bool] = False  # tall data, too, can be fitted perfectly
+    has_intercept: ClassVar[bool] = True
+    least_squares: ClassVar[bool] = False
+    metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        """The unit deviance: twice the loss, and 0 at a perfect fit."""
+        raise NotImplementedError(f"{type(self).__name__} must define deviance(y, eta)")
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        """The derivative of half the deviance in `eta`."""
+        raise NotImplementedError(f"{type(self).__name__} must define gradient(y, eta)")
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        """The second derivative. An approximation slows the fit, and does not change it."""
+        raise NotImplementedError(f"{type(self).__name__} must define curvature(y, eta)")
+
+    def mean(self, eta: Floats) -> Floats:
+        """The prediction on the scale of y."""
+        return exp(eta) if self.log_link else eta
+
+    def check(self, y: Floats) -> None:
+        """Raises ValueError if `y` holds a value that the loss does not allow."""
+
+    @property
+    def groups_outputs(self) -> bool:
+        """Whether a column's coefficients for all outputs share one norm."""
+        return False
+
+    def find_classes(self, y: Array) -> Array | None:
+        """The labels, if `y` holds labels."""
+        return None
+
+    def encode(self, y: Array, classes: Array | None) -> Floats:
+        """The caller's y as `Outcome.y`. Gaps become NaN."""
+        numbers = as_numbers(y, "y")
+        if numbers.ndim == 2 and numbers.shape[1] != 1:
+            raise ValueError(f"y has {numbers.shape[1]} columns, and the {self.name} family takes one.")
+        return numbers.reshape(len(numbers), 1)
+
+    def n_outputs(self, outcome: Outcome) -> int:
+        return outcome.y.shape[1]
+
+    def kinds(self, y: Floats) -> Array | None:
+        """What to stratify folds by."""
+        return None
+
+    def start(self, mean: Floats, classes: Array | None) -> Floats:
+        """A guess at the null model's intercepts, from y's means. Raises NoOptimumError if none is finite."""
+        return np.zeros(len(mean))
+
+    def identified(self, coefs: Floats) -> Floats:
+        """Picks one of the unpenalized (points, outputs, columns) coefficients that give the same loss."""
+        return coefs
+
+    def bind(self, outcome: Outcome) -> "Likelihood":
+        return Likelihood(self, outcome)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({settings})"
+
+
+class Likelihood:
+    """Half the weighted deviance of some rows. `eta` is (rows, outputs, points), without the offset."""
+
+    rows_interact: ClassVar[bool] = False
+    row_cost: ClassVar[float] = 300.0  # of one row, output and point, in flops of a dense product
+
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        self.family, self.outcome = family, outcome
+
+    def evaluate(self, eta: Floats, rows: slice) -> Floats:
+        """Returns each point's loss, and overwrites `eta` with its derivative."""
+        if self.outcome.offset is not None:
+            eta += self.outcome.offset[rows, :, None]
+        return self._evaluate(eta, rows)
+
+    def curvature(self, eta: Floats) -> RowWeights:
+        """At one point, whose `eta` is (rows, outputs)."""
+        return self._curvature(eta if self.outcome.offset is None else eta + self.outcome.offset)
+
+    def separable_below(self) -> float:
+        """A loss below this proves that it can be driven to zero."""
+        return 0.0
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        y, weights = self.outcome.y[rows, :, None], self.outcome.weights[rows]
+        loss = weights @ self.family.deviance(y, eta).reshape(len(eta), -1)
+        np.multiply(self.family.gradient(y, eta), weights[:, None, None], out=eta)
+        return loss.reshape(eta.shape[1:]).sum(axis=0) / 2
+
+    def _curvature(self, eta: Floats) -> RowWeights:
+        second = np.broadcast_to(self.family.curvature(self.outcome.y, eta), eta.shape).T
+        # A loss with flat stretches still needs a direction; the line search then finds the length.
+        return RowWeights(np.ascontiguousarray(np.maximum(second, 1e-12 * second.max() or 1e-6) * self.outcome.weights))
+
+
+def exp(x: Any) -> Floats:
+    """Several times faster than NumPy's where that is not vectorized, and finite for any finite x."""
+    out = np.array(x, dtype=float)
+    _native.exponentiate(out)
+    return out
+
+
+def x_log_x(x: Floats) -> Floats:
+    return x * log_or_zero(x)
+
+
+def log_or_zero(x: Floats) -> Floats:
+    return np.log(np.where(x > 0, x, 1.0))

@@ -1,0 +1,137 @@
+"""Two classes, or shares of trials."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdapath import _native
+from lambdapath._types import Array, Floats
+from lambdapath.errors import NoOptimumError
+from lambdapath.families.base import Family, Likelihood, Outcome, exp, x_log_x
+from lambdapath.vectors import codes_of, distinct, listing, refuse
+
+# Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
+Side = tuple[Floats, Floats, Floats]
+
+
+def _logit_side(eta: Floats) -> Side:
+    tail = exp(-np.abs(eta))
+    small = tail / (1 + tail)
+    return np.log1p(tail) - np.minimum(eta, 0), -np.where(eta > 0, small, 1 - small), small * (1 - small)
+
+
+def _probit_side(eta: Floats) -> Side:
+    from scipy.special import erfcx, log_ndtr
+
+    hazard = np.sqrt(2 / np.pi) / erfcx(-eta / np.sqrt(2))
+    return -log_ndtr(eta), -hazard, np.clip(hazard * (hazard + eta), 0, 1)
+
+
+def _cloglog(eta: Floats) -> tuple[Side, Side]:
+    rate = exp(np.minimum(eta, 600))
+    kept = np.clip(rate, 1e-16, 700)  # beyond these the formulas are 0/0, and their limits have been reached
+    chance = -np.expm1(-kept)
+    ratio = kept * np.exp(-kept) / chance
+    second = ratio * np.maximum(kept / chance - 1, 0)
+    return (np.where(rate < 1e-16, -eta, -np.log(chance)), -ratio, second), (rate, rate, rate)
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    """`link` is "logit", "probit" or "cloglog". The second of the two sorted labels is modelled."""
+
+    link: str = "logit"
+
+    name = "binomial"
+    saturates = True
+    metrics = (*Family.metrics, "error_rate", "auc")
+
+    def __post_init__(self) -> None:
+        if self.link not in ("logit", "probit", "cloglog"):
+            raise ValueError(f"link must be 'logit', 'probit' or 'cloglog', not {self.link!r}.")
+
+    def _sides(self, eta: Floats) -> tuple[Side, Side]:
+        if self.link == "cloglog":
+            return _cloglog(eta)
+        side = _logit_side if self.link == "logit" else _probit_side
+        value, first, second = side(-eta)
+        return side(eta), (value, -first, second)
+
+    def _derivative(self, y: Floats, eta: Floats, order: int) -> Floats:
+        yes, no = self._sides(eta)
+        return y * yes[order] + (1 - y) * no[order]
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return 2 * (self._derivative(y, eta, 0) + _negative_entropy(y))
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return self._derivative(y, eta, 1)
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        if self.link != "logit":
+            return self._derivative(y, eta, 2)
+        tail = exp(-np.abs(eta))
+        return tail / (1 + tail) ** 2
+
+    def mean(self, eta: Floats) -> Floats:
+        return -np.expm1(-self._sides(eta)[1][0])
+
+    def find_classes(self, y: Array) -> Array:
+        labels = distinct(y, "y")
+        if labels.dtype.kind in "fiu" and (labels >= 0).all() and (labels <= 1).all():
+            return np.array([0, 1], labels.dtype)
+        if len(labels) == 1:
+            raise NoOptimumError(f"y has only one class, {labels.item(0)!r}, and the binomial family needs two.")
+        if len(labels) != 2:
+            raise ValueError(
+                f"y has {len(labels):,} different values ({listing(labels.tolist())}). The binomial family takes two "
+                "classes, or shares between 0 and 1; for more classes use family='multinomial'."
+            )
+        return labels
+
+    def encode(self, y: Array, classes: Array | None) -> Floats:
+        assert classes is not None
+        if y.ndim == 2 or (classes.dtype.kind in "fiu" and classes.tolist() == [0, 1]):
+            return super().encode(y, classes)
+        codes = codes_of(y, classes, "y")
+        return np.where(codes < 0, np.nan, codes)[:, None]
+
+    def check(self, y: Floats) -> None:
+        refuse((y < 0) | (y > 1), y, "y", "a binomial share lies between 0 and 1")
+
+    def kinds(self, y: Floats) -> Array:
+        return np.ceil(y[:, 0]) + np.floor(y[:, 0])
+
+    def start(self, mean: Floats, classes: Array | None) -> Floats:
+        assert classes is not None
+        if not 0 < mean[0] < 1:
+            raise NoOptimumError(f"y has only one class, {classes.item(int(mean[0] > 0))!r}, and the binomial family needs two.")
+        return np.log(mean / (1 - mean)) if self.link == "logit" else np.zeros(1)
+
+    def bind(self, outcome: Outcome) -> Likelihood:
+        return _Logistic(self, outcome) if self.link == "logit" else _Binary(self, outcome)
+
+
+def _negative_entropy(y: Floats) -> Floats:
+    return x_log_x(y) + x_log_x(1 - y)
+
+
+class _Binary(Likelihood):
+    def separable_below(self) -> float:
+        # Then every row is on its right side of η = 0, and scaling η up only helps.
+        pure = self.outcome.offset is None and not (self.outcome.y * (1 - self.outcome.y)).any()
+        return 0.45 * self.outcome.weights.min() if pure else 0.0
+
+
+class _Logistic(_Binary):
+    row_cost = 100.0
+
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self._y = outcome.y.ravel()
+        self._constants = outcome.weights * _negative_entropy(self._y)
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        loss = np.full(eta.shape[2], self._constants[rows].sum())
+        _native.logistic(self._y[rows], self.outcome.weights[rows], eta[:, 0], loss)
+        return loss

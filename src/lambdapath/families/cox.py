@@ -1,0 +1,107 @@
+"""Cox's partial likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdapath._types import Array, Floats
+from lambdapath.errors import NoOptimumError
+from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp, x_log_x
+from lambdapath.families.risk_sets import RiskSets
+from lambdapath.vectors import as_numbers, refuse
+
+FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0
+
+
+@dataclass(frozen=True)
+class Cox(Family):
+    """y is (time, event) or (start, stop, event). `ties` is "efron" or "breslow"."""
+
+    ties: str = "efron"
+
+    name = "cox"
+    saturates = True
+    has_intercept = False
+    metrics = ("deviance", "c_index")
+
+    def __post_init__(self) -> None:
+        if self.ties not in ("efron", "breslow"):
+            raise ValueError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
+
+    def mean(self, eta: Floats) -> Floats:
+        return exp(eta)
+
+    def encode(self, y: Array, classes: Array | None) -> Floats:
+        if y.dtype.names:  # a record array, as scikit-survival keeps it: the boolean field is the event
+            y = np.column_stack([y[name] for name in sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")])
+        if y.ndim != 2 or y.shape[1] not in (2, 3):
+            raise ValueError(f"y has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event).")
+        y = as_numbers(y, "y")
+        times, event = y[:, :-1], y[:, -1]
+        refuse((event != 0) & (event != 1) & ~np.isnan(event), event, "y's event column", "an event is coded 0/1 or False/True")
+        refuse(times < 0, times, "y", "a time cannot be negative")
+        if y.shape[1] == 2:
+            return np.column_stack([np.full(len(y), FROM_THE_START), y])
+        refuse(y[:, 0] >= y[:, 1], y[:, 0], "y's start column", "each start must be before its stop")
+        return y
+
+    def n_outputs(self, outcome: Outcome) -> int:
+        return 1
+
+    def kinds(self, y: Floats) -> Array:
+        return y[:, 2]
+
+    def start(self, mean: Floats, classes: Array | None) -> Floats:
+        if not mean[2] > 0:
+            raise NoOptimumError("y has no events, so the Cox model has nothing to fit.")
+        return np.zeros(1)
+
+    def bind(self, outcome: Outcome) -> "PartialLikelihood":
+        return PartialLikelihood(self, outcome)
+
+
+class PartialLikelihood(Likelihood):
+    rows_interact = True
+
+    def __init__(self, family: Cox, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self.sets = sets = RiskSets(outcome, efron=family.ties == "efron")
+        self._weights, self._events = outcome.weights[:, None], outcome.weights * outcome.y[:, 2]
+        self._saturated = x_log_x(sets.time_weights).sum() + sets.term_weights @ np.log(sets.term_shares)
+
+    def separable_below(self) -> float:
+        # Then each event has a higher η than all who outlive it, unless weights or ties blur the comparison.
+        weights = self.outcome.weights
+        plain = self.outcome.offset is None and weights.min() == weights.max() >= self.sets.time_weights.max()
+        return np.log(2) * weights[0] if plain else 0.0
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        sets, flat = self.sets, eta[:, 0]
+        level, gains = sets.rescale(flat)
+        sums = sets.to_terms(gains, self._weights)
+        loss = sets.term_weights @ (np.log(sums) + level) - self._events @ flat - self._saturated
+        np.multiply(sets.to_rows(gains, sets.term_weights[:, None] / sums), self._weights, out=flat)
+        flat -= self._events[:, None]
+        return loss
+
+    def _curvature(self, eta: Floats) -> RowWeights:
+        sets, weights = self.sets, self._weights
+        gains = sets.rescale(eta)[1]
+        sums = sets.to_terms(gains, weights)
+        hazard = sets.term_weights[:, None] / sums
+        diagonal = weights * sets.to_rows(gains, hazard)
+
+        def times(vectors: Floats) -> Floats:
+            means = sets.to_terms(gains, weights * vectors) / sums
+            return diagonal * vectors - weights * sets.to_rows(gains, hazard * means)
+
+        return RowWeights(diagonal.T, times=times)
+
+    def log_cumulative_hazard(self, eta: Floats) -> Floats:
+        """At each of `sets.times`, for a row with η = 0. `eta` is (rows, points), without the offset."""
+        sets = self.sets
+        level, gains = sets.rescale(eta if self.outcome.offset is None else eta + self.outcome.offset)
+        steps = np.log(sets.term_weights[:, None] / sets.to_terms(gains, self._weights)) - level
+        strata = np.split(steps, np.flatnonzero(np.diff(sets.time_strata[sets.term_times])) + 1)
+        running = np.concatenate([np.logaddexp.accumulate(part) for part in strata])
+        return running[np.diff(sets.term_times, append=-1) != 0]

@@ -1,0 +1,31 @@
+"""Least squares, for one response or several."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdapath._types import Array, Floats
+from lambdapath.families.base import Family
+from lambdapath.vectors import as_numbers
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    least_squares = True
+
+    @property
+    def groups_outputs(self) -> bool:
+        return True
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return (y - eta) ** 2
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return eta - y
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return np.ones_like(eta)
+
+    def encode(self, y: Array, classes: Array | None) -> Floats:
+        return as_numbers(y, "y").reshape(len(y), y.shape[1] if y.ndim == 2 else 1)

@@ -1,0 +1,129 @@
+"""Counts and amounts, with the mean e^η."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from lambdapath import _native
+from lambdapath._types import Array, Floats
+from lambdapath.errors import NoOptimumError
+from lambdapath.families.base import Family, Likelihood, Outcome, exp, log_or_zero
+from lambdapath.vectors import refuse
+
+
+class _LogLink(Family):
+    log_link = True
+
+    def check(self, y: Floats) -> None:
+        refuse(y < 0, y, "y", f"the {self.name} family allows no negative values")
+
+    def kinds(self, y: Floats) -> Array | None:
+        return y[:, 0] > 0  # rare claims must reach every training fold
+
+    def start(self, mean: Floats, classes: Array | None) -> Floats:
+        if not mean[0] > 0:
+            raise NoOptimumError(f"y is all zero, so the {self.name} fit has no finite optimum.")
+        return np.log(mean)
+
+
+@dataclass(frozen=True)
+class Poisson(_LogLink):
+    name = "poisson"
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return 2 * (exp(eta) - y - y * (eta - log_or_zero(y)))
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return exp(eta) - y
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return exp(eta)
+
+    def bind(self, outcome: Outcome) -> Likelihood:
+        return _Counts(self, outcome)
+
+
+class _Counts(Likelihood):
+    row_cost = 60.0
+
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self._y = outcome.y.ravel()
+        self._log_y = log_or_zero(self._y)
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        loss = np.zeros(eta.shape[2])
+        _native.poisson(self._y[rows], self._log_y[rows], self.outcome.weights[rows], eta[:, 0], loss)
+        return loss
+
+
+@dataclass(frozen=True)
+class Gamma(_LogLink):
+    name = "gamma"
+
+    def check(self, y: Floats) -> None:
+        refuse(y <= 0, y, "y", "the gamma family needs positive values; Tweedie(power) allows zeros")
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        gap = np.log(y) - eta
+        return 2 * (exp(gap) - 1 - gap)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return 1 - self.curvature(y, eta)
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return exp(np.log(y) - eta)
+
+
+@dataclass(frozen=True)
+class Tweedie(_LogLink):
+    """Compound Poisson-gamma amounts, with variance proportional to mean ** power."""
+
+    power: float
+
+    name = "tweedie"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.power, Real) and 1 < self.power < 2):
+            raise ValueError(f"power must lie between 1 (family='poisson') and 2 (family='gamma'), not {self.power!r}.")
+
+    def _parts(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        return exp((2 - self.power) * eta), y * exp((1 - self.power) * eta)
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        (rising, falling), up, down = self._parts(y, eta), 2 - self.power, self.power - 1
+        return rising * (2 / up) + falling * (2 / down) - y**up * (2 / (up * down))
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        rising, falling = self._parts(y, eta)
+        return rising - falling
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        rising, falling = self._parts(y, eta)
+        return (2 - self.power) * rising + (self.power - 1) * falling
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_LogLink):
+    """Counts with variance mean + mean ** 2 / theta, for a known theta."""
+
+    theta: float
+
+    name = "negative_binomial"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.theta, Real) and 0 < self.theta < math.inf):
+            raise ValueError(f"theta must be positive and finite, not {self.theta!r}.")
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        spread = np.logaddexp(0, eta - math.log(self.theta)) - np.log1p(y / self.theta)
+        return 2 * (y * (log_or_zero(y) - eta) + (y + self.theta) * spread)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return (y + self.theta) / (1 + exp(math.log(self.theta) - eta)) - y
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        tail = exp(-np.abs(eta - math.log(self.theta)))
+        return (y + self.theta) * tail / (1 + tail) ** 2

@@ -1,0 +1,86 @@
+"""Several classes, with a symmetric softmax."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdapath import _native, runtime
+from lambdapath._types import Array, Floats
+from lambdapath.errors import NoOptimumError
+from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
+from lambdapath.vectors import codes_of, distinct, listing
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """With `grouped`, a column enters for all classes at once."""
+
+    grouped: bool = False
+
+    name = "multinomial"
+    saturates = True
+    metrics = (*Family.metrics, "error_rate")
+
+    @property
+    def groups_outputs(self) -> bool:
+        return self.grouped
+
+    def mean(self, eta: Floats) -> Floats:
+        odds = exp(eta - eta.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def find_classes(self, y: Array) -> Array:
+        labels = distinct(y, "y")
+        if len(labels) < 2:
+            raise NoOptimumError(f"y has only one class ({listing(labels.tolist())}), and a classifier needs two or more.")
+        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > max(len(y) / 2, 10):
+            raise ValueError(f"y looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes.")
+        return labels
+
+    def encode(self, y: Array, classes: Array | None) -> Floats:
+        assert classes is not None
+        if y.ndim != 1:
+            raise ValueError(f"y has {y.shape[1]} columns, and the multinomial family takes one label for each row.")
+        runtime.require_memory(24.0 * len(y) * len(classes), f"y with {len(classes):,} classes", "Merge rare classes.")
+        codes = codes_of(y, classes, "y")[:, None]
+        return np.where(codes < 0, np.nan, codes == np.arange(len(classes)))
+
+    def kinds(self, y: Floats) -> Array:
+        return y.argmax(axis=1)
+
+    def start(self, mean: Floats, classes: Array | None) -> Floats:
+        assert classes is not None
+        if not (mean > 0).all():
+            raise NoOptimumError(f"y has no rows of class {listing(classes[mean <= 0].tolist())}, so there is no finite optimum.")
+        return np.log(mean / mean[-1])
+
+    def identified(self, coefs: Floats) -> Floats:
+        return coefs - coefs.mean(axis=1, keepdims=True)
+
+    def bind(self, outcome: Outcome) -> Likelihood:
+        return _Softmax(self, outcome)
+
+
+class _Softmax(Likelihood):
+    row_cost = 200.0
+
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self._class = outcome.y.argmax(axis=1)
+
+    def separable_below(self) -> float:
+        return np.log(2) * self.outcome.weights.min() if self.outcome.offset is None else 0.0
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        weights, own = self.outcome.weights[rows], (np.arange(len(eta)), self._class[rows])
+        eta -= eta.max(axis=1, keepdims=True)
+        observed = eta[own]
+        _native.exponentiate(eta)
+        total = eta.sum(axis=1)
+        eta *= (weights[:, None] / total)[:, None]
+        eta[own] -= weights[:, None]
+        return weights @ (np.log(total) - observed)
+
+    def _curvature(self, eta: Floats) -> RowWeights:
+        chance = np.ascontiguousarray(self.family.mean(eta).T)
+        return RowWeights(chance * self.outcome.weights, chance * np.sqrt(self.outcome.weights))

@@ -1,0 +1,111 @@
+"""Cox's risk-set sums, as a network of additions that never subtracts.
+
+Rows feed running sums over the event times, and those feed the terms of the partial likelihood. Every node keeps its
+sum relative to the largest e^η that reaches it, so a linear predictor that spans thousands loses no digits.
+"""
+
+import numpy as np
+
+from lambdapath import _native
+from lambdapath._types import Floats, Ints
+from lambdapath.families.base import Outcome
+
+
+class RiskSets:
+    """Nodes are numbered: rows, then one for each event time, then helpers. Edges are in the order they must be run."""
+
+    def __init__(self, outcome: Outcome, efron: bool) -> None:
+        start, stop, event = outcome.y.T
+        n = self.n_rows = len(stop)
+        strata = np.zeros(n, np.int64) if outcome.strata is None else outcome.strata
+
+        # One integer axis holds all strata, one after another.
+        clock, ticks = np.unique(np.concatenate([start, stop]), return_inverse=True)
+        entry, leave = ticks.reshape(2, n) + strata * len(clock)
+        deaths = np.flatnonzero(event)
+        moments, when, tied = np.unique(leave[deaths], return_inverse=True, return_counts=True)
+        self.times, self.time_strata = clock[moments % len(clock)], moments // len(clock)
+        self.time_weights = np.bincount(when, outcome.weights[deaths], len(moments))
+
+        self.n_nodes = n + len(moments)
+        self._edges: list[tuple[Ints, Ints, Floats]] = []
+        first, end = np.searchsorted(moments, entry, "right"), np.searchsorted(moments, leave, "right")
+        shared = tied[when] > 1 if efron else np.zeros(len(deaths), bool)
+        end[deaths[shared]] -= 1  # Efron counts these rows separately at their own time
+        self._cover(first, end)
+        self._add_terms(deaths[shared], when[shared], tied if efron else np.ones_like(tied))
+        self.tails, self.heads, self._shares = (np.concatenate(part) for part in zip(*self._edges, strict=True))
+
+    def _new_nodes(self, count: int) -> Ints:
+        self.n_nodes += count
+        return np.arange(self.n_nodes - count, self.n_nodes)
+
+    def _link(self, tails: Ints, heads: Ints, shares: Floats | None = None) -> None:
+        self._edges.append((tails, heads, np.ones(len(tails)) if shares is None else shares))
+
+    def _cover(self, first: Ints, end: Ints) -> None:
+        """Feeds each row to the event times in [first, end)."""
+        count = len(self.times)
+        at_time = self.n_rows + np.arange(count)
+        rows = np.flatnonzero(first < end)
+        first, last = first[rows], end[rows] - 1
+        opens = np.diff(self.time_strata, prepend=-1) != 0
+
+        # Rows at risk from their stratum's first event need one running sum, backwards in time.
+        early = opens[first]
+        self._link(rows[early], at_time[last[early]])
+        later = np.flatnonzero(~opens)[::-1]
+        self._link(at_time[later], at_time[later - 1])
+
+        # A late entrant's interval is cut where its ends first differ in binary. The left part then runs up to a
+        # multiple of a power of two, and the right part from it, so each is covered by one running sum.
+        rows, first, last = rows[~early], first[~early], last[~early]
+        levels, time = np.frexp(first ^ last)[1], np.arange(count)
+        for level in np.unique(levels):
+            own, nodes, half = levels == level, self._new_nodes(count), 1 << max(int(level) - 1, 0)
+            self._link(rows[own], nodes[first[own]])
+            if level:
+                self._link(rows[own], nodes[last[own]])
+            rising = time[((time & half) == 0) & ((time + 1) % half != 0) & (time + 1 < count)]
+            falling = time[((time & half) != 0) & (time % half != 0)][::-1]
+            self._link(nodes[rising], nodes[rising + 1])
+            self._link(nodes[falling], nodes[falling - 1])
+            self._link(nodes, at_time)
+
+    def _add_terms(self, tied_rows: Ints, tied_times: Ints, counts: Ints) -> None:
+        """The loss is Σ weight × log(sum) over terms. Efron's k-th of m terms keeps 1 − k/m of the tied rows."""
+        self.term_times = np.repeat(np.arange(len(counts)), counts)
+        of_term = counts[self.term_times]
+        self.term_shares = 1 - (np.arange(len(of_term)) - (np.cumsum(counts) - counts)[self.term_times]) / of_term
+        self.term_weights = self.time_weights[self.term_times] / of_term
+        self.terms = self.n_rows + self.term_times
+        if len(tied_rows):
+            split, died = np.flatnonzero(of_term > 1), self._new_nodes(len(counts))
+            nodes = self._new_nodes(len(split))
+            self._link(tied_rows, died[tied_times])
+            self._link(self.terms[split], nodes)
+            self._link(died[self.term_times[split]], nodes, self.term_shares[split])
+            self.terms[split] = nodes
+
+    def rescale(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Each term's largest η, and the gain on each edge that converts between its two nodes' scales."""
+        level = np.full((self.n_nodes, eta.shape[1]), -1e300)
+        level[: self.n_rows] = eta
+        _native.spread_maximum(self.tails, self.heads, level)
+        gains = level.take(self.tails, axis=0)
+        gains -= level.take(self.heads, axis=0)
+        _native.exponentiate(gains)
+        gains *= self._shares[:, None]
+        return level[self.terms], gains
+
+    def to_terms(self, gains: Floats, by_row: Floats) -> Floats:
+        table = np.zeros((self.n_nodes, max(by_row.shape[1], gains.shape[1])))
+        table[: self.n_rows] = by_row
+        _native.spread_sum(self.tails, self.heads, gains, False, table)
+        return table[self.terms]
+
+    def to_rows(self, gains: Floats, by_term: Floats) -> Floats:
+        table = np.zeros((self.n_nodes, by_term.shape[1]))
+        table[self.terms] = by_term
+        _native.spread_sum(self.tails, self.heads, gains, True, table)
+        return table[: self.n_rows]

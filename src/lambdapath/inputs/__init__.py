@@ -1,0 +1,1 @@
+"""Arguments, arrays and tables in; checked values out."""

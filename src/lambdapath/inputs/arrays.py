@@ -1,0 +1,43 @@
+"""X as an array of numbers."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lambdapath import runtime
+from lambdapath.designs import DenseMatrix, Matrix, SparseMatrix
+from lambdapath.vectors import as_array, as_numbers
+
+LONGEST_SPARSE_SIDE = 2**31 - 1
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Refers to the caller's data where the kernels can read them as they are."""
+    X = X if sp.issparse(X) else as_array(X, "X")
+    if X.ndim != 2:
+        hint = " For one column use X.reshape(-1, 1), and for one row X.reshape(1, -1)." if X.ndim == 1 else ""
+        raise ValueError(f"X must have two dimensions, rows and columns, but has shape {X.shape}.{hint}")
+    if not (X.shape[0] and X.shape[1]):
+        raise ValueError(f"X has shape {X.shape}, and needs at least one row and one column.")
+    if sp.issparse(X):
+        return _as_sparse(X)
+    if X.dtype not in (np.float32, np.float64) or not X.flags.aligned:
+        exact_in_single = X.dtype.kind in "fiub" and X.dtype.itemsize <= 2
+        runtime.require_memory(X.size * (4 if exact_in_single else 8), f"Converting X from {X.dtype}", "Pass float32 values.")
+        X = X.astype(np.float32) if exact_in_single else as_numbers(X, "X")
+    return DenseMatrix(X)
+
+
+def _as_sparse(X: Any) -> SparseMatrix:
+    if X.dtype.kind not in "fiub":
+        raise TypeError(f"X must hold real numbers, not {X.dtype}.")
+    if max(X.shape) > LONGEST_SPARSE_SIDE:
+        raise ValueError(f"X has shape {X.shape}; a sparse matrix may have {LONGEST_SPARSE_SIDE:,} rows and columns at most.")
+    runtime.require_memory(120.0 * X.shape[1], f"X with {X.shape[1]:,} columns", "Leave out the empty columns.")
+    values = (sp.csr_array if X.format == "csr" else sp.csc_array)(X, dtype=float)
+    values.check_format()  # the kernels trust the indices
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return SparseMatrix(values)

@@ -1,0 +1,141 @@
+"""pandas, Polars and Arrow tables, read through Narwhals."""
+
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from lambdapath._types import Array, Floats, Ints, Mask
+from lambdapath.inputs.options import suggestion
+from lambdapath.inputs.text import date_error
+from lambdapath.vectors import as_array, listing
+
+
+class MissingColumnError(ValueError):
+    """`args[1]`, if present, is the column's name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column as codes into `labels`, with -1 for a gap. `declared` says that its type already marks it a factor."""
+
+    codes: Ints
+    labels: list[str]
+    declared: bool
+
+    def within(self, rows: Mask) -> tuple[list[str], Ints, Ints]:
+        """The labels that occur in these rows, with their counts and first rows."""
+        present = np.flatnonzero(rows & (self.codes >= 0))
+        counts = np.bincount(self.codes[present], minlength=len(self.labels))
+        first = np.zeros(len(self.labels), np.int64)
+        first[self.codes[present[::-1]]] = present[::-1]
+        used = np.flatnonzero(counts)
+        return [self.labels[k] for k in used], counts[used], first[used]
+
+
+def as_table(X: Any) -> "Table | None":
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return table_of(X)
+    if isinstance(X, np.ndarray | list | tuple) or type(X).__module__.startswith("scipy"):
+        return None
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"X has repeated column names. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy table. Collect it first, or pass a Dask frame.")
+    return Table(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def table_of(X: Any, names: list[str] | None = None) -> "Table":
+    """An array as a table."""
+    import narwhals as nw
+    import pandas as pd
+
+    array = as_array(X, "X")
+    if not array.dtype.names and (array.ndim != 2 or (names is not None and array.shape[1] != len(names))):
+        wanted = "two dimensions" if names is None else f"{len(names)} columns ({listing(names)})"
+        raise ValueError(f"X has shape {array.shape}, and must be a dense array or a table with {wanted}.")
+    frame = pd.DataFrame(array) if array.dtype.names else pd.DataFrame(array, columns=names or [f"x{j}" for j in range(array.shape[1])])
+    return Table(nw.from_native(frame))
+
+
+class Table:
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.n_rows = frame, len(frame)
+        self._keys: dict[str, Any] = {}
+        for key in frame.columns:
+            if self._keys.setdefault(str(key).strip(), key) is not key:
+                raise ValueError(f"X has more than one column named {str(key).strip()!r}.")
+        self.names = list(self._keys)
+        self._types = dict(zip(self.names, frame.schema.dtypes(), strict=True))
+
+    def find(self, name: Any, purpose: str) -> str:
+        if (found := str(name).strip()) in self._keys:
+            return found
+        near = suggestion(found, self.names) or f" Its columns are {listing(self.names, 8)}."
+        raise MissingColumnError(f"The table has no column {found!r}, which {purpose}.{near}", found)
+
+    def values(self, name: str) -> Array:
+        """A column for use as y, weights or the like."""
+        column = self.read(name)
+        if not isinstance(column, Labels):
+            integers = self._types[name].is_integer() and not np.isnan(column).any()
+            return self._series(name).to_numpy().astype(np.int64) if integers else column
+        if self._series(name).dtype.is_temporal() or not _holds_text(series := self._series(name)):
+            return series.to_numpy()
+        return np.array([*column.labels, None], dtype=object)[column.codes]
+
+    def is_number(self, name: str) -> bool:
+        return bool(self._types[name].is_numeric())
+
+    def numbers(self, names: list[str]) -> Array:
+        """Numeric columns as one array, which may be the caller's own memory."""
+        places = {name: j for j, name in enumerate(self.names)}
+        array = self.frame[:, [places[name] for name in names]].to_numpy()
+        return array if array.dtype.kind in "fiu" else np.column_stack([self.read(name) for name in names])
+
+    def read(self, name: str, as_labels: bool = False) -> "Floats | Labels":
+        import narwhals as nw
+        import pandas as pd
+
+        series, dtype = self._series(name), self._types[name]
+        if dtype.is_numeric() and not as_labels:
+            return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
+        if dtype.is_temporal() and not as_labels:
+            raise date_error(name, series.drop_nulls()[0] if series.null_count() < len(series) else None)
+        if dtype.is_nested():
+            raise TypeError(f"Column {name!r} holds {dtype}, and a cell must be one number or one label.")
+        try:
+            codes, uniques = pd.factorize(series.to_pandas())
+        except TypeError:
+            raise TypeError(f"Column {name!r} holds lists or the like, and a cell must be one number or one label.") from None
+        found = list(uniques)
+        declared = as_labels or dtype in (nw.Categorical, nw.Enum, nw.Boolean) or any(isinstance(v, bool | np.bool_) for v in found)
+        if not declared and all(isinstance(value, Number) for value in found):
+            return np.array([*found, np.nan], dtype=float)[codes]
+        if not declared and hasattr(found[0], "strftime"):
+            raise date_error(name, found[0])
+        position: dict[str, int] = {}
+        merged = [position.setdefault(text, len(position)) if text else -1 for text in map(as_label, found)]
+        return Labels(np.array([*merged, -1])[codes], list(position), declared)
+
+    def _series(self, name: str) -> Any:
+        return self.frame.get_column(self._keys[name])
+
+
+def as_label(value: Any) -> str:
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def _holds_text(series: Any) -> bool:
+    present = series.drop_nulls()
+    return len(present) > 0 and isinstance(present[0], str)

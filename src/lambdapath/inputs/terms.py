@@ -1,0 +1,118 @@
+"""The options that have a value for each column: penalty factors, limits, groups and the start."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lambdapath._types import Floats, Ints, Mask
+from lambdapath.inputs.options import Options, suggestion
+from lambdapath.inputs.schema import Schema
+from lambdapath.vectors import as_array, as_numbers, gaps_in
+
+
+@dataclass(frozen=True)
+class Terms:
+    factor: Floats
+    lower: Floats
+    upper: Floats
+    groups: Ints | None
+    init: Floats | None  # (outputs, columns)
+
+
+def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs: int) -> Terms:
+    """`penalty_factor` is the option, or what the caller's function gave."""
+
+    def require(good: Mask, values: Floats, name: str, rule: str) -> None:
+        if not good.all():
+            raise ValueError(f"{name} is {values[good.argmin()]} for {schema.describe(int(good.argmin()))}: {rule}.")
+
+    factor = _by_column(penalty_factor, "penalty_factor", schema, 1.0)
+    lower, upper = _by_column(options.lower, "lower", schema, -np.inf), _by_column(options.upper, "upper", schema, np.inf)
+    require(factor >= 0, factor, "penalty_factor", "it must be 0 (unpenalized), positive, or inf (left out)")
+    require(lower <= 0, lower, "lower", "limits need lower ≤ 0 ≤ upper")
+    require(upper >= 0, upper, "upper", "limits need lower ≤ 0 ≤ upper")
+
+    groups = None if options.groups is None else _groups(options.groups, schema)
+    shared = np.full(schema.width, n_outputs > 1 and options.family.groups_outputs)
+    if groups is not None:
+        shared |= np.bincount(groups)[groups] > 1
+        least = np.full(groups.max() + 1, np.inf)
+        np.minimum.at(least, groups, factor)
+        require((factor == least[groups]) | np.isinf(factor), factor, "penalty_factor", "it must be the same throughout a group")
+    if shared.any() and options.l1_ratio > 0:
+        rule = "limits are not supported where a group of columns, or several outputs, share one penalty"
+        shared &= (factor > 0) & (factor < np.inf)
+        require(~shared | np.isinf(lower), lower, "lower", rule)
+        require(~shared | np.isinf(upper), upper, "upper", rule)
+
+    init = None
+    if options.init is not None:
+        rows = options.init if np.ndim(options.init) == 2 else [options.init]
+        init = np.array([_by_column(row, "init", schema, 0.0) for row in (as_numbers(rows, "init") if np.ndim(rows) == 2 and rows is options.init else rows)])
+        if len(init) != n_outputs:
+            raise ValueError(f"init needs a row for each of the {n_outputs} outputs, and has {len(init)}.")
+        for row in init:
+            require(np.isfinite(row) & (row >= lower) & (row <= upper), row, "init", "it must be finite and within the limits")
+    return Terms(factor, lower, upper, groups, init)
+
+
+def _by_name(value: Any, schema: Schema) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    labelled_series = hasattr(value, "to_dict") and hasattr(value, "index") and isinstance(next(iter(value.index), 0), str)
+    return value.to_dict() if labelled_series and schema.named else None
+
+
+def _places(keys: Any, name: str, schema: Schema) -> list[int | slice]:
+    """The columns for each key: a feature's name, a factor's name, or an array's column number."""
+    known: dict[str, int | slice] = {feature: j for j, feature in enumerate(schema.feature_names)}
+    known |= {variable.name: span for variable, span in schema.spans()}
+    labels = [str(key).strip() if schema.named or isinstance(key, str) else f"x{key}" for key in keys]
+    for key, label in zip(keys, labels, strict=True):
+        if label not in known:
+            raise ValueError(f"{name} names {key!r}, which is not a predictor.{suggestion(label, known)}")
+    return [known[label] for label in labels]
+
+
+def _spread(values: np.ndarray, name: str, schema: Schema) -> np.ndarray:
+    """One value for each feature, from as many or from one for each of a table's predictors."""
+    if values.shape == (schema.width,):
+        return values
+    if schema.variables is not None and values.shape == (len(schema.variables),):
+        return np.repeat(values, [variable.width for variable in schema.variables])
+    raise ValueError(f"{name} has shape {values.shape}, but X has {len(schema.variables or ()) or schema.width} columns.")
+
+
+def _by_column(value: Any, name: str, schema: Schema, default: float) -> Floats:
+    if value is None:
+        return np.full(schema.width, default)
+    if (mapping := _by_name(value, schema)) is None:
+        values = as_numbers(value, name)
+        return _spread(values, name, schema) if values.ndim else np.full(schema.width, values)
+    values = np.full(schema.width, default)
+    given = zip(_places(mapping, name, schema), as_numbers(list(mapping.values()), name), strict=True)
+    for place, number in sorted(given, key=lambda pair: isinstance(pair[0], int)):  # one level overrides its factor
+        values[place] = number
+    return values
+
+
+def _groups(value: Any, schema: Schema) -> Ints:
+    """Numbers the groups by their first column."""
+    labels = np.empty(schema.width, object)
+    if isinstance(value, str):
+        if value != "factors":
+            raise ValueError(f"groups must be 'factors', a label for each column or a dict of labels, not {value!r}.")
+        for variable, span in schema.factors():
+            labels[span] = variable.name
+    elif (mapping := _by_name(value, schema)) is not None:
+        for place, label in zip(_places(mapping, "groups", schema), mapping.values(), strict=True):
+            if np.ndim(label):
+                raise TypeError(f"groups must map each column's name to its group's label, but has {label!r}.")
+            labels[place] = label
+    else:
+        given = _spread(as_array(value, "groups"), "groups", schema)
+        labels[~gaps_in(given)] = given[~gaps_in(given)]
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault((j,) if label is None else label, len(numbers)) for j, label in enumerate(labels)])

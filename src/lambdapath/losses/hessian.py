@@ -1,0 +1,115 @@
+"""The Hessian in the coefficients, from a design and the family's Hessian in η."""
+
+from typing import Any
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Floats, Ints
+from lambdapath.designs import Design
+from lambdapath.families import RowWeights
+from lambdapath.solver.interfaces import Profile, RowsCurvature, RowSpace
+
+CHUNK = 24  # columns at a time, where they must be written out
+
+
+class RowHessian(RowsCurvature):
+    def __init__(self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats]) -> None:
+        self.design, self.weights, self.centred, self.row_grams = design, weights, centred, row_grams
+        self.n_outputs, self.rows = len(weights.diagonal), slice(0, design.n_rows)
+
+    def block(self, left: Ints, right: Ints) -> Floats:
+        if self.weights.times:
+            return self._through_operator(left, right)
+        if self.n_outputs == 1:
+            return self.design.gram(self.weights.diagonal[0], left, right)
+        out = np.zeros((len(left), len(right)))
+        lefts = self._by_output(left)
+        rights = lefts if right is left else self._by_output(right)
+        for k, (rows, left_columns) in enumerate(lefts):
+            for m, (columns, right_columns) in enumerate(rights):
+                mirrored = right is left and m < k
+                if mirrored or not len(rows) or not len(columns) or (m != k and self.weights.coupling is None):
+                    continue
+                if np.array_equal(left_columns, right_columns):
+                    right_columns = left_columns
+                part = self.design.gram(np.abs(self._pair(k, m)), left_columns, right_columns) * (1 if k == m else -1)
+                out[np.ix_(rows, columns)] = part
+                if right is left:
+                    out[np.ix_(columns, rows)] = part.T
+        return out
+
+    def profile(self, coordinates: Ints) -> Profile:
+        outputs = self.n_outputs if self.centred else 0
+        cross = np.zeros((len(coordinates), outputs))
+        for k, (places, columns) in enumerate(self._by_output(coordinates)[:outputs]):
+            cross[places] = self._transposed(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
+        return Profile(np.linalg.pinv(self._corner(), rcond=1e-10, hermitian=True), cross)
+
+    def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
+        columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
+        stored, output = self.design.compressed(columns), coordinates % self.n_outputs
+        low_rank = profile.cross
+        if self.centred:
+            sizes, axes = np.linalg.eigh(profile.inverse)
+            low_rank = (low_rank - stored.shift[position, None] * self._corner()[output]) @ (axes * np.sqrt(sizes.clip(0)))
+        coupling = np.empty((0, 0)) if self.weights.coupling is None else self.weights.coupling
+        return (*stored[:3], stored.index[position], output, stored.factor[position], self.weights.diagonal, coupling, low_rank)
+
+    def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace:
+        key = coordinates.tobytes()
+        if key not in self.row_grams:
+            self.row_grams.clear()
+            self.row_grams[key] = self.design.row_gram(coordinates, weights)
+        root = np.sqrt(self.weights.diagonal[0])
+        level = root / np.linalg.norm(root) if self.centred else np.zeros(len(root))
+
+        def centre(values: Floats) -> Floats:
+            return values - level[:, None] * (level @ values)
+
+        eigenvalues, axes = np.linalg.eigh(centre(centre(self.row_grams[key] * root * root[:, None]).T))
+        axes = centre(axes) * root[:, None]
+        return RowSpace(
+            eigenvalues.clip(0),
+            lambda beta: axes.T @ self.design.product(coordinates, beta, self.rows),
+            lambda values: self._transposed(coordinates, axes @ values),
+        )
+
+    def fingerprints(self, coordinates: Ints) -> Floats:
+        probe = np.random.default_rng(0).random((self.design.n_rows, 1)) - 0.5
+        return self._transposed(coordinates // self.n_outputs, probe)[:, 0] * np.sqrt(2 + coordinates % self.n_outputs)
+
+    def _by_output(self, coordinates: Ints) -> list[tuple[Ints, Ints]]:
+        """For each output: its places among the coordinates, and their columns, in increasing order."""
+        order = np.argsort(coordinates)
+        places = (order[coordinates[order] % self.n_outputs == k] for k in range(self.n_outputs))
+        return [(own, coordinates[own] // self.n_outputs) for own in places]
+
+    def _pair(self, k: int, m: int) -> Floats:
+        """Each row's second derivative in outputs k and m."""
+        own = self.weights.diagonal[k] * (k == m)
+        return own if self.weights.coupling is None else own - self.weights.coupling[k] * self.weights.coupling[m]
+
+    def _corner(self) -> Floats:
+        """The intercepts' block."""
+        if not self.centred:
+            return np.empty((0, 0))
+        corner, coupling = np.diag(self.weights.diagonal.sum(axis=1)), self.weights.coupling
+        return corner if coupling is None else corner - coupling @ coupling.T
+
+    def _transposed(self, columns: Ints, values: Floats) -> Floats:
+        out = np.zeros((len(columns), values.shape[1]))
+        self.design.add_transposed(columns, values, self.rows, out)
+        return out
+
+    def _through_operator(self, left: Ints, right: Ints) -> Floats:
+        assert self.weights.times
+        out = np.empty((len(left), len(right)))
+        for first in range(0, len(left), CHUNK):
+            runtime.checkpoint()
+            chunk, rest = left[first : first + CHUNK], first if right is left else 0
+            applied = self.weights.times(self.design.product(chunk, np.eye(len(chunk)), self.rows))
+            out[first : first + CHUNK, rest:] = self._transposed(right[rest:], applied).T
+            if right is left:
+                out[first + CHUNK :, first : first + CHUNK] = out[first : first + CHUNK, first + CHUNK :].T
+        return out

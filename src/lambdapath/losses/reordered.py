@@ -1,0 +1,58 @@
+"""A loss with its coordinates permuted, so that each group's coefficients are neighbours."""
+
+from typing import Any
+
+from lambdapath._types import Floats, Ints
+from lambdapath.solver.interfaces import Curvature, Loss, Profile, RowsCurvature, RowSpace, Scales
+
+
+class Reordered(Loss):
+    def __init__(self, inner: Loss, order: Ints) -> None:
+        """Coordinate j is the inner loss's `order[j]`. The intercepts stay where they are."""
+        self.inner, self.order = inner, order
+        self.size, self.n_outputs, self.n_rows, self.start = inner.size, inner.n_outputs, inner.n_rows, inner.start
+        self.quadratic, self.has_rows, self.window = inner.quadratic, inner.has_rows, inner.window
+
+    def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
+        return self.inner.evaluate(self.order[coordinates], beta)
+
+    def curvature(self, coordinates: Ints, beta: Floats) -> Curvature:
+        return _ReorderedCurvature(self.inner.curvature(self.order[coordinates], beta), self.order)
+
+    def scales(self, intercepts: Floats) -> Scales:
+        return self.inner.scales(intercepts)
+
+    def separable_below(self) -> float:
+        return self.inner.separable_below()
+
+    def read_cost(self, coordinates: Ints) -> float:
+        return self.inner.read_cost(self.order[coordinates])
+
+    def pass_cost(self, coordinates: Ints, points: int) -> float:
+        return self.inner.pass_cost(self.order[coordinates], points)
+
+    def hessian_cost(self, coordinates: Ints) -> float:
+        return self.inner.hessian_cost(self.order[coordinates])
+
+
+class _ReorderedCurvature(RowsCurvature):
+    """All but `block` are called only if the inner loss has rows."""
+
+    def __init__(self, inner: Any, order: Ints) -> None:
+        self.inner, self.order = inner, order
+
+    def block(self, left: Ints, right: Ints) -> Floats:
+        mapped = self.order[left]
+        return self.inner.block(mapped, mapped if right is left else self.order[right])
+
+    def profile(self, coordinates: Ints) -> Profile:
+        return self.inner.profile(self.order[coordinates])
+
+    def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
+        return self.inner.column_form(self.order[coordinates], profile)
+
+    def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace:
+        return self.inner.row_space(self.order[coordinates], weights)
+
+    def fingerprints(self, coordinates: Ints) -> Floats:
+        return self.inner.fingerprints(self.order[coordinates])

@@ -1,0 +1,126 @@
+"""The loss of rows in memory: two products with the design around the family's derivative, a tile at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Floats, Ints
+from lambdapath.designs import Design, Matrix
+from lambdapath.families import Family, Likelihood, Outcome
+from lambdapath.losses.hessian import RowHessian
+from lambdapath.losses.sample import Sample, Scaling, column_moments
+from lambdapath.solver.interfaces import Loss, Scales
+
+
+def without_offset(outcome: Outcome) -> Outcome:
+    """For least squares, where an offset is only a change of y."""
+    return outcome if outcome.offset is None else replace(outcome, y=outcome.y - outcome.offset, offset=None)
+
+
+class RowSample(Sample):
+    def __init__(self, matrix: Matrix, family: Family, outcome: Outcome) -> None:
+        self.matrix, self.family = matrix, family
+        self.outcome = without_offset(outcome) if family.least_squares else outcome
+        self.n_outputs = family.n_outputs(outcome)
+        self.summary = matrix.summary(outcome.weights)
+        self.response = column_moments(self.outcome.y, outcome.weights)
+
+    def loss(self, scaling: Scaling) -> "RowLoss":
+        outcome = self.outcome.normalized()
+        start = self.family.start(self.response.mean, outcome.classes)
+        if self.family.least_squares:
+            outcome = replace(outcome, y=outcome.y - scaling.origin)
+        elif outcome.offset is not None:
+            start = start - offset_level(self.family, outcome)
+        design = self.matrix.design(scaling.columns, scaling.centre, scaling.scale)
+        return RowLoss(design, self.family.bind(outcome), start, scaling.centred)
+
+
+def offset_level(family: Family, outcome: Outcome) -> Floats:
+    """What the offset adds to the null model's linear predictor. Exact for Poisson."""
+    assert outcome.offset is not None
+    if not family.log_link:
+        level = outcome.weights @ outcome.offset
+        return level - level[-1] if len(level) > 1 else level
+    top = outcome.offset.max(axis=0)
+    return top + np.log(outcome.weights @ np.exp(outcome.offset - top))
+
+
+class RowLoss(Loss):
+    has_rows = True
+
+    def __init__(self, design: Design, likelihood: Likelihood, start: Floats, centred: bool) -> None:
+        self.design, self.likelihood, self.start, self.centred = design, likelihood, start, centred
+        self.n_outputs, self.n_rows = len(start), design.n_rows
+        self.size = design.n_columns * self.n_outputs
+        self.quadratic = likelihood.family.least_squares
+        self.row_grams: dict[bytes, Floats] = {}
+
+    def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
+        count, outputs, design = beta.shape[1], self.n_outputs, self.design
+        # The kernels take four entries at a time, so spare points are cheaper than stragglers.
+        points = count if count == 1 or count * outputs % 4 == 0 else count + -count % 4
+        if points > count:
+            beta = beta.take(np.arange(points), axis=1, mode="clip")
+        columns, places, table = self._by_column(coordinates, beta)
+
+        def accumulate(tiles: Sequence[slice]) -> tuple[Floats, Floats]:
+            loss, gradient = np.zeros(points), np.zeros(table.shape)
+            for rows in tiles:
+                runtime.checkpoint()
+                eta = design.product(columns, table, rows)
+                loss += self.likelihood.evaluate(eta.reshape(-1, outputs, points), rows)
+                design.add_transposed(columns, eta, rows, gradient)
+            return loss, gradient
+
+        tiles = [slice(0, self.n_rows)] if self.likelihood.rows_interact else design.tiles(table.shape[1])
+        shares = [tiles] if len(tiles) == 1 else runtime.shares(tiles, self.pass_cost(coordinates, points))
+        (loss, gradient), *others = runtime.spread(accumulate, shares)
+        for more_loss, more_gradient in others:
+            loss += more_loss
+            gradient += more_gradient
+        return loss[:count], np.ascontiguousarray(gradient.reshape(-1, points)[places, :count])
+
+    def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
+        """η without the offset: (rows, outputs, points)."""
+        columns, _, table = self._by_column(coordinates, beta)
+        return self.design.product(columns, table, slice(0, self.n_rows)).reshape(self.n_rows, self.n_outputs, -1)
+
+    def curvature(self, coordinates: Ints, beta: Floats) -> RowHessian:
+        eta = self.predictor(coordinates, beta[:, None])[:, :, 0]
+        return RowHessian(self.design, self.likelihood.curvature(eta), self.centred, self.row_grams)
+
+    def scales(self, intercepts: Floats) -> Scales:
+        eta = np.empty((self.n_rows, self.n_outputs))
+        eta[:] = intercepts
+        second = self.likelihood.curvature(eta)
+        curvature = (second.diagonal.sum() - (0 if second.coupling is None else (second.coupling**2).sum())) / self.n_outputs
+        self.likelihood.evaluate(eta[:, :, None], slice(0, self.n_rows))
+        residual = np.sqrt((eta**2 / self.likelihood.outcome.weights[:, None]).sum() / self.n_outputs)
+        rounding = 0 if self.quadratic else 1e-14 * curvature * (1 + np.abs(intercepts).max())
+        return Scales(float(residual) if residual > rounding else 0.0, float(curvature))
+
+    def separable_below(self) -> float:
+        return self.likelihood.separable_below()
+
+    def read_cost(self, coordinates: Ints) -> float:
+        return self.design.read_cost(coordinates // self.n_outputs)
+
+    def pass_cost(self, coordinates: Ints, points: int) -> float:
+        return max(points, 4) * (2 * self.read_cost(coordinates) + self.n_rows * self.n_outputs * self.likelihood.row_cost)
+
+    def hessian_cost(self, coordinates: Ints) -> float:
+        cost = self.design.gram_cost(coordinates // self.n_outputs)
+        return 3 * cost if self.likelihood.rows_interact else cost
+
+    def _by_column(self, coordinates: Ints, beta: Floats) -> tuple[Ints, Ints | slice, Floats]:
+        """The coordinates' columns, their places in a table of (column, output) by point, and that table by column."""
+        if self.n_outputs == 1:
+            return coordinates, slice(None), beta
+        columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
+        places = position * self.n_outputs + coordinates % self.n_outputs
+        table = np.zeros((len(columns) * self.n_outputs, beta.shape[1]))
+        table[places] = beta
+        return columns, places, table.reshape(len(columns), -1)

@@ -1,0 +1,232 @@
+"""One objective: a sample, scaled and penalized as the options say. It translates between X's units and the solver's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Floats, Ints
+from lambdapath.inputs.options import Options
+from lambdapath.inputs.schema import Schema
+from lambdapath.inputs.terms import Terms
+from lambdapath.losses.reordered import Reordered
+from lambdapath.losses.sample import Sample, Scaling
+from lambdapath.penalties import Penalty
+from lambdapath.solution import Solution
+from lambdapath.solver.grid import automatic_grid
+from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, Points
+from lambdapath.solver.path import Solver
+from lambdapath.solver.textbook import follow_textbook
+
+SATURATED = 0.999
+END_OF_GRID = "the end of the grid"
+NOTHING_TO_FIT = "no penalized column can enter"
+
+
+class Problem:
+    def __init__(self, sample: Sample, terms: Terms, options: Options, schema: Schema) -> None:
+        self.options, self.terms, self.n_outputs, self.n_rows = options, terms, sample.n_outputs, sample.summary.rows
+        family = options.family
+        self.means, self.deviations = sample.summary.mean, _deviations(sample, schema)
+        self.response_sd = _response_sd(sample, options)
+
+        fits_intercept = options.intercept and family.has_intercept
+        centred = options.intercept or not family.has_intercept
+        size = self.deviations if centred else np.hypot(self.deviations, self.means)
+        columns = np.flatnonzero((size > 0) & (terms.factor < np.inf) & (terms.lower < terms.upper))
+        if not centred:
+            self.deviations = np.where(self.deviations > 0, self.deviations, size)
+        scale = self.deviations[columns] if options.standardize else np.ones(len(columns))
+        origin = sample.response.mean if family.least_squares and centred else np.zeros(self.n_outputs)
+        self.scaling = Scaling(columns, self.means[columns] * centred, scale, centred, origin)
+
+        loss = sample.loss(self.scaling)
+        self.order, penalty = self._penalty(fits_intercept)
+        if (self.order[1:] < self.order[:-1]).any():
+            loss = Reordered(loss, self.order)
+        spread = np.concatenate([[1.0], size[columns] / scale])[self.order // self.n_outputs]
+        self.solver = Solver(loss, penalty, spread, options.tol, options.max_iter)
+        self.trace: list[Floats] = []
+
+    def grid(self) -> Floats:
+        if self.options.lambdas is not None:
+            return self.options.lambdas
+        wide = self.n_rows < len(self.scaling.columns)
+        return automatic_grid(self.solver, self.options.n_lambdas, self.options.lambda_min_ratio, wide)
+
+    def solve(
+        self, lambdas: Floats, start: Solution | None = None, max_features: int | None = None, saturation: bool = False
+    ) -> tuple[Solution, str]:
+        """The path from `start`'s last point, or from `init`, and the reason that it ended."""
+        saturation &= self.options.family.saturates or self.n_rows <= len(self.scaling.columns) + 1
+        solved: list[Points] = []
+        reason = END_OF_GRID if self.solver.lambda_max > 0 else NOTHING_TO_FIT
+        progress, left = runtime.current().progress, len(lambdas)
+        for points in self._follow(lambdas, start):
+            kept, stop = self._stop(points, max_features, saturation)
+            solved.append(points[:kept] if stop else points)
+            progress.advance(left if stop else len(points))
+            left -= len(points)
+            if stop:
+                reason = stop if left or kept < len(points) else reason
+                break
+        solution = self.to_solution(solved)
+        if len(solution) and solution.lambdas[-1] == 0 < self.solver.lambda_max and solution.converged[-1] and not self._bounded():
+            solution = replace(solution, converged=solution.converged & (solution.lambdas > 0))
+        return solution, reason
+
+    def refit(self, solution: Solution) -> Solution:
+        """Each point's active set, fitted without a penalty. Where that has no finite optimum, `converged` is false."""
+        solver, lead = self.solver, self.n_outputs
+        always = solver.penalty.unpenalized & (solver.penalty.lower < solver.penalty.upper)
+        fits: dict[bytes, Points | None] = {}
+        separating: list[np.ndarray] = []
+        latest, points = None, []
+        for k, lam in enumerate(solution.lambdas):
+            beta = self.to_beta(solution[k])
+            free = always | ((beta != 0) & ~solver.penalty.is_intercept)
+            if (key := np.flatnonzero(free).tobytes()) not in fits:
+                too_many = np.bincount(self.order[lead:][free[lead:]] % lead).max(initial=0) >= self.n_rows
+                if not free.any() or solver.lambda_max == 0:
+                    fits[key] = solver.null
+                elif too_many or any(free[known].all() for known in separating):
+                    fits[key] = None
+                else:
+                    # The last refit is the better start, unless it leant on a column that has since left.
+                    warm = latest if latest is not None and not latest[~free].any() else beta
+                    fits[key] = solver.unpenalized(np.flatnonzero(free), warm, min(1e-10, 1e-6 * self.options.tol))
+                    if fits[key] is None:
+                        separating.append(free)
+            fit = fits[key] or solver.null
+            latest = fit.widened(len(beta))[:, 0]
+            facts = fit.facts.copy()
+            facts[LAMBDA], facts[KKT] = lam, np.inf if fits[key] is None else 0.0 if fit is solver.null else facts[KKT]
+            points.append(Points(fit.coordinates, fit.beta, fit.gradient, facts))
+        return self.to_solution(points)
+
+    def to_beta(self, point: Solution) -> Floats:
+        """The last point, on the solver's scale."""
+        coefs = point[len(point) - 1].on(self.scaling.columns)[0]
+        intercepts = point.intercepts[-1] - self.scaling.origin + coefs @ self.scaling.centre
+        return self._within_limits(np.concatenate([intercepts, (coefs * self.scaling.scale).T.ravel()]))
+
+    def to_solution(self, parts: Sequence[Points]) -> Solution:
+        scaling, outputs, family = self.scaling, self.n_outputs, self.options.family
+        facts = np.concatenate([part.facts for part in parts], axis=1)
+        beta, used = self._gather(parts, facts.shape[1])
+        columns, scale = scaling.columns[used], scaling.scale[used]
+        coefs = beta[:, :, 1:] / scale
+        lower, upper = self.terms.lower[columns], self.terms.upper[columns]
+        unlimited = np.isinf(lower) & np.isinf(upper)
+        if not unlimited.all():  # a coefficient at its limit is reported as exactly that
+            coefs = np.where(beta[:, :, 1:] <= lower * scale, lower, np.where(beta[:, :, 1:] >= upper * scale, upper, coefs))
+        if outputs > 1:
+            free = unlimited & (self.terms.factor[columns] == 0)
+            coefs[:, :, free] = family.identified(coefs[:, :, free])
+        intercepts = beta[:, :, 0] + scaling.origin - coefs @ scaling.centre[used]
+        intercepts = family.identified(intercepts) if family.has_intercept else np.zeros_like(intercepts)
+        null_loss = self.solver.null_loss if self.solver.scales.residual > 0 else 0.0
+        explained = np.minimum(1 - facts[LOSS] / null_loss, 1.0) if null_loss > 0 else np.zeros(len(beta))
+        converged, rounds = facts[KKT] <= self.options.tol, facts[ROUNDS].astype(np.int64)
+        return Solution(columns, coefs, facts[LAMBDA], intercepts, explained, facts[KKT], converged, rounds)
+
+    def fingerprint(self) -> tuple[Floats, Floats]:
+        """Numbers that any change to the data would move, and how far rounding might."""
+        blur = 1e-11 * self.deviations + 1e-14 * np.abs(self.means)
+        size = (self.solver.scales.residual or 1.0) * self.solver.spread
+        relative = (blur[self.scaling.columns] / self.deviations[self.scaling.columns]).max(initial=0)
+        values = np.concatenate([self.means, self.deviations, self.solver.null.gradient[:, 0]])
+        return values, np.concatenate([blur, blur, (1e-8 + relative) * size])
+
+    def _gather(self, parts: Sequence[Points], count: int) -> tuple[Floats, Ints]:
+        """(points, outputs, 1 + used columns) on the fitting scale, and those columns' places in `scaling`."""
+        outputs = self.n_outputs
+        nonzero = [part.beta.any(axis=1) for part in parts]
+        places = [self.order[part.coordinates[rows]] for part, rows in zip(parts, nonzero, strict=True)]
+        used = np.zeros(len(self.scaling.columns) + 1, bool)
+        used[0] = used[np.concatenate(places) // outputs] = True
+        position = np.cumsum(used) - 1
+        beta, first = np.zeros((count, outputs, position[-1] + 1)), 0
+        for part, rows, place in zip(parts, nonzero, places, strict=True):
+            beta[first : first + len(part), place % outputs, position[place // outputs]] = part.beta[rows].T
+            first += len(part)
+        return beta, np.flatnonzero(used[1:])
+
+    def _within_limits(self, beta: Floats) -> Floats:
+        return np.clip(beta[self.order], self.solver.penalty.lower, self.solver.penalty.upper)
+
+    def _follow(self, lambdas: Floats, start: Solution | None) -> Iterator[Points]:
+        options, solver, beta = self.options, self.solver, None
+        if start is not None and options.warm_start:
+            beta = self.to_beta(start) if lambdas[0] < solver.lambda_max else None
+        elif self.terms.init is not None:
+            coefs = self.terms.init[:, self.scaling.columns] * self.scaling.scale
+            beta = self._within_limits(np.concatenate([solver.null.beta[: self.n_outputs, 0], coefs.T.ravel()]))
+        record = self._record if options.trace else None
+        for part in [lambdas] if options.warm_start else lambdas[:, None]:
+            if options.solver != "auto" and solver.lambda_max > 0:
+                yield from follow_textbook(solver, options.solver, part, beta, options.step, options.max_iter, record)
+            else:
+                yield from solver.follow(part, beta, record)
+
+    def _record(self, iterates: Points) -> None:
+        solution = self.to_solution([iterates])
+        coefs = solution.on(np.arange(len(self.means)))
+        self.trace.append(coefs[:, 0] if self.n_outputs == 1 else coefs)
+
+    def _stop(self, points: Points, max_features: int | None, saturation: bool) -> tuple[int, str | None]:
+        """How many of these points to keep, and why the path ends there, if it does."""
+        kept, reason = len(points), None
+        if saturation and (saturated := points.facts[LOSS] <= (1 - SATURATED) * self.solver.null_loss).any() and self.solver.lambda_max:
+            kept, reason = int(saturated.argmax()) + 1, f"{SATURATED:.1%} of the deviance is explained"
+        if max_features is not None and (over := self.to_solution([points]).n_nonzero[:kept] > max_features).any():
+            kept, reason = int(over.argmax()), f"the next λ has more than max_features={max_features} nonzero coefficients"
+        return kept, reason
+
+    def _bounded(self) -> bool:
+        """Whether λ = 0 has a finite optimum."""
+        solver = self.solver
+        movable = np.flatnonzero(solver.penalty.lower < solver.penalty.upper)
+        return solver.loss.quadratic or solver.unpenalized(movable, solver.null.beta[:, 0]) is not None
+
+    def _penalty(self, fits_intercept: bool) -> tuple[Ints, Penalty]:
+        """The loss's coordinates in an order that keeps each group together, and their penalty."""
+        terms, outputs, (columns, _, scale, *_) = self.terms, self.n_outputs, self.scaling
+        alpha, room = self.options.l1_ratio, np.inf if fits_intercept else 0.0
+        order = np.arange((len(columns) + 1) * outputs)
+        column, group = order // outputs, order - outputs
+
+        def table(intercept: float, values: Floats) -> Floats:
+            return np.concatenate([[intercept], values])[column]
+
+        factor, size = table(0.0, terms.factor[columns]), np.ones(len(order))
+        together = outputs > 1 and self.options.family.groups_outputs
+        if alpha > 0 and (terms.groups is not None or together):
+            label = np.arange(len(terms.factor)) if terms.groups is None else terms.groups
+            size = table(1.0, np.bincount(label)[label[columns]])
+            shared = table(0, label[columns]).astype(np.int64) * outputs + (0 if together else order % outputs)
+            group = np.where(factor > 0, shared, np.where(group < 0, group, shared.max() + 1 + order))
+            order = np.argsort(group, kind="stable")
+        lower, upper = table(-room, terms.lower[columns] * scale), table(room, terms.upper[columns] * scale)
+        l2_share = (1 - alpha) / (self.response_sd if self.options.scale_y and self.response_sd > 0 else 1.0)
+        return order, Penalty.build(alpha, l2_share, factor, size, lower, upper, group).take(order)
+
+
+def _deviations(sample: Sample, schema: Schema) -> Floats:
+    """Each column's standard deviation: 0 if it varies by no more than rounding."""
+    variance = sample.summary.variance
+    extreme = ~(variance < 1e300) | ((variance > 0) & (variance < 1e-280) & (np.abs(sample.summary.mean) < 1e-120))
+    if extreme.any():
+        raise ValueError(f"X's {schema.describe(int(extreme.argmax()))} is too large or too small to square. Rescale it.")
+    deviations = np.sqrt(variance)
+    return np.where(deviations > 4e-16 * np.abs(sample.summary.mean), deviations, 0.0)
+
+
+def _response_sd(sample: Sample, options: Options) -> float:
+    if not options.family.least_squares:
+        return 1.0
+    square = float((sample.response.variance + (0 if options.intercept else sample.response.mean**2)).mean())
+    if not (square == 0 or 1e-250 < square < 1e250):
+        raise ValueError("y is too large or too small to square. Rescale it.")
+    return square**0.5

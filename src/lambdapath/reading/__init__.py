@@ -1,0 +1,1 @@
+"""Events, tables, words, figures and the report. These work from plain values."""

@@ -1,0 +1,1 @@
+"""Immutable paths and cross-validation results, prediction, and the saved format."""

@@ -1,0 +1,129 @@
+"""The result of cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Array, Floats, Ints
+from lambdapath.inputs.options import choice
+from lambdapath.metrics import Metric
+from lambdapath.results.model import At, Model, Spot
+from lambdapath.results.path import Path
+from lambdapath.results.summary import cv_summary
+from lambdapath.selection import Curve, choose
+from lambdapath.solution import Solution
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Model):
+    """A path with its cross-validation curve. After a search, the attributes describe the best l1_ratio and γ."""
+
+    path: Path
+    metric: Metric
+    curves: list[Curve]
+    fold_scores: Floats  # (folds, lambdas)
+    fold_paths: list[Path]  # a saved model has none, but keeps `saved_selections`
+    fold_ids: Array | None = None
+    predict_held_out: Callable[[list[Path], list[Solution], str], Array] | None = None
+    saved_selections: Ints | None = None
+
+    @property
+    def curve(self) -> Curve:
+        return next(curve for curve in self.curves if curve.l1_ratio == self.l1_ratio)
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[int, int]]:
+        return choose(self.curve.losses(self.metric.higher_is_better), self.curve.se)
+
+    @property
+    def lambdas(self) -> Floats:
+        return self.path.lambdas
+
+    @property
+    def l1_ratio(self) -> float:
+        return self.path.l1_ratio
+
+    @property
+    def mean(self) -> Floats:
+        return self.curve.mean[self.choices["min"][0]].copy()
+
+    @property
+    def se(self) -> Floats:
+        return self.curve.se[self.choices["min"][0]].copy()
+
+    @property
+    def lambda_min(self) -> float:
+        return self._resolve("min", None)[0]
+
+    @property
+    def lambda_1se(self) -> float:
+        return self._resolve("1se", None)[0]
+
+    @property
+    def gamma_min(self) -> float:
+        return self._resolve("min", None)[1]
+
+    @property
+    def gamma_1se(self) -> float:
+        return self._resolve("1se", None)[1]
+
+    @property
+    def selections(self) -> Ints:
+        """How many folds have each of the path's columns nonzero: (lambdas, columns of `path.solution`)."""
+        if self.saved_selections is not None:
+            return self.saved_selections
+        columns = self.path.solution.columns
+        counts = np.zeros((len(self.lambdas), len(columns)), np.int64)
+        for fold in self.fold_paths:
+            _, ours, theirs = np.intersect1d(columns, fold.solution.columns, return_indices=True)
+            counts[:, ours] += fold.solution.coefs[:, :, theirs].any(axis=1)
+        return counts
+
+    def results(self) -> "pd.DataFrame":
+        """A row for each l1_ratio, γ and λ that was tried. Only `eligible` ones could be selected."""
+        import pandas as pd
+
+        def rows(curve: Curve) -> "pd.DataFrame":
+            columns = {"l1_ratio": curve.l1_ratio, "gamma": curve.gammas[:, None], "lambda": curve.lambdas}
+            columns |= {name: getattr(curve, name) for name in ("mean", "se", "n_nonzero", "eligible")}
+            return pd.DataFrame({name: np.broadcast_to(values, curve.mean.shape).ravel() for name, values in columns.items()})
+
+        return pd.concat(map(rows, self.curves), ignore_index=True)
+
+    def out_of_fold(self, at: At = None, kind: str = "response", *, gamma: float | None = None) -> Array:
+        """Each training row's prediction from the fit that left it out, averaged over repeats. NaN if it never was."""
+        choice(kind, "kind", ("response", "link") if self.classes is None else ("response", "link", "class"))
+        source = self.path.require_source("out-of-fold predictions are made from them")
+        assert self.predict_held_out
+        lam, gamma = self._resolve(at, gamma)
+        with runtime.running(source.options.n_threads):
+            source.open()
+            return self.predict_held_out(self.fold_paths, [fold._spot(lam, gamma).point for fold in self.fold_paths], kind)
+
+    def __repr__(self) -> str:
+        return cv_summary(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {item.name: getattr(self, item.name) for item in fields(self)}
+        folds = [fold.without_data() for fold in self.fold_paths]
+        return state | {"metric": Metric(self.metric.name), "predict_held_out": None, "fold_paths": folds}
+
+    @property
+    def _path(self) -> Path:
+        return self.path
+
+    def _resolve(self, at: Any, gamma: float | None) -> tuple[float, float]:
+        if at is None or isinstance(at, str):
+            g, k = self.choices[choice(at or "1se", "at (if not a λ)", ("min", "1se"))]
+            return float(self.lambdas[k]), float(self.curve.gammas[g]) if gamma is None else gamma
+        return at, 1.0 if gamma is None else gamma
+
+    def _spot(self, at: At, gamma: float | None) -> Spot:
+        return self.path._spot(*self._resolve(at, gamma))

@@ -1,0 +1,161 @@
+"""What a path and a cross-validation result can both do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Array, Floats
+from lambdapath.families import Cox
+from lambdapath.inputs.dataset import NewRows, read_new
+from lambdapath.inputs.options import choice
+from lambdapath.metrics import Metric, likeliest
+from lambdapath.solution import Solution
+from lambdapath.vectors import as_numbers, refuse
+
+if TYPE_CHECKING:
+    from lambdapath.results.path import Path
+
+At = float | str | None
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One place on a path. `index` is its place on the grid, if it has one."""
+
+    point: Solution
+    gamma: float
+    index: int | None
+
+
+class Model(ABC):
+    """`at` is any λ ≥ 0: one off the grid is solved exactly. After cross-validation it may be "min" or "1se" (the default).
+
+    For a relaxed fit, `gamma` blends the penalized fit (1) with the unpenalized refit of its active columns (0).
+    """
+
+    @property
+    @abstractmethod
+    def _path(self) -> "Path": ...
+
+    @abstractmethod
+    def _spot(self, at: At, gamma: float | None) -> Spot: ...
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._path.schema.feature_names)
+
+    @property
+    def classes(self) -> Array | None:
+        return self._path.schema.classes
+
+    def coef(self, at: At = None, scale: str = "original", *, gamma: float | None = None) -> Floats:
+        """(p,), or (K, p) with K outputs. With `scale="standardized"`, the effect of one standard deviation."""
+        choice(scale, "scale", ("original", "standardized"))
+        coefs = self._path.expand(self._spot(at, gamma).point)[0]
+        return coefs * self._path.deviations if scale == "standardized" else coefs
+
+    def intercept(self, at: At = None, *, gamma: float | None = None) -> Any:
+        """A number, or (K,) with K outputs."""
+        intercepts = self._spot(at, gamma).point.intercepts[0]
+        return float(intercepts[0]) if len(intercepts) == 1 else intercepts.copy()
+
+    def predict(
+        self,
+        X: Any,
+        at: At = None,
+        kind: str = "response",
+        *,
+        gamma: float | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        unseen: str = "error",
+    ) -> Any:
+        """The mean of y (the relative hazard for Cox), or with `kind` the "link" or the "class"."""
+        choice(kind, "kind", ("response", "link") if self.classes is None else ("response", "link", "class"))
+        point = self._spot(at, gamma).point
+        return self._path.predictions(read_new(X, {"offset": offset, "exposure": exposure}, self._path.schema, unseen), point, kind)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        at: At = None,
+        metric: Any = "deviance",
+        *,
+        gamma: float | None = None,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        strata: Any = None,
+        unseen: str = "error",
+    ) -> float:
+        """Any cross-validation metric, on new rows."""
+        path, schema = self._path, self._path.schema
+        chosen, point = Metric.read(metric, path.family), self._spot(at, gamma).point
+        if y is None and not schema.roles["y"]:
+            raise TypeError("score needs y.")
+        given = {"y": tuple(schema.roles["y"]) if y is None else y, "weights": weights, "offset": offset}
+        new = read_new(X, given | {"exposure": exposure, "strata": strata}, schema, unseen)
+        outcome = new.roles.outcome(path.family, new.usable, schema.classes, schema.strata)
+        rows = np.flatnonzero(outcome.weights)
+        if not len(rows):
+            raise ValueError("No row is left to score: each has a missing value or no weight.")
+        if path.family.n_outputs(outcome) != path.n_outputs:
+            raise ValueError(f"y has {outcome.y.shape[1]} columns, but the model predicts {path.n_outputs}.")
+        return float(chosen.scorer(path.family, outcome.take(rows))(path.linear(new, point)[rows, :, None])[0])
+
+    def survival(
+        self,
+        X: Any,
+        at: At = None,
+        *,
+        times: Any,
+        gamma: float | None = None,
+        strata: Any = None,
+        offset: Any = None,
+        unseen: str = "error",
+    ) -> Floats:
+        """For a Cox model: the chance that each row outlives each time, (rows, times)."""
+        path = self._path
+        if not isinstance(path.family, Cox):
+            raise ValueError(f"survival is for the cox family, not {path.family.name}.")
+        times = np.atleast_1d(as_numbers(times, "times")).ravel()
+        refuse(~(times >= 0), times, "times", "a time must be 0 or more")
+        spot, new = self._spot(at, gamma), read_new(X, {"offset": offset, "strata": strata}, path.schema, unseen)
+        baseline, eta = path.tally(spot), _with_offset(path.linear(new, spot.point), new)
+        codes = new.roles.strata(path.schema.strata)
+        codes = np.zeros(len(eta), int) if codes is None else codes
+        curves = np.full((len(eta), len(times)), np.nan)
+        for stratum in np.unique(codes[codes >= 0]):
+            own = baseline["strata"] == stratum
+            steps = np.concatenate([[-np.inf], baseline["fitted"][own]])
+            with np.errstate(over="ignore"):
+                hazard = np.exp(eta[codes == stratum] + steps[np.searchsorted(baseline["times"][own], times, "right")])
+            curves[codes == stratum] = np.exp(-hazard)
+        return curves
+
+
+def _with_offset(eta: Floats, new: NewRows) -> Floats:
+    offset = new.roles.offset(eta.shape[1])
+    return eta if offset is None else eta + offset
+
+
+def from_linear(path: "Path", eta: Floats, offset: Floats | None, exposure: Floats | None, kind: str) -> Array:
+    """Predictions of the given kind. `eta` is (rows, outputs), with NaN for rows that get none."""
+    runtime.checkpoint()
+    eta = eta if offset is None else eta + offset
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if kind == "link":
+            values = eta if exposure is None else eta + np.log(exposure)[:, None]
+        else:
+            values = path.family.mean(eta) * (1.0 if exposure is None else exposure[:, None])
+    unknown = np.isnan(eta[:, 0])
+    if kind == "class":
+        assert path.schema.classes is not None
+        labels = path.schema.classes[likeliest(values)]
+        return np.where(unknown, None, labels) if unknown.any() else labels  # type: ignore[call-overload]
+    values[unknown] = np.nan
+    return values[:, 0] if values.shape[1] == 1 else values

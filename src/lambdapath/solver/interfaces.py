@@ -1,0 +1,134 @@
+"""What the solver asks of a loss, and the points that it passes around.
+
+Coefficients are one flat vector on the fitting scale, with the intercepts first. A set of them is an array of
+`coordinates`. Arrays over several points of the path have the points on their last axis.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lambdapath._types import Floats, Ints
+
+
+class Scales(NamedTuple):
+    residual: float  # the standard deviation of the rows' residuals; 0 for a perfect fit
+    curvature: float  # the second derivative along a standardized column
+
+
+class Profile(NamedTuple):
+    """The Hessian's blocks that eliminate the intercepts: theirs, inverted, and the others' against them."""
+
+    inverse: Floats
+    cross: Floats
+
+
+class RowSpace(NamedTuple):
+    """The profiled Hessian as A'A, where A diag(weights) A' is diagonal."""
+
+    eigenvalues: Floats
+    times: Callable[[Floats], Floats]
+    transposed_times: Callable[[Floats], Floats]
+
+
+class Curvature(ABC):
+    """The Hessian at one point, of which parts are formed on demand."""
+
+    @abstractmethod
+    def block(self, left: Ints, right: Ints) -> Floats:
+        """Cheaper when `left is right`."""
+
+
+class RowsCurvature(Curvature):
+    """A Hessian whose rows of X are at hand, so that it can be used without being formed."""
+
+    @abstractmethod
+    def profile(self, coordinates: Ints) -> Profile: ...
+
+    @abstractmethod
+    def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
+        """The arrays that `_native.ImplicitDescent` takes."""
+
+    @abstractmethod
+    def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...
+
+    @abstractmethod
+    def fingerprints(self, coordinates: Ints) -> Floats:
+        """Numbers that agree for identical columns, and almost surely for no others."""
+
+
+class Loss(ABC):
+    size: int
+    n_outputs: int
+    n_rows: int
+    start: Floats  # a guess at the null model's intercepts
+    quadratic: bool  # the curvature is the same everywhere
+    has_rows = False  # `curvature` gives a RowsCurvature
+    window = 12  # how many points are worth evaluating in one pass
+
+    @abstractmethod
+    def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
+        """Each point's loss, and its gradient on the coordinates. All others are zero."""
+
+    @abstractmethod
+    def curvature(self, coordinates: Ints, beta: Floats) -> Curvature: ...
+
+    @abstractmethod
+    def scales(self, intercepts: Floats) -> Scales: ...
+
+    @abstractmethod
+    def read_cost(self, coordinates: Ints) -> float:
+        """Of reading these coordinates' columns once, in flops of a dense matrix product."""
+
+    @abstractmethod
+    def pass_cost(self, coordinates: Ints, points: int) -> float: ...
+
+    @abstractmethod
+    def hessian_cost(self, coordinates: Ints) -> float: ...
+
+    def separable_below(self) -> float:
+        """A loss below this proves that no finite point minimizes it."""
+        return 0.0
+
+
+LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(6)
+
+
+@dataclass(slots=True)
+class Points:
+    """Points at which the loss has been evaluated. `facts` has the rows named above."""
+
+    coordinates: Ints
+    beta: Floats
+    gradient: Floats
+    facts: Floats
+
+    def __len__(self) -> int:
+        return self.facts.shape[1]
+
+    def __getitem__(self, which: slice | Ints) -> "Points":
+        return Points(self.coordinates, self.beta[:, which], self.gradient[:, which], self.facts[:, which])
+
+    @property
+    def objective(self) -> Floats:
+        return self.facts[LOSS] + self.facts[LAMBDA] * self.facts[PENALTY]
+
+    def on(self, coordinates: Ints) -> "Points":
+        """Narrows points that hold every coordinate."""
+        return Points(coordinates, self.beta[coordinates], self.gradient[coordinates], self.facts)
+
+    def widened(self, size: int) -> Floats:
+        """Beta on every coordinate."""
+        beta = np.zeros((size, len(self)))
+        beta[self.coordinates] = self.beta
+        return beta
+
+    @staticmethod
+    def join(parts: Sequence["Points"]) -> "Points":
+        if len(parts) == 1:
+            return parts[0]
+        arrays = (np.concatenate([getattr(part, name) for part in parts], axis=1) for name in ("beta", "gradient", "facts"))
+        return Points(parts[0].coordinates, *arrays)

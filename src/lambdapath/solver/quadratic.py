@@ -1,0 +1,162 @@
+"""Four ways to minimize the penalized quadratic model on a working set. Each suits a shape of Hessian."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from lambdapath import _native, runtime
+from lambdapath._types import Floats, Ints
+from lambdapath.penalties import Penalty
+from lambdapath.solver.interfaces import RowsCurvature
+
+
+class Model(ABC):
+    sweeps: float | None = None  # for each point of the last walk, if the method has them
+
+    @abstractmethod
+    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        """Minimizes each point's model, which has the given gradient at its anchor.
+
+        Points from `fresh` on have not been visited, and are best started from the point before.
+        """
+
+
+class FactorModel(Model):
+    """An active-set method on an updated Cholesky factor: exact, and indifferent to correlation."""
+
+    def __init__(self, hessian: Floats, penalty: Penalty, coordinates: Ints, earlier: Model | None) -> None:
+        """`earlier` is a model on the first of these coordinates with the same Hessian, whose factor still holds."""
+        self.hessian, self.penalty, self.coordinates = hessian, penalty, coordinates
+        self.active: _native.ActiveSet = earlier.active if isinstance(earlier, FactorModel) else _native.ActiveSet()
+
+    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        beta = np.empty(anchors.shape)
+        table, checkpoint = self.penalty.table, runtime.checkpoint
+        self.active.walk(self.hessian, table, self.coordinates, lambdas, tolerance, anchors, gradients, fresh, beta, checkpoint)
+        return beta
+
+
+class _Descent(Model):
+    penalty: Penalty
+
+    @abstractmethod
+    def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int: ...
+
+    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        anchors, gradients = anchors.T.copy(), gradients.T.copy()
+        beta, sweeps = anchors.copy(), 0
+        for k, lam in enumerate(lambdas):
+            if k >= max(fresh, 1):
+                beta[k] = beta[k - 1]
+            sweeps += self._solve(lam, anchors[k], gradients[k], beta[k], tolerance)
+        self.sweeps = sweeps / len(lambdas)
+        return beta.T
+
+
+class GroupModel(_Descent):
+    """Block descent finds the active groups. Where it then crawls, Newton steps on those groups finish the job."""
+
+    def __init__(self, hessian: Floats, penalty: Penalty) -> None:
+        self.hessian, self.penalty = hessian, penalty
+        self.descent = _native.ExplicitDescent(hessian, penalty.table)
+
+    def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
+        patience = 40 + len(beta) // 8 + 300_000 // len(beta) ** 2  # about what a Newton step costs
+        for attempt in range(50):
+            sweeps = self.descent.descend(self.penalty.table, lam, tolerance, anchor, gradient, beta, patience, runtime.checkpoint)
+            if sweeps < patience or (not self._newton_step(lam, gradient + self.hessian @ (beta - anchor), beta) and attempt > 5):
+                break
+        return attempt * patience + sweeps
+
+    def _newton_step(self, lam: float, gradient: Floats, beta: Floats) -> bool:
+        """The penalty is smooth on nonzero groups. Returns whether the objective fell."""
+        from scipy.linalg import cho_factor, cho_solve
+
+        free = np.flatnonzero((self.penalty.per_group(beta**2) > 0) & (beta > self.penalty.lower) & (beta < self.penalty.upper))
+        if not len(free):
+            return False
+        penalty, start, hessian = self.penalty.take(free), beta[free], self.hessian[np.ix_(free, free)]
+        norm = np.sqrt(penalty.per_group(start**2))
+        bend = lam * penalty.l1 / norm
+        group = np.searchsorted(penalty.group_starts, np.arange(len(free)), side="right")
+        matrix = hessian - (group == group[:, None]) * np.outer(bend * start / norm, start / norm)
+        matrix.flat[:: len(free) + 1] += bend + lam * penalty.l2 + 1e-11 * (hessian.diagonal() + bend)
+        try:
+            step = -cho_solve(cho_factor(matrix, check_finite=False), gradient[free] + (bend + lam * penalty.l2) * start)
+        except (np.linalg.LinAlgError, ValueError):
+            return False
+        for length in 0.25 ** np.arange(12):
+            trial = np.clip(start + length * step, penalty.lower, penalty.upper)
+            trial[(penalty.l1 > 0) & (penalty.per_group(trial * start) <= 0)] = 0.0
+            move, squares = trial - start, (trial - start) * (trial + start)
+            # Written in differences, so that a tiny gain is not lost in rounding.
+            longer = squares / (np.sqrt(penalty.per_group(trial**2)) + norm)
+            if move @ (gradient[free] + hessian @ move / 2) + lam * (penalty.l1 @ longer + penalty.l2 @ squares / 2) < 0:
+                beta[free] = trial
+                return True
+        return False
+
+
+class _Profiled(Model):
+    """Eliminates the intercepts, which centres the columns without changing them."""
+
+    def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
+        self.lead = int(penalty.is_intercept.sum())
+        self.coordinates, self.penalty = coordinates[self.lead :], Penalty(penalty.table[self.lead :])
+        self.profile = curvature.profile(self.coordinates)
+
+    @abstractmethod
+    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats: ...
+
+    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        lead, (inverse, cross) = self.lead, self.profile
+        if not lead:
+            return self._walk(lambdas, anchors, gradients, fresh, tolerance)
+        beta = self._walk(lambdas, anchors[lead:], gradients[lead:] - cross @ (inverse @ gradients[:lead]), fresh, tolerance)
+        return np.vstack([anchors[:lead] - inverse @ (gradients[:lead] + cross.T @ (beta - anchors[lead:])), beta])
+
+
+class ColumnModel(_Profiled, _Descent):
+    """Coordinate descent on the columns themselves, for when their Gram matrix would outweigh them."""
+
+    MOST_SWEEPS = 500
+
+    def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
+        super().__init__(curvature, penalty, coordinates)
+        if not (self.penalty.grouped or self.penalty.l2.any()):
+            self.penalty = self.penalty.pinned(self._later_twins(curvature.fingerprints(self.coordinates)))
+        self.descent = _native.ImplicitDescent(*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
+
+    def _later_twins(self, fingerprints: Floats) -> np.ndarray:
+        """Descent would spread a lasso's weight over identical columns, so only the first may move."""
+        size = np.where(self.penalty.unlimited, np.abs(fingerprints), fingerprints)
+        traits = np.column_stack([self.penalty.l1, self.penalty.lower, self.penalty.upper])
+        order = np.argsort(size)
+        same = np.diff(size[order]) <= 1e-12 * np.abs(size[order][1:])
+        same &= (traits[order][1:] == traits[order][:-1]).all(axis=1)
+        starts = np.flatnonzero(np.concatenate([[True], ~same]))
+        twins = np.ones(len(size), bool)
+        twins[np.minimum.reduceat(order, starts)] = False
+        return twins
+
+    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        return _Descent.walk(self, lambdas, anchors, gradients, fresh, tolerance)
+
+    def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
+        np.clip(beta, self.penalty.lower, self.penalty.upper, out=beta)
+        return self.descent.descend(self.penalty.table, lam, tolerance, anchor, gradient, beta, self.MOST_SWEEPS, runtime.checkpoint)
+
+
+class RidgeModel(_Profiled):
+    """Wide ridge in the space of the rows: by Woodbury's identity, one eigendecomposition serves every λ."""
+
+    def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
+        super().__init__(curvature, penalty, coordinates)
+        self.space = curvature.row_space(self.coordinates, 1 / self.penalty.l2)
+
+    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+        l2, eigenvalues = self.penalty.l2[:, None], self.space.eigenvalues[:, None]
+        shift = np.maximum(lambdas, 1e-8 * eigenvalues.max())  # at λ = 0 this is a proximal step
+        pull = gradients / l2 + lambdas * anchors
+        pull -= self.space.transposed_times(self.space.times(pull) / (eigenvalues + shift)) / l2
+        return anchors - pull / shift

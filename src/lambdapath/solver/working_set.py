@@ -1,0 +1,117 @@
+"""The coefficients that have curvature, and the choice of method for their quadratic model."""
+
+import numpy as np
+
+from lambdapath import runtime
+from lambdapath._types import Floats, Ints, Mask
+from lambdapath.penalties import Penalty
+from lambdapath.solver.interfaces import Curvature, Loss, Points, RowsCurvature
+from lambdapath.solver.quadratic import ColumnModel, FactorModel, GroupModel, Model, RidgeModel
+
+LARGEST_EIGENPROBLEM = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
+
+
+class WorkingSet:
+    def __init__(self, loss: Loss, penalty: Penalty) -> None:
+        self.loss, self.penalty = loss, penalty
+        self.members: Mask = np.zeros(loss.size, bool)
+        self.coordinates: Ints = np.empty(0, np.int64)
+        self.curvature: Curvature | None = None
+        self._model: Model | None = None
+        self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
+        self._formed = 0
+        self._current = False
+        self._sweeps = 20.0  # what descent needs for a point: a guess until it has been tried
+
+    def admit(self, coordinates: Ints) -> None:
+        self.members[coordinates] = True
+        self.coordinates = np.concatenate([self.coordinates, coordinates])
+        self._current = False
+
+    def keep(self, wanted: Mask) -> None:
+        """Drops the members that are not wanted. The Hessian of the rest is kept."""
+        kept = wanted[self.coordinates]
+        formed = np.flatnonzero(kept[: self._formed])
+        self._storage, self._formed = self._storage[np.ix_(formed, formed)], len(formed)
+        self.members &= wanted
+        self.coordinates, self._model, self._current = self.coordinates[kept], None, False
+
+    def refresh(self, coordinates: Ints, beta: Floats) -> None:
+        """Takes the curvature at this point."""
+        self.curvature = self.loss.curvature(coordinates, beta)
+        self._model, self._formed, self._current = None, 0, False
+
+    def refresh_cost(self) -> float:
+        if isinstance(self._model, ColumnModel):
+            return 20 * self.loss.read_cost(self.coordinates)
+        if isinstance(self._model, RidgeModel):
+            return 8.0 * self.loss.n_rows**3
+        return self.loss.hessian_cost(self.coordinates) + len(self.coordinates) ** 3 / 3
+
+    def walk_cost(self) -> float:
+        """For one point."""
+        if isinstance(self._model, ColumnModel):
+            return self._descent_cost()
+        if isinstance(self._model, RidgeModel):
+            return 2 * self.loss.read_cost(self.coordinates)
+        return 30.0 * len(self.coordinates) ** 2
+
+    def walk(self, points: Points, fresh: int, lambdas: Floats, tolerance: float) -> Floats:
+        """The minimum of each point's model, on the points' own coordinates."""
+        beta = np.zeros(points.beta.shape)
+        if not len(self.coordinates):
+            return beta
+        if not self._current:
+            self._model = self._build(np.count_nonzero(points.beta[:, -1]))
+            self._current = True
+        assert self._model is not None
+        places = np.searchsorted(points.coordinates, self.coordinates)
+        beta[places] = self._model.walk(lambdas, points.beta[places], points.gradient[places], fresh, tolerance)
+        if isinstance(self._model, ColumnModel) and self._model.sweeps:
+            self._sweeps += (self._model.sweeps - self._sweeps) / 2
+            self._current = self._prefers_columns(np.count_nonzero(beta[:, -1]))
+        return beta
+
+    def _build(self, active: int) -> Model:
+        if self.loss.has_rows and isinstance(self.curvature, RowsCurvature):
+            penalty = self.penalty.take(self.coordinates)
+            method = RidgeModel if self._is_wide_ridge(penalty) else ColumnModel if self._prefers_columns(active) else None
+            if method:
+                self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
+                return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
+        hessian, penalty = self._hessian(), self.penalty.take(self.coordinates)
+        return GroupModel(hessian, penalty) if penalty.grouped else FactorModel(hessian, penalty, self.coordinates, self._model)
+
+    def _is_wide_ridge(self, penalty: Penalty) -> bool:
+        loss = self.loss
+        if loss.n_outputs > 1 or loss.n_rows > min(len(penalty) / 1.5, LARGEST_EIGENPROBLEM) or len(penalty) < 200:
+            return False
+        return bool((penalty.is_intercept | ((penalty.l1 == 0) & (penalty.l2 > 0) & penalty.unlimited)).all())
+
+    def _descent_cost(self) -> float:
+        return 6 * self._sweeps * self.loss.read_cost(self.coordinates)
+
+    def _prefers_columns(self, active: int) -> bool:
+        size = len(self.coordinates)
+        if size < 400:
+            return False
+        if not runtime.fits_in_memory(80.0 * size**2):
+            return True
+        active = max(active, np.count_nonzero(self.penalty.l1[self.coordinates] == 0))
+        return 80.0 * active**2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
+
+    def _hessian(self) -> Floats:
+        assert self.curvature is not None
+        old, size = self._formed, len(self.coordinates)
+        if size > len(self._storage):
+            room = min(size + size // 2, self.loss.size)
+            runtime.require_memory(24.0 * room**2, f"The curvature of {size:,} coefficients", "Set max_features.")
+            storage, self._storage = self._storage, np.empty((room, room))
+            self._storage[:old, :old] = storage[:old, :old]
+        if not old:
+            self._storage[:size, :size] = self.curvature.block(self.coordinates, self.coordinates)
+        elif size > old:
+            border = self.curvature.block(self.coordinates[old:], self.coordinates)
+            self._storage[old:size, :size], self._storage[:old, old:size] = border, border[:, :old].T
+        self._formed = size
+        return self._storage[:size, :size]

@@ -1,0 +1,1 @@
+"""Folds, and the fits and scores on them."""
