@@ -42,25 +42,36 @@ Index length(const A& array, int axis = 0) { return static_cast<Index>(array.sha
 #endif
 
 #ifdef __GNUC__
+#define UNROLLED _Pragma("GCC unroll 8")  // early enough for small arrays to become registers
 typedef double Pack __attribute__((vector_size(32)));
+typedef double LoosePack __attribute__((vector_size(32), aligned(8), may_alias));
+inline void read(Pack& to, const double* from) { to = *reinterpret_cast<const LoosePack*>(from); }
+inline void write(double* to, const Pack& from) { *reinterpret_cast<LoosePack*>(to) = from; }
 inline void prefetch(const void* address) { __builtin_prefetch(address); }
 #else
+#define UNROLLED
 struct Pack {
     double lane[4];
-    Pack operator*(double x) const { return {{lane[0] * x, lane[1] * x, lane[2] * x, lane[3] * x}}; }
-    void operator+=(const Pack& other) { for (int i = 0; i < 4; ++i) lane[i] += other.lane[i]; }
+    double operator[](int k) const { return lane[k]; }
+    Pack operator*(const Pack& x) const { return {{lane[0] * x[0], lane[1] * x[1], lane[2] * x[2], lane[3] * x[3]}}; }
+    Pack operator*(double x) const { return *this * Pack{{x, x, x, x}}; }
+    void operator+=(const Pack& x) { for (int k = 0; k < 4; ++k) lane[k] += x[k]; }
 };
+inline void read(Pack& to, const double* from) { std::memcpy(&to, from, sizeof to); }
+inline void write(double* to, const Pack& from) { std::memcpy(to, &from, sizeof from); }
 inline void prefetch(const void*) {}
 #endif
+inline void read(double& to, const double* from) { to = *from; }
+inline void write(double* to, double from) { *to = from; }
 
 // N registers of type V that hold neighbouring entries of a table's row: one entry for each point of the path.
 template <class V, int N>
 struct Strip {
     static constexpr int lanes = sizeof(V) / sizeof(double);
     V part[N];
-    void load(const double* from) { for (int k = 0; k < N; ++k) std::memcpy(&part[k], from + k * lanes, sizeof(V)); }
-    void store(double* to) const { for (int k = 0; k < N; ++k) std::memcpy(to + k * lanes, &part[k], sizeof(V)); }
-    void add(const Strip& other, double times) { for (int k = 0; k < N; ++k) part[k] += other.part[k] * times; }
+    void load(const double* from) { UNROLLED for (int k = 0; k < N; ++k) read(part[k], from + k * lanes); }
+    void store(double* to) const { UNROLLED for (int k = 0; k < N; ++k) write(to + k * lanes, part[k]); }
+    void add(const Strip& x, double times) { UNROLLED for (int k = 0; k < N; ++k) part[k] += x.part[k] * times; }
 };
 
 // Covers a table's width with the widest strips that fit, calling body(strip type, first entry).
@@ -75,22 +86,12 @@ void for_each_strip(Index width, Body body) {
 
 inline double dot(const double* a, const double* b, Index n) {
     // Four chains, because one would wait on the latency of each addition.
-    Pack sums[4] = {};
+    Pack sums[4] = {}, x, y;
     Index i = 0;
     for (; i + 16 <= n; i += 16)
-        for (int k = 0; k < 4; ++k) {
-#ifdef __GNUC__
-            Pack x, y;
-            std::memcpy(&x, a + i + 4 * k, sizeof x), std::memcpy(&y, b + i + 4 * k, sizeof y);
-            sums[k] += x * y;
-#else
-            for (int l = 0; l < 4; ++l) sums[k].lane[l] += a[i + 4 * k + l] * b[i + 4 * k + l];
-#endif
-        }
+        UNROLLED for (int k = 0; k < 4; ++k) read(x, a + i + 4 * k), read(y, b + i + 4 * k), sums[k] += x * y;
     sums[0] += sums[1], sums[2] += sums[3], sums[0] += sums[2];
-    double lanes[4];
-    std::memcpy(lanes, sums, sizeof lanes);
-    double sum = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+    double sum = (sums[0][0] + sums[0][1]) + (sums[0][2] + sums[0][3]);
     for (; i < n; ++i) sum += a[i] * b[i];
     return sum;
 }

@@ -19,14 +19,15 @@ void multiply_lines(const T* x, const Index* outer, Axis inner, const double* ce
                     Index width, double* out, Index ahead) {
     S sum[Lines], row;
     const T* line[Lines];
-    for (int a = 0; a < Lines; ++a) sum[a].load(out + a * width), line[a] = x + outer[a];
+    const Index* next = outer + ahead;
+    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].load(out + a * width), line[a] = x + outer[a];
     for (Index b = 0; b < inner.size; ++b) {
         row.load(table + b * width);
         const Index at = inner.offset[b];
-        prefetch(x + outer[ahead + (b & (Lines - 1))] + at);
-        for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at] - centre[CentreOuter ? a : b]);
+        prefetch(x + next[b & (Lines - 1)] + at);
+        UNROLLED for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at] - centre[CentreOuter ? a : b]);
     }
-    for (int a = 0; a < Lines; ++a) sum[a].store(out + a * width);
+    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].store(out + a * width);
 }
 
 template <bool CentreOuter, class T>
@@ -134,7 +135,7 @@ DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Tab
     }
 }
 
-// Calls body(read), where read(k) is entry k of a line. Unbroken lines get a loop that vectorizes.
+// Calls body(entry), where entry(k) is entry k of a line. Unbroken lines get a loop that vectorizes.
 template <class T, class Body>
 void along(const T* line, const Index* offset, bool unbroken, Body body) {
     if (unbroken) body([start = line + offset[0]](Index k) -> double { return start[k]; });
@@ -151,17 +152,17 @@ DISPATCHED void copy_tile(const Dense& d, const Indices& columns, Index first, c
     d.with_values([&](auto x) {
         if (out.stride(0) == 1)
             for (Index c = 0; c < m; ++c)
-                along(x + used.offset[c], rows, d.unbroken, [&](auto read) {
+                along(x + used.offset[c], rows, d.unbroken, [&](auto entry) {
                     double* to = out.data() + c * out.stride(1);
 #pragma omp simd
-                    for (Index i = 0; i < n; ++i) to[i] = ((read(i) - centre[c]) * factor[c] + base[c]) * w[i];
+                    for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - centre[c]) * factor[c] + base[c]) * w[i];
                 });
         else
             for (Index i = 0; i < n; ++i)
-                along(x + rows[i], used.offset.data(), used.unbroken, [&](auto read) {
+                along(x + rows[i], used.offset.data(), used.unbroken, [&](auto entry) {
                     double* to = out.data() + i * out.stride(0);
 #pragma omp simd
-                    for (Index c = 0; c < m; ++c) to[c] = ((read(c) - centre[c]) * factor[c] + base[c]) * w[i];
+                    for (Index c = 0; c < m; ++c) to[c] = ((entry(c) - centre[c]) * factor[c] + base[c]) * w[i];
                 });
     });
 }
@@ -176,21 +177,21 @@ DISPATCHED void power_sums(const Dense& d, const Indices& columns, const Vector&
     d.with_values([&](auto x) {
         if (d.column_major)
             for (Index c = 0; c < m; ++c)
-                along(x + used.offset[c], d.rows.data(), d.unbroken, [&](auto read) {
+                along(x + used.offset[c], d.rows.data(), d.unbroken, [&](auto entry) {
                     double one = 0, two = 0;
 #pragma omp simd reduction(+ : one, two)
                     for (Index i = 0; i < n; ++i) {
-                        const double value = read(i) - centre[c];
+                        const double value = entry(i) - centre[c];
                         one += w[i] * value, two += w[i] * value * value;
                     }
                     firsts[c] = one, seconds[c] = two;
                 });
         else
             for (Index i = 0; i < n; ++i)
-                along(x + d.rows[i], used.offset.data(), used.unbroken, [&](auto read) {
+                along(x + d.rows[i], used.offset.data(), used.unbroken, [&](auto entry) {
 #pragma omp simd
                     for (Index c = 0; c < m; ++c) {
-                        const double value = read(c) - centre[c];
+                        const double value = entry(c) - centre[c];
                         firsts[c] += w[i] * value, seconds[c] += w[i] * value * value;
                     }
                 });
