@@ -9,21 +9,23 @@ struct Columns {
     Vector centre, factor;
 };
 
+// Zeros that start on a cache line, so that no vector straddles two.
+class Scratch {
+    std::vector<double> storage;
+
+public:
+    double* const data;
+    explicit Scratch(Index size)
+        : storage(size + 8), data(storage.data() + (0 - reinterpret_cast<std::uintptr_t>(storage.data())) % 64 / 8) {}
+};
+
 inline bool all_zero(const double* row, Index width) {
     return std::all_of(row, row + width, [](double value) { return value == 0; });
 }
 
-inline void fill_rows(double* table, Index rows, Index width, const double* row) {
+DISPATCHED static void fill_rows(double* table, Index rows, Index width, const double* row) {
     for_each_strip(width, [&](auto strip, Index at) {
         strip.load(row + at);
         for (Index i = 0; i < rows; ++i) strip.store(table + i * width + at);
-    });
-}
-
-inline void sum_rows(const double* table, Index rows, Index width, double* total) {
-    for_each_strip(width, [&](auto sum, Index at) {
-        decltype(sum) row;
-        for (Index i = 0; i < rows; ++i) row.load(table + i * width + at), sum.add(row, 1);
-        sum.store(total + at);
     });
 }

@@ -34,7 +34,7 @@ Index length(const A& array, int axis = 0) { return static_cast<Index>(array.sha
 // A DISPATCHED function is compiled once per instruction set, with all that it calls inlined, and the loader picks
 // one. It must not throw: GCC 12 cannot unwind through the dispatcher.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-#define DISPATCHED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
+#define DISPATCHED __attribute__((target_clones("default", "arch=x86-64-v3"), flatten))
 #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define DISPATCHED __attribute__((target_clones("default", "fma"), flatten))
 #else
@@ -44,7 +44,7 @@ Index length(const A& array, int axis = 0) { return static_cast<Index>(array.sha
 #ifdef __GNUC__
 #define UNROLLED _Pragma("GCC unroll 8")  // early enough for small arrays to become registers
 typedef double Pack __attribute__((vector_size(32)));
-typedef double LoosePack __attribute__((vector_size(32), aligned(8), may_alias));
+typedef double LoosePack __attribute__((vector_size(32), aligned(8)));
 inline void read(Pack& to, const double* from) { to = *reinterpret_cast<const LoosePack*>(from); }
 inline void write(double* to, const Pack& from) { *reinterpret_cast<LoosePack*>(to) = from; }
 inline void prefetch(const void* address) { __builtin_prefetch(address); }

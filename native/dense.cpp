@@ -13,43 +13,41 @@ struct Axis {
     Index size;
 };
 
-// out[a] += sum over b of (x[outer a + inner b] - centre) * table[b], for `Lines` values of a.
-template <class S, int Lines, bool CentreOuter, class T>
-void multiply_lines(const T* x, const Index* outer, Axis inner, const double* centre, const double* table,
-                    Index width, double* out, Index ahead) {
+// out[a] += sum over b of x[outer a + inner b] * table[b], for `Lines` values of a. Meanwhile it fetches the
+// `upcoming` lines, since the hardware does not see such short runs coming.
+template <class S, int Lines>
+void multiply_lines(const double* x, const Index* outer, Axis inner, const double* table, Index width, double* out,
+                    const Index* upcoming) {
     S sum[Lines], row;
-    const T* line[Lines];
-    const Index* next = outer + ahead;
+    const double* line[Lines];
     UNROLLED for (int a = 0; a < Lines; ++a) sum[a].load(out + a * width), line[a] = x + outer[a];
-    for (Index b = 0; b < inner.size; ++b) {
-        row.load(table + b * width);
+    for (Index b = 0; b < inner.size; ++b, table += width) {
+        row.load(table);
         const Index at = inner.offset[b];
-        prefetch(x + next[b & (Lines - 1)] + at);
-        UNROLLED for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at] - centre[CentreOuter ? a : b]);
+        prefetch(x + upcoming[b & (Lines - 1)] + at);
+        UNROLLED for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at]);
     }
     UNROLLED for (int a = 0; a < Lines; ++a) sum[a].store(out + a * width);
 }
 
-template <bool CentreOuter, class T>
-void multiply(const T* x, Axis outer, Axis inner, bool inner_contiguous, const double* centre, const double* table,
-              Index width, double* out) {
+DISPATCHED void multiply(const double* x, Axis outer, Axis inner, bool inner_contiguous, const double* table,
+                         Index width, double* out) {
     // Across the grain, only a few lines are open at once, so that each cache line is used whole.
-    const Index depth = inner_contiguous ? 1024 : 24, span = inner_contiguous ? 32 : 1024;
-    const Index lead = inner_contiguous ? 4 : 32;
+    const Index depth = inner_contiguous ? 1024 : 32, span = inner_contiguous ? 32 : 4096;
+    const Index lead = inner_contiguous ? 4 : 32, parts = (inner.size + depth - 1) / depth;
     for (Index top = 0; top < outer.size; top += span)
-        for (Index b = 0; b < inner.size; b += depth)
+        for (Index k = 0; k < parts; ++k)
             for_each_strip(width, [&](auto strip, Index at) {
                 using S = decltype(strip);
-                const Axis part{inner.offset + b, std::min(depth, inner.size - b)};
-                const Index end = std::min(top + span, outer.size);
+                const Index b = inner.size * k / parts, end = std::min(top + span, outer.size);
+                const Axis part{inner.offset + b, inner.size * (k + 1) / parts - b};
                 const double* rows = table + b * width + at;
                 Index a = top;
                 for (; a + 4 <= end; a += 4)
-                    multiply_lines<S, 4, CentreOuter>(x, outer.offset + a, part, centre + (CentreOuter ? a : b), rows,
-                                                      width, out + a * width + at, std::min(lead, outer.size - a - 4));
+                    multiply_lines<S, 4>(x, outer.offset + a, part, rows, width, out + a * width + at,
+                                         outer.offset + std::min(a + lead, outer.size - 4));
                 for (; a < end; ++a)
-                    multiply_lines<S, 1, CentreOuter>(x, outer.offset + a, part, centre + (CentreOuter ? a : b), rows,
-                                                      width, out + a * width + at, 0);
+                    multiply_lines<S, 1>(x, outer.offset + a, part, rows, width, out + a * width + at, outer.offset + a);
             });
 }
 
@@ -80,96 +78,141 @@ struct Selection {
     std::vector<Index> offset;
     std::vector<double> centre, factor, base;
     bool unbroken = true;
+    // Whether panels must be copied out first: to widen them, or because centring after a product would lose digits.
+    bool staged;
 
-    void add(const Dense& d, Index j) {
-        offset.push_back(j ? d.map.source(j) * d.x.stride(1) : 0);
-        centre.push_back(d.map.centre(j)), factor.push_back(j ? d.map.factor(j) : 0), base.push_back(j == 0);
-        unbroken = unbroken && offset.back() == offset[0] + size() - 1;
-    }
-    Index size() const { return static_cast<Index>(offset.size()); }
-    Axis axis() const { return {offset.data(), size()}; }
-};
-
-Selection select(const Dense& d, const Indices& columns, Index from = 0, Index most = INT64_MAX) {
-    Selection picked;
-    for (Index c = from; c < length(columns) && c - from < most; ++c) picked.add(d, columns(c));
-    return picked;
-}
-
-DISPATCHED void product(const Dense& d, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
-    const Index width = length(beta, 1), n = length(eta);
-    Selection used;
-    std::vector<double> table, intercept(width);
-    for (Index c = 0; c < length(columns); ++c) {
-        const double* row = beta.data() + c * width;
-        if (columns(c) == 0) intercept.assign(row, row + width);
-        if (columns(c) == 0 || all_zero(row, width)) continue;
-        used.add(d, columns(c));
-        table.resize(table.size() + width);
-        add_scaled(&table[table.size() - width], row, used.factor.back(), width);
-    }
-    fill_rows(eta.data(), n, width, intercept.data());
-    d.with_values([&](auto x) {
-        multiply<false>(x, {d.rows.data() + first, n}, used.axis(), !d.column_major, used.centre.data(), table.data(),
-                        width, eta.data());
-    });
-}
-
-DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first,
-                               const TableOut& out) {
-    const Index width = length(r, 1), n = length(r), batch = 1024;
-    std::vector<double> sums, total(width);
-    sum_rows(r.data(), n, width, total.data());
-    for (Index from = 0; from < length(columns); from += batch) {
-        const Selection used = select(d, columns, from, batch);
-        sums.assign(used.size() * width, 0);
-        d.with_values([&](auto x) {
-            multiply<true>(x, used.axis(), {d.rows.data() + first, n}, d.column_major, used.centre.data(), r.data(),
-                           width, sums.data());
-        });
-        for (Index c = 0; c < used.size(); ++c) {
-            double* to = out.data() + (from + c) * width;
-            if (used.base[c]) add_scaled(to, total.data(), 1, width);
-            else add_scaled(to, &sums[c * width], used.factor[c], width);
+    Selection(const Dense& d, const Index* columns, Index m)
+        : offset(m), centre(m), factor(m), base(m), staged(d.x.itemsize() != sizeof(double)) {
+        const Index *source = d.map.source.data(), stride = d.x.stride(1);
+        const double *centres = d.map.centre.data(), *factors = d.map.factor.data();
+        for (Index c = 0; c < m; ++c) {
+            const Index j = columns[c];
+            offset[c] = source[j] * stride, centre[c] = centres[j], factor[c] = j ? factors[j] : 0, base[c] = j == 0;
+            unbroken = unbroken && (c == 0 || (c == 1 && base[0]) || (j && offset[c] == offset[c - 1] + 1));
+            staged = staged || std::abs(centre[c] * factor[c]) > 16;
         }
     }
-}
+    Index size() const { return static_cast<Index>(offset.size()); }
+};
 
-// Calls body(entry), where entry(k) is entry k of a line. Unbroken lines get a loop that vectorizes.
+struct Range {
+    Index first, size;
+};
+
+// Calls body(entry), where entry(k) is the line's k-th value. Unbroken lines get a loop that vectorizes.
 template <class T, class Body>
 void along(const T* line, const Index* offset, bool unbroken, Body body) {
     if (unbroken) body([start = line + offset[0]](Index k) -> double { return start[k]; });
     else body([=](Index k) -> double { return line[offset[k]]; });
 }
 
-// Copies a tile of the design into `out`, each row times its scale.
-DISPATCHED void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale,
-                          const StridedOut& out) {
-    const Selection used = select(d, columns);
-    const Index n = length(out), m = used.size(), *rows = d.rows.data() + first;
-    const double *w = scale.data(), *centre = used.centre.data(), *factor = used.factor.data(), *base = used.base.data();
-    if (n == 0 || m == 0) return;
+// Copies a panel of the design to `out`, with X's own orientation and lines `stride` apart. Rows are scaled by `w`.
+DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
+                           double* out, Index stride) {
+    const Index n = rows.size, m = columns.size, *row = d.rows.data() + rows.first, *column = &used.offset[columns.first];
+    const double *centre = &used.centre[columns.first], *factor = &used.factor[columns.first];
+    const double* base = &used.base[columns.first];
     d.with_values([&](auto x) {
-        if (out.stride(0) == 1)
-            for (Index c = 0; c < m; ++c)
-                along(x + used.offset[c], rows, d.unbroken, [&](auto entry) {
-                    double* to = out.data() + c * out.stride(1);
+        for (Index c = 0; c < m && d.column_major; ++c)
+            along(x + column[c], row, d.unbroken, [&](auto entry) {
+                double* to = out + c * stride;
+                const double mean = centre[c], times = factor[c], plus = base[c];
 #pragma omp simd
-                    for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - centre[c]) * factor[c] + base[c]) * w[i];
-                });
-        else
-            for (Index i = 0; i < n; ++i)
-                along(x + rows[i], used.offset.data(), used.unbroken, [&](auto entry) {
-                    double* to = out.data() + i * out.stride(0);
+                for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - mean) * times + plus) * w[i];
+            });
+        const Index lead = base[0] != 0;  // a leading intercept need not break the run
+        for (Index i = 0; i < n && !d.column_major; ++i) {
+            double* to = out + i * stride;
+            const double scale = to[0] = w[i];
+            if (m > lead)
+                along(x + row[i], column + lead, used.unbroken, [&](auto entry) {
 #pragma omp simd
-                    for (Index c = 0; c < m; ++c) to[c] = ((entry(c) - centre[c]) * factor[c] + base[c]) * w[i];
+                    for (Index c = lead; c < m; ++c) to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
                 });
+        }
     });
+}
+
+// out += Z table, or Z' table if `transposed`. Z is the design if `used.staged`, and X's bare columns if not.
+void multiply_selection(const Dense& d, const Selection& used, Range rows, bool transposed, const double* table,
+                        Index width, double* out) {
+    const auto run = [&](const double* x, Axis down, Axis across, Index i, Index c) {
+        if (transposed) multiply(x, across, down, d.column_major, table + i * width, width, out + c * width);
+        else multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
+    };
+    if (!used.staged)
+        return run(static_cast<const double*>(d.x.data()), {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0);
+    constexpr Index run_length = 520, lines = 32;
+    const Index height = d.column_major ? run_length : lines, breadth = d.column_major ? lines : run_length;
+    std::vector<Index> down(height), across(breadth);
+    for (Index i = 0; i < height; ++i) down[i] = d.column_major ? i : i * run_length;
+    for (Index c = 0; c < breadth; ++c) across[c] = d.column_major ? c * run_length : c;
+    const std::vector<double> ones(height, 1.0);
+    const Scratch panel(run_length * lines);
+    const auto stage = [&](Index i, Index c) {
+        const Index n = std::min(height, rows.size - i), m = std::min(breadth, used.size() - c);
+        copy_panel(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data, run_length);
+        run(panel.data, {down.data(), n}, {across.data(), m}, i, c);
+    };
+    for (Index line = 0; line < (d.column_major ? used.size() : rows.size); line += lines)
+        for (Index at = 0; at < (d.column_major ? rows.size : used.size()); at += run_length)
+            d.column_major ? stage(at, line) : stage(line, at);
+}
+
+void product(const Dense& d, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
+    const Index width = length(beta, 1), n = length(eta);
+    std::vector<Index> places, nonzero;
+    std::vector<double> constant(width);
+    for (Index c = 0; c < length(columns); ++c) {
+        const double* row = beta.data() + c * width;
+        if (columns(c) == 0) constant.assign(row, row + width);
+        else if (!all_zero(row, width)) places.push_back(c), nonzero.push_back(columns(c));
+    }
+    const Selection used(d, nonzero.data(), nonzero.size());
+    const Scratch table(used.size() * width);
+    for (Index c = 0; c < used.size(); ++c) {
+        add_scaled(table.data + c * width, beta.data() + places[c] * width, used.staged ? 1 : used.factor[c], width);
+        if (!used.staged) add_scaled(constant.data(), table.data + c * width, -used.centre[c], width);
+    }
+    fill_rows(eta.data(), n, width, constant.data());
+    if (n) multiply_selection(d, used, {first, n}, false, table.data, width, eta.data());
+}
+
+DISPATCHED void sum_rows(const double* table, Index rows, Index width, double* total) {
+    for_each_strip(width, [&](auto sum, Index at) {
+        decltype(sum) row;
+        for (Index i = 0; i < rows; ++i) row.load(table + i * width + at), sum.add(row, 1.0);
+        sum.store(total + at);
+    });
+}
+
+void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first, const TableOut& out) {
+    const Index width = length(r, 1), n = length(r), batch = 1024;
+    std::vector<double> total(width);
+    sum_rows(r.data(), n, width, total.data());
+    for (Index from = 0; from < length(columns); from += batch) {
+        const Selection used(d, columns.data() + from, std::min(batch, length(columns) - from));
+        const Scratch sums(used.staged ? 0 : used.size() * width);
+        double* to = out.data() + from * width;
+        multiply_selection(d, used, {first, n}, true, r.data(), width, used.staged ? to : sums.data);
+        for (Index c = 0; c < used.size() && !used.staged; ++c) {
+            const double factor = used.factor[c], shift = used.base[c] - used.centre[c] * factor;
+#pragma omp simd
+            for (Index l = 0; l < width; ++l) to[c * width + l] += factor * sums.data[c * width + l] + shift * total[l];
+        }
+    }
+}
+
+// Copies rows of the design, each times its scale, into `out`, which must have X's orientation.
+void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale, const StridedOut& out) {
+    if (out.size() == 0) return;
+    const Selection used(d, columns.data(), length(columns));
+    copy_panel(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(), out.stride(d.column_major));
 }
 
 // The weighted sums of each centred column and of its square.
 DISPATCHED void power_sums(const Dense& d, const Indices& columns, const Vector& weights, const TableOut& out) {
-    const Selection used = select(d, columns);
+    const Selection used(d, columns.data(), length(columns));
     const Index n = length(weights), m = used.size();
     const double *w = weights.data(), *centre = used.centre.data();
     double *firsts = out.data(), *seconds = firsts + m;

@@ -6,22 +6,15 @@ namespace {
 
 using Places = Array<const std::int32_t, 1>;
 
-struct Sparse {
-    Vector values;
-    Places places;
-    Indices starts;
-    bool by_row;
-    Index n_columns;
-    Columns map;
-
-    Sparse(Vector v, Places p, Indices s, bool rows, Index columns, Indices source, Vector centre, Vector factor)
-        : values(v), places(p), starts(s), by_row(rows), n_columns(columns), map{source, centre, factor} {}
+// Plain pointers, which a kernel can keep in registers.
+struct Lines {
+    const double* values;
+    const std::int32_t* places;
+    const Index* starts;
 
     template <class Body>
     void for_each_entry(Index line, Body body) const {
-        const double* value = values.data();
-        const std::int32_t* place = places.data();
-        for (Index e = starts(line), end = starts(line + 1); e < end; ++e) body(Index{place[e]}, value[e]);
+        for (Index e = starts[line], end = starts[line + 1]; e < end; ++e) body(Index{places[e]}, values[e]);
     }
 
     // sum += the line's entries times their rows of the table.
@@ -35,7 +28,7 @@ struct Sparse {
 
     // Adds `row`, times each of the line's entries, to that entry's row of the table.
     template <class S>
-    void scatter(Index line, const S row, double* table, Index width) const {
+    void scatter(Index line, const S& row, double* table, Index width) const {
         for_each_entry(line, [&](Index place, double value) {
             S sum;
             sum.load(table + place * width), sum.add(row, value), sum.store(table + place * width);
@@ -43,85 +36,122 @@ struct Sparse {
     }
 };
 
+struct Sparse {
+    Vector values;
+    Places places;
+    Indices starts;
+    bool by_row;
+    Index n_columns;
+    Columns map;
+
+    Sparse(Vector v, Places p, Indices s, bool rows, Index columns, Indices source, Vector centre, Vector factor)
+        : values(v), places(p), starts(s), by_row(rows), n_columns(columns), map{source, centre, factor} {}
+    Lines lines() const { return {values.data(), places.data(), starts.data()}; }
+};
+
 DISPATCHED void product(const Sparse& s, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
-    const Index width = length(beta, 1), n = length(eta), m = length(columns);
-    std::vector<double> base(width), table(s.by_row ? s.n_columns * width : 0);
-    for (Index c = 0; c < m; ++c) {
+    const Index width = length(beta, 1), n = length(eta);
+    const Lines lines = s.lines();
+    std::vector<Index> used;
+    std::vector<double> constant(width);
+    const Scratch table(s.by_row ? s.n_columns * width : 0);
+    for (Index c = 0; c < length(columns); ++c) {
         const Index j = columns(c);
         const double* row = beta.data() + c * width;
-        add_scaled(base.data(), row, j ? -s.map.centre(j) * s.map.factor(j) : 1, width);
-        if (j && s.by_row) add_scaled(&table[s.map.source(j) * width], row, s.map.factor(j), width);
+        if (all_zero(row, width)) continue;
+        add_scaled(constant.data(), row, j ? -s.map.centre(j) * s.map.factor(j) : 1, width);
+        if (j && s.by_row) add_scaled(table.data + s.map.source(j) * width, row, s.map.factor(j), width);
+        else if (j) used.push_back(c);
     }
     double* out = eta.data();
-    if (!s.by_row) fill_rows(out, n, width, base.data());
-    for_each_strip(width, [&](auto zero, Index at) {
-        decltype(zero) sum, row;
-        if (s.by_row)
-            for (Index i = 0; i < n; ++i)
-                sum.load(&base[at]), s.gather(first + i, &table[at], width, sum), sum.store(out + i * width + at);
-        else
-            for (Index c = 0; c < m; ++c) {
-                if (columns(c) == 0 || all_zero(beta.data() + c * width, width)) continue;
-                row.load(beta.data() + c * width + at), sum = zero, sum.add(row, s.map.factor(columns(c)));
-                s.scatter(s.map.source(columns(c)), sum, out + at, width);
-            }
+    if (!s.by_row) fill_rows(out, n, width, constant.data());
+    for_each_strip(width, [&, width](auto start, Index at) {
+        using S = decltype(start);
+        start.load(&constant[at]);
+        for (Index i = 0, rows = s.by_row ? n : 0; i < rows; ++i) {
+            S sum = start;
+            lines.gather(first + i, table.data + at, width, sum), sum.store(out + i * width + at);
+        }
+        for (Index c : used) {
+            S row, scaled{};
+            row.load(beta.data() + c * width + at), scaled.add(row, s.map.factor(columns(c)));
+            lines.scatter(s.map.source(columns(c)), scaled, out + at, width);
+        }
     });
 }
 
 DISPATCHED void add_transposed(const Sparse& s, const Indices& columns, const Table& r, Index first,
                                const TableOut& out) {
     const Index width = length(r, 1), n = length(r);
-    std::vector<double> total(width), table(s.by_row ? s.n_columns * width : 0);
-    sum_rows(r.data(), n, width, total.data());
-    for_each_strip(width, [&](auto zero, Index at) {
-        decltype(zero) row, sum, totals;
-        if (s.by_row)
-            for (Index i = 0; i < n; ++i) row.load(r.data() + i * width + at), s.scatter(first + i, row, &table[at], width);
-        totals.load(&total[at]);
+    const Lines lines = s.lines();
+    const Scratch table(s.by_row ? s.n_columns * width : 0);
+    const Index *column = columns.data(), *source = s.map.source.data();
+    const double *centre = s.map.centre.data(), *factor = s.map.factor.data();
+    for_each_strip(width, [&, width](auto total, Index at) {
+        using S = decltype(total);
+        const double* rows = r.data() + at;
+        for (Index i = 0; i < n; ++i) {
+            S row;
+            row.load(rows + i * width), total.add(row, 1.0);
+            if (s.by_row) lines.scatter(first + i, row, table.data + at, width);
+        }
         for (Index c = 0; c < length(columns); ++c) {
-            const Index j = columns(c);
-            sum = zero;
-            if (j && s.by_row) sum.load(&table[s.map.source(j) * width + at]);
-            else if (j) s.gather(s.map.source(j), r.data() + at, width, sum);
-            sum.add(totals, j ? -s.map.centre(j) : 1);
+            const Index j = column[c];
+            S sum{}, result;
+            if (j && s.by_row) sum.load(table.data + source[j] * width + at);
+            else if (j) lines.gather(source[j], rows, width, sum);
+            sum.add(total, j ? -centre[j] : 1.0);
             double* to = out.data() + c * width + at;
-            row.load(to), row.add(sum, j ? s.map.factor(j) : 1), row.store(to);
+            result.load(to), result.add(sum, j ? factor[j] : 1.0), result.store(to);
         }
     });
 }
 
 // Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`,
 // or -1. With `half`, they are the same, and only one of each pair of mirrored entries is added.
-DISPATCHED void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first,
-                         const Vector& weights, const TableOut& out) {
+void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first, const Vector& weights,
+              const TableOut& out) {
+    struct Entry {
+        Index place;
+        double value;
+    };
+    const Lines lines = s.lines();
     const Index width = length(out, 1);
-    std::vector<Index> place(width);
-    std::vector<double> weighted(width);
+    std::vector<Entry> lefts(length(out) + 1), rights(width + 1);
+    const auto collect = [&](Index row, const Index* places, Entry* to) {
+        Index count = 0;  // written without a branch, which would be mispredicted
+        lines.for_each_entry(row, [&](Index j, double value) { to[count] = {places[j], value}, count += places[j] >= 0; });
+        return count;
+    };
+    const double* w = weights.data();
+    double* gram = out.data();
+    const Entry* across = half ? lefts.data() : rights.data();
     for (Index i = 0; i < length(weights); ++i) {
-        Index count = 0;
-        const auto collect = [&](Index j, double value) {
-            if (right(j) >= 0) place[count] = right(j), weighted[count++] = weights(i) * value;
-        };
-        if (!half) s.for_each_entry(first + i, collect);
-        if (!half && count == 0) continue;
-        s.for_each_entry(first + i, [&](Index j, double value) {
-            if (half) collect(j, value);
-            if (left(j) < 0) return;
-            double* row = out.data() + left(j) * width;
-            for (Index k = 0; k < count; ++k) row[place[k]] += value * weighted[k];
-        });
+        const Index n_left = collect(first + i, left.data(), lefts.data());
+        const Index n_right = half || !n_left ? 0 : collect(first + i, right.data(), rights.data());
+        for (Index a = 0; a < n_left; ++a) {
+            double* row = gram + lefts[a].place * width;
+            const double weighted = w[i] * lefts[a].value;
+            for (Index b = half ? a : 0, end = half ? n_left : n_right; b < end; ++b)
+                row[across[b].place] += weighted * across[b].value;
+        }
     }
 }
 
 // For each column of X, sums over its stored entries: of 1, w, w (x - about) and w (x - about)^2.
 void power_sums(const Sparse& s, const Vector& weights, const Vector& about, const TableOut& out) {
-    for (Index line = 0; line + 1 < length(s.starts); ++line)
-        s.for_each_entry(line, [&](Index place, double value) {
-            const Index j = s.by_row ? place : line;
-            const double w = weights(s.by_row ? line : place), x = value - about(j);
-            double* sums = out.data() + 4 * j;
-            sums[0] += 1, sums[1] += w, sums[2] += w * x, sums[3] += w * x * x;
-        });
+    const Lines lines = s.lines();
+    const double *weight = weights.data(), *pivot = about.data();
+    const auto add = [&](double* sums, Index i, Index j, double value) {
+        const double w = weight[i], x = value - pivot[j];
+        sums[0] += 1, sums[1] += w, sums[2] += w * x, sums[3] += w * x * x;
+    };
+    double* table = out.data();
+    for (Index line = 0; line + 1 < length(s.starts); ++line) {
+        double sums[4] = {};
+        if (s.by_row) lines.for_each_entry(line, [&](Index j, double value) { add(table + 4 * j, line, j, value); });
+        else lines.for_each_entry(line, [&](Index i, double value) { add(sums, i, line, value); }), std::copy_n(sums, 4, table + 4 * line);
+    }
 }
 
 }  // namespace

@@ -128,10 +128,9 @@ class DenseDesign(Design):
 
     def compressed(self, columns: Ints) -> Compressed:
         m = len(columns)
-        values = np.empty((m, self.n_rows))
-        self.kernel.copy_tile(columns, 0, np.ones(self.n_rows), values.T)
+        values = self.tile(columns, 0, np.ones(self.n_rows)).ravel(order="F")
         starts = np.arange(m + 1) * self.n_rows
-        return Compressed(values.ravel(), np.empty(0, np.int32), starts, np.arange(m), np.ones(m), np.zeros(m))
+        return Compressed(values, np.empty(0, np.int32), starts, np.arange(m), np.ones(m), np.zeros(m))
 
     def read_cost(self, columns: Ints) -> float:
         return 2.0 * self.n_rows * len(columns)

@@ -72,14 +72,9 @@ class _Softmax(Likelihood):
         return np.log(2) * self.outcome.weights.min() if self.outcome.offset is None else 0.0
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        weights, own = self.outcome.weights[rows], (np.arange(len(eta)), self._class[rows])
-        eta -= eta.max(axis=1, keepdims=True)
-        observed = eta[own]
-        _native.exponentiate(eta)
-        total = eta.sum(axis=1)
-        eta *= (weights[:, None] / total)[:, None]
-        eta[own] -= weights[:, None]
-        return weights @ (np.log(total) - observed)
+        weights, totals, loss = self.outcome.weights[rows], np.empty((len(eta), eta.shape[2])), np.zeros(eta.shape[2])
+        _native.softmax(self._class[rows], weights, eta, totals, loss)
+        return loss + weights @ np.log(totals, out=totals)
 
     def _curvature(self, eta: Floats) -> RowWeights:
         chance = np.ascontiguousarray(self.family.mean(eta).T)
