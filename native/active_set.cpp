@@ -38,6 +38,7 @@ class Walk {
     // For members, `residual` is the truth and `gradient` lags behind by `moved`.
     std::vector<double> gradient, moved, residual, sign, step, border, corner;
     std::vector<char> is_member;
+    std::vector<int> wanted;
 
 public:
     std::vector<double> beta;
@@ -49,10 +50,10 @@ public:
         for (Index j = 0; j < m; ++j) ridged = ridged || terms[j].l2 > 0;
     }
 
-    // Takes the model whose gradient at `anchor` is given, and starts from there or from where the walk stands.
-    void take_model(const Strided& anchors, const Strided& gradients, Index point, bool stay) {
+    // Takes the model whose gradient at `anchor` is given, and starts from `starts` or where the walk stands.
+    void take_model(const Strided& anchors, const Strided& gradients, const Strided& starts, Index point, bool stay) {
         for (Index j = 0; j < m; ++j) {
-            if (!stay) beta[j] = anchors(j, point);
+            if (!stay) beta[j] = starts(j, point);
             moved[j] = beta[j] - anchors(j, point), gradient[j] = gradients(j, point);
         }
         catch_up(true);
@@ -62,14 +63,13 @@ public:
         lambda = at, tolerance = within;
         match_support();
         for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
-            pulse();
+            pulse(10.0 * m * m);
             // A factor costs about size / 30 steps: renew it once a stale shift has wasted as many.
             if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / 30 - 2) refactor();
             if (!newton_step()) continue;
             catch_up(false);
             if (!admit_violators()) break;
         }
-        catch_up(false);
         for (int j : members)  // rounding must not leave a coefficient alive at its threshold
             if (terms[j].l1 > 0 && std::abs(beta[j]) * entry(j, j) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
                 beta[j] = 0;
@@ -89,10 +89,10 @@ private:
     }
 
     void catch_up(bool members_too) {
-        std::vector<int> wanted;
+        wanted.clear();
         for (int j = 0; j < m; ++j)
             if (members_too || !is_member[j]) wanted.push_back(j);
-        apply_moves(hessian, stride, moved, wanted, gradient.data());
+        if (!wanted.empty()) apply_moves(hessian, stride, moved, wanted, gradient.data());
         if (!members_too)
             for (int j : members) gradient[j] = -residual[j] - penalty_slope(j);
         std::fill(moved.begin(), moved.end(), 0.0);
@@ -106,6 +106,7 @@ private:
 
     // Adds all that are independent of the members. Of identical columns, the first is offered first.
     void offer(std::vector<int> candidates, bool force = false) {
+        if (candidates.empty()) return;
         if (members.empty()) set.shift = lambda;
         std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
         for (size_t from = 0; from < candidates.size(); from += 96) {
@@ -221,14 +222,14 @@ bool same_column(const Strided& table, Index a, Index b) {
 
 // Solves each point's model in turn. Those from `fresh` on start where the one before them ended.
 void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
-          double tolerance, const Strided& anchors, const Strided& gradients, Index fresh, const TableOut& out,
-          nb::handle checkpoint) {
+          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh, double tolerance,
+          const TableOut& out, nb::handle checkpoint) {
     Pulse pulse(checkpoint);
     Walk walk(set, hessian, table, priority, pulse);
     for (Index l = 0; l < length(lambdas); ++l) {
         const bool stay = l > 0 && l >= fresh;
         if (!stay || !same_column(anchors, l, l - 1) || !same_column(gradients, l, l - 1))
-            walk.take_model(anchors, gradients, l, stay);
+            walk.take_model(anchors, gradients, starts, l, stay);
         walk.solve(lambdas(l), tolerance);
         for (Index j = 0; j < length(out); ++j) out(j, l) = walk.beta[j];
     }
@@ -239,6 +240,6 @@ void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indi
 void bind_active_set(nb::module_& m) {
     nb::class_<ActiveSet>(m, "ActiveSet")
         .def(nb::init<>())
-        .def("walk", walk, "hessian"_a, "table"_a, "priority"_a, "lambdas"_a, "tolerance"_a, "anchors"_a, "gradients"_a,
-             "fresh"_a, "out"_a.noconvert(), "checkpoint"_a, WithoutGil());
+        .def("walk", walk, "hessian"_a, "table"_a, "priority"_a, "lambdas"_a, "anchors"_a, "gradients"_a, "starts"_a,
+             "fresh"_a, "tolerance"_a, "out"_a.noconvert(), "checkpoint"_a, WithoutGil());
 }

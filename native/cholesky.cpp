@@ -28,6 +28,21 @@ DISPATCHED void fold(double* lower, Index capacity, Index first, Index size, dou
     }
 }
 
+// Solves L x = v from row `first` on, and then L' x = v. For a small factor, calling BLAS costs more than this.
+DISPATCHED void solve_small(const double* lower, Index capacity, Index first, Index size, double* v) {
+    for (Index j = first; j < size; ++j) {
+        const double* column = lower + j * capacity;
+        v[j] *= 1 / column[j];
+        add_scaled(v + j + 1, column + j + 1, -v[j], size - j - 1);
+    }
+    for (Index j = size - 1; j >= 0; --j) {
+        const double* column = lower + j * capacity;
+        double sum = v[j];
+        for (Index i = size - 1; i > j; --i) sum -= column[i] * v[i];
+        v[j] = sum * (1 / column[j]);
+    }
+}
+
 DISPATCHED void eliminate(double* corner, Index k, Index j, double root) {
     double* pivot_column = corner + j * k;
     for (Index i = j + 1; i < k; ++i) pivot_column[i] /= root;
@@ -61,6 +76,7 @@ void Cholesky::solve(double* v) const {
     const int first = static_cast<int>(std::find_if(v, v + count, [](double x) { return x != 0; }) - v);
     const int rest = count - first;
     if (rest == 0) return;
+    if (count < 40) return solve_small(lower.get(), capacity, first, count, v);
     dtrsv("L", "N", "N", &rest, column(first) + first, &capacity, v + first, &unit);
     dtrsv("L", "T", "N", &count, column(0), &capacity, v, &unit);
 }

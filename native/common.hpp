@@ -84,12 +84,30 @@ void for_each_strip(Index width, Body body) {
     for (; at < width; ++at) body(Strip<double, 1>{}, at);
 }
 
+// Calls body(V{}, k) to cover entries 0 to n.
+template <class Body>
+void for_each_vector(Index n, Body body) {
+    Index k = 0;
+#ifdef __GNUC__
+    for (; k + 4 <= n; k += 4) body(Pack{}, k);
+#endif
+    for (; k < n; ++k) body(0.0, k);
+}
+
+template <class V>
+V at(const V&, const double* from) {
+    V value;
+    read(value, from);
+    return value;
+}
+
 inline double dot(const double* a, const double* b, Index n) {
     // Four chains, because one would wait on the latency of each addition.
     Pack sums[4] = {}, x, y;
     Index i = 0;
     for (; i + 16 <= n; i += 16)
         UNROLLED for (int k = 0; k < 4; ++k) read(x, a + i + 4 * k), read(y, b + i + 4 * k), sums[k] += x * y;
+    for (; i + 4 <= n; i += 4) read(x, a + i), read(y, b + i), sums[0] += x * y;
     sums[0] += sums[1], sums[2] += sums[3], sums[0] += sums[2];
     double sum = (sums[0][0] + sums[0][1]) + (sums[0][2] + sums[0][3]);
     for (; i < n; ++i) sum += a[i] * b[i];
@@ -106,10 +124,13 @@ class Pulse {
     using Clock = std::chrono::steady_clock;
     nb::handle checkpoint;
     Clock::time_point last = Clock::now();
+    double work = 0;
 
 public:
     explicit Pulse(nb::handle callable) : checkpoint(callable) {}
-    void operator()() {
+    void operator()(double flops = 1e6) {
+        if ((work += flops) < 1e6) return;
+        work = 0;
         if (Clock::now() - last < std::chrono::milliseconds(100)) return;
         nb::gil_scoped_acquire held;
         checkpoint();

@@ -19,23 +19,6 @@ inline double two_to_low_bits(double x) {
     return x;
 }
 
-// Calls body(V{}, k) to cover entries 0 to n.
-template <class Body>
-void for_each_vector(Index n, Body body) {
-    Index k = 0;
-#ifdef __GNUC__
-    for (; k + 4 <= n; k += 4) body(Pack{}, k);
-#endif
-    for (; k < n; ++k) body(0.0, k);
-}
-
-template <class V>
-V at(const V&, const double* from) {
-    V value;
-    read(value, from);
-    return value;
-}
-
 // e^x = 2^k e^r with |r| <= ln(2) / 2, where the series to r^12 is good to an ulp or two. It saturates above 709.
 template <class V>
 V fast_exp(const V& x) {

@@ -11,11 +11,16 @@ DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& b
     const Index width = length(lambdas);
     const double* lambda = lambdas.data();
     std::vector<double> scratch(3 * width);
+    std::vector<char> at_rest(terms.size);  // zero at every point, and pulled less than its threshold
     double *largest = scratch.data(), *found = largest + width, *poison = found + width;
     double *worst = by_point.data(), *worst_working = worst + width, *value = worst + 2 * width;
     std::fill(worst, worst + 3 * width, 0.0);
     for (Index j = 0; j < terms.size; ++j) {
-        const double *b = beta.data() + j * width, *g = gradient.data() + j * width;
+        const double *b = beta.data() + j * width, *g = gradient.data() + j * width, l1 = terms[j].l1;
+        Index resting = 0;
+#pragma omp simd reduction(+ : resting)
+        for (Index l = 0; l < width; ++l) resting += (b[l] == 0) & (std::abs(g[l]) <= lambda[l] * l1);
+        if ((at_rest[j] = resting == width)) continue;
         const double counted = !terms[j].is_intercept();
 #pragma omp simd
         for (Index l = 0; l < width; ++l) {
@@ -24,8 +29,10 @@ DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& b
             poison[l] += 0 * g[l] + 0 * b[l];  // comparisons would let a NaN pass as optimal
         }
     }
+    std::fill_n(by_term.data(), terms.size, 0.0);
     for (Index j = 0, count; j < terms.size; j += count) {
         count = terms.group_size(j);
+        if (count == 1 && at_rest[j]) continue;
         const Term term = terms[j];
         const double *b = beta.data() + j * width, *g = gradient.data() + j * width;
         if (count == 1) {

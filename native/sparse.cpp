@@ -107,35 +107,22 @@ DISPATCHED void add_transposed(const Sparse& s, const Indices& columns, const Ta
     });
 }
 
-// Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`,
-// or -1. With `half`, they are the same, and only one of each pair of mirrored entries is added.
+// Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`.
+// An unwanted column has -1 on the left, and on the right a spare place, which is cheaper than a branch. With `half`,
+// both sides are the same columns, and only one of each pair of mirrored entries is added.
 void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first, const Vector& weights,
               const TableOut& out) {
-    struct Entry {
-        Index place;
-        double value;
-    };
-    const Lines lines = s.lines();
-    const Index width = length(out, 1);
-    std::vector<Entry> lefts(length(out) + 1), rights(width + 1);
-    const auto collect = [&](Index row, const Index* places, Entry* to) {
-        Index count = 0;  // written without a branch, which would be mispredicted
-        lines.for_each_entry(row, [&](Index j, double value) { to[count] = {places[j], value}, count += places[j] >= 0; });
-        return count;
-    };
+    const auto [values, places, starts] = s.lines();
+    const Index width = length(out, 1), *down = left.data(), *across = right.data();
     const double* w = weights.data();
     double* gram = out.data();
-    const Entry* across = half ? lefts.data() : rights.data();
-    for (Index i = 0; i < length(weights); ++i) {
-        const Index n_left = collect(first + i, left.data(), lefts.data());
-        const Index n_right = half || !n_left ? 0 : collect(first + i, right.data(), rights.data());
-        for (Index a = 0; a < n_left; ++a) {
-            double* row = gram + lefts[a].place * width;
-            const double weighted = w[i] * lefts[a].value;
-            for (Index b = half ? a : 0, end = half ? n_left : n_right; b < end; ++b)
-                row[across[b].place] += weighted * across[b].value;
+    for (Index i = 0; i < length(weights); ++i)
+        for (Index a = starts[first + i], end = starts[first + i + 1]; a < end; ++a) {
+            if (down[places[a]] < 0) continue;
+            double* row = gram + down[places[a]] * width;
+            const double weighted = w[i] * values[a];
+            for (Index b = half ? a : starts[first + i]; b < end; ++b) row[across[places[b]]] += weighted * values[b];
         }
-    }
 }
 
 // For each column of X, sums over its stored entries: of 1, w, w (x - about) and w (x - about)^2.

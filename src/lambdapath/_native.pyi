@@ -34,10 +34,11 @@ class ActiveSet:
         table: Floats,
         priority: Ints,
         lambdas: Floats,
-        tolerance: float,
         anchors: Floats,
         gradients: Floats,
+        starts: Floats,
         fresh: int,
+        tolerance: float,
         out: Floats,
         checkpoint: Callable[[], None],
     ) -> None: ...

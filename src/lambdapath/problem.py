@@ -102,7 +102,7 @@ class Problem:
             latest = fit.widened(len(beta))[:, 0]
             facts = fit.facts.copy()
             facts[LAMBDA], facts[KKT] = lam, np.inf if fits[key] is None else 0.0 if fit is solver.null else facts[KKT]
-            points.append(Points(fit.coordinates, fit.beta, fit.gradient, facts))
+            points.append(Points.of(fit.coordinates, facts, fit.beta, fit.gradient))
         return self.to_solution(points)
 
     def to_beta(self, point: Solution) -> Floats:

@@ -67,6 +67,10 @@ class Design(ABC):
     def read_cost(self, columns: Ints) -> float:
         """One product of these columns with a vector, in flops of a dense matrix product."""
 
+    def product_cost(self, columns: Ints) -> float:
+        """The same, counting any other columns that `product` cannot skip."""
+        return self.read_cost(columns)
+
     @abstractmethod
     def gram_cost(self, columns: Ints) -> float: ...
 

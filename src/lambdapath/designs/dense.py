@@ -49,7 +49,7 @@ class DenseMatrix(Matrix):
         roots, columns = np.sqrt(weights), np.arange(p + 1)
 
         def accumulate(stripes: Sequence[slice]) -> Floats:
-            products = np.zeros((len(blocks), size, size))
+            products, buffer = np.zeros((len(blocks), size, size)), np.empty(min(2 * _tile_rows(size), n) * size)
             # The blocks interleave, so each stripe of X serves them all while it is in cache.
             for stripe in stripes:
                 for design, rows, pivot, total in zip(designs, blocks, pivots, products, strict=True):
@@ -57,7 +57,7 @@ class DenseMatrix(Matrix):
                     first, last = np.searchsorted(rows, [stripe.start, stripe.stop])
                     for start in range(first, last, 2 * _tile_rows(size)):
                         own = rows[start : min(last, start + 2 * _tile_rows(size))]
-                        tile = design.tile(columns, start, roots[own], spare=y.shape[1])
+                        tile = design.tile(columns, start, roots[own], buffer, y.shape[1])
                         tile[:, p + 1 :] = (y[own] - pivot) * roots[own, None]
                         total += tile.T @ tile
             return products
@@ -96,24 +96,28 @@ class DenseDesign(Design):
         super().__init__(matrix.shape[0], source, centre, scale)
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
 
-    def tile(self, columns: Ints, first: int, row_scale: Floats, spare: int = 0) -> Floats:
-        """Rows from `first` on, each times its scale, with `spare` unset columns at the right."""
-        out = np.empty((len(row_scale), len(columns) + spare), order="F" if self.kernel.column_major else "C")
+    def tile(self, columns: Ints, first: int, row_scale: Floats, buffer: Floats | None = None, spare: int = 0) -> Floats:
+        """Rows from `first` on, each times its scale, with `spare` unset columns at the right.
+
+        Reusing a `buffer` saves the page faults of fresh memory.
+        """
+        shape = len(row_scale), len(columns) + spare
+        out = np.ndarray(shape, buffer=buffer, order="F" if self.kernel.column_major else "C")
         self.kernel.copy_tile(columns, first, row_scale, out[:, : len(columns)])
         return out
 
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        roots = np.sqrt(weights)
+        roots, height = np.sqrt(weights), min(_tile_rows(max(len(left), len(right))), self.n_rows)
 
         def accumulate(tiles: Sequence[slice]) -> Floats:
-            total = np.zeros((len(left), len(right)))
+            total, buffers = np.zeros((len(left), len(right))), [np.empty(height * len(side)) for side in (left, right)]
             for rows in tiles:
                 runtime.checkpoint()
-                tile = self.tile(left, rows.start, roots[rows])
-                total += tile.T @ (tile if right is left else self.tile(right, rows.start, roots[rows]))
+                tile = self.tile(left, rows.start, roots[rows], buffers[0])
+                total += tile.T @ (tile if right is left else self.tile(right, rows.start, roots[rows], buffers[1]))
             return total
 
-        tiles = row_tiles(self.n_rows, _tile_rows(max(len(left), len(right))))
+        tiles = row_tiles(self.n_rows, height)
         first, *rest = runtime.spread(accumulate, runtime.shares(tiles, self.n_rows * len(left) * len(right)))
         return sum(rest, first)
 
@@ -136,4 +140,4 @@ class DenseDesign(Design):
         return 2.0 * self.n_rows * len(columns)
 
     def gram_cost(self, columns: Ints) -> float:
-        return self.n_rows * len(columns) * (len(columns) + 40.0)
+        return self.n_rows * len(columns) * (1.1 * len(columns) + 50.0)

@@ -30,6 +30,11 @@ class SparseMatrix(Matrix):
     def by_column(self) -> Any:
         return self.values.tocsc()
 
+    @cached_property
+    def counts(self) -> Ints:
+        """Each column's stored entries. `summary` finds them on its way."""
+        return np.bincount(self.by_row.indices, minlength=self.shape[1])
+
     @property
     def tall(self) -> bool:
         return self.shape[0] > 4 * self.shape[1]
@@ -61,6 +66,7 @@ class SparseMatrix(Matrix):
         sums = np.zeros((p, 4))
         kernel.power_sums(weights, np.zeros(p), sums)
         pivot = sums[:, 2] / total
+        self.counts = sums[:, 0].astype(np.int64)
         sums[:] = 0
         kernel.power_sums(weights, pivot, sums)
         zeros = np.where(sums[:, 0] < n, np.maximum(total - sums[:, 1], 0), 0)
@@ -110,9 +116,7 @@ class SparseDesign(Design):
 
     @cached_property
     def _counts(self) -> Ints:
-        values = self.matrix.values
-        stored = np.diff(values.indptr) if values.format == "csc" else np.bincount(values.indices, minlength=values.shape[1])
-        return np.concatenate([[0], stored[self.source[1:]]])
+        return np.concatenate([[0], self.matrix.counts[self.source[1:]]])
 
     def tiles(self, width: int) -> list[slice]:
         if not self.matrix.tall:
@@ -127,14 +131,15 @@ class SparseDesign(Design):
         else:
             part = self.matrix.by_column[:, self.source[both]].tocsr()
             kernel, width, stored = _kernel(part, self.source, self.centre, self.factor), len(both), np.arange(len(both))
-        positions = np.full((2, width), -1)
+        positions = np.repeat([[-1], [len(right)]], width, axis=1)
         for side, columns, picked in zip(positions, (left, right), (on_left, on_right), strict=True):
             side[stored[picked[columns > 0]]] = np.flatnonzero(columns > 0)
 
-        gram = np.zeros((len(left), len(right)))
+        gram = np.zeros((len(left), len(right) + 1))
         for rows in row_tiles(self.n_rows, max(int(2e8 * (self.n_rows / (self.matrix.entries + 1)) ** 2), 1)):
             runtime.checkpoint()
             kernel.add_gram(positions[0], positions[1], left is right, rows.start, weights[rows], gram)
+        gram = gram[:, :-1]
         if left is right:
             gram += gram.T
             gram.flat[:: len(left) + 1] /= 2
@@ -159,9 +164,12 @@ class SparseDesign(Design):
     def read_cost(self, columns: Ints) -> float:
         return float(ENTRY_COST * self._counts[columns].sum())
 
+    def product_cost(self, columns: Ints) -> float:
+        return float(ENTRY_COST * self.matrix.entries) if self.matrix.tall else self.read_cost(columns)
+
     def gram_cost(self, columns: Ints) -> float:
         entries = float(self._counts[columns].sum())
-        return 5 * ENTRY_COST * entries * (4 + entries / self.n_rows / 2) + 100.0 * len(columns) ** 2
+        return 4 * self.product_cost(columns) + 20 * entries**2 / self.n_rows + 200.0 * len(columns) ** 2
 
     def _shift(self, columns: Ints) -> Floats:
         return np.where(columns > 0, -self.centre[columns] * self.factor[columns], 1.0)

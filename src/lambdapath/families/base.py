@@ -33,12 +33,18 @@ class Outcome:
 class RowWeights:
     """The Hessian in η. Row i's block is diag(diagonal[:, i]) − coupling[:, i] coupling[:, i]'.
 
+    With a coupling, each row of that block sums to zero.
     Where rows interact, `times` multiplies by the whole Hessian, and the diagonal only bounds it.
     """
 
     diagonal: Floats
     coupling: Floats | None = None
     times: Callable[[Floats], Floats] | None = None
+
+    @property
+    def level(self) -> float:
+        """The second derivative along a standardized column, for the average output."""
+        return float(self.diagonal.sum() - (0 if self.coupling is None else (self.coupling**2).sum())) / len(self.diagonal)
 
 
 class Family:

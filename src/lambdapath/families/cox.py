@@ -77,31 +77,36 @@ class PartialLikelihood(Likelihood):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         sets, flat = self.sets, eta[:, 0]
-        level, gains = sets.rescale(flat)
-        sums = sets.to_terms(gains, self._weights)
+        risks, level, gains, sums = self._sums(flat)
         loss = sets.term_weights @ (np.log(sums) + level) - self._events @ flat - self._saturated
-        np.multiply(sets.to_rows(gains, sets.term_weights[:, None] / sums), self._weights, out=flat)
+        np.multiply(sets.to_rows(gains, sets.term_weights[:, None] / sums), risks, out=flat)
         flat -= self._events[:, None]
         return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:
-        sets, weights = self.sets, self._weights
-        gains = sets.rescale(eta)[1]
-        sums = sets.to_terms(gains, weights)
+        sets, (risks, _, gains, sums) = self.sets, self._sums(eta)
         hazard = sets.term_weights[:, None] / sums
-        diagonal = weights * sets.to_rows(gains, hazard)
+        diagonal = risks * sets.to_rows(gains, hazard)
 
         def times(vectors: Floats) -> Floats:
-            means = sets.to_terms(gains, weights * vectors) / sums
-            return diagonal * vectors - weights * sets.to_rows(gains, hazard * means)
+            means = sets.to_terms(gains, risks * vectors) / sums
+            return diagonal * vectors - risks * sets.to_rows(gains, hazard * means)
 
         return RowWeights(diagonal.T, times=times)
 
     def log_cumulative_hazard(self, eta: Floats) -> Floats:
         """At each of `sets.times`, for a row with η = 0. `eta` is (rows, points), without the offset."""
         sets = self.sets
-        level, gains = sets.rescale(eta if self.outcome.offset is None else eta + self.outcome.offset)
-        steps = np.log(sets.term_weights[:, None] / sets.to_terms(gains, self._weights)) - level
-        strata = np.split(steps, np.flatnonzero(np.diff(sets.time_strata[sets.term_times])) + 1)
-        running = np.concatenate([np.logaddexp.accumulate(part) for part in strata])
+        _, level, _, sums = self._sums(eta if self.outcome.offset is None else eta + self.outcome.offset)
+        steps = sets.term_weights[:, None] / sums
+        cuts = np.flatnonzero(np.diff(sets.time_strata[sets.term_times])) + 1
+        if len(level) == 1:
+            running = np.log(np.concatenate([part.cumsum(axis=0) for part in np.split(steps, cuts)])) - level
+        else:
+            running = np.concatenate([np.logaddexp.accumulate(part) for part in np.split(np.log(steps) - level, cuts)])
         return running[np.diff(sets.term_times, append=-1) != 0]
+
+    def _sums(self, eta: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        risks, level, gains = self.sets.rescale(eta)
+        risks *= self._weights
+        return risks, level, gains, self.sets.to_terms(gains, risks)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lambdapath import _native
 from lambdapath._types import Floats, Ints
-from lambdapath.families.base import Outcome
+from lambdapath.families.base import Outcome, exp
 
 
 class RiskSets:
@@ -87,19 +87,19 @@ class RiskSets:
             self._link(died[self.term_times[split]], nodes, self.term_shares[split])
             self.terms[split] = nodes
 
-    def rescale(self, eta: Floats) -> tuple[Floats, Floats]:
-        """Each term's largest η, and the gain on each edge that converts between its two nodes' scales."""
+    def rescale(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's e^η on its own scale, the log of each term's scale, and the gains that convert between scales."""
+        if eta.max() - eta.min() < 300:  # one scale serves all
+            level = np.full((1, 1), eta.max())
+            return exp(eta - level), level, self._shares[:, None]
         level = np.full((self.n_nodes, eta.shape[1]), -1e300)
         level[: self.n_rows] = eta
         _native.spread_maximum(self.tails, self.heads, level)
-        gains = level.take(self.tails, axis=0)
-        gains -= level.take(self.heads, axis=0)
-        _native.exponentiate(gains)
-        gains *= self._shares[:, None]
-        return level[self.terms], gains
+        gains = exp(level[self.tails] - level[self.heads]) * self._shares[:, None]
+        return np.ones(eta.shape), level[self.terms], gains
 
     def to_terms(self, gains: Floats, by_row: Floats) -> Floats:
-        table = np.zeros((self.n_nodes, max(by_row.shape[1], gains.shape[1])))
+        table = np.zeros((self.n_nodes, by_row.shape[1]))
         table[: self.n_rows] = by_row
         _native.spread_sum(self.tails, self.heads, gains, False, table)
         return table[self.terms]

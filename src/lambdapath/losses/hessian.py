@@ -1,5 +1,6 @@
 """The Hessian in the coefficients, from a design and the family's Hessian in η."""
 
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -17,27 +18,27 @@ class RowHessian(RowsCurvature):
     def __init__(self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats]) -> None:
         self.design, self.weights, self.centred, self.row_grams = design, weights, centred, row_grams
         self.n_outputs, self.rows = len(weights.diagonal), slice(0, design.n_rows)
+        self.level = weights.level
 
     def block(self, left: Ints, right: Ints) -> Floats:
         if self.weights.times:
             return self._through_operator(left, right)
         if self.n_outputs == 1:
             return self.design.gram(self.weights.diagonal[0], left, right)
-        out = np.zeros((len(left), len(right)))
         lefts = self._by_output(left)
         rights = lefts if right is left else self._by_output(right)
-        for k, (rows, left_columns) in enumerate(lefts):
-            for m, (columns, right_columns) in enumerate(rights):
-                mirrored = right is left and m < k
-                if mirrored or not len(rows) or not len(columns) or (m != k and self.weights.coupling is None):
-                    continue
-                if np.array_equal(left_columns, right_columns):
-                    right_columns = left_columns
-                part = self.design.gram(np.abs(self._pair(k, m)), left_columns, right_columns) * (1 if k == m else -1)
-                out[np.ix_(rows, columns)] = part
-                if right is left:
-                    out[np.ix_(columns, rows)] = part.T
-        return out
+        blocks = [[np.zeros((len(a), len(b))) for b, _ in rights] for a, _ in lefts]
+        for pair in combinations(range(self.n_outputs), 1 if self.weights.coupling is None else 2):
+            # Coupled rows sum to zero, so the Hessian is a sum over pairs of outputs, each moving against the other.
+            down = np.union1d(lefts[pair[0]][1], lefts[pair[-1]][1])
+            across = down if right is left else np.union1d(rights[pair[0]][1], rights[pair[-1]][1])
+            if len(down) and len(across):
+                gram = self.design.gram(np.abs(self._pair(pair[0], pair[-1])), down, across)
+                for k, m in product(pair, repeat=2):
+                    part = gram[np.searchsorted(down, lefts[k][1])].take(np.searchsorted(across, rights[m][1]), axis=1)
+                    blocks[k][m] += part if k == m else -part
+        rows, columns = (np.argsort(np.concatenate([places for places, _ in side])) for side in (lefts, rights))
+        return np.block(blocks)[rows].take(columns, axis=1)
 
     def profile(self, coordinates: Ints) -> Profile:
         outputs = self.n_outputs if self.centred else 0

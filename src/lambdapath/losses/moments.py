@@ -48,7 +48,6 @@ class MomentSample(Sample):
 
 class MomentLoss(Loss, Curvature):
     quadratic = True
-    window = 100
 
     def __init__(self, products: Floats, n_outputs: int, n_rows: int) -> None:
         """`products` is the mean of v v' for v = (1, z, y)."""
@@ -81,8 +80,8 @@ class MomentLoss(Loss, Curvature):
     def read_cost(self, coordinates: Ints) -> float:
         return 2.0 * len(self.gram) * len(coordinates)
 
-    def pass_cost(self, coordinates: Ints, points: int) -> float:
-        return points * self.read_cost(coordinates)
+    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
+        return 0.0, self.read_cost(coordinates)
 
     def hessian_cost(self, coordinates: Ints) -> float:
         return 0.0

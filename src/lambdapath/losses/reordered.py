@@ -11,7 +11,7 @@ class Reordered(Loss):
         """Coordinate j is the inner loss's `order[j]`. The intercepts stay where they are."""
         self.inner, self.order = inner, order
         self.size, self.n_outputs, self.n_rows, self.start = inner.size, inner.n_outputs, inner.n_rows, inner.start
-        self.quadratic, self.has_rows, self.window = inner.quadratic, inner.has_rows, inner.window
+        self.quadratic, self.has_rows = inner.quadratic, inner.has_rows
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         return self.inner.evaluate(self.order[coordinates], beta)
@@ -28,8 +28,8 @@ class Reordered(Loss):
     def read_cost(self, coordinates: Ints) -> float:
         return self.inner.read_cost(self.order[coordinates])
 
-    def pass_cost(self, coordinates: Ints, points: int) -> float:
-        return self.inner.pass_cost(self.order[coordinates], points)
+    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
+        return self.inner.pass_cost(self.order[coordinates])
 
     def hessian_cost(self, coordinates: Ints) -> float:
         return self.inner.hessian_cost(self.order[coordinates])
@@ -39,7 +39,7 @@ class _ReorderedCurvature(RowsCurvature):
     """All but `block` are called only if the inner loss has rows."""
 
     def __init__(self, inner: Any, order: Ints) -> None:
-        self.inner, self.order = inner, order
+        self.inner, self.order, self.level = inner, order, inner.level
 
     def block(self, left: Ints, right: Ints) -> Floats:
         mapped = self.order[left]

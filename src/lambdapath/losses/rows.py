@@ -76,12 +76,12 @@ class RowLoss(Loss):
             return loss, gradient
 
         tiles = [slice(0, self.n_rows)] if self.likelihood.rows_interact else design.tiles(table.shape[1])
-        shares = [tiles] if len(tiles) == 1 else runtime.shares(tiles, self.pass_cost(coordinates, points))
+        shares = [tiles] if len(tiles) == 1 else runtime.shares(tiles, points * self.pass_cost(coordinates)[1])
         (loss, gradient), *others = runtime.spread(accumulate, shares)
         for more_loss, more_gradient in others:
             loss += more_loss
             gradient += more_gradient
-        return loss[:count], np.ascontiguousarray(gradient.reshape(-1, points)[places, :count])
+        return loss[:count], gradient.reshape(-1, points)[places, :count]
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
@@ -95,8 +95,7 @@ class RowLoss(Loss):
     def scales(self, intercepts: Floats) -> Scales:
         eta = np.empty((self.n_rows, self.n_outputs))
         eta[:] = intercepts
-        second = self.likelihood.curvature(eta)
-        curvature = (second.diagonal.sum() - (0 if second.coupling is None else (second.coupling**2).sum())) / self.n_outputs
+        curvature = self.likelihood.curvature(eta).level
         self.likelihood.evaluate(eta[:, :, None], slice(0, self.n_rows))
         residual = np.sqrt((eta**2 / self.likelihood.outcome.weights[:, None]).sum() / self.n_outputs)
         rounding = 0 if self.quadratic else 1e-14 * curvature * (1 + np.abs(intercepts).max())
@@ -108,12 +107,19 @@ class RowLoss(Loss):
     def read_cost(self, coordinates: Ints) -> float:
         return self.design.read_cost(coordinates // self.n_outputs)
 
-    def pass_cost(self, coordinates: Ints, points: int) -> float:
-        return max(points, 4) * (2 * self.read_cost(coordinates) + self.n_rows * self.n_outputs * self.likelihood.row_cost)
+    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
+        read = self.design.product_cost(self._columns(coordinates))
+        return 8 * read, self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
 
     def hessian_cost(self, coordinates: Ints) -> float:
-        cost = self.design.gram_cost(coordinates // self.n_outputs)
-        return 3 * cost if self.likelihood.rows_interact else cost
+        outputs, columns = self.n_outputs, self._columns(coordinates)
+        if outputs == 1:
+            return self.design.gram_cost(columns) * (3 if self.likelihood.rows_interact else 1)
+        blocks = outputs if self.quadratic else outputs * (outputs - 1) / 2
+        return blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1])) + 200.0 * len(coordinates) ** 2
+
+    def _columns(self, coordinates: Ints) -> Ints:
+        return coordinates if self.n_outputs == 1 else np.flatnonzero(np.bincount(coordinates // self.n_outputs))
 
     def _by_column(self, coordinates: Ints, beta: Floats) -> tuple[Ints, Ints | slice, Floats]:
         """The coordinates' columns, their places in a table of (column, output) by point, and that table by column."""

@@ -6,7 +6,6 @@ Coefficients are one flat vector on the fitting scale, with the intercepts first
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +35,8 @@ class RowSpace(NamedTuple):
 
 class Curvature(ABC):
     """The Hessian at one point, of which parts are formed on demand."""
+
+    level = 1.0  # its overall size
 
     @abstractmethod
     def block(self, left: Ints, right: Ints) -> Floats:
@@ -67,7 +68,6 @@ class Loss(ABC):
     start: Floats  # a guess at the null model's intercepts
     quadratic: bool  # the curvature is the same everywhere
     has_rows = False  # `curvature` gives a RowsCurvature
-    window = 12  # how many points are worth evaluating in one pass
 
     @abstractmethod
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
@@ -84,7 +84,8 @@ class Loss(ABC):
         """Of reading these coordinates' columns once, in flops of a dense matrix product."""
 
     @abstractmethod
-    def pass_cost(self, coordinates: Ints, points: int) -> float: ...
+    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
+        """Of a pass as such, and of each point in it."""
 
     @abstractmethod
     def hessian_cost(self, coordinates: Ints) -> float: ...
@@ -94,23 +95,28 @@ class Loss(ABC):
         return 0.0
 
 
-LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(6)
+LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(N_FACTS := 6)
 
 
-@dataclass(slots=True)
 class Points:
-    """Points at which the loss has been evaluated. `facts` has the rows named above."""
+    """Points at which the loss has been evaluated: a column each of the facts named above, beta and the gradient."""
 
-    coordinates: Ints
-    beta: Floats
-    gradient: Floats
-    facts: Floats
+    __slots__ = ("beta", "coordinates", "data", "facts", "gradient")
+
+    def __init__(self, coordinates: Ints, data: Floats) -> None:
+        self.coordinates, self.data = coordinates, data
+        middle = N_FACTS + len(coordinates)
+        self.facts, self.beta, self.gradient = data[:N_FACTS], data[N_FACTS:middle], data[middle:]
+
+    @classmethod
+    def of(cls, coordinates: Ints, facts: Floats, beta: Floats, gradient: Floats) -> "Points":
+        return cls(coordinates, np.concatenate([facts, beta, gradient]))
 
     def __len__(self) -> int:
-        return self.facts.shape[1]
+        return self.data.shape[1]
 
     def __getitem__(self, which: slice | Ints) -> "Points":
-        return Points(self.coordinates, self.beta[:, which], self.gradient[:, which], self.facts[:, which])
+        return Points(self.coordinates, self.data[:, which])
 
     @property
     def objective(self) -> Floats:
@@ -118,7 +124,7 @@ class Points:
 
     def on(self, coordinates: Ints) -> "Points":
         """Narrows points that hold every coordinate."""
-        return Points(coordinates, self.beta[coordinates], self.gradient[coordinates], self.facts)
+        return Points.of(coordinates, self.facts, self.beta[coordinates], self.gradient[coordinates])
 
     def widened(self, size: int) -> Floats:
         """Beta on every coordinate."""
@@ -128,7 +134,4 @@ class Points:
 
     @staticmethod
     def join(parts: Sequence["Points"]) -> "Points":
-        if len(parts) == 1:
-            return parts[0]
-        arrays = (np.concatenate([getattr(part, name) for part in parts], axis=1) for name in ("beta", "gradient", "facts"))
-        return Points(parts[0].coordinates, *arrays)
+        return parts[0] if len(parts) == 1 else Points(parts[0].coordinates, np.concatenate([part.data for part in parts], axis=1))

@@ -6,14 +6,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdapath import runtime
-from lambdapath._types import Floats, Ints
+from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
+from lambdapath.solver.prediction import MEMORY, extrapolation, forecast
 from lambdapath.solver.working_set import WorkingSet
+import os
+TT={}
+def T(k,d): return TT.get(k,d)
 
-ROUND_OVERHEAD = 3e6  # the interpreter's time for one round, in flops of a dense product
+ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
 MODEL_SHARE = 0.2  # of the tolerance, left to the quadratic model
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
+LONGEST_WINDOW = 100
+
+
+def certified(
+    loss: Loss, penalty: Penalty, coordinates: Ints, beta: Floats, facts: Floats, working: Mask | None = None
+) -> tuple[Points, Floats]:
+    """The points at `beta`, with λ and rounds taken from `facts`, and each coordinate's worst violation."""
+    value, gradient = loss.evaluate(coordinates, beta)
+    points = Points.of(coordinates, facts, beta, gradient)
+    points.facts[LOSS] = value
+    working = np.zeros(len(coordinates), bool) if working is None else working
+    return points, penalty.assess(points.facts[LAMBDA], points.beta, points.gradient, working, points.facts[KKT:])
 
 
 class Newton:
@@ -21,150 +37,154 @@ class Newton:
         """`noise` is a rise in the objective that is too small to mean anything."""
         self.loss, self.penalty, self.tol, self.max_rounds, self.noise = loss, penalty, tol, max_rounds, noise
         self.working = WorkingSet(loss, penalty)
-        self.length = loss.window
         self.give_up_below = -math.inf
-        self._reset_account()
+        self._reach = LONGEST_WINDOW  # shortened while the model is a poor guide
+        self._progress = self._rounds = 0.0  # since the curvature was taken
 
     def evaluate(self, coordinates: Ints, penalty: Penalty, beta: Floats, facts: Floats) -> tuple[Points, Floats]:
-        """The points at `beta`, with λ and rounds taken from `facts`, and each coordinate's worst violation."""
-        facts = facts.copy()
-        facts[LOSS], gradient = self.loss.evaluate(coordinates, beta)
-        points = Points(coordinates, beta, gradient, facts)
-        return points, self.assess(points, penalty)
+        return certified(self.loss, penalty, coordinates, beta, facts, self.working.members[coordinates])
 
-    def assess(self, points: Points, penalty: Penalty) -> Floats:
-        working = self.working.members[points.coordinates]
-        return penalty.assess(points.facts[LAMBDA], points.beta, points.gradient, working, points.facts[KKT:])
+    def converge(self, lambdas: Floats, trail: Points, visited: int = 0) -> Iterator[Points]:
+        """Solves each λ on the trail's coordinates, and yields the points in order as they finish.
 
-    def converge(self, lambdas: Floats, known: Points, visited: int = 0) -> Iterator[Points]:
-        """Solves each λ on the coordinates of `known`, and yields the points in order as they finish.
-
-        The first `visited` λ start from their own point of `known`, and the others from the point before them.
+        The trail holds the latest points. Its last `visited` are already at the first of `lambdas`.
         """
-        pool, penalty = known.coordinates, self.penalty.take(known.coordinates)
-        self._admit_start(known, penalty)
-        if self.working.curvature is None:
-            self._refresh(known, 0)
-        window, skip, head, failures = known, 0, 0, 0
-        while head < len(lambdas):
+        pool, penalty = trail.coordinates, self.penalty.take(trail.coordinates)
+        self._begin(trail[-max(visited, 1) :], penalty)
+        rose, failures = False, 0
+        while len(lambdas):
             runtime.checkpoint()
-            window = _slide(window, skip, visited, lambdas[head : head + self.length])
-            if visited < len(window):
-                self._anticipate(window, penalty)
-            beta = self.working.walk(window, visited, window.facts[LAMBDA], MODEL_SHARE * self.tol)
-            window.facts[ROUNDS] += 1
+            window, anchors = _next_window(trail, visited, lambdas[: self._window_length()], bold=not rose)
+            if visited < len(window) and len(self.working.coordinates) < len(pool):
+                self._anticipate(trail, window.facts[LAMBDA, -1], penalty)
+            beta = self.working.walk(window, anchors, visited, MODEL_SHARE * self.tol)
             trial, violations = self.evaluate(pool, penalty, beta, window.facts)
 
             better = _leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
-            if better < len(trial):
-                self.length = max(better, 1)
-                trial, violations = (trial[:better], violations) if better else self._search(window[:1], beta[:, :1], penalty)
-            grew = self._admit_violators(trial, violations, penalty)
+            if rose := better < len(trial):
+                self._reach = max(better, 1)
+                trial = trial[:better] if better else self._search(window[:1], beta[:, :1], penalty)
+            grew = self._admit_violators(trial, violations)
 
-            # A point whose violation has stopped falling, alone and on fresh curvature, has met the limit of rounding.
-            stuck = visited and not grew and trial.facts[KKT, 0] > 0.7 * window.facts[KKT, 0]
-            stuck = stuck and trial.objective[0] > window.objective[0] - 1e-5 * self.noise
-            failures = failures + 1 if stuck else 0
-            done = (trial.facts[KKT] <= self.tol) | (trial.facts[ROUNDS] >= self.max_rounds)
-            done[0] |= failures > 6 or trial.facts[LOSS, 0] < self.give_up_below
-            skip = _leading(done)
-            if skip:
-                failures = 0
-                yield trial[:skip]
-            if failures > 1 and not self.loss.quadratic:
-                self.length = 1
-                self._refresh(trial, 0)
-            elif not self.loss.quadratic and head + skip < len(lambdas):
-                self._review_curvature(window, trial, visited, skip, rose=better < len(window))
-            window, visited, head = trial, len(trial) - skip, head + skip
+            failures = failures + 1 if visited and not grew and self._stuck(window, trial) else 0
+            finished = (trial.facts[KKT] <= self.tol) | (trial.facts[ROUNDS] >= self.max_rounds)
+            finished[0] |= failures > 6 or trial.facts[LOSS, 0] < self.give_up_below
+            if done := _leading(finished):
+                failures, lambdas = 0, lambdas[done:]
+                yield trial[:done]
+            if failures > 1:
+                self._reach = 1
+            if len(lambdas) and not self.loss.quadratic and (rose or failures > 1 or self._is_stale(window, trial, visited)):
+                ahead = 0 if rose or failures > 1 else int(T("ah",0.5) * self._window_length())
+                self._refresh(trial[min(done + ahead, len(trial) - 1) :])
+            solved = len(trail) - visited
+            trail = Points.join([trail[max(solved - MEMORY, 0) : solved], trial]) if len(trial) < MEMORY else trial
+            visited = len(trial) - done
 
-    def _search(self, start: Points, target: Floats, penalty: Penalty) -> tuple[Points, Floats]:
+    def _begin(self, start: Points, penalty: Penalty) -> None:
+        pool, self._movable = start.coordinates, penalty.lower < penalty.upper
+        self._pass_cost, self._whole_hessian = self.loss.pass_cost(pool), self.loss.hessian_cost(pool)
+        self._admit(pool, self._movable & ((penalty.l1 == 0) | (penalty.per_group(np.abs(start.beta).sum(axis=1)) > 0)))
+        self._admit_all_if_cheap(pool)
+        if self.working.curvature is None:
+            self._refresh(start)
+
+    def _window_length(self) -> int:
+        """A longer window shares a pass's fixed cost, but its far points start from worse guesses."""
+        if self.loss.quadratic:
+            return min(self._reach, int(T("qw",4)) if self.loss.has_rows else LONGEST_WINDOW)
+        fixed, each = self._pass_cost
+        best = math.sqrt(T("w",31) * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
+        return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)
+
+    def _stuck(self, before: Points, after: Points) -> bool:
+        """Whether the first point gained nothing. Alone and on fresh curvature, that is the limit of rounding."""
+        return bool(after.facts[KKT, 0] > 0.7 * before.facts[KKT, 0] and after.objective[0] > before.objective[0] - 1e-5 * self.noise)
+
+    def _search(self, start: Points, target: Floats, penalty: Penalty) -> Points:
         """The best of several shorter steps, tried in one pass."""
-        best, step = start, np.nan_to_num(target - start.beta, posinf=0, neginf=0)
+        step = np.nan_to_num(target - start.beta, posinf=0, neginf=0)
         for lengths in (STEP_LENGTHS, 1e-4 * STEP_LENGTHS, 1e-8 * STEP_LENGTHS):
             facts = start.facts.repeat(len(lengths), axis=1)
             tried = self.evaluate(start.coordinates, penalty, start.beta + step * lengths, facts)[0]
             objective = np.where(np.isfinite(tried.facts[KKT]), np.nan_to_num(tried.objective, nan=np.inf), np.inf)
             if objective.min() < start.objective[0]:
-                best = tried[objective.argmin(keepdims=True)]
-                break
-        best.facts = best.facts.copy()
-        return best, self.assess(best, penalty)
+                return tried[objective.argmin(keepdims=True)]
+        return self.evaluate(start.coordinates, penalty, np.ascontiguousarray(start.beta), start.facts)[0]
 
-    def _admit_start(self, known: Points, penalty: Penalty) -> None:
-        movable = penalty.lower < penalty.upper
-        cheap = self.loss.hessian_cost(known.coordinates) <= ROUND_OVERHEAD
-        wanted = movable if cheap else movable & ((penalty.l1 == 0) | (penalty.per_group(np.abs(known.beta).sum(axis=1)) > 0))
-        self._admit(known.coordinates, wanted)
-
-    def _admit(self, pool: Ints, wanted: np.ndarray) -> bool:
+    def _admit(self, pool: Ints, wanted: Mask) -> bool:
         new = pool[wanted & ~self.working.members[pool]]
         if len(new):
             self.working.admit(new)
         return len(new) > 0
 
+    def _admit_all_if_cheap(self, pool: Ints) -> None:
+        """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
+        fixed, each = self._pass_cost
+        if self._whole_hessian <= ROUND_OVERHEAD + T("c1",2) * self.loss.hessian_cost(self.working.coordinates) + T("c2",2) * fixed:
+            self._admit(pool, self._movable)
+
     def _admit_best(self, pool: Ints, score: Floats, least: float) -> bool:
-        """Admits the highest scores above `least`, but not so many that the set grows by much more than half."""
+        """Admits the highest scores above `least`, but not so many that the set more than doubles."""
         score = np.where(self.working.members[pool], 0, score)
-        most = 32 + len(self.working.coordinates) // 2
+        most = int(32 + len(self.working.coordinates) * T("gr",.5))
         if len(score) > most:
             least = max(least, np.partition(score, -most)[-most] * (1 - 1e-6))
-        return self._admit(pool, score > least)
+        grew = self._admit(pool, score > least)
+        self._admit_all_if_cheap(pool)
+        return grew
 
-    def _anticipate(self, window: Points, penalty: Penalty) -> None:
-        """Admits what the latest gradient says is about to enter."""
-        if len(self.working.coordinates) == len(penalty):
-            return
-        entry, target = penalty.entry_lambdas(window.gradient[:, -1]), window.facts[LAMBDA, -1]
-        if entry.max(where=~self.working.members[window.coordinates], initial=0) > target:
-            self._admit_best(window.coordinates, entry, 0.9 * target)
+    def _anticipate(self, trail: Points, lam: float, penalty: Penalty) -> None:
+        """Admits what the gradient's trend says is about to enter."""
+        entry = penalty.entry_lambdas(forecast(trail, lam))
+        if entry.max(where=~self.working.members[trail.coordinates], initial=0) > lam:
+            self._admit_best(trail.coordinates, entry, T("an",0.97) * lam)
 
-    def _admit_violators(self, points: Points, violations: Floats, penalty: Penalty) -> bool:
+    def _admit_violators(self, points: Points, violations: Floats) -> bool:
+        if len(self.working.coordinates) == len(violations):
+            return False
         outside = points.facts[KKT] > np.maximum(points.facts[WORKING_KKT], self.tol)
         return bool(outside.any()) and self._admit_best(points.coordinates, violations, self.tol)
 
-    def _refresh(self, points: Points, at: int) -> None:
-        self.working.refresh(points.coordinates, points.beta[:, at])
-        self._reset_account()
-
-    def _reset_account(self) -> None:
+    def _refresh(self, points: Points) -> None:
+        self.working.refresh(points)
         self._progress = self._rounds = 0.0
 
-    def _review_curvature(self, before: Points, after: Points, visited: int, done: int, rose: bool) -> None:
-        """Renews the Hessian once a round gains less than the average since the last renewal, counting its cost."""
+    def _is_stale(self, before: Points, after: Points, visited: int) -> bool:
+        """Whether the last round gained less than the average since the Hessian was formed, counting what that cost."""
         compared = min(visited, len(after))
-        if rose or not compared:
-            if rose:
-                self._refresh(after, min(done, len(after) - 1))
-            elif done == len(after):
-                self.length = min(2 * self.length, self.loss.window)
-            return
-        old, new = before.facts[KKT, :compared], after.facts[WORKING_KKT, :compared]
-        progress = float(np.log(np.maximum(old / np.maximum(new, 1e-4 * old), 0.5)).mean())
-        if math.isnan(progress):
-            return
+        if not compared:
+            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+            return False
+        pairs = zip(before.facts[KKT, :compared].tolist(), after.facts[WORKING_KKT, :compared].tolist(), strict=True)
+        progress = sum(-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs) / compared
         self._progress += progress
         self._rounds += 1
-        if self._rounds == 1 and progress < math.log(3):
-            self.length = max(self.length // 2, 1)
-        elif progress > math.log(8):
-            self.length = min(2 * self.length, self.loss.window)
-        round_cost = ROUND_OVERHEAD + self.loss.pass_cost(after.coordinates, len(after)) + len(after) * self.working.walk_cost()
-        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
-        if progress < max(math.log(1.5), self._progress / (self._rounds + price)):
-            self._refresh(after, min(done + self.length // 2, len(after) - 1))
+        if self._rounds == 1 and progress < math.log(2.5):
+            self._reach = max(len(after) // 2, 1)
+        elif progress > math.log(5):
+            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+        round_cost = ROUND_OVERHEAD + self._pass_cost[0] + len(after) * (self._pass_cost[1] + self.working.walk_cost())
+        price = T("pr",1) * (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
+        return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 
-def _slide(points: Points, skip: int, visited: int, lambdas: Floats) -> Points:
-    """The next window: `visited` points after the first `skip`, and then copies of the last."""
-    which = np.minimum(np.arange(skip, skip + len(lambdas)), len(points) - 1)
-    facts = points.facts.take(which, axis=1)
-    facts[LAMBDA] = lambdas
-    facts[ROUNDS, visited:] = 0
-    return Points(points.coordinates, points.beta.take(which, axis=1), points.gradient.take(which, axis=1), facts)
+def _next_window(trail: Points, visited: int, lambdas: Floats, bold: bool) -> tuple[Points, Points]:
+    """The visited points, then copies of the last; and their models' anchors, which for the copies are extrapolated."""
+    first = len(trail) - visited
+    window = Points(trail.coordinates, trail.data.take(np.arange(first, first + len(lambdas)), axis=1, mode="clip"))
+    window.facts[LAMBDA] = lambdas
+    window.facts[ROUNDS, visited:] = 0
+    window.facts[ROUNDS] += 1
+    weights = extrapolation(trail.facts[LAMBDA], lambdas[visited:]) if bold and visited < len(lambdas) else None
+    if weights is None:
+        return window, window
+    anchors = window.data.copy()
+    anchors[:, visited:] = trail.data @ weights
+    return window, Points(trail.coordinates, anchors)
 
 
-def _leading(flags: np.ndarray) -> int:
+def _leading(flags: Mask) -> int:
     """How many are true before the first that is false."""
     first = int(flags.argmin())
     return len(flags) if flags[first] else first

@@ -7,11 +7,14 @@ import numpy as np
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.errors import NoOptimumError
 from lambdapath.penalties import Penalty
-from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, Loss, Points
-from lambdapath.solver.newton import ROUND_OVERHEAD, Newton
+from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points
+from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified
+from lambdapath.solver.prediction import forecast
+from lambdapath.solver.working_set import WorkingSet
+from lambdapath.solver.newton import T
 
 MAX_ROUNDS = 200
-STRETCH = 12  # points for each check against all columns
+STRETCH = int(T('st',12))  # points for each check against all columns
 FLOOR = 1e-6  # of the null gradient's scale: the least that a violation is measured against
 
 Record = Callable[[Points], None] | None  # is given each λ's iterates, the start first
@@ -41,28 +44,24 @@ class Solver:
         visited = 0
         while len(lambdas):
             stretch = lambdas[:STRETCH]
-            pool = self._screen(newton, known, stretch[-1])
+            pool = self._screen(newton.working, known, stretch, visited)
             if len(pool) == self.loss.size:
                 yield from newton.converge(lambdas, known, visited)
                 return
             solved = Points.join(list(newton.converge(stretch, known.on(pool), visited)))
-            checked = newton.evaluate(self.everything, self.penalty, solved.widened(self.loss.size), solved.facts)[0]
+            known = newton.evaluate(self.everything, self.penalty, solved.widened(self.loss.size), solved.facts)[0]
             # A point that the pool could not settle will not be helped by more columns.
-            settled = (checked.facts[KKT] <= self.tol) | (solved.facts[KKT] > self.tol)
-            settled |= checked.facts[ROUNDS] >= self.max_rounds
+            settled = (known.facts[KKT] <= self.tol) | (solved.facts[KKT] > self.tol) | (known.facts[ROUNDS] >= self.max_rounds)
             done = len(stretch) if settled.all() else int(settled.argmin())
             if done:
-                yield Points(pool, solved.beta[:, :done], solved.gradient[:, :done], checked.facts[:, :done])
-            known, visited, lambdas = checked[min(done, len(stretch) - 1) :], len(stretch) - done, lambdas[done:]
+                yield known[:done].on(pool)
+            visited, lambdas = len(stretch) - done, lambdas[done:]
 
     def point(self, beta: Floats, lam: float, penalty: Penalty | None = None) -> Points:
         """Evaluates and certifies any coefficients."""
-        facts = np.zeros((6, 1))
+        facts = np.zeros((N_FACTS, 1))
         facts[LAMBDA] = lam
-        beta = beta.reshape(-1, 1).copy()
-        facts[LOSS], gradient = self.loss.evaluate(self.everything, beta)
-        (penalty or self.penalty).assess(facts[LAMBDA], beta, gradient, np.zeros(self.loss.size, bool), facts[KKT:])
-        return Points(self.everything, beta, gradient, facts)
+        return certified(self.loss, penalty or self.penalty, self.everything, beta.reshape(-1, 1), facts)[0]
 
     def unpenalized(self, free: Ints, start: Floats, precision: float = 1e-10) -> Points | None:
         """Minimizes the bare loss over `free`. Returns None if no finite point does.
@@ -71,11 +70,10 @@ class Solver:
         """
         penalty = self._bare_penalty
         newton = Newton(self.loss, penalty, 1e-6, MAX_ROUNDS, self.noise)
-        newton.length = 1
         if penalty.unlimited[free].all():
             newton.give_up_below = self.loss.separable_below()
         zero = np.zeros(1)
-        points = newton.evaluate(free, penalty.take(free), start[free, None], np.zeros((6, 1)))[0]
+        points = newton.evaluate(free, penalty.take(free), start[free, None], np.zeros((N_FACTS, 1)))[0]
         rough = next(newton.converge(zero, points))
         if rough.facts[LOSS, 0] < newton.give_up_below:
             return None
@@ -148,24 +146,26 @@ class Solver:
                 found = np.empty((3, 1))
                 self.penalty.assess(lambdas[k : k + 1], self.null.beta, self.null.gradient, self.penalty.is_intercept, found)
                 facts[KKT, k] = found[0, 0]
-        support = np.flatnonzero(self.null.beta[:, 0])
-        part = self.null.on(support)[np.zeros(len(lambdas), np.int64)]
-        return Points(support, part.beta, part.gradient, facts)
+        part = self.null.on(np.flatnonzero(self.null.beta[:, 0]))[np.zeros(len(lambdas), np.int64)]
+        part.facts[:] = facts
+        return part
 
-    def _screen(self, newton: Newton, known: Points, target: float) -> Ints:
-        """The coordinates worth checking in every round down to `target`: all, if that is cheap."""
-        loss, working = self.loss, newton.working
-        if loss.pass_cost(self.everything, STRETCH) < 4 * ROUND_OVERHEAD or not loss.has_rows:
+    def _screen(self, working: WorkingSet, known: Points, stretch: Floats, visited: int) -> Ints:
+        """The coordinates worth checking in every round of this stretch: all, if that is cheap."""
+        loss, penalty = self.loss, self.penalty
+        whole = loss.pass_cost(self.everything)[1]
+        if not loss.has_rows or STRETCH * whole < 4 * ROUND_OVERHEAD:
             return self.everything
-        # How far each is from entering, at the worst of the known points.
-        urgency = np.zeros(loss.size)
-        for k in range(len(known)):
-            entry = self.penalty.entry_lambdas(known.gradient[:, k])
-            np.maximum(urgency, entry / min(max(known.facts[LAMBDA, k], target) or 1.0, self.lambda_max) if len(known) > 1 else entry, out=urgency)
-        urgency[(self.penalty.per_group(np.abs(known.beta).sum(axis=1)) > 0) | (self.penalty.l1 == 0)] = np.inf
-        active = np.count_nonzero(urgency == np.inf)
-        ranked = -np.sort(-urgency)
-        if len(working.coordinates) > 100 + 2 * active:
-            working.keep(urgency >= ranked[50 + active + active // 4])
-        pool = np.flatnonzero(working.members | (urgency >= ranked[min(600 + 4 * active, loss.size - 1)] * (1 - 1e-6)))
-        return pool if loss.pass_cost(pool, STRETCH) < 0.6 * loss.pass_cost(self.everything, STRETCH) else self.everything
+        # How near each is to entering at the stretch's end, or at a point that has just failed its check.
+        probes = [*(known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300) for k in range(len(known) - visited, len(known)))]
+        if visited < len(stretch):
+            probes.append(forecast(known, stretch[-1]) / (stretch[-1] or 1e-300))
+        urgency = np.max([penalty.entry_lambdas(probe) for probe in probes], axis=0)
+        active = (penalty.per_group(np.abs(known.beta[:, -max(visited, 1) :]).sum(axis=1)) > 0) | (penalty.l1 == 0)
+        urgency[active] = np.inf
+        if np.count_nonzero(working.members & (urgency < T("prune",0.6))) > 50 + len(working.coordinates) * T("pf",0.3):
+            working.keep(urgency >= T("prune",0.6))
+        most = min(int(T("p0",1000) + T("p1",4) * np.count_nonzero(active)), loss.size - 1)
+        least = max(np.partition(urgency, -most)[-most] * (1 - 1e-6), T("pl",0.5))
+        pool = np.flatnonzero(working.members | (urgency >= least))
+        return pool if loss.pass_cost(pool)[1] < 0.6 * whole else self.everything

@@ -1,6 +1,7 @@
 """Four ways to minimize the penalized quadratic model on a working set. Each suits a shape of Hessian."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,25 @@ from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import RowsCurvature
 
 
+class Walk(NamedTuple):
+    """A quadratic model for each λ, given by its gradient at an anchor.
+
+    Points from `fresh` on have not been visited, so their `starts` are only those of the last that has.
+    """
+
+    lambdas: Floats
+    anchors: Floats
+    gradients: Floats
+    starts: Floats
+    fresh: int
+    tolerance: float
+
+
 class Model(ABC):
     sweeps: float | None = None  # for each point of the last walk, if the method has them
 
     @abstractmethod
-    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
-        """Minimizes each point's model, which has the given gradient at its anchor.
-
-        Points from `fresh` on have not been visited, and are best started from the point before.
-        """
+    def minimize(self, walk: Walk) -> Floats: ...
 
 
 class FactorModel(Model):
@@ -29,10 +40,9 @@ class FactorModel(Model):
         self.hessian, self.penalty, self.coordinates = hessian, penalty, coordinates
         self.active: _native.ActiveSet = earlier.active if isinstance(earlier, FactorModel) else _native.ActiveSet()
 
-    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
-        beta = np.empty(anchors.shape)
-        table, checkpoint = self.penalty.table, runtime.checkpoint
-        self.active.walk(self.hessian, table, self.coordinates, lambdas, tolerance, anchors, gradients, fresh, beta, checkpoint)
+    def minimize(self, walk: Walk) -> Floats:
+        beta = np.empty(walk.anchors.shape)
+        self.active.walk(self.hessian, self.penalty.table, self.coordinates, *walk, beta, runtime.checkpoint)
         return beta
 
 
@@ -42,14 +52,19 @@ class _Descent(Model):
     @abstractmethod
     def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int: ...
 
-    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
-        anchors, gradients = anchors.T.copy(), gradients.T.copy()
-        beta, sweeps = anchors.copy(), 0
-        for k, lam in enumerate(lambdas):
-            if k >= max(fresh, 1):
-                beta[k] = beta[k - 1]
-            sweeps += self._solve(lam, anchors[k], gradients[k], beta[k], tolerance)
-        self.sweeps = sweeps / len(lambdas)
+    def minimize(self, walk: Walk) -> Floats:
+        anchors, gradients, beta = walk.anchors.T.copy(), walk.gradients.T.copy(), walk.starts.T.copy()
+        before = earlier = 0.0  # how far the last two fresh points lay from their anchors
+        sweeps = 0
+        for k, lam in enumerate(walk.lambdas):
+            if k >= walk.fresh:
+                guess = anchors[k] + 2 * before - earlier
+                beta[k] = np.where(self.penalty.per_group(guess * beta[k - 1 if k else 0]) > 0, guess, 0.0)
+            np.clip(beta[k], self.penalty.lower, self.penalty.upper, out=beta[k])
+            sweeps += self._solve(lam, anchors[k], gradients[k], beta[k], walk.tolerance)
+            if k >= walk.fresh:
+                before, earlier = beta[k] - anchors[k], before
+        self.sweeps = sweeps / len(beta)
         return beta.T
 
 
@@ -106,13 +121,14 @@ class _Profiled(Model):
         self.profile = curvature.profile(self.coordinates)
 
     @abstractmethod
-    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats: ...
+    def _minimize(self, walk: Walk) -> Floats: ...
 
-    def walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
-        lead, (inverse, cross) = self.lead, self.profile
+    def minimize(self, walk: Walk) -> Floats:
+        lead, (inverse, cross), anchors, gradients = self.lead, self.profile, walk.anchors, walk.gradients
         if not lead:
-            return self._walk(lambdas, anchors, gradients, fresh, tolerance)
-        beta = self._walk(lambdas, anchors[lead:], gradients[lead:] - cross @ (inverse @ gradients[:lead]), fresh, tolerance)
+            return self._minimize(walk)
+        reduced = gradients[lead:] - cross @ (inverse @ gradients[:lead])
+        beta = self._minimize(walk._replace(anchors=anchors[lead:], gradients=reduced, starts=walk.starts[lead:]))
         return np.vstack([anchors[:lead] - inverse @ (gradients[:lead] + cross.T @ (beta - anchors[lead:])), beta])
 
 
@@ -139,11 +155,10 @@ class ColumnModel(_Profiled, _Descent):
         twins[np.minimum.reduceat(order, starts)] = False
         return twins
 
-    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
-        return _Descent.walk(self, lambdas, anchors, gradients, fresh, tolerance)
+    def _minimize(self, walk: Walk) -> Floats:
+        return _Descent.minimize(self, walk)
 
     def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
-        np.clip(beta, self.penalty.lower, self.penalty.upper, out=beta)
         return self.descent.descend(self.penalty.table, lam, tolerance, anchor, gradient, beta, self.MOST_SWEEPS, runtime.checkpoint)
 
 
@@ -154,7 +169,8 @@ class RidgeModel(_Profiled):
         super().__init__(curvature, penalty, coordinates)
         self.space = curvature.row_space(self.coordinates, 1 / self.penalty.l2)
 
-    def _walk(self, lambdas: Floats, anchors: Floats, gradients: Floats, fresh: int, tolerance: float) -> Floats:
+    def _minimize(self, walk: Walk) -> Floats:
+        lambdas, anchors, gradients = walk[:3]
         l2, eigenvalues = self.penalty.l2[:, None], self.space.eigenvalues[:, None]
         shift = np.maximum(lambdas, 1e-8 * eigenvalues.max())  # at λ = 0 this is a proximal step
         pull = gradients / l2 + lambdas * anchors

@@ -1,12 +1,14 @@
 """The coefficients that have curvature, and the choice of method for their quadratic model."""
 
+import math
+
 import numpy as np
 
 from lambdapath import runtime
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
-from lambdapath.solver.interfaces import Curvature, Loss, Points, RowsCurvature
-from lambdapath.solver.quadratic import ColumnModel, FactorModel, GroupModel, Model, RidgeModel
+from lambdapath.solver.interfaces import LAMBDA, LOSS, Curvature, Loss, Points, RowsCurvature
+from lambdapath.solver.quadratic import ColumnModel, FactorModel, GroupModel, Model, RidgeModel, Walk
 
 LARGEST_EIGENPROBLEM = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
 
@@ -21,7 +23,8 @@ class WorkingSet:
         self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
         self._formed = 0
         self._current = False
-        self._sweeps = 20.0  # what descent needs for a point: a guess until it has been tried
+        self._sweeps = 10.0  # what descent needs for a point: a guess until it has been tried
+        self._loss_there, self._elasticity = 1.0, 0.0
 
     def admit(self, coordinates: Ints) -> None:
         self.members[coordinates] = True
@@ -36,10 +39,13 @@ class WorkingSet:
         self.members &= wanted
         self.coordinates, self._model, self._current = self.coordinates[kept], None, False
 
-    def refresh(self, coordinates: Ints, beta: Floats) -> None:
+    def refresh(self, point: Points) -> None:
         """Takes the curvature at this point."""
-        self.curvature = self.loss.curvature(coordinates, beta)
-        self._model, self._formed, self._current = None, 0, False
+        former, loss = self.curvature, max(float(point.facts[LOSS, 0]), 1e-300)
+        self.curvature = self.loss.curvature(point.coordinates, point.beta[:, 0])
+        if former and min(former.level, self.curvature.level) > 0 and abs(fall := math.log(loss / self._loss_there)) > 0.01:
+            self._elasticity = min(max(math.log(self.curvature.level / former.level) / fall, 0.0), 1.2)
+        self._model, self._formed, self._current, self._loss_there = None, 0, False, loss
 
     def refresh_cost(self) -> float:
         if isinstance(self._model, ColumnModel):
@@ -54,9 +60,9 @@ class WorkingSet:
             return self._descent_cost()
         if isinstance(self._model, RidgeModel):
             return 2 * self.loss.read_cost(self.coordinates)
-        return 30.0 * len(self.coordinates) ** 2
+        return 15.0 * len(self.coordinates) ** 2
 
-    def walk(self, points: Points, fresh: int, lambdas: Floats, tolerance: float) -> Floats:
+    def walk(self, points: Points, anchors: Points, fresh: int, tolerance: float) -> Floats:
         """The minimum of each point's model, on the points' own coordinates."""
         beta = np.zeros(points.beta.shape)
         if not len(self.coordinates):
@@ -66,7 +72,14 @@ class WorkingSet:
             self._current = True
         assert self._model is not None
         places = np.searchsorted(points.coordinates, self.coordinates)
-        beta[places] = self._model.walk(lambdas, points.beta[places], points.gradient[places], fresh, tolerance)
+        lambdas, gradients = points.facts[LAMBDA], anchors.gradient.take(places, axis=0)
+        if self._elasticity:
+            # A classifier's curvature falls with its loss. Scaling the stale Hessian to match is dividing the rest.
+            shrunk = np.minimum(np.maximum(anchors.facts[LOSS] / self._loss_there, 0.1), 10) ** self._elasticity
+            lambdas, gradients = lambdas / shrunk, gradients / shrunk
+        starts = points.beta.take(places, axis=0)
+        centres = starts if anchors is points else anchors.beta.take(places, axis=0)
+        beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerance))
         if isinstance(self._model, ColumnModel) and self._model.sweeps:
             self._sweeps += (self._model.sweeps - self._sweeps) / 2
             self._current = self._prefers_columns(np.count_nonzero(beta[:, -1]))

@@ -1,0 +1,36 @@
+"""Guessing points further down the path from those before them."""
+
+import numpy as np
+
+from lambdapath._types import Floats
+from lambdapath.solver.interfaces import LAMBDA, Points
+
+MEMORY = 5  # points that an extrapolation may look back over
+
+
+def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
+    """Weights (known, lambdas) for a parabola in √λ through the last known points. None where that is too bold.
+
+    The same mix of betas and of gradients is a consistent pair to third order, so it can anchor a model.
+    """
+    gap = 2 if len(known) >= MEMORY else 1
+    if len(known) < 3 or lambdas[-1] < 0.1 * known[-1]:
+        return None
+    a, b, c = (float(known[-1 - k * gap]) ** 0.5 for k in range(3))
+    x = np.sqrt(lambdas)
+    if not (a < b < c and a - x[-1] < 16 * min(b - a, c - b)):
+        return None
+    weights = np.zeros((len(known), len(lambdas)))
+    bend = (x - a) * (x - b) / ((c - a) * (c - b))
+    slope = (x - a) / (b - a) - bend * ((c - a) / (b - a))
+    weights[-1], weights[-1 - gap], weights[-1 - 2 * gap] = 1 - slope - bend, slope, bend
+    return weights
+
+
+def forecast(known: Points, lam: float) -> Floats:
+    """The gradient at a distant λ, on a straight line: over so many kinks, a parabola would only add noise."""
+    lambdas, first = known.facts[LAMBDA], max(len(known) - MEMORY, 0)
+    if lambdas[first] <= lambdas[-1]:
+        return known.gradient[:, -1]
+    reach = min((lambdas[-1] - lam) / (lambdas[first] - lambdas[-1]), 4.0)
+    return known.gradient[:, -1] * (1 + reach) - known.gradient[:, first] * reach
