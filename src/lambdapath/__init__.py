@@ -1,10 +1,50 @@
 """Fast, certified lasso, ridge and elastic-net paths, with cross-validation that cannot leak."""
 
-from lambdapath.errors import ConvergenceWarning, NoOptimumError, TooLargeError
+from typing import TYPE_CHECKING, Any
+
+from lambdapath.adaptive import AdaptiveLasso
+from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
 from lambdapath.families import Binomial, Cox, Family, Multinomial, NegativeBinomial, Tweedie
 from lambdapath.fitting import cv_path, fit_path
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path
+from lambdapath.results.saving import load
 from lambdapath.selection import select_lambda
+from lambdapath.starts import compare_starts
+
+if TYPE_CHECKING:
+    from lambdapath.estimators import PathClassifier, PathRegressor, PathSurvival
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "AdaptiveLasso",
+    "Binomial",
+    "ConvergenceWarning",
+    "Cox",
+    "CrossValidation",
+    "DataChangedError",
+    "Family",
+    "Multinomial",
+    "NegativeBinomial",
+    "NoOptimumError",
+    "Path",
+    "PathClassifier",
+    "PathRegressor",
+    "PathSurvival",
+    "TooLargeError",
+    "Tweedie",
+    "compare_starts",
+    "cv_path",
+    "fit_path",
+    "load",
+    "select_lambda",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lambdapath' has no attribute {name!r}")
+    from lambdapath import estimators  # scikit-learn takes a second to import
+
+    return getattr(estimators, name)

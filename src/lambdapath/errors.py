@@ -13,6 +13,10 @@ class NoOptimumError(ValueError):
     """The objective has no finite minimum on these rows."""
 
 
+class DataChangedError(ValueError):
+    """The training data that a path refers to are no longer those it was fitted on."""
+
+
 class TooLargeError(MemoryError, ValueError):
     """The problem needs more working memory than the machine has free."""
 

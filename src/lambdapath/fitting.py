@@ -16,7 +16,7 @@ from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path, unconverged_message
 from lambdapath.solver.path import MAX_ROUNDS
 from lambdapath.solver.textbook import MAX_ITERATIONS
-from lambdapath.training import MemoryTraining, require_room
+from lambdapath.training import MemoryTraining, Training, require_room
 from lambdapath.validation.folded import MemoryFolded
 from lambdapath.validation.folds import FoldPlan
 from lambdapath.validation.search import cross_validate, full_path
@@ -98,11 +98,9 @@ def fit_path(
     given = {name: arguments[name] for name in DEFAULTS} | unknown
     options = check_options(given, DEFAULTS)
     with runtime.running(options.n_threads, options.progress):
-        dataset = read_training(X, _row_values(y, given), options)
-        require_room(dataset, options)
-        training = MemoryTraining(dataset)
+        training = open_training(X, y, given, options)
         path = _finished(full_path(training, training.problem(options)))
-    _warn({"": path}, options)
+    warn_about({"": path}, options)
     return path
 
 
@@ -151,10 +149,16 @@ def cv_path(
         best = min(searches, key=lambda search: search.curve.losses(score.higher_is_better).min())
         path = _finished(best.path)
     places = ["", *(f" in {name}" for name in folded.names)]
-    _warn({f"{place}{f' for l1_ratio={s.path.l1_ratio:g}' * (len(searches) > 1)}": fit for s in searches for place, fit in zip(places, [s.path, *s.folds], strict=True)}, checked)
+    warn_about({f"{place}{f' for l1_ratio={s.path.l1_ratio:g}' * (len(searches) > 1)}": fit for s in searches for place, fit in zip(places, [s.path, *s.folds], strict=True)}, checked)
     curves = [search.curve for search in searches]
     result = CrossValidation(path, score, curves, best.scores[:, -1], best.folds, folded.ids, folded.predict_held_out)
     return replace(result, fold_scores=best.scores[:, result.choices["min"][0]])
+
+
+def open_training(X: Any, y: Any, given: dict[str, Any], options: Options) -> Training:
+    dataset = read_training(X, _row_values(y, given), options)
+    require_room(dataset, options)
+    return MemoryTraining(dataset)
 
 
 def _row_values(y: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -163,11 +167,11 @@ def _row_values(y: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 def _finished(path: Path) -> Path:
     if isinstance(path.family, Cox):
-        path.all_tallies()  # survival curves must not depend on X staying as it is
+        path.keep_tallies()  # survival curves must not depend on X staying as it is
     return path
 
 
-def _warn(paths: dict[str, Path], options: Options) -> None:
+def warn_about(paths: dict[str, Path], options: Options) -> None:
     """Warns once for all unconverged points, and once for all refits without an optimum."""
     limit = options.max_iter or (MAX_ROUNDS if options.solver == "auto" else MAX_ITERATIONS)
     messages = (unconverged_message(path.solution, limit, options.tol, where) for where, path in paths.items())

@@ -25,7 +25,7 @@ class Metric:
     @classmethod
     def read(cls, metric: Any, family: Family) -> "Metric":
         if callable(metric):
-            return cls(getattr(metric, "__name__", "<").replace("<lambda>", "<").replace("<", "custom score") + " (custom)", metric)
+            return cls(f"{name} (custom)" if (name := getattr(metric, "__name__", "")).isidentifier() else "custom score", metric)
         choice(metric, f"metric for the {family.name} family", family.metrics)
         return cls("mse" if metric == "deviance" and family.least_squares else metric)
 

@@ -1,6 +1,6 @@
 """One objective: a sample, scaled and penalized as the options say. It translates between X's units and the solver's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,14 +56,20 @@ class Problem:
         return automatic_grid(self.solver, self.options.n_lambdas, self.options.lambda_min_ratio, wide)
 
     def solve(
-        self, lambdas: Floats, start: Solution | None = None, max_features: int | None = None, saturation: bool = False
+        self, lambdas: Floats, start: Solution | None = None, max_features: int | None = None, saturation: bool = False,
+        on_points: Callable[[int], None] | None = None,
     ) -> tuple[Solution, str]:
-        """The path from `start`'s last point, or from `init`, and the reason that it ended."""
+        """The path from `start`'s last point, or from `init`, and the reason that it ended.
+
+        `on_points` hears how many points have just been finished.
+        """
         saturation &= self.options.family.saturates or self.n_rows <= len(self.scaling.columns) + 1
         solved: list[Points] = []
         reason = END_OF_GRID if self.solver.lambda_max > 0 else NOTHING_TO_FIT
         progress, left = runtime.current().progress, len(lambdas)
         for points in self._follow(lambdas, start):
+            if on_points:
+                on_points(len(points))
             kept, stop = self._stop(points, max_features, saturation)
             solved.append(points[:kept] if stop else points)
             progress.advance(left if stop else len(points))

@@ -9,8 +9,10 @@ import numpy as np
 
 from lambdapath import runtime
 from lambdapath._types import Array, Floats, Ints
+from lambdapath.adaptive import AdaptiveLasso
 from lambdapath.designs import Matrix
 from lambdapath.designs.base import row_tiles
+from lambdapath.errors import DataChangedError
 from lambdapath.families import Cox, Family, Outcome
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.options import Options
@@ -42,7 +44,11 @@ class Training(ABC):
 
     def problem(self, options: Options, sample: Sample | None = None) -> Problem:
         sample = sample or self.sample()
-        factor = self.call(options.penalty_factor) if callable(options.penalty_factor) else options.penalty_factor
+        factor = options.penalty_factor
+        if isinstance(factor, AdaptiveLasso):
+            factor = factor.factors(sample, options, self.schema)
+        elif callable(factor) and (factor := self.call(factor)) is None:
+            raise TypeError("The penalty_factor function returned None, and must return a factor for each column.")
         return Problem(sample, read_terms(options, factor, self.schema, sample.n_outputs), options, self.schema)
 
 
@@ -127,7 +133,7 @@ class Source:
     fingerprint: Floats
 
     def open(self) -> Problem:
-        changed = ValueError("The training data have changed since this path was fitted. Fit it again, or use a λ on its grid.")
+        changed = DataChangedError("The training data have changed since this path was fitted. Fit it again, or use a λ on its grid.")
         try:
             problem = Problem(self.training.sample(), self.terms, self.options, self.training.schema)
         except ValueError as error:

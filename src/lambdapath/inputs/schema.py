@@ -57,5 +57,8 @@ class Schema:
     def factors(self) -> list[tuple[Variable, slice]]:
         return [(variable, span) for variable, span in self.spans() if variable.levels is not None]
 
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.variables is None else self.feature_names[column]
+
     def describe(self, column: int) -> str:
         return f"column {self.feature_names[column]!r}" if self.named else f"column {column}"

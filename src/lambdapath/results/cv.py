@@ -11,18 +11,22 @@ from lambdapath import runtime
 from lambdapath._types import Array, Floats, Ints
 from lambdapath.inputs.options import choice
 from lambdapath.metrics import Metric
-from lambdapath.results.model import At, Model, Spot
+from lambdapath.reading.explanation import Standing
+from lambdapath.reading.values import CurveView
+from lambdapath.results.model import At, Spot
 from lambdapath.results.path import Path
+from lambdapath.results.readable import Readable
 from lambdapath.results.summary import cv_summary
 from lambdapath.selection import Curve, choose
 from lambdapath.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation(Model):
+class CrossValidation(Readable):
     """A path with its cross-validation curve. After a search, the attributes describe the best l1_ratio and γ."""
 
     path: Path
@@ -107,6 +111,22 @@ class CrossValidation(Model):
             source.open()
             return self.predict_held_out(self.fold_paths, [fold._spot(lam, gamma).point for fold in self.fold_paths], kind)
 
+    def plot_search(self, *, ax: Any = None) -> "Figure":
+        """The cross-validation curve of each l1_ratio that was tried, and of each γ of a relaxed fit."""
+        from lambdapath.reading.figures import draw_search
+
+        searches, best = {}, self.choices["min"][0]
+        if len(self.curves) > 1 or self.path.refits is None:
+            rows = [int(curve.losses(self.metric.higher_is_better).min(axis=1).argmin()) for curve in self.curves]
+            searches["Search over l1_ratio"] = [
+                self._view(curve, best if curve is self.curve else row, f"l1_ratio = {curve.l1_ratio:g}")
+                for curve, row in zip(self.curves, rows, strict=True)
+            ]
+        if self.path.refits is not None:
+            views = [self._view(self.curve, g, f"γ = {gamma:g}") for g, gamma in enumerate(self.curve.gammas)]
+            searches[f"Search over γ, from the refit (0) to the penalized fit (1), at l1_ratio = {self.l1_ratio:g}"] = views
+        return draw_search(searches, ax)
+
     def __repr__(self) -> str:
         return cv_summary(self)
 
@@ -118,6 +138,33 @@ class CrossValidation(Model):
     @property
     def _path(self) -> Path:
         return self.path
+
+    def _view(self, curve: Curve, g: int, name: str = "") -> CurveView:
+        won = curve is self.curve and g == self.choices["min"][0]
+        chosen = {rule: k for rule, (_, k) in self.choices.items() if won}
+        label = self.metric.label + f" (γ = {curve.gammas[g]:g})" * (len(curve.gammas) > 1 and not name)
+        return CurveView(label, curve.lambdas, curve.mean[g], curve.se[g], curve.eligible[g], chosen, self.metric.higher_is_better, name)
+
+    def _curve(self) -> CurveView:
+        return self._view(self.curve, self.choices["min"][0])
+
+    def _standing(self, at: At, spot: Spot) -> Standing:
+        curve, best = self.curve, self.choices["min"]
+        rows = np.flatnonzero(curve.gammas == spot.gamma)
+        place = (int(rows[0]), spot.index) if len(rows) and spot.index is not None else None
+        rule = next((rule for rule in (at or "1se", "min", "1se") if place and self.choices.get(str(rule)) == place), None)
+        counts = None if spot.index is None else self.selections[spot.index, np.searchsorted(self.path.solution.columns, spot.point.columns)]
+        return Standing(
+            rule=None if rule is None else str(rule),
+            label=self.metric.label,
+            score=float(curve.mean[place]) if place and curve.eligible[place] else None,
+            best=float(curve.mean[best]),
+            best_se=float(curve.se[best]),
+            best_lambda=self.lambda_min,
+            at_grid_end=best[1] == len(self.lambdas) - 1 and self.lambda_min > 0,
+            n_folds=len(self.fold_scores),
+            selections=counts,
+        )
 
     def _resolve(self, at: Any, gamma: float | None) -> tuple[float, float]:
         if at is None or isinstance(at, str):

@@ -1,5 +1,6 @@
 """A fitted path."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -7,15 +8,17 @@ import numpy as np
 
 from lambdapath import runtime
 from lambdapath._types import Array, Floats, Ints, Mask
-from lambdapath.errors import NoOptimumError, warn_unconverged
+from lambdapath.errors import DataChangedError, NoOptimumError, warn_unconverged
 from lambdapath.families import Cox, Family
 from lambdapath.inputs.dataset import NewRows
 from lambdapath.inputs.options import number
 from lambdapath.inputs.schema import Schema
 from lambdapath.problem import Problem
-from lambdapath.results.model import At, Model, Spot, from_linear
+from lambdapath.results.model import At, Spot, from_linear
+from lambdapath.results.readable import Readable
 from lambdapath.results.summary import path_summary
 from lambdapath.solution import Solution
+from lambdapath.structure import Event, duplicate_columns, exact_events
 from lambdapath.training import Source, Tally, Training
 
 GAMMAS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -34,8 +37,17 @@ class Settings:
     response_sd: float
 
 
+@dataclass
+class Findings:
+    """What is worked out from the training data on demand, and kept."""
+
+    tallies: dict[float, Tally] = field(default_factory=dict)  # by γ
+    duplicates: list[list[int]] | None = None
+    events: list[Event] | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Path(Model):
+class Path(Readable):
     """Solutions for a decreasing grid of λ, each with its certificate."""
 
     family: Family
@@ -47,7 +59,9 @@ class Path(Model):
     stop_reason: str
     means: Floats
     deviations: Floats
-    tallies: dict[float, Tally] = field(default_factory=dict)  # by γ
+    selectable: Mask  # the columns that a penalty can set to zero
+    signed: Mask  # those of them that must pass through zero to change sign
+    found: Findings = field(default_factory=Findings)
     trace: list[Floats] | None = None
     source: Source | None = None
 
@@ -57,12 +71,15 @@ class Path(Model):
         settings = Settings(
             options.l1_ratio, options.standardize, options.scale_y, options.intercept, options.tol, problem.n_rows, problem.response_sd
         )
-        later = replace(options, trace=False, solver="auto", step=None, warm_start=True, progress=False)
+        later = replace(options, trace=False, solver="auto", step=None, warm_start=True)
         source = Source(training, later, problem.terms, problem.fingerprint()[0])
         refits = problem.refit(solution) if options.relax and len(solution) else None
+        terms = problem.terms
+        selectable = (terms.factor > 0) & (options.l1_ratio > 0)
+        alone = problem.n_outputs == 1 and (terms.groups is None or np.bincount(terms.groups)[terms.groups] == 1)
         return cls(
             options.family, training.schema, settings, solution, refits, problem.solver.lambda_max, reason,
-            problem.means, problem.deviations, trace=problem.trace[: len(solution)] if options.trace else None, source=source,
+            problem.means, problem.deviations, selectable, selectable & alone, trace=problem.trace[: len(solution)] if options.trace else None, source=source,
         )  # fmt: skip
 
     @property
@@ -110,7 +127,8 @@ class Path(Model):
         return path_summary(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**{item.name: getattr(self, item.name) for item in fields(self)}, "tallies": self.all_tallies(), "source": None}
+        self.remember()
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {"source": None}
 
     def without_data(self) -> "Path":
         return replace(self, source=None)
@@ -131,20 +149,38 @@ class Path(Model):
         return from_linear(self, self.linear(new, point), new.roles.offset(self.n_outputs), exposure, kind)
 
     def tally(self, spot: Spot) -> Tally:
-        if spot.index is not None and spot.gamma in self.tallies:
-            return {**self.tallies[spot.gamma], "fitted": self.tallies[spot.gamma]["fitted"][spot.index]}
+        if spot.index is not None and spot.gamma in self.found.tallies:
+            return {**self.found.tallies[spot.gamma], "fitted": self.found.tallies[spot.gamma]["fitted"][spot.index]}
         source = self.require_source(f"gamma={spot.gamma:g} is not one of {GAMMAS}")
         with runtime.running(source.options.n_threads):
             source.open()
             tally = source.training.tally(spot.point, self.means)
         return {**tally, "fitted": tally["fitted"][0]}
 
-    def all_tallies(self) -> dict[float, Tally]:
-        """The sums over training rows that survival curves and relativities need once those rows are gone."""
+    def keep_tallies(self) -> None:
         if self.source and (isinstance(self.family, Cox) or (self.family.log_link and self.schema.factors())):
-            for gamma in set(GAMMAS if self.refits else [1.0]) - self.tallies.keys():
-                self.tallies[gamma] = self.source.training.tally(self.blend(gamma), self.means)
-        return self.tallies
+            for gamma in set(GAMMAS if self.refits else [1.0]) - self.found.tallies.keys():
+                self.found.tallies[gamma] = self.source.training.tally(self.blend(gamma), self.means)
+
+    def remember(self) -> None:
+        """Works out what survival curves, relativities and explanations will need once the training rows are gone."""
+        with runtime.running(self.source.options.n_threads if self.source else 1):
+            self.keep_tallies()
+        self.duplicates()
+
+    def duplicates(self) -> list[list[int]]:
+        if self.found.duplicates is None and self.source and self.l1_ratio == 1:
+            # A path whose data have since changed can still be explained and saved, without this remark.
+            with runtime.running(self.source.options.n_threads), suppress(DataChangedError):
+                self.found.duplicates = duplicate_columns(self.source.open(), self.solution)
+        return self.found.duplicates or []
+
+    def exact_events(self) -> list[Event]:
+        if self.found.events is None:
+            source = self.require_source("events are located by solving between grid points")
+            with runtime.running(source.options.n_threads, source.options.progress):
+                self.found.events = exact_events(source.open(), self.solution)
+        return self.found.events
 
     def require_source(self, why: str) -> Source:
         if self.source is None:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lambdapath.reading.words import count, model_name, units_note
+from lambdapath.solution import Solution
+from lambdapath.vectors import listing
 
 if TYPE_CHECKING:
     from lambdapath.results.cv import CrossValidation
@@ -26,6 +28,20 @@ def notes(path: "Path") -> list[str]:
     settings = path.settings
     note = units_note(settings.l1_ratio, settings.response_sd) if path.family.least_squares and not settings.scale_y else None
     return [note] if note else []
+
+
+def arbitrary_choices(path: "Path", point: Solution) -> list[str]:
+    """Where this lasso fit is one of several that are equally good."""
+    remarks, name, nonzero = [], path.schema.name, set(point.columns.tolist())
+    for twins in [twins for twins in path.duplicates() if nonzero & set(twins) and not nonzero >= set(twins)][:5]:
+        kept = next(j for j in twins if j in nonzero)
+        others = listing([name(j) for j in twins if j not in nonzero])
+        remarks.append(f"{name(kept)!r} has duplicates: {others}. The choice among them was arbitrary: any could take its place.")
+    if path.l1_ratio == 1 and path.settings.intercept and path.signed.any():
+        split = [variable.name for variable, span in path.schema.factors() if 2 <= 2 * len(nonzero & set(range(span.start, span.stop))) >= variable.width > 2]
+        if split:
+            remarks.append(f"A factor's indicators sum to one, so for {listing(split)} read the differences between levels: the level at zero is only the reference.")
+    return remarks
 
 
 def path_summary(path: "Path") -> str:

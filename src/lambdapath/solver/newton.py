@@ -77,9 +77,11 @@ class Newton:
             if len(lambdas) and not self.loss.quadratic and (rose or failures > 1 or self._is_stale(window, trial, visited)):
                 ahead = 0 if rose or failures > 1 else int(T("ah",0.5) * self._window_length())
                 self._refresh(trial[min(done + ahead, len(trial) - 1) :])
-            solved = len(trail) - visited
-            trail = Points.join([trail[max(solved - MEMORY, 0) : solved], trial]) if len(trial) < MEMORY else trial
-            visited = len(trial) - done
+            # Visited points that this round did not reach keep their place behind it.
+            first = len(trail) - visited
+            behind, waiting = trail[max(first + len(trial) - MEMORY, 0) : first], trail[first + len(trial) :]
+            trail = Points.join([part for part in (behind, trial, waiting) if len(part)])
+            visited = len(trial) + len(waiting) - done
 
     def _begin(self, start: Points, penalty: Penalty) -> None:
         pool, self._movable = start.coordinates, penalty.lower < penalty.upper

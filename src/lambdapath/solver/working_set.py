@@ -23,7 +23,8 @@ class WorkingSet:
         self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
         self._formed = 0
         self._current = False
-        self._sweeps = 10.0  # what descent needs for a point: a guess until it has been tried
+        self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
+        self._active, self._lambda = 0, 0.0
         self._loss_there, self._elasticity = 1.0, 0.0
 
     def admit(self, coordinates: Ints) -> None:
@@ -67,8 +68,9 @@ class WorkingSet:
         beta = np.zeros(points.beta.shape)
         if not len(self.coordinates):
             return beta
+        self._active, self._lambda = np.count_nonzero(points.beta[:, -1]), points.facts[LAMBDA, -1]
         if not self._current:
-            self._model = self._build(np.count_nonzero(points.beta[:, -1]))
+            self._model = self._build()
             self._current = True
         assert self._model is not None
         places = np.searchsorted(points.coordinates, self.coordinates)
@@ -81,14 +83,14 @@ class WorkingSet:
         centres = starts if anchors is points else anchors.beta.take(places, axis=0)
         beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerance))
         if isinstance(self._model, ColumnModel) and self._model.sweeps:
-            self._sweeps += (self._model.sweeps - self._sweeps) / 2
-            self._current = self._prefers_columns(np.count_nonzero(beta[:, -1]))
+            self._sweeps += (self._model.sweeps / self._hardness() - self._sweeps) / 2
+            self._current = self._prefers_columns()
         return beta
 
-    def _build(self, active: int) -> Model:
+    def _build(self) -> Model:
         if self.loss.has_rows and isinstance(self.curvature, RowsCurvature):
             penalty = self.penalty.take(self.coordinates)
-            method = RidgeModel if self._is_wide_ridge(penalty) else ColumnModel if self._prefers_columns(active) else None
+            method = RidgeModel if self._is_wide_ridge(penalty) else ColumnModel if self._prefers_columns() else None
             if method:
                 self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
                 return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
@@ -101,17 +103,26 @@ class WorkingSet:
             return False
         return bool((penalty.is_intercept | ((penalty.l1 == 0) & (penalty.l2 > 0) & penalty.unlimited)).all())
 
-    def _descent_cost(self) -> float:
-        return 6 * self._sweeps * self.loss.read_cost(self.coordinates)
+    def _expected_active(self) -> int:
+        return int(max(self._active, np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
 
-    def _prefers_columns(self, active: int) -> bool:
+    def _hardness(self) -> float:
+        """The root of the condition number that random columns would have, which accelerated descent pays for."""
+        assert self.curvature is not None
+        crowding = min(self._expected_active() / (self.loss.n_rows * self.loss.n_outputs), 1)
+        ridge = self._lambda * self.penalty.l2[self.coordinates[-1]] / max(self.curvature.level, 1e-300)
+        return math.sqrt((1 + ridge) / ((1 - math.sqrt(crowding)) ** 2 + ridge + 1e-4))
+
+    def _descent_cost(self) -> float:
+        return 6 * self._sweeps * self._hardness() * self.loss.read_cost(self.coordinates)
+
+    def _prefers_columns(self) -> bool:
         size = len(self.coordinates)
         if size < 400:
             return False
         if not runtime.fits_in_memory(80.0 * size**2):
             return True
-        active = max(active, np.count_nonzero(self.penalty.l1[self.coordinates] == 0))
-        return 80.0 * active**2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
+        return 80.0 * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
 
     def _hessian(self) -> Floats:
         assert self.curvature is not None
