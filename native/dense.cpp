@@ -1,4 +1,4 @@
-// Products with a dense X of either precision and any strides. Rows and columns are picked, centred and scaled as
+// Products with a dense X of any strides and several number types. Rows and columns are picked, centred and scaled as
 // they are read, so X is never copied, not even for a fold.
 #include "columns.hpp"
 
@@ -68,8 +68,13 @@ struct Dense {
 
     template <class Body>
     void with_values(Body body) const {
-        if (x.itemsize() == sizeof(float)) body(static_cast<const float*>(x.data()));
-        else body(static_cast<const double*>(x.data()));
+        const auto as = [&](auto zero) {
+            const bool match = x.dtype() == nb::dtype<decltype(zero)>();
+            if (match) body(static_cast<const decltype(zero)*>(x.data()));
+            return match;
+        };
+        as(0.0) || as(0.0f) || as(std::int64_t{}) || as(std::int32_t{}) || as(std::int16_t{}) || as(std::int8_t{}) ||
+            as(std::uint8_t{});
     }
 };
 
@@ -82,7 +87,7 @@ struct Selection {
     bool staged;
 
     Selection(const Dense& d, const Index* columns, Index m)
-        : offset(m), centre(m), factor(m), base(m), staged(d.x.itemsize() != sizeof(double)) {
+        : offset(m), centre(m), factor(m), base(m), staged(d.x.dtype() != nb::dtype<double>()) {
         const Index *source = d.map.source.data(), stride = d.x.stride(1);
         const double *centres = d.map.centre.data(), *factors = d.map.factor.data();
         for (Index c = 0; c < m; ++c) {

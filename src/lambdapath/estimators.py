@@ -137,7 +137,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
             weighted = _check_sample_weight(sample_weight, y) != 0
             y = np.where(weighted, y, y[weighted.argmax()])
         family = as_family(self.family or ("binomial" if len(np.unique(y)) <= 2 else "multinomial"))
-        if "error_rate" not in family.metrics:
+        if not family.classifies:
             raise ValueError(f"PathClassifier needs a binomial or multinomial family, not {family.name}.")
         self._fit(X, y, sample_weight, family=family, offset=offset, fold_groups=fold_groups)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)

@@ -12,12 +12,13 @@ from lambdapath.families import Cox, Family
 from lambdapath.inputs.dataset import read_training
 from lambdapath.inputs.options import ROW_OPTIONS, Options, check_options, number
 from lambdapath.metrics import Metric
+from lambdapath.partitioned import is_partitioned
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path, unconverged_message
 from lambdapath.solver.path import MAX_ROUNDS
 from lambdapath.solver.textbook import MAX_ITERATIONS
 from lambdapath.training import MemoryTraining, Training, require_room
-from lambdapath.validation.folded import MemoryFolded
+from lambdapath.validation.folded import Folded, MemoryFolded
 from lambdapath.validation.folds import FoldPlan
 from lambdapath.validation.search import cross_validate, full_path
 
@@ -137,28 +138,45 @@ def cv_path(
     if not mixes:
         raise ValueError("l1_ratio is an empty list.")
     checked = check_options(options | {"l1_ratio": min(mixes)}, DEFAULTS)
-    plan, score = FoldPlan.read(folds, repeats, seed), Metric.read(metric, checked.family)
+    plan, score = FoldPlan.read(folds, fold_groups is not None, repeats, seed), Metric.read(metric, checked.family)
     values = _row_values(y, options) | {"fold_groups": fold_groups, "folds": folds if plan.labelled else None}
     with runtime.running(checked.n_threads, checked.progress):
-        dataset = read_training(X, values, checked)
-        folded = MemoryFolded(dataset, plan)
-        require_room(dataset, checked, (1 + len(folded.names)) * len(mixes))
-        folded.gather_moments()
+        folded = _open_folded(X, values, checked, plan, score, len(mixes))
         searches = [cross_validate(folded, replace(checked, l1_ratio=mix), score) for mix in dict.fromkeys(mixes)]
         folded.blocks = None
         best = min(searches, key=lambda search: search.curve.losses(score.higher_is_better).min())
         path = _finished(best.path)
-    places = ["", *(f" in {name}" for name in folded.names)]
-    warn_about({f"{place}{f' for l1_ratio={s.path.l1_ratio:g}' * (len(searches) > 1)}": fit for s in searches for place, fit in zip(places, [s.path, *s.folds], strict=True)}, checked)
+    fits = {}
+    for search in searches:
+        mix = f" for l1_ratio={search.path.l1_ratio:g}" * (len(searches) > 1)
+        fits |= {mix: search.path} | {f" in {name}{mix}": fold for name, fold in zip(folded.names, search.folds, strict=True)}
+    warn_about(fits, checked)
     curves = [search.curve for search in searches]
     result = CrossValidation(path, score, curves, best.scores[:, -1], best.folds, folded.ids, folded.predict_held_out)
     return replace(result, fold_scores=best.scores[:, result.choices["min"][0]])
 
 
 def open_training(X: Any, y: Any, given: dict[str, Any], options: Options) -> Training:
+    if is_partitioned(X):
+        from lambdapath.partitioned import data
+
+        data.refuse_unsupported(options)
+        return data.PartitionedTraining(data.PartitionedData(X, _row_values(y, given), options))
     dataset = read_training(X, _row_values(y, given), options)
     require_room(dataset, options)
     return MemoryTraining(dataset)
+
+
+def _open_folded(X: Any, values: dict[str, Any], options: Options, plan: FoldPlan, metric: Metric, searches: int) -> Folded:
+    if is_partitioned(X):
+        from lambdapath.partitioned import data
+
+        data.refuse_unsupported(options, plan, metric)
+        return data.PartitionedFolded(data.PartitionedData(X, values, options, plan))
+    folded = MemoryFolded(read_training(X, values, options), plan)
+    require_room(folded.dataset, options, (1 + len(folded.names)) * searches)
+    folded.gather_moments()
+    return folded
 
 
 def _row_values(y: Any, given: dict[str, Any]) -> dict[str, Any]:

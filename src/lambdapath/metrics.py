@@ -34,6 +34,11 @@ class Metric:
         return self.name in RANK_METRICS
 
     @property
+    def is_mean(self) -> bool:
+        """Whether it is a weighted mean over rows, in a family whose rows do not interact."""
+        return not (self.function or self.higher_is_better)
+
+    @property
     def label(self) -> str:
         return _LABELS.get(self.name, self.name)
 

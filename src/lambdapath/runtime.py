@@ -26,7 +26,8 @@ class Cancelled(BaseException):
 
 @dataclass(frozen=True)
 class Run:
-    threads: int = 1
+    cores: int = 1
+    threads: int = 1  # free for the present task, so 1 inside a worker
     pool: ThreadPoolExecutor | None = None
     progress: Progress = field(default_factory=lambda: Progress(False))
     cancelled: threading.Event = field(default_factory=threading.Event)
@@ -70,7 +71,7 @@ def running(n_threads: int | None = None, progress: bool | None = False) -> Iter
     """The context of every fit. Trial steps may overflow; the solver sees that in the objective."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = n_threads or cores
-    run = Run(threads, ThreadPoolExecutor(threads) if threads > 1 else None, Progress(progress))
+    run = Run(threads, threads, ThreadPoolExecutor(threads) if threads > 1 else None, Progress(progress))
     token = _current.set(run)
     try:
         with _one_blas_thread, np.errstate(all="ignore"):

@@ -34,9 +34,9 @@ class Training(ABC):
     @abstractmethod
     def sample(self) -> Sample: ...
 
-    @abstractmethod
     def call(self, function: Callable[[Any, Any], Any]) -> Any:
         """The caller's function of (X, y), on these rows."""
+        raise NotImplementedError
 
     @abstractmethod
     def tally(self, solution: Solution, means: Floats) -> Tally:
@@ -86,6 +86,7 @@ class MemoryTraining(Training):
 
 def predictors(matrix: Matrix, solution: Solution, points: slice) -> Floats:
     """η without the offset: (rows, outputs, points)."""
+    runtime.checkpoint()
     coefs, intercepts = solution.coefs[points].T, solution.intercepts[points].T
     eta = matrix.times(solution.columns, coefs.reshape(len(coefs), intercepts.size), intercepts.ravel())
     return eta.reshape(len(eta), *intercepts.shape)
@@ -95,6 +96,11 @@ def point_chunks(n_points: int, entries_each: int) -> list[slice]:
     """Few enough points at a time that their linear predictors stay small."""
     step = 12 * max(1, 2**16 // (12 * entries_each))
     return [slice(first, first + step) for first in range(0, n_points, step)]
+
+
+def score_points(matrix: Matrix, solution: Solution, scorer: Callable[[Floats], Floats]) -> Floats:
+    chunks = point_chunks(len(solution), solution.intercepts.shape[1] * matrix.shape[0])
+    return np.concatenate([scorer(predictors(matrix, solution, points)) for points in chunks])
 
 
 def baseline_hazard(matrix: Matrix, outcome: Outcome, family: Cox, solution: Solution) -> Tally:
@@ -117,7 +123,6 @@ def level_totals(matrix: Matrix, outcome: Outcome, schema: Schema, solution: Sol
 
     fitted = []
     for points in row_tiles(len(solution), 8):
-        runtime.checkpoint()
         fitted.append(totals(exposure * np.exp(predictors(matrix, solution, points)[:, 0])))
     observed = totals(outcome.weights[:, None] * outcome.y)[0]
     return {"exposure": totals(exposure)[0], "observed": observed, "fitted": np.vstack(fitted)}
@@ -146,7 +151,7 @@ class Source:
 
 def require_room(dataset: Dataset, options: Options, paths: int = 1) -> None:
     """Refuses at once a run whose arrays cannot fit. The curvature is not counted: it adapts to what is left."""
-    matrix, outputs = dataset.features.matrix, dataset.family.n_outputs(dataset.outcome)
+    matrix, outputs = dataset.features.matrix, dataset.family.n_outputs(dataset.outcome.y)
     (n, p), points = matrix.shape, options.n_lambdas if options.lambdas is None else len(options.lambdas)
     live = min(p, matrix.entries)
     kept = min(live, options.max_features or live, 3 * n if options.l1_ratio == 1 and options.groups is None else live)

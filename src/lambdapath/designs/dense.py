@@ -1,4 +1,4 @@
-"""Dense X, in single or double precision and any layout. It is read in place and never copied whole."""
+"""Dense X, in any layout. It is read in place and never copied whole."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,7 @@ class DenseMatrix(Matrix):
     def __init__(self, values: Array, rows: Ints | None = None) -> None:
         self.values = values
         self.rows = np.arange(len(values)) if rows is None else rows
+        self.whole = rows is None
         self.shape = (len(self.rows), values.shape[1])
 
     @property
@@ -71,14 +72,15 @@ class DenseMatrix(Matrix):
 
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
         found = [np.empty((0, 2), np.int64)]
-        for tile in row_tiles(self.shape[0], max(2**20 // self.shape[1], 1)):
-            finite = np.isfinite(self.values[self.rows[tile]])
+        for tile in row_tiles(self.shape[0], max(2**22 // self.shape[1], 1)):
+            finite = np.isfinite(self.values[tile if self.whole else self.rows[tile]])
             if not finite.all():
                 found.append(np.argwhere(~finite) + np.array([tile.start, 0]))
         rows, columns = np.concatenate(found).T
         return rows, columns, self.values[self.rows[rows], columns]
 
     def replaced(self, rows: Ints, columns: Ints, values: Floats) -> "DenseMatrix":
+        runtime.require_memory(16.0 * self.entries, "Filling the gaps in a copy of X", "Use missing='drop'.")
         copy = self.values[self.rows].astype(float, copy=False)
         copy[rows, columns] = values
         return DenseMatrix(copy)

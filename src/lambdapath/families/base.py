@@ -56,6 +56,7 @@ class Family:
     name: ClassVar[str] = "custom"
     log_link: ClassVar[bool] = False  # allows `exposure` and relativities
     saturates: ClassVar[bool] = False  # tall data, too, can be fitted perfectly
+    classifies: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
     metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
@@ -84,8 +85,8 @@ class Family:
         """Whether a column's coefficients for all outputs share one norm."""
         return False
 
-    def find_classes(self, y: Array) -> Array | None:
-        """The labels, if `y` holds labels."""
+    def find_classes(self, labels: Array) -> Array | None:
+        """For a classifier: the classes, given the distinct values of y."""
         return None
 
     def encode(self, y: Array, classes: Array | None) -> Floats:
@@ -95,11 +96,11 @@ class Family:
             raise ValueError(f"y has {numbers.shape[1]} columns, and the {self.name} family takes one.")
         return numbers.reshape(len(numbers), 1)
 
-    def n_outputs(self, outcome: Outcome) -> int:
-        return outcome.y.shape[1]
+    def n_outputs(self, y: Floats) -> int:
+        return y.shape[1]
 
-    def kinds(self, y: Floats) -> Array | None:
-        """What to stratify folds by."""
+    def kinds(self, y: Array) -> Array | None:
+        """What to stratify folds by, for y as the caller gave it."""
         return None
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:

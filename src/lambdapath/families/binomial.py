@@ -8,7 +8,7 @@ from lambdapath import _native
 from lambdapath._types import Array, Floats
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, x_log_x
-from lambdapath.vectors import codes_of, distinct, listing, refuse
+from lambdapath.vectors import codes_of, listing, refuse
 
 # Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
 Side = tuple[Floats, Floats, Floats]
@@ -43,7 +43,7 @@ class Binomial(Family):
     link: str = "logit"
 
     name = "binomial"
-    saturates = True
+    saturates = classifies = True
     metrics = (*Family.metrics, "error_rate", "auc")
 
     def __post_init__(self) -> None:
@@ -76,8 +76,7 @@ class Binomial(Family):
     def mean(self, eta: Floats) -> Floats:
         return -np.expm1(-self._sides(eta)[1][0])
 
-    def find_classes(self, y: Array) -> Array:
-        labels = distinct(y, "y")
+    def find_classes(self, labels: Array) -> Array:
         if labels.dtype.kind in "fiu" and (labels >= 0).all() and (labels <= 1).all():
             return np.array([0, 1], labels.dtype)
         if len(labels) == 1:
@@ -99,8 +98,8 @@ class Binomial(Family):
     def check(self, y: Floats) -> None:
         refuse((y < 0) | (y > 1), y, "y", "a binomial share lies between 0 and 1")
 
-    def kinds(self, y: Floats) -> Array:
-        return np.ceil(y[:, 0]) + np.floor(y[:, 0])
+    def kinds(self, y: Array) -> Array:
+        return np.where((y > 0) & (y < 1), 0.5, y) if y.dtype.kind == "f" else y
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None

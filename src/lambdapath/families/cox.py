@@ -45,11 +45,11 @@ class Cox(Family):
         refuse(y[:, 0] >= y[:, 1], y[:, 0], "y's start column", "each start must be before its stop")
         return y
 
-    def n_outputs(self, outcome: Outcome) -> int:
+    def n_outputs(self, y: Floats) -> int:
         return 1
 
-    def kinds(self, y: Floats) -> Array:
-        return y[:, 2]
+    def kinds(self, y: Array) -> Array:
+        return self.encode(y, None)[:, 2]
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[2] > 0:

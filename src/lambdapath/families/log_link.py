@@ -19,8 +19,8 @@ class _LogLink(Family):
     def check(self, y: Floats) -> None:
         refuse(y < 0, y, "y", f"the {self.name} family allows no negative values")
 
-    def kinds(self, y: Floats) -> Array | None:
-        return y[:, 0] > 0  # rare claims must reach every training fold
+    def kinds(self, y: Array) -> Array | None:
+        return self.encode(y, None)[:, 0] > 0  # rare claims must reach every training fold
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[0] > 0:

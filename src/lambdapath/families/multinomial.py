@@ -8,7 +8,7 @@ from lambdapath import _native, runtime
 from lambdapath._types import Array, Floats
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
-from lambdapath.vectors import codes_of, distinct, listing
+from lambdapath.vectors import codes_of, listing
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Multinomial(Family):
     grouped: bool = False
 
     name = "multinomial"
-    saturates = True
+    saturates = classifies = True
     metrics = (*Family.metrics, "error_rate")
 
     @property
@@ -29,11 +29,10 @@ class Multinomial(Family):
         odds = exp(eta - eta.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def find_classes(self, y: Array) -> Array:
-        labels = distinct(y, "y")
+    def find_classes(self, labels: Array) -> Array:
         if len(labels) < 2:
             raise NoOptimumError(f"y has only one class ({listing(labels.tolist())}), and a classifier needs two or more.")
-        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > max(len(y) / 2, 10):
+        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > 20:
             raise ValueError(f"y looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes.")
         return labels
 
@@ -45,8 +44,8 @@ class Multinomial(Family):
         codes = codes_of(y, classes, "y")[:, None]
         return np.where(codes < 0, np.nan, codes == np.arange(len(classes)))
 
-    def kinds(self, y: Floats) -> Array:
-        return y.argmax(axis=1)
+    def kinds(self, y: Array) -> Array:
+        return y
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None

@@ -9,6 +9,7 @@ from lambdapath import runtime
 from lambdapath.designs import DenseMatrix, Matrix, SparseMatrix
 from lambdapath.vectors import as_array, as_numbers
 
+READ_IN_PLACE = (np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint8)
 LONGEST_SPARSE_SIDE = 2**31 - 1
 
 
@@ -22,10 +23,11 @@ def as_matrix(X: Any) -> Matrix:
         raise ValueError(f"X has shape {X.shape}, and needs at least one row and one column.")
     if sp.issparse(X):
         return _as_sparse(X)
-    if X.dtype not in (np.float32, np.float64) or not X.flags.aligned:
-        exact_in_single = X.dtype.kind in "fiub" and X.dtype.itemsize <= 2
-        runtime.require_memory(X.size * (4 if exact_in_single else 8), f"Converting X from {X.dtype}", "Pass float32 values.")
-        X = X.astype(np.float32) if exact_in_single else as_numbers(X, "X")
+    if X.dtype == bool:
+        X = X.view(np.uint8)
+    if X.dtype not in READ_IN_PLACE or not X.flags.aligned:
+        runtime.require_memory(8.0 * X.size, f"Converting X from {X.dtype}", "Pass float32 or float64 values.")
+        X = as_numbers(X, "X")
     return DenseMatrix(X)
 
 

@@ -13,12 +13,12 @@ from lambdapath.inputs.arrays import as_matrix
 from lambdapath.inputs.features import Features, refuse_gaps, rows_with_gaps
 from lambdapath.inputs.options import Options, choice
 from lambdapath.inputs.roles import Roles
-from lambdapath.inputs.schema import Schema, Variable
+from lambdapath.inputs.schema import Schema
+from lambdapath.inputs.survey import WHEN_TRAINING, Given, survey
 from lambdapath.inputs.tables import Labels, Table, as_table, table_of
-from lambdapath.inputs.text import check_case
-from lambdapath.vectors import distinct, listing
+from lambdapath.vectors import listing
 
-WHEN_TRAINING = "Pass missing='drop' to leave those rows out, or missing='impute' to fill the gaps in X."
+NO_ROWS = "No row is left to fit: the weights or exposures are all zero, or every row has a missing value."
 WHEN_PREDICTING = "Fill them, or fit with missing='impute'."
 
 
@@ -60,86 +60,34 @@ class Dataset:
         return X, self.roles.values["y"][rows]
 
 
-def read_training(X: Any, given: dict[str, Any], options: Options) -> Dataset:
-    """`given` holds y and the other values for each row."""
-    if given["y"] is None:
-        raise TypeError("y is required: pass its values or, with a table, its column's name.")
-    table, missing = as_table(X), options.missing
-    named = table is not None
-    if table is None and options.categorical is not None:
-        table = table_of(X)
-    matrix = None if table else as_matrix(X)
-    n_rows = table.n_rows if table else matrix.shape[0]  # type: ignore[union-attr]
-    if not n_rows:
-        raise ValueError("X has no rows.")
-    roles = Roles.read(given, table if named else None, n_rows)
+def read_training(X: Any, values: dict[str, Any], options: Options) -> Dataset:
+    """`values` holds y and the other values for each row."""
+    given = Given.read(X, values, options)
+    found, usable = survey(given, options)
+    if not given.roles.weights(usable).any():
+        raise ValueError(NO_ROWS)
+    return read_rows(given, found.learn(options), options.family)
+
+
+def read_rows(given: Given, schema: Schema, family: Family) -> Dataset:
+    data, roles, n_rows = given.data, given.roles, given.data.shape[0]
     gaps = roles.gaps()
-
-    if table:
-        schema, features = _learn_table(table, roles, options, named, gaps)
+    if isinstance(data, Table):
+        # A level that the schema lacks can only be in a row that is dropped.
+        features = replace(_encode(data, schema, "average", gaps), averaged=[])
+    elif schema.missing != "error" or gaps or not roles.weights(np.ones(n_rows, bool)).all():
+        features = Features.scanned(data, schema)
     else:
-        assert matrix is not None
-        schema, features = Schema(matrix.shape[1]), Features(matrix)
-        if missing != "error" or gaps or "weights" in roles.values or "exposure" in roles.values:
-            features = Features.scanned(matrix, schema)
-    if missing != "impute":
-        gaps |= features.gaps_by_column(schema)
-    if missing == "error":
-        refuse_gaps(gaps, n_rows, WHEN_TRAINING)
-    usable = ~rows_with_gaps(gaps, n_rows)
-    if not usable.any():
-        refuse_gaps(gaps, n_rows, "No row is left to fit.")
-
-    classes, strata = learn_labels(options.family, {role: values[usable] for role, values in roles.values.items()})
-    schema = replace(schema, named=named, missing=missing, roles=roles.names, classes=classes, strata=strata)
-    outcome = roles.outcome(options.family, usable, classes, strata)
-    if not 0 < outcome.weights.sum() < np.inf:
-        raise ValueError(f"{'exposure' if 'weights' not in roles.values else 'weights'} must have a positive, finite sum, and not be all zero.")
-    return Dataset(X, features, roles, outcome, schema, options.family, usable)
+        features = Features(data)  # every entry is about to be read anyway: see `check_finite`
+    usable = _usable(features, gaps, schema, WHEN_TRAINING)
+    return Dataset(given.X, features, roles, roles.outcome(family, usable, schema.classes, schema.strata), schema, family, usable)
 
 
-def learn_labels(family: Family, values: dict[str, Array]) -> tuple[Array | None, Array | None]:
-    """The classes and the strata."""
-    if values["y"].dtype.kind in "OU" and values["y"].ndim == 1 and "error_rate" in family.metrics:
-        check_case("y", [label for label in set(values["y"].tolist()) if isinstance(label, str)])
-    strata = distinct(values["strata"], "strata") if "strata" in values else None
-    return family.find_classes(values["y"]), strata
-
-
-def predictor_names(table: Table, role_names: dict[str, Any]) -> list[str]:
-    taken = {name for names in role_names.values() for name in names or ()}
-    predictors = [name for name in table.names if name not in taken]
-    if not predictors:
-        raise ValueError(f"The table has no predictors: its columns are {listing(table.names)}.")
-    return predictors
-
-
-def _learn_table(table: Table, roles: Roles, options: Options, named: bool, gaps: dict[str, Ints]) -> tuple[Schema, Features]:
-    """Adds to `gaps` those in factors that rule a row out."""
-    predictors = predictor_names(table, roles.names)
-    asked = encoding.categorical_names(table, options.categorical, predictors, named)
-    columns = encoding.read_labels(table, predictors, asked)
-    factors = {name: column for name, column in columns.items() if isinstance(column, Labels)}
-    numbers = {name: column for name, column in columns.items() if not isinstance(column, Labels)}
-    if options.missing != "impute":
-        gaps |= {f"column {name!r}": np.flatnonzero(f.codes < 0) for name, f in factors.items() if f.codes.min() < 0}
-    # Levels come from the rows that will be fitted.
-    kept = np.ones(table.n_rows, bool) if options.missing == "error" else ~rows_with_gaps(gaps, table.n_rows)
-    if options.missing == "drop" and factors:
-        for name in (name for name in predictors if name not in factors):
-            kept &= ~np.isnan(encoding.require_numbers(name, table.read(name)))
-
-    def variable(name: str) -> Variable:
-        if (factor := factors.get(name)) is None:
-            return Variable(name)
-        has_gaps = options.missing == "impute" and bool((factor.codes[kept] < 0).any())
-        return encoding.learn_factor(name, factor.within(kept), factor.declared, name in asked, has_gaps)
-
-    variables = tuple(map(variable, predictors))
-    encoding.check_names(variables)
-    schema = Schema(sum(variable.width for variable in variables), variables, named)
-    codes = {variable.name: encoding.level_codes(variable, factors[variable.name]) for variable, _ in schema.factors()}
-    return schema, Features.scanned(encoding.encode(table, schema, numbers, codes), schema)
+def _usable(features: Features, gaps: dict[str, Ints], schema: Schema, remedy: str) -> Mask:
+    gaps = gaps | ({} if schema.missing == "impute" else features.gaps_by_column(schema))
+    if schema.missing == "error":
+        refuse_gaps(gaps, features.matrix.shape[0], remedy)
+    return ~rows_with_gaps(gaps, features.matrix.shape[0])
 
 
 @dataclass(frozen=True)
@@ -167,7 +115,7 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, unseen: str = "error
         table = table_of(X, [variable.name for variable in schema.variables])
     gaps: dict[str, Ints] = {}
     if table and schema.variables is not None:
-        features = _apply_table(table, schema, unseen, gaps)
+        features = _encode(table, schema, unseen, gaps)
     else:
         matrix = as_matrix(X)
         if matrix.shape[1] != schema.width:
@@ -184,17 +132,14 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, unseen: str = "error
                 column = f" (column {listing(names)})" if names else ""
                 raise ValueError(f"The model was fitted with {role}{column}, so it needs {role}= for these rows too.")
             given[role] = tuple(table.find(name, f"the model needs as its {role}") for name in names)
-    n_rows = features.matrix.shape[0]
-    roles = Roles.read(given, table if named else None, n_rows)
-    gaps |= roles.gaps() | ({} if schema.missing == "impute" else features.gaps_by_column(schema))
-    if schema.missing == "error":
-        refuse_gaps(gaps, n_rows, WHEN_PREDICTING)
-    return NewRows(features, roles, ~rows_with_gaps(gaps, n_rows))
+    roles = Roles.read(given, table if named else None, features.matrix.shape[0])
+    return NewRows(features, roles, _usable(features, gaps | roles.gaps(), schema, WHEN_PREDICTING))
 
 
-def _apply_table(table: Table, schema: Schema, unseen: str, gaps: dict[str, Ints]) -> Features:
+def _encode(table: Table, schema: Schema, unseen: str, gaps: dict[str, Ints]) -> Features:
+    """Adds to `gaps` those in factors that rule a row out."""
     names = [table.find(variable.name, "the model needs") for variable in schema.variables or ()]
-    if not table.n_rows:
+    if not table.shape[0]:
         raise ValueError("X has no rows.")
     columns = encoding.read_labels(table, names, {variable.name for variable, _ in schema.factors()})
     codes, averaged = {}, []

@@ -12,7 +12,7 @@ from lambdapath.designs import DenseMatrix, Matrix, SparseMatrix
 from lambdapath.inputs.arrays import as_matrix
 from lambdapath.inputs.options import suggestion
 from lambdapath.inputs.schema import MISSING_LEVEL, Schema, Variable
-from lambdapath.inputs.tables import Labels, Table
+from lambdapath.inputs.tables import Labels, LevelCounts, Table
 from lambdapath.inputs.text import NotNumbersError, as_float, check_case, check_factor
 from lambdapath.vectors import listing
 
@@ -33,11 +33,10 @@ def read_labels(table: Table, names: Iterable[str], factors: set[str]) -> Column
     return {name: table.read(name, name in factors) for name in names if name in factors or not table.is_number(name)}
 
 
-def learn_factor(name: str, found: tuple[list[str], Ints, Ints], declared: bool, asked: bool, gaps: bool) -> Variable:
-    """`found` is as `Labels.within` gives it. With `gaps`, they get a level of their own."""
-    labels = found[0]
-    if not declared:
-        check_factor(name, *found)
+def learn_factor(name: str, found: LevelCounts, asked: bool) -> Variable:
+    labels, gaps = list(found.rows), found.gaps
+    if labels and not found.declared:
+        check_factor(name, labels, np.array(list(found.rows.values())), np.array(list(found.first.values())))
     if not asked:
         check_case(f"Column {name!r}", labels, ", or name the column in `categorical` if they really differ")
     numeric = all(as_float(label) is not None for label in labels)
@@ -85,7 +84,7 @@ def require_numbers(name: str, column: "Floats | Labels") -> Floats:
 
 def encode(table: Table, schema: Schema, numbers: dict[str, Floats], codes: dict[str, Ints]) -> Matrix:
     """`numbers` holds the numeric variables that the table does not store as numbers."""
-    variables, n = schema.variables or (), table.n_rows
+    variables, n = schema.variables or (), table.shape[0]
     if not (numbers or codes):
         return as_matrix(table.numbers([variable.name for variable in variables]))
 

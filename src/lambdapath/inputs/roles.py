@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array, Floats, Ints
+from lambdapath._types import Array, Floats, Ints, Mask
 from lambdapath.families import Family, Outcome
 from lambdapath.inputs.tables import Table
 from lambdapath.vectors import as_array, as_numbers, codes_of, gaps_in, refuse
@@ -70,14 +70,27 @@ class Roles:
             raise ValueError(f"offset has {offset.shape[1]} columns, and needs {n_outputs}: one for each of the model's outputs.")
         return offset
 
-    def strata(self, labels: Array | None) -> Ints | None:
-        return None if labels is None else codes_of(self.values["strata"], labels, self.describe("strata"))
+    def strata(self, labels: Array | None, usable: Mask) -> Ints | None:
+        return None if labels is None else codes_of(self._of_usable("strata", usable), labels, self.describe("strata"))
 
-    def outcome(self, family: Family, usable: np.ndarray, classes: Array | None, strata: Array | None) -> Outcome:
+    def _of_usable(self, role: str, usable: Mask) -> Array:
+        """What a dropped row holds must not matter, so it gets a usable row's value."""
+        values = self.values[role]
+        return values if usable.all() or not usable.any() else values[np.where(usable, np.arange(len(values)), usable.argmax())]
+
+    def weights(self, usable: Mask) -> Floats:
+        """Times the exposure, and 0 in rows that are not usable."""
+        weights = usable.astype(float)
+        for role in ("weights", "exposure"):
+            if (values := self.numbers(role, nonnegative=True)) is not None:
+                weights[usable] *= values[usable]
+        if weights.sum() == np.inf:
+            raise ValueError("The weights are too large to add up. Rescale them.")
+        return weights
+
+    def outcome(self, family: Family, usable: Mask, classes: Array | None, strata: Array | None) -> Outcome:
         """Rows that are not usable get weight 0."""
-        raw = self.values["y"]
-        if not usable.all() and usable.any():  # what a dropped row holds must not matter
-            raw = raw[np.where(usable, np.arange(len(raw)), usable.argmax())]
+        raw = self._of_usable("y", usable)
         try:
             y = family.encode(raw, classes)
             refuse(~np.isfinite(y) & usable[:, None], y, "y", "values must be finite")
@@ -86,10 +99,7 @@ class Roles:
             if str(error).startswith(("y ", "y'")):
                 error.args = (self.describe("y") + str(error)[1:],)
             raise
-        weights, exposure = self.numbers("weights", nonnegative=True), self.numbers("exposure", nonnegative=True)
-        weights = np.ones(len(y)) if weights is None else weights
-        if exposure is not None:
+        if (exposure := self.numbers("exposure", nonnegative=True)) is not None:
             refuse((exposure == 0) & (y[:, 0] > 0) & usable, y[:, 0], self.describe("y"), "that row has no exposure")
-            y, weights = y / np.where(exposure > 0, exposure, 1)[:, None], weights * exposure
-        partial = Outcome(y, np.where(usable, weights, 0.0))
-        return Outcome(y, partial.weights, self.offset(family.n_outputs(partial)), self.strata(strata), classes)
+            y = y / np.where(exposure > 0, exposure, 1)[:, None]
+        return Outcome(y, self.weights(usable), self.offset(family.n_outputs(y)), self.strata(strata, usable), classes)

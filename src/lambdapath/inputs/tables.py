@@ -1,6 +1,6 @@
 """pandas, Polars and Arrow tables, read through Narwhals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
 
@@ -20,6 +20,21 @@ class MissingColumnError(ValueError):
 
 
 @dataclass(frozen=True)
+class LevelCounts:
+    """Each label's number of rows and first row. With `gaps`, those need a level of their own."""
+
+    rows: dict[str, int] = field(default_factory=dict)
+    first: dict[str, int] = field(default_factory=dict)
+    gaps: bool = False
+    declared: bool = False
+
+    def merged(self, later: "LevelCounts", offset: int) -> "LevelCounts":
+        rows = {label: self.rows.get(label, 0) + later.rows.get(label, 0) for label in self.rows | later.rows}
+        first = {label: self.first[label] if label in self.first else offset + later.first[label] for label in rows}
+        return LevelCounts(rows, first, self.gaps or later.gaps, self.declared or later.declared)
+
+
+@dataclass(frozen=True)
 class Labels:
     """A column as codes into `labels`, with -1 for a gap. `declared` says that its type already marks it a factor."""
 
@@ -27,14 +42,14 @@ class Labels:
     labels: list[str]
     declared: bool
 
-    def within(self, rows: Mask) -> tuple[list[str], Ints, Ints]:
-        """The labels that occur in these rows, with their counts and first rows."""
+    def counts(self, rows: Mask, with_gaps: bool) -> LevelCounts:
         present = np.flatnonzero(rows & (self.codes >= 0))
         counts = np.bincount(self.codes[present], minlength=len(self.labels))
         first = np.zeros(len(self.labels), np.int64)
         first[self.codes[present[::-1]]] = present[::-1]
         used = np.flatnonzero(counts)
-        return [self.labels[k] for k in used], counts[used], first[used]
+        by_label = ({self.labels[k]: int(values[k]) for k in used} for values in (counts, first))
+        return LevelCounts(next(by_label), next(by_label), with_gaps and len(present) < rows.sum(), self.declared)
 
 
 def as_table(X: Any) -> "Table | None":
@@ -68,7 +83,8 @@ def table_of(X: Any, names: list[str] | None = None) -> "Table":
 
 class Table:
     def __init__(self, frame: Any) -> None:
-        self.frame, self.n_rows = frame, len(frame)
+        self.frame, self.shape = frame, frame.shape
+        self._labels: dict[tuple[str, bool], Floats | Labels] = {}
         self._keys: dict[str, Any] = {}
         for key in frame.columns:
             if self._keys.setdefault(str(key).strip(), key) is not key:
@@ -84,11 +100,13 @@ class Table:
 
     def values(self, name: str) -> Array:
         """A column for use as y, weights or the like."""
+        if self._types[name].is_temporal():
+            return self._series(name).to_numpy()
         column = self.read(name)
         if not isinstance(column, Labels):
             integers = self._types[name].is_integer() and not np.isnan(column).any()
             return self._series(name).to_numpy().astype(np.int64) if integers else column
-        if self._series(name).dtype.is_temporal() or not _holds_text(series := self._series(name)):
+        if not _holds_text(series := self._series(name)):
             return series.to_numpy()
         return np.array([*column.labels, None], dtype=object)[column.codes]
 
@@ -103,11 +121,20 @@ class Table:
 
     def read(self, name: str, as_labels: bool = False) -> "Floats | Labels":
         import narwhals as nw
+
+        if self.is_number(name) and not as_labels:
+            return np.asarray(self._series(name).cast(nw.Float64).to_numpy(), dtype=float)
+        if as_labels and isinstance(known := self._labels.get((name, False)), Labels):
+            return known
+        if (name, as_labels) not in self._labels:
+            self._labels[name, as_labels] = self._factorize(name, as_labels)
+        return self._labels[name, as_labels]
+
+    def _factorize(self, name: str, as_labels: bool) -> "Floats | Labels":
+        import narwhals as nw
         import pandas as pd
 
         series, dtype = self._series(name), self._types[name]
-        if dtype.is_numeric() and not as_labels:
-            return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
         if dtype.is_temporal() and not as_labels:
             raise date_error(name, series.drop_nulls()[0] if series.null_count() < len(series) else None)
         if dtype.is_nested():

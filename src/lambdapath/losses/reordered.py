@@ -11,7 +11,7 @@ class Reordered(Loss):
         """Coordinate j is the inner loss's `order[j]`. The intercepts stay where they are."""
         self.inner, self.order = inner, order
         self.size, self.n_outputs, self.n_rows, self.start = inner.size, inner.n_outputs, inner.n_rows, inner.start
-        self.quadratic, self.has_rows = inner.quadratic, inner.has_rows
+        self.quadratic, self.has_rows, self.screens = inner.quadratic, inner.has_rows, inner.screens
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         return self.inner.evaluate(self.order[coordinates], beta)
@@ -39,7 +39,11 @@ class _ReorderedCurvature(RowsCurvature):
     """All but `block` are called only if the inner loss has rows."""
 
     def __init__(self, inner: Any, order: Ints) -> None:
-        self.inner, self.order, self.level = inner, order, inner.level
+        self.inner, self.order = inner, order
+
+    @property
+    def level(self) -> float:  # type: ignore[override]
+        return self.inner.level
 
     def block(self, left: Ints, right: Ints) -> Floats:
         mapped = self.order[left]

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from lambdapath import runtime
-from lambdapath._types import Floats, Ints
-from lambdapath.designs import Design, Matrix
+from lambdapath._types import Array, Floats, Ints
+from lambdapath.designs import Design, Matrix, Moments
 from lambdapath.families import Family, Likelihood, Outcome
+from lambdapath.families.base import exp
 from lambdapath.losses.hessian import RowHessian
 from lambdapath.losses.sample import Sample, Scaling, column_moments
 from lambdapath.solver.interfaces import Loss, Scales
@@ -23,33 +24,39 @@ class RowSample(Sample):
     def __init__(self, matrix: Matrix, family: Family, outcome: Outcome) -> None:
         self.matrix, self.family = matrix, family
         self.outcome = without_offset(outcome) if family.least_squares else outcome
-        self.n_outputs = family.n_outputs(outcome)
+        self.n_outputs = family.n_outputs(outcome.y)
         self.summary = matrix.summary(outcome.weights)
         self.response = column_moments(self.outcome.y, outcome.weights)
 
     def loss(self, scaling: Scaling) -> "RowLoss":
-        outcome = self.outcome.normalized()
-        start = self.family.start(self.response.mean, outcome.classes)
-        if self.family.least_squares:
-            outcome = replace(outcome, y=outcome.y - scaling.origin)
-        elif outcome.offset is not None:
-            start = start - offset_level(self.family, outcome)
-        design = self.matrix.design(scaling.columns, scaling.centre, scaling.scale)
-        return RowLoss(design, self.family.bind(outcome), start, scaling.centred)
+        start = null_start(self.family, self.response, offset_sums(self.family, self.outcome), self.outcome.classes)
+        return row_loss(self.matrix, self.family, self.outcome.normalized(), scaling, start)
 
 
-def offset_level(family: Family, outcome: Outcome) -> Floats:
-    """What the offset adds to the null model's linear predictor. Exact for Poisson."""
-    assert outcome.offset is not None
-    if not family.log_link:
-        level = outcome.weights @ outcome.offset
-        return level - level[-1] if len(level) > 1 else level
-    top = outcome.offset.max(axis=0)
-    return top + np.log(outcome.weights @ np.exp(outcome.offset - top))
+def row_loss(matrix: Matrix, family: Family, outcome: Outcome, scaling: Scaling, start: Floats) -> "RowLoss":
+    outcome = replace(outcome, y=outcome.y - scaling.origin) if family.least_squares else outcome
+    return RowLoss(matrix.design(scaling.columns, scaling.centre, scaling.scale), family.bind(outcome), start, scaling.centred)
+
+
+def offset_sums(family: Family, outcome: Outcome) -> Floats | None:
+    return None if outcome.offset is None else outcome.weights @ (exp(outcome.offset) if family.log_link else outcome.offset)
+
+
+def null_start(family: Family, response: Moments, offsets: Floats | None, classes: Array | None) -> Floats:
+    """The family's guess at the intercepts, less what the offset adds. Exact for Poisson."""
+    start = family.start(response.mean, classes)
+    if offsets is not None:
+        start = start - np.nan_to_num(np.log(offsets / response.weight) if family.log_link else offsets / response.weight, posinf=0, neginf=0)
+    return start - start[-1] if len(start) > 1 else start
+
+
+def null_scales(squares: float, curvature: float, intercepts: Floats, quadratic: bool) -> Scales:
+    rounding = 0 if quadratic else 1e-14 * curvature * (1 + np.abs(intercepts).max())
+    return Scales(squares**0.5 if squares**0.5 > rounding else 0.0, curvature)
 
 
 class RowLoss(Loss):
-    has_rows = True
+    has_rows = screens = True
 
     def __init__(self, design: Design, likelihood: Likelihood, start: Floats, centred: bool) -> None:
         self.design, self.likelihood, self.start, self.centred = design, likelihood, start, centred
@@ -93,13 +100,15 @@ class RowLoss(Loss):
         return RowHessian(self.design, self.likelihood.curvature(eta), self.centred, self.row_grams)
 
     def scales(self, intercepts: Floats) -> Scales:
+        return null_scales(*self.null_sums(intercepts), intercepts, self.quadratic)
+
+    def null_sums(self, intercepts: Floats) -> tuple[float, float]:
+        """The weighted sums of the rows' squared residuals and of their curvature."""
         eta = np.empty((self.n_rows, self.n_outputs))
         eta[:] = intercepts
         curvature = self.likelihood.curvature(eta).level
         self.likelihood.evaluate(eta[:, :, None], slice(0, self.n_rows))
-        residual = np.sqrt((eta**2 / self.likelihood.outcome.weights[:, None]).sum() / self.n_outputs)
-        rounding = 0 if self.quadratic else 1e-14 * curvature * (1 + np.abs(intercepts).max())
-        return Scales(float(residual) if residual > rounding else 0.0, float(curvature))
+        return float((eta**2 / self.likelihood.outcome.weights[:, None]).sum()) / self.n_outputs, curvature
 
     def separable_below(self) -> float:
         return self.likelihood.separable_below()

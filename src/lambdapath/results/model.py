@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lambdapath import runtime
 from lambdapath._types import Array, Floats
 from lambdapath.families import Cox
 from lambdapath.inputs.dataset import NewRows, read_new
 from lambdapath.inputs.options import choice
 from lambdapath.metrics import Metric, likeliest
+from lambdapath.partitioned import is_partitioned
 from lambdapath.solution import Solution
 from lambdapath.vectors import as_numbers, refuse
 
@@ -75,8 +76,13 @@ class Model(ABC):
     ) -> Any:
         """The mean of y (the relative hazard for Cox), or with `kind` the "link" or the "class"."""
         choice(kind, "kind", ("response", "link") if self.classes is None else ("response", "link", "class"))
-        point = self._spot(at, gamma).point
-        return self._path.predictions(read_new(X, {"offset": offset, "exposure": exposure}, self._path.schema, unseen), point, kind)
+        path, point, values = self._path, self._spot(at, gamma).point, {"offset": offset, "exposure": exposure}
+        if not is_partitioned(X):
+            return _predict(path, point, kind, unseen, X, values)
+        from lambdapath.partitioned.prediction import lazy_rows
+
+        empty = from_linear(path, np.empty((0, path.n_outputs)), None, None, kind)
+        return lazy_rows(X, values, partial(_predict, path.without_data(), point, kind, unseen), empty)
 
     def score(
         self,
@@ -97,15 +103,20 @@ class Model(ABC):
         chosen, point = Metric.read(metric, path.family), self._spot(at, gamma).point
         if y is None and not schema.roles["y"]:
             raise TypeError("score needs y.")
-        given = {"y": tuple(schema.roles["y"]) if y is None else y, "weights": weights, "offset": offset}
-        new = read_new(X, given | {"exposure": exposure, "strata": strata}, schema, unseen)
-        outcome = new.roles.outcome(path.family, new.usable, schema.classes, schema.strata)
-        rows = np.flatnonzero(outcome.weights)
-        if not len(rows):
+        values = {"y": tuple(schema.roles["y"]) if y is None else y, "weights": weights, "offset": offset}
+        values |= {"exposure": exposure, "strata": strata}
+        scoring = partial(_weighted_score, path.without_data(), point, chosen, unseen)
+        if not is_partitioned(X):
+            found = scoring(X, values)
+        elif chosen.is_mean and not isinstance(path.family, Cox):
+            from lambdapath.partitioned.prediction import summed_rows
+
+            found = summed_rows(X, values, scoring)
+        else:
+            raise ValueError(f"Dask input does not support this score, {chosen.name!r}, which is not a sum over rows.")
+        if found is None:
             raise ValueError("No row is left to score: each has a missing value or no weight.")
-        if path.family.n_outputs(outcome) != path.n_outputs:
-            raise ValueError(f"y has {outcome.y.shape[1]} columns, but the model predicts {path.n_outputs}.")
-        return float(chosen.scorer(path.family, outcome.take(rows))(path.linear(new, point)[rows, :, None])[0])
+        return float(found[0] / found[1])
 
     def survival(
         self,
@@ -125,8 +136,8 @@ class Model(ABC):
         times = np.atleast_1d(as_numbers(times, "times")).ravel()
         refuse(~(times >= 0), times, "times", "a time must be 0 or more")
         spot, new = self._spot(at, gamma), read_new(X, {"offset": offset, "strata": strata}, path.schema, unseen)
-        baseline, eta = path.tally(spot), _with_offset(path.linear(new, spot.point), new)
-        codes = new.roles.strata(path.schema.strata)
+        baseline, eta = path.tally(spot), _with_offset(_linear(path, new, spot.point), new)
+        codes = new.roles.strata(path.schema.strata, new.usable)
         codes = np.zeros(len(eta), int) if codes is None else codes
         curves = np.full((len(eta), len(times)), np.nan)
         for stratum in np.unique(codes[codes >= 0]):
@@ -138,6 +149,26 @@ class Model(ABC):
         return curves
 
 
+def _predict(path: "Path", point: Solution, kind: str, unseen: str, X: Any, values: dict[str, Any]) -> Array:
+    new = read_new(X, values, path.schema, unseen)
+    exposure = new.roles.numbers("exposure", nonnegative=True)
+    return from_linear(path, _linear(path, new, point), new.roles.offset(path.n_outputs), exposure, kind)
+
+
+def _weighted_score(path: "Path", point: Solution, metric: Metric, unseen: str, X: Any, values: dict[str, Any]) -> tuple[float, float] | None:
+    """The score times the rows' weight, and that weight."""
+    new = read_new(X, values, path.schema, unseen)
+    outcome = new.roles.outcome(path.family, new.usable, path.schema.classes, path.schema.strata)
+    if path.family.n_outputs(outcome.y) != path.n_outputs:
+        raise ValueError(f"y has {outcome.y.shape[1]} columns, but the model predicts {path.n_outputs}.")
+    rows, weight = np.flatnonzero(outcome.weights), outcome.weights.sum()
+    return (weight * metric.scorer(path.family, outcome.take(rows))(_linear(path, new, point)[rows, :, None])[0], weight) if weight else None
+
+
+def _linear(path: "Path", new: NewRows, point: Solution) -> Floats:
+    return new.linear(point.columns, point.coefs[0], point.intercepts[0], path.means)
+
+
 def _with_offset(eta: Floats, new: NewRows) -> Floats:
     offset = new.roles.offset(eta.shape[1])
     return eta if offset is None else eta + offset
@@ -145,14 +176,13 @@ def _with_offset(eta: Floats, new: NewRows) -> Floats:
 
 def from_linear(path: "Path", eta: Floats, offset: Floats | None, exposure: Floats | None, kind: str) -> Array:
     """Predictions of the given kind. `eta` is (rows, outputs), with NaN for rows that get none."""
-    runtime.checkpoint()
     eta = eta if offset is None else eta + offset
     with np.errstate(divide="ignore", invalid="ignore"):
         if kind == "link":
             values = eta if exposure is None else eta + np.log(exposure)[:, None]
         else:
             values = path.family.mean(eta) * (1.0 if exposure is None else exposure[:, None])
-    unknown = np.isnan(eta[:, 0])
+    unknown = np.isnan(eta).any(axis=1)
     if kind == "class":
         assert path.schema.classes is not None
         labels = path.schema.classes[likeliest(values)]

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from lambdapath import runtime
-from lambdapath._types import Array, Floats, Ints, Mask
+from lambdapath._types import Floats, Ints, Mask
 from lambdapath.errors import DataChangedError, NoOptimumError, warn_unconverged
 from lambdapath.families import Cox, Family
-from lambdapath.inputs.dataset import NewRows
 from lambdapath.inputs.options import number
 from lambdapath.inputs.schema import Schema
 from lambdapath.problem import Problem
-from lambdapath.results.model import At, Spot, from_linear
+from lambdapath.results.model import At, Spot
 from lambdapath.results.readable import Readable
 from lambdapath.results.summary import path_summary
 from lambdapath.solution import Solution
@@ -140,13 +139,6 @@ class Path(Readable):
 
     def blend(self, gamma: float) -> Solution:
         return self.solution if self.refits is None else self.solution.blended(self.refits, gamma)
-
-    def linear(self, new: NewRows, point: Solution) -> Floats:
-        return new.linear(point.columns, point.coefs[0], point.intercepts[0], self.means)
-
-    def predictions(self, new: NewRows, point: Solution, kind: str) -> Array:
-        exposure = new.roles.numbers("exposure", nonnegative=True)
-        return from_linear(self, self.linear(new, point), new.roles.offset(self.n_outputs), exposure, kind)
 
     def tally(self, spot: Spot) -> Tally:
         if spot.index is not None and spot.gamma in self.found.tallies:

@@ -36,7 +36,7 @@ class RowSpace(NamedTuple):
 class Curvature(ABC):
     """The Hessian at one point, of which parts are formed on demand."""
 
-    level = 1.0  # its overall size
+    level = 1.0  # its overall size, known once a block has been formed
 
     @abstractmethod
     def block(self, left: Ints, right: Ints) -> Floats:
@@ -68,6 +68,7 @@ class Loss(ABC):
     start: Floats  # a guess at the null model's intercepts
     quadratic: bool  # the curvature is the same everywhere
     has_rows = False  # `curvature` gives a RowsCurvature
+    screens = False  # a pass over a few coordinates is cheaper than one over all
 
     @abstractmethod
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:

@@ -94,7 +94,7 @@ class Newton:
     def _window_length(self) -> int:
         """A longer window shares a pass's fixed cost, but its far points start from worse guesses."""
         if self.loss.quadratic:
-            return min(self._reach, int(T("qw",4)) if self.loss.has_rows else LONGEST_WINDOW)
+            return min(self._reach, 4 if self.loss.has_rows else LONGEST_WINDOW)
         fixed, each = self._pass_cost
         best = math.sqrt(T("w",31) * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
         return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)

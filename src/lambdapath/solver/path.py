@@ -154,7 +154,7 @@ class Solver:
         """The coordinates worth checking in every round of this stretch: all, if that is cheap."""
         loss, penalty = self.loss, self.penalty
         whole = loss.pass_cost(self.everything)[1]
-        if not loss.has_rows or STRETCH * whole < 4 * ROUND_OVERHEAD:
+        if not loss.screens or STRETCH * whole < 4 * ROUND_OVERHEAD:
             return self.everything
         # How near each is to entering at the stretch's end, or at a point that has just failed its check.
         probes = [*(known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300) for k in range(len(known) - visited, len(known)))]

@@ -26,6 +26,7 @@ class WorkingSet:
         self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
         self._active, self._lambda = 0, 0.0
         self._loss_there, self._elasticity = 1.0, 0.0
+        self._former: tuple[float, float] | None = None
 
     def admit(self, coordinates: Ints) -> None:
         self.members[coordinates] = True
@@ -42,11 +43,16 @@ class WorkingSet:
 
     def refresh(self, point: Points) -> None:
         """Takes the curvature at this point."""
-        former, loss = self.curvature, max(float(point.facts[LOSS, 0]), 1e-300)
+        self._former = (self.curvature.level, self._loss_there) if self.curvature else None
         self.curvature = self.loss.curvature(point.coordinates, point.beta[:, 0])
-        if former and min(former.level, self.curvature.level) > 0 and abs(fall := math.log(loss / self._loss_there)) > 0.01:
-            self._elasticity = min(max(math.log(self.curvature.level / former.level) / fall, 0.0), 1.2)
-        self._model, self._formed, self._current, self._loss_there = None, 0, False, loss
+        self._model, self._formed, self._current, self._loss_there = None, 0, False, max(float(point.facts[LOSS, 0]), 1e-300)
+
+    def _learn_elasticity(self) -> None:
+        """How the curvature's size has followed the loss, between the last two Hessians."""
+        if self._former and self.curvature and min(self._former[0], self.curvature.level) > 0:
+            fall = math.log(self._loss_there / self._former[1])
+            if abs(fall) > 0.01:
+                self._elasticity = min(max(math.log(self.curvature.level / self._former[0]) / fall, 0.0), 1.2)
 
     def refresh_cost(self) -> float:
         if isinstance(self._model, ColumnModel):
@@ -72,6 +78,7 @@ class WorkingSet:
         if not self._current:
             self._model = self._build()
             self._current = True
+            self._learn_elasticity()
         assert self._model is not None
         places = np.searchsorted(points.coordinates, self.coordinates)
         lambdas, gradients = points.facts[LAMBDA], anchors.gradient.take(places, axis=0)

@@ -20,8 +20,9 @@ from lambdapath.metrics import Metric, likeliest
 from lambdapath.results.model import from_linear
 from lambdapath.results.path import Path
 from lambdapath.solution import Solution
-from lambdapath.training import MemoryTraining, Training, point_chunks, predictors
+from lambdapath.training import MemoryTraining, Training, predictors, score_points
 from lambdapath.validation import folds as making
+from lambdapath.validation.dealing import Census, Dealer
 from lambdapath.validation.folds import FoldPlan, Folds
 
 Result = TypeVar("Result")
@@ -105,9 +106,7 @@ class MemoryFolded(Folded):
     def score_rows(self, fold: int, solution: Solution, means: Floats, metric: Metric) -> Floats:
         def score(rows: Ints) -> Floats:
             features, outcome = self.dataset.take(rows)
-            matrix, scorer = features.filled(means), metric.scorer(self.dataset.family, outcome)
-            chunks = point_chunks(len(solution), solution.intercepts.shape[1] * len(rows))
-            return np.concatenate([scorer(predictors(matrix, solution, points)) for points in chunks])
+            return score_points(features.filled(means), solution, metric.scorer(self.dataset.family, outcome))
 
         test, weights = self._tests[fold], self.dataset.outcome.weights
         if not (isinstance(self.dataset.family, Cox) and metric.name == "deviance"):
@@ -137,13 +136,15 @@ class MemoryFolded(Folded):
     def _divide(self, plan: FoldPlan) -> Folds:
         dataset, values = self.dataset, self.dataset.roles.values
         groups = values.get("fold_groups")
-        if plan.count:
-            return making.shuffled(plan, self._weighted, dataset.family.kinds(dataset.outcome.y), groups)
-        if plan.labelled:
-            folds = making.labelled(values["folds"], dataset.usable, self._weighted)
+        if plan.splitter is None:
+            dealer = Dealer(plan, [Census.of(plan, dataset.roles, dataset.family, self._weighted)])
+            codes = dealer.deal(dataset)
+            tests = [test for own in codes for test in making.members(own, dealer.count)]
+            ids = values["folds"].copy() if plan.labelled else codes if plan.repeats > 1 else codes[0]
+            folds = Folds(tests, dealer.repeat, dealer.names, ids)
         else:
             target = dataset.outcome.y[:, 2] if isinstance(dataset.family, Cox) else values["y"]
             folds = making.from_splitter(plan.splitter, dataset.usable, target, groups)
-        if groups is not None:
+        if groups is not None and not plan.count:
             making.check_groups_together(folds, groups, self._weighted)
         return folds

@@ -1,0 +1,3 @@
+from lambdapath.cli.app import main
+
+main()
