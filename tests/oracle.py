@@ -1,0 +1,138 @@
+"""Test data, and the optimality conditions written straight from the objective. Nothing here uses the solver's code."""
+
+import numpy as np
+from scipy import special, stats
+
+import lambdapath as lp
+
+FAMILIES = {
+    "gaussian": "gaussian",
+    "responses": "gaussian",
+    "logit": "binomial",
+    "probit": lp.Binomial("probit"),
+    "cloglog": lp.Binomial("cloglog"),
+    "poisson": "poisson",
+    "gamma": "gamma",
+    "tweedie": lp.Tweedie(1.4),
+    "negbin": lp.NegativeBinomial(2.0),
+    "multinomial": "multinomial",
+    "grouped": lp.Multinomial(grouped=True),
+    "efron": "cox",
+    "breslow": lp.Cox("breslow"),
+    "start-stop": "cox",
+}
+SURVIVAL = ("efron", "breslow", "start-stop")
+SHARED_NORM = ("responses", "grouped")
+
+
+def make(kind="gaussian", n=80, p=6, seed=0, density=1.0):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(n, p)) + 0.7 * rng.normal(size=(n, 1))) * rng.uniform(0.5, 3, p) + rng.normal(size=p)
+    X *= rng.random((n, p)) < density
+    signals = (X - X.mean(axis=0))[:, :3] @ rng.normal(size=(min(p, 3), 3))
+    signals /= signals.std(axis=0) + 1e-9
+    eta, first = signals[:, 0], np.arange(n)
+    if kind in ("gaussian", "responses"):
+        y = signals + rng.normal(size=(n, 3)) + 2
+        return X, y[:, 0] if kind == "gaussian" else y
+    if kind in ("logit", "probit", "cloglog"):
+        return X, np.where(first < 2, first, rng.logistic(eta) > 0) * 1.0
+    if kind in ("multinomial", "grouped"):
+        return X, np.where(first < 3, first, rng.gumbel(signals).argmax(axis=1))
+    if kind in SURVIVAL:
+        stop, event = np.ceil(8 * rng.exponential(np.exp(-eta))), (rng.random(n) < 0.7) | (first == 0)
+        start = np.floor(stop * rng.random(n) * (rng.random(n) < 0.6))
+        return X, np.column_stack([start, stop, event] if kind == "start-stop" else [stop, event])
+    counts = rng.poisson(np.exp(0.6 * eta)) + (first == 0)
+    return X, {"gamma": rng.gamma(2, np.exp(0.6 * eta)), "tweedie": rng.gamma(counts)}.get(kind, counts * 1.0)
+
+
+def cox(y, eta, w, efron, strata=None):
+    """The log partial likelihood and its derivative, one event time after another."""
+    start, stop, event = (y if y.shape[1] == 3 else np.column_stack([-np.ones(len(y)), y])).T
+    strata = np.zeros(len(y)) if strata is None else strata
+    value, slope = w * event @ eta, w * event
+    for stratum, time in set(zip(strata[event * w > 0], stop[event * w > 0], strict=True)):
+        at_risk = (strata == stratum) & (start < time) & (time <= stop) & (w > 0)
+        dying = at_risk & (stop == time) & (event == 1)
+        for k in range(dying.sum()):
+            size = (w * (1 - efron * dying * k / dying.sum()))[at_risk]
+            log_total = special.logsumexp(eta[at_risk], b=size)
+            value -= w[dying].mean() * log_total
+            slope[at_risk] -= w[dying].mean() * size * np.exp(eta[at_risk] - log_total)
+    return value, slope
+
+
+def residuals(kind, y, eta, w, strata=None):
+    """Minus each row's weighted derivative of the loss. eta is (rows, outputs)."""
+    if kind in SURVIVAL:
+        return cox(y, eta[:, 0], w, kind != "breslow", strata)[1][:, None]
+    if kind in ("multinomial", "grouped"):
+        return w[:, None] * ((y[:, None] == np.unique(y)) - special.softmax(eta, axis=1))
+    y, mu = y.reshape(len(y), -1), np.exp(np.minimum(eta, 700))
+    normal = stats.norm
+    formulas = {
+        "logit": lambda: y - special.expit(eta),
+        "probit": lambda: y * np.exp(normal.logpdf(eta) - normal.logcdf(eta)) - (1 - y) * np.exp(normal.logpdf(eta) - normal.logsf(eta)),
+        "cloglog": lambda: y / special.exprel(np.minimum(mu, 700)) - (1 - y) * mu,
+        "poisson": lambda: y - mu,
+        "gamma": lambda: y / mu - 1,
+        "tweedie": lambda: (y - mu) / mu**0.4,
+        "negbin": lambda: (y - mu) / (1 + mu / 2),
+    }
+    return w[:, None] * formulas.get(kind, lambda: y - eta)()
+
+
+def violations(
+    path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None, lower=-np.inf, upper=np.inf,
+    groups=None, standardize=True, intercept=True,
+):  # fmt: skip
+    """Each point's worst violation of the optimality conditions, as a share of the penalty's slope."""
+    n, p = X.shape
+    w = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    v = np.ones(p) if penalty_factor is None else np.asarray(penalty_factor, float)
+    groups = np.arange(p) if groups is None else np.asarray(groups)
+    mean, constant = w @ X, np.ptp(X[w > 0], axis=0) == 0
+    centred = intercept or kind in SURVIVAL
+    sd = np.where(constant, 0 if centred else np.abs(mean), np.sqrt(w @ (X - mean) ** 2))
+    live, s = (sd > 0) & (v < np.inf), np.where(standardize & (sd > 0), sd, 1)
+    least = v[live & (v > 0)].min(initial=np.inf)
+    lower, upper, found = np.broadcast_to(lower, p), np.broadcast_to(upper, p), []
+    for lam, coef, constant_term in zip(path.lambdas, path.coefs, path.intercepts, strict=True):
+        coef = np.atleast_2d(coef).T
+        assert not coef[~live].any()
+        assert ((lower[:, None] <= coef) & (coef <= upper[:, None])).all()
+        r = residuals(kind, y, X @ coef + constant_term + (0 if offset is None else offset.reshape(n, -1)), w, strata)
+        beta, pull = coef * s[:, None], (X - mean * centred).T @ r / s[:, None]
+        slope = lam * (l1_ratio + (1 - l1_ratio) * np.abs(beta).max())
+        worst = np.abs(r.sum(axis=0)).max() / least if intercept else 0
+        for label in set(groups[live]):
+            own = np.flatnonzero((groups == label) & live)
+            factor = v[own[0]]
+            kink = lam * factor * l1_ratio * np.sqrt((groups == label).sum())
+            for outputs in [slice(None)] if kind in SHARED_NORM else range(coef.shape[1]):
+                b = beta[own][:, outputs].ravel()
+                push = pull[own][:, outputs].ravel() - lam * factor * (1 - l1_ratio) * b
+                push = push - kink * b / np.linalg.norm(b) if b.any() else push * max(1 - kink / (np.linalg.norm(push) + 1e-300), 0)
+                here = coef[own][:, outputs].ravel()
+                edge_low, edge_high = (np.repeat(limit[own], len(here) // len(own)) for limit in (lower, upper))
+                push[((here == edge_low) & (push < 0)) | ((here == edge_high) & (push > 0))] = 0
+                worst = max(worst, np.linalg.norm(push) / (factor or least))
+        found.append(worst / slope if worst > 1e-13 else 0.0)
+    return np.array(found)
+
+
+def assert_optimal(path, kind, X, y, tol=1e-4, **options):
+    assert path.converged.all()
+    assert violations(path, kind, X, y, **options).max() <= 1.02 * tol
+
+
+def close(actual, expected, share=1e-5):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.nanmax(np.abs(expected)))
+
+
+def orthogonal(*slopes):
+    """Centred, orthogonal columns of unit variance, and a y with these least-squares slopes and mean 5."""
+    signs = 1.0 - 2 * (np.bitwise_count(np.arange(16)[:, None] & np.arange(1, 16)) % 2)
+    X = signs[:, : len(slopes)]
+    return X, 5 + X @ np.array(slopes, float) + 0.3 * signs[:, -1]
