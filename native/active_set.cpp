@@ -34,6 +34,7 @@ class Walk {
     const Index stride, m, *priority;
     Pulse& pulse;
     bool ridged = false;
+    int clips_left = 0;
     double lambda = 0, tolerance = 0, largest = 0;
     // For members, `residual` is the truth and `gradient` lags behind by `moved`.
     std::vector<double> gradient, moved, residual, sign, step, border, corner;
@@ -60,7 +61,7 @@ public:
     }
 
     void solve(double at, double within) {
-        lambda = at, tolerance = within;
+        lambda = at, tolerance = within, clips_left = 8;
         match_support();
         for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
             pulse(10.0 * m * m);
@@ -169,15 +170,25 @@ private:
                 if (step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0) drop(i);
             return false;
         }
-        const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1, t = std::min(best, reach);
+        const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
+        // Stopping at each of many crossings would cost a solve apiece, so a few steps clip them all. Only a few:
+        // such a step may raise the objective.
+        const bool clip = reach < best && a > 100 && clips_left-- > 0;
+        const double t = clip ? best : std::min(best, reach);
         for (int i = 0; i < a; ++i) {
             const int j = members[i];
             beta[j] += t * step[i], moved[j] += t * step[i];
             residual[j] = (1 - t) * residual[j] + t * stale * terms[j].l2 * step[i];
         }
         if (best < reach) return true;
-        beta[members[blocker]] = stop(members[blocker], step[blocker]);
-        drop(blocker);
+        for (int i = a - 1; i >= 0; --i) {
+            const int j = members[i];
+            const double back = step[i] == 0 ? 0 : stop(j, step[i]) - beta[j];
+            if (i != blocker && !(clip && back * step[i] < 0)) continue;
+            beta[j] = stop(j, step[i]), moved[j] += back;
+            drop(i);
+            for (int k : members) residual[k] -= entry(j, k) * back;
+        }
         return false;
     }
 

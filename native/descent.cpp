@@ -1,19 +1,20 @@
 // The penalized quadratic by block coordinate descent with Anderson extrapolation. The Hessian H is either a matrix,
 // or implicit in the design's columns. Either keeps a `state` that is linear in the distance moved from the anchor.
+#include "groups.hpp"
 #include "penalty.hpp"
 
 namespace {
 
-struct Explicit {
+struct Explicit : Bounds {
     Strided hessian;
-    std::vector<double> bound;  // a diagonal that bounds each group's block of H
 
-    Explicit(Strided h, const Table& table) : hessian(h), bound(length(h)) {
+    Explicit(Strided h, const Table& table) : Bounds(length(h)), hessian(h) {
         const Terms terms(table);
         for (Index first = 0, count; first < terms.size; first += count) {
             count = terms.group_size(first);
             for (Index j = first; j < first + count; ++j)
                 for (Index k = first; k < first + count; ++k) bound[j] += std::abs(h(j, k));
+            rotate(first, count, [&](Index j, Index k) { return h(j, k); });
         }
     }
     Index state_size() const { return length(hessian); }
@@ -23,7 +24,7 @@ struct Explicit {
 
 // H = X' (diag(weight) - coupling coupling') X - low_rank low_rank', where coefficient j has column `column[j]` and
 // output `output[j]`. Without `places` the columns are dense.
-struct Implicit {
+struct Implicit : Bounds {
     Vector values;
     Array<const std::int32_t, 1> places;
     Indices starts, column, output;
@@ -31,14 +32,13 @@ struct Implicit {
     Table weight, coupling, low_rank;
     Index n, rank;
     bool coupled;
-    std::vector<double> bound;
 
     Implicit(Vector v, Array<const std::int32_t, 1> p, Indices s, Indices c, Indices o, Vector f, Table w, Table k,
              Table u, const Table& table)
-        : values(v), places(p), starts(s), column(c), output(o), factor(f), weight(w), coupling(k), low_rank(u),
-          n(length(w, 1)), rank(length(u, 1)), coupled(k.size() > 0), bound(length(c)) {
+        : Bounds(length(c)), values(v), places(p), starts(s), column(c), output(o), factor(f), weight(w), coupling(k), low_rank(u),
+          n(length(w, 1)), rank(length(u, 1)), coupled(k.size() > 0) {
         const Terms terms(table);
-        std::vector<double> row_sums(weight.size());
+        std::vector<double> row_sums(weight.size()), moved(state_size());
         for (Index first = 0, count; first < terms.size; first += count) {
             count = terms.group_size(first);
             const auto each = [&](auto body) {
@@ -50,6 +50,11 @@ struct Implicit {
                 bound[first] = std::max(bound[first] - dot(&u(first, 0), &u(first, 0), rank), 1e-10 * bound[first]);
                 continue;
             }
+            const auto entry = [&](Index j, Index k) {
+                if (k == j) std::fill(moved.begin(), moved.end(), 0.0), move(j, 1, moved.data());
+                return slope(k, moved.data());
+            };
+            if (places.size() == 0 && rotate(first, count, entry)) continue;
             // Gershgorin's bound, which is exact for a factor's indicators.
             each([&](Index, Index at, double x) { row_sums[at] += x; });
             each([&](Index j, Index at, double x) { bound[j] += x * row_sums[at] * std::min(w.data()[at], 2 * own_weight(at)); });
@@ -117,26 +122,8 @@ struct Problem {
     double lambda, tolerance;
     const double *anchor, *gradient;
     double* beta;
-    std::vector<double> state, slopes;
+    std::vector<double> state, slopes, turned;
 };
-
-// Overwrites z with the minimizer of sum (e b^2 / 2 - z b) + kink |b|, where e = bound + ridge.
-void shrink_group(double* z, const double* bound, Index count, double kink, double ridge) {
-    const double pull = std::sqrt(dot(z, z, count)), most = *std::max_element(bound, bound + count) + ridge;
-    if (pull <= kink || most <= 0) return std::fill(z, z + count, 0.0);
-    double norm = (pull - kink) / most;  // below the root, from where Newton's method rises monotonically
-    for (int steps = 0; steps < 50 && kink > 0; ++steps) {
-        double sum = 0, slope = 0;
-        for (Index k = 0; k < count; ++k) {
-            const double e = bound[k] + ridge, inverse = 1 / (e * norm + kink), share = z[k] * z[k] * inverse * inverse;
-            sum += share, slope += share * e * inverse;
-        }
-        const double change = sum * (std::sqrt(sum) - 1) / slope;
-        if (!(change > 1e-14 * norm)) break;
-        norm += change;
-    }
-    for (Index k = 0; k < count; ++k) z[k] = z[k] == 0 ? 0 : z[k] * norm / ((bound[k] + ridge) * norm + kink);
-}
 
 // Updates the groups that start at `firsts`, and returns the worst violation met, as a share of the tolerance.
 template <class H>
@@ -153,11 +140,17 @@ double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts) {
         const double share = descent / (p.tolerance * term.divisor(p.lambda, largest));
         if (!(share > 0.05)) continue;
         worst = std::max(worst, share);
-        for (Index k = 0; k < count; ++k) z[k] = h.bound[j + k] * beta[k] - z[k];
         const double kink = p.lambda * term.l1, ridge = p.lambda * term.l2;
-        if (count > 1) shrink_group(z, &h.bound[j], count, kink, ridge);
+        const double* axes = count > 1 && !h.axes[j].empty() ? h.axes[j].data() : nullptr;
+        double* pull = axes ? p.turned.data() : z;
+        for (Index k = 0; k < count; ++k)
+            pull[k] = axes ? h.bound[j + k] * dot(axes + k * count, beta, count) - dot(axes + k * count, z, count)
+                           : h.bound[j + k] * beta[k] - z[k];
+        if (count > 1) shrink_group(pull, &h.bound[j], count, kink, ridge);
         else if (std::abs(*z) <= kink || !(h.bound[j] + ridge > 0)) *z = 0;
         else *z = std::clamp((*z - std::copysign(kink, *z)) / (h.bound[j] + ridge), term.lower, term.upper);
+        if (axes) std::fill_n(z, count, 0.0);
+        for (Index k = 0; k < count && axes; ++k) add_scaled(z, axes + k * count, pull[k], count);
         for (Index k = 0; k < count; ++k)
             if (z[k] != beta[k]) h.move(j + k, z[k] - beta[k], state), beta[k] = z[k];
     }
@@ -229,7 +222,7 @@ Index descend(const H& h, const Table& table, double lambda, double tolerance, c
     Pulse pulse(checkpoint);
     const Index m = length(table);
     Problem p{Terms(table), lambda, tolerance, anchor.data(), gradient.data(), beta.data(),
-              std::vector<double>(h.state_size()), std::vector<double>(m)};
+              std::vector<double>(h.state_size()), std::vector<double>(m), std::vector<double>(m)};
     move(h, p.anchor, p.beta, m, p.state.data());
     std::vector<Index> all, active;
     for (Index j = 0; j < m; j += p.terms.group_size(j)) all.push_back(j);

@@ -91,7 +91,7 @@ def violations(
     n, p = X.shape
     w = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     v = np.ones(p) if penalty_factor is None else np.asarray(penalty_factor, float)
-    groups = np.arange(p) if groups is None else np.asarray(groups)
+    groups = np.arange(p) if groups is None or l1_ratio == 0 else np.asarray(groups)
     mean, constant = w @ X, np.ptp(X[w > 0], axis=0) == 0
     centred = intercept or kind in SURVIVAL
     sd = np.where(constant, 0 if centred else np.abs(mean), np.sqrt(w @ (X - mean) ** 2))
@@ -110,7 +110,7 @@ def violations(
             own = np.flatnonzero((groups == label) & live)
             factor = v[own[0]]
             kink = lam * factor * l1_ratio * np.sqrt((groups == label).sum())
-            for outputs in [slice(None)] if kind in SHARED_NORM else range(coef.shape[1]):
+            for outputs in [slice(None)] if kind in SHARED_NORM and l1_ratio > 0 else range(coef.shape[1]):
                 b = beta[own][:, outputs].ravel()
                 push = pull[own][:, outputs].ravel() - lam * factor * (1 - l1_ratio) * b
                 push = push - kink * b / np.linalg.norm(b) if b.any() else push * max(1 - kink / (np.linalg.norm(push) + 1e-300), 0)

@@ -12,7 +12,7 @@ from lambdapath.families import Cox, Family
 from lambdapath.inputs.dataset import read_training
 from lambdapath.inputs.options import ROW_OPTIONS, Options, check_options, number
 from lambdapath.metrics import Metric
-from lambdapath.partitioned import is_partitioned
+from lambdapath.vectors import is_partitioned
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path, unconverged_message
 from lambdapath.solver.path import MAX_ROUNDS

@@ -7,6 +7,10 @@ import numpy as np
 from lambdapath._types import Array, Floats, Ints, Mask
 
 
+def is_partitioned(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
 def as_array(values: Any, name: str) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind in "fiub" else None, values.data)  # type: ignore[arg-type]

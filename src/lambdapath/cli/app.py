@@ -16,7 +16,7 @@ from lambdapath.cli.options import Fitting, Outputs, Reading, names, numbers, op
 from lambdapath.files import check_writable, replacing
 from lambdapath.inputs.options import choice, suggestion
 from lambdapath.inputs.text import as_float
-from lambdapath.partitioned import is_partitioned
+from lambdapath.vectors import is_partitioned
 from lambdapath.results.views import output_labels
 
 app = typer.Typer(

@@ -1,8 +1,8 @@
 """A file's cells, all as text. Nothing here decides what they mean."""
 
-import codecs
+import csv
 import itertools
-import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from lambdapath.vectors import listing
+
+HEADER_WITHIN = 30  # rows
+SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -27,28 +30,41 @@ class Dialect:
                 raise ValueError(f"--{name.replace('_', '-')} does not apply to {kind}.")
 
 
-def text_cells(file: Path, dialect: Dialect) -> list[Any]:
+def text_cells(file: Path, dialect: Dialect, wanted: list[str]) -> list[Any]:
     """A column of text for each field. A null marks a row that ended before that field."""
-    import duckdb
-
     dialect.refuse("a text file", "sheet")
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, "table.csv")
-        try:  # Python knows many more encodings than DuckDB does
-            with file.open(encoding=dialect.encoding or "utf-8-sig") as source, plain.open("w", encoding="utf-8", newline="") as copy:
-                copy.writelines(itertools.islice(source, dialect.skip_rows, None))
-        except UnicodeError as error:
-            name = dialect.encoding or "UTF-8"
-            raise ValueError(f"{file} is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or --encoding utf-16.") from None
-        sep = {"tab": "\t", "\\t": "\t"}.get(dialect.sep or "", dialect.sep)
-        settings = {"header": False, "all_varchar": True, "skiprows": 0, "null_padding": True, "na_values": ["\0"], "comment": ""}
-        try:
-            with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-                rows = database.read_csv(str(plain), sep=sep, quotechar='"', escapechar='"', parallel=False, sample_size=-1, **settings)
-                return [column.cast(pa.string()) for column in pa.table(rows.arrow()).columns]
-        except duckdb.Error as error:
-            reason = " ".join(str(error).replace(str(plain), str(file)).splitlines()[:3])
-            raise ValueError(f"{file} cannot be read as a table. Check its quotes, or give --sep or --skip-rows. ({reason})") from None
+    sep = {"tab": "\t", "\\t": "\t"}.get(dialect.sep or "", dialect.sep)
+    if sep is not None and len(sep) != 1:
+        raise ValueError(f"--sep must be one character, or 'tab', not {sep!r}.")
+    rows: Any = csv.reader([])
+    try:
+        with file.open(encoding=dialect.encoding or "utf-8-sig", newline="") as source:
+            top = list(itertools.islice(source, dialect.skip_rows, dialect.skip_rows + HEADER_WITHIN))
+            rows = csv.reader(itertools.chain(top, source), delimiter=sep or _separator(top, wanted), skipinitialspace=True, strict=True)
+            return _by_column(rows, None)
+    except UnicodeError as error:
+        name = dialect.encoding or "UTF-8"
+        raise ValueError(f"{file} is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or --encoding utf-16.") from None
+    except LookupError:
+        raise ValueError(f"--encoding {dialect.encoding!r} is not a known text encoding.") from None
+    except csv.Error as error:
+        raise ValueError(f"{file} has a stray quote at or before line {dialect.skip_rows + rows.line_num} ({error}). Correct it, or check --sep.") from None
+
+
+def _separator(top: list[str], wanted: list[str]) -> str:
+    """Sniffed from the header alone, where decimal commas cannot mislead."""
+    header = max(top, key=lambda line: (sum(name in line for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default="")
+    return csv.Sniffer().sniff(header, SEPARATORS).delimiter if any(map(header.count, SEPARATORS)) else "\t"
+
+
+def _by_column(rows: Iterator[Sequence[str]], padding: str | None) -> list[Any]:
+    parts = []
+    while chunk := list(itertools.islice(rows, 2000)):
+        parts.append((len(chunk), [pa.array(cells, pa.string()) for cells in itertools.zip_longest(*chunk, fillvalue=padding)]))
+    return [
+        pa.chunked_array([columns[j] if j < len(columns) else pa.array([padding] * count, pa.string()) for count, columns in parts])
+        for j in range(max((len(columns) for _, columns in parts), default=0))
+    ]
 
 
 def sheet_cells(file: Path, dialect: Dialect) -> list[Any]:
@@ -70,20 +86,13 @@ def sheet_cells(file: Path, dialect: Dialect) -> list[Any]:
             raise ValueError(f"{file} has no sheet {dialect.sheet!r}. --sheet must be one of {listing(list(sheets))}.")
         sheet = sheets[dialect.sheet or (visible or list(sheets))[0]]
         sheet.reset_dimensions()  # some writers record a size that is too small
-        rows = [[_as_text(cell, dialect) for cell in row] for row in sheet.iter_rows(min_row=dialect.skip_rows + 1, values_only=True)]
+        rows = sheet.iter_rows(min_row=dialect.skip_rows + 1, values_only=True)
+        return _by_column(([_as_text(cell, dialect) for cell in row] for row in rows), "")
     finally:
         book.close()
-    return [pa.array(column, pa.string()) for column in itertools.zip_longest(*rows, fillvalue="")]
 
 
 def _as_text(cell: Any, dialect: Dialect) -> str:
     if isinstance(cell, float):  # the exponent marks it as a true number, whose point cannot be a thousands separator
         return str(int(cell)) if cell.is_integer() else f"{cell:.16e}".replace(".", dialect.decimal or ".")
     return "" if cell is None else str(cell)
-
-
-def check_encoding(name: str | None) -> None:
-    try:
-        codecs.lookup(name or "utf-8")
-    except LookupError:
-        raise ValueError(f"--encoding {name!r} is not a known encoding.") from None

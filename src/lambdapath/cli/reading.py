@@ -11,11 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lambdapath.cli.cells import Dialect, check_encoding, sheet_cells, text_cells
+from lambdapath.cli.cells import HEADER_WITHIN, Dialect, sheet_cells, text_cells
 from lambdapath.inputs.text import NotNumbersError, as_float
 
 GAPS = ["", "NA"]
-HEADER_WITHIN = 30  # rows
 MOST_PADDED_CODES = 50
 
 
@@ -36,10 +35,9 @@ def read_table(name: str, dialect: Dialect, wanted: list[str], stays_text: Calla
         return frame.reset_index(drop=not any(frame.index.names))
     if suffix in (".xls", ".ods", ".gz", ".zip"):
         raise ValueError(f"{suffix} files are not supported. Use CSV, TSV, Parquet or .xlsx.")
-    check_encoding(dialect.encoding)
     if dialect.thousands is not None and dialect.thousands == (dialect.decimal or "."):
         raise ValueError("--thousands and --decimal must differ. For 1.234,5 give --thousands . --decimal ,")
-    columns = _named((sheet_cells if suffix in (".xlsx", ".xlsm") else text_cells)(file, dialect), name, wanted)
+    columns = _named(sheet_cells(file, dialect) if suffix in (".xlsx", ".xlsm") else text_cells(file, dialect, wanted), name, wanted)
     frame = pd.DataFrame({key: _text(cells) if stays_text(key) else _typed(key, cells, dialect) for key, cells in columns.items()})
     _refuse_dotted_thousands({key: cells for key, cells in columns.items() if frame[key].dtype.kind == "f"}, dialect)
     _refuse_totals(frame, columns)
@@ -81,7 +79,7 @@ def _parquet_files(name: str, dialect: Dialect) -> Any:
 def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
     """The data rows by column name, without blank rows, empty columns or a column of row numbers."""
     cells = [pc.utf8_trim(column, " \t\n\xa0\ufeff\u200b") for column in cells]
-    filled = np.array([pc.fill_null(pc.not_equal(column, ""), False) for column in cells], dtype=bool)
+    filled = np.array([pc.fill_null(pc.not_equal(column, ""), False).to_numpy() for column in cells], dtype=bool)
     rows = np.flatnonzero(filled.any(axis=0)) if filled.size else np.empty(0, int)
     if len(rows) < 2:
         raise ValueError(f"{file} has no rows of data.")
@@ -100,7 +98,7 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
                 row = pc.index(column.is_null(), True).as_py()
                 raise ValueError(f"Data row {row + 1} of {file}, which starts {cells[0][rows[row]].as_py()!r}, ends before column {name!r}. Complete or delete it, or check --sep.")
             columns[name] = column
-        elif (own := filled[place, rows]).any() and (columns or pc.count_distinct(column).as_py() < len(rows) * 0.5):
+        elif (own := filled[place, rows]).any() and (columns or pc.count_distinct(column).as_py() < own.sum() / 2 or not own.all()):
             raise ValueError(
                 f"Column {place + 1} of {file} has no name, but data row {own.argmax() + 1} has {column[int(own.argmax())].as_py()!r} "
                 "there. Name or delete it, quote any cell that holds the separator, or check --sep and --skip-rows."

@@ -53,9 +53,12 @@ class RiskSets:
 
         # Rows at risk from their stratum's first event need one running sum, backwards in time.
         early = opens[first]
-        self._link(rows[early], at_time[last[early]])
+        running = at_time if early.all() else self._new_nodes(count)
+        self._link(rows[early], running[last[early]])
         later = np.flatnonzero(~opens)[::-1]
-        self._link(at_time[later], at_time[later - 1])
+        self._link(running[later], running[later - 1])
+        if running is not at_time:
+            self._link(running, at_time)
 
         # A late entrant's interval is cut where its ends first differ in binary. The left part then runs up to a
         # multiple of a power of two, and the right part from it, so each is covered by one running sum.

@@ -45,7 +45,7 @@ class Dataset:
 
     def check_finite(self, summary: Moments) -> None:
         """A first pass over X shows for free whether it holds anything but numbers; only then is it searched."""
-        if not np.isfinite(summary.variance).all() and self.features.gaps is None:
+        if not np.isfinite(summary.mean + summary.variance).all() and self.features.gaps is None:
             gaps = Features.scanned(self.features.matrix, self.schema).gaps_by_column(self.schema)
             refuse_gaps(gaps, len(self.usable), WHEN_TRAINING)
 

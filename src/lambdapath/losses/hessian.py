@@ -1,5 +1,6 @@
 """The Hessian in the coefficients, from a design and the family's Hessian in η."""
 
+from functools import cached_property
 from itertools import combinations, product
 from typing import Any
 
@@ -12,6 +13,8 @@ from lambdapath.families import RowWeights
 from lambdapath.solver.interfaces import Profile, RowsCurvature, RowSpace
 
 CHUNK = 24  # columns at a time, where they must be written out
+
+MOST_ROWS_FOR_ROOT = 2000
 
 
 class RowHessian(RowsCurvature):
@@ -48,6 +51,11 @@ class RowHessian(RowsCurvature):
         return Profile(np.linalg.pinv(self._corner(), rcond=1e-10, hermitian=True), cross)
 
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
+        if (root := self._root) is not None:
+            n, m, ones = len(root), len(coordinates), np.ones(len(coordinates))
+            values = self._transposed(coordinates, root).ravel()
+            dense = values, np.empty(0, np.int32), n * np.arange(m + 1), np.arange(m), np.zeros(m, np.int64), ones
+            return (*dense, np.ones((1, n)), np.empty((0, 0)), np.empty((m, 0)))
         columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
         stored, output = self.design.compressed(columns), coordinates % self.n_outputs
         low_rank = profile.cross
@@ -62,14 +70,12 @@ class RowHessian(RowsCurvature):
         if key not in self.row_grams:
             self.row_grams.clear()
             self.row_grams[key] = self.design.row_gram(coordinates, weights)
-        root = np.sqrt(self.weights.diagonal[0])
-        level = root / np.linalg.norm(root) if self.centred else np.zeros(len(root))
-
-        def centre(values: Floats) -> Floats:
-            return values - level[:, None] * (level @ values)
-
-        eigenvalues, axes = np.linalg.eigh(centre(centre(self.row_grams[key] * root * root[:, None]).T))
-        axes = centre(axes) * root[:, None]
+        root = self._root
+        if root is None:
+            size = np.sqrt(self.weights.diagonal[0])
+            root = np.diag(size) - (np.outer(size**2, size / (size @ size)) if self.centred else 0)
+        eigenvalues, axes = np.linalg.eigh(root.T @ self.row_grams[key] @ root)
+        axes = root @ axes
         return RowSpace(
             eigenvalues.clip(0),
             lambda beta: axes.T @ self.design.product(coordinates, beta, self.rows),
@@ -79,6 +85,14 @@ class RowHessian(RowsCurvature):
     def fingerprints(self, coordinates: Ints) -> Floats:
         probe = np.random.default_rng(0).random((self.design.n_rows, 1)) - 0.5
         return self._transposed(coordinates // self.n_outputs, probe)[:, 0] * np.sqrt(2 + coordinates % self.n_outputs)
+
+    @cached_property
+    def _root(self) -> Floats | None:
+        """R with R R' the Hessian in η, where rows interact and are few. Their diagonal alone is a poor guide."""
+        if not self.weights.times or self.design.n_rows > MOST_ROWS_FOR_ROOT:
+            return None
+        sizes, axes = np.linalg.eigh(self.weights.times(np.eye(self.design.n_rows)))
+        return np.ascontiguousarray(axes * np.sqrt(np.where(sizes > 1e-13 * sizes[-1], sizes, 0)))
 
     def _by_output(self, coordinates: Ints) -> list[tuple[Ints, Ints]]:
         """For each output: its places among the coordinates, and their columns, in increasing order."""

@@ -10,7 +10,7 @@ import dask
 import numpy as np
 
 from lambdapath.inputs.roles import column_names
-from lambdapath.partitioned import is_partitioned
+from lambdapath.vectors import is_partitioned
 from lambdapath.vectors import as_array
 
 Result = TypeVar("Result")

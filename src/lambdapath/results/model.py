@@ -12,7 +12,7 @@ from lambdapath.families import Cox
 from lambdapath.inputs.dataset import NewRows, read_new
 from lambdapath.inputs.options import choice
 from lambdapath.metrics import Metric, likeliest
-from lambdapath.partitioned import is_partitioned
+from lambdapath.vectors import is_partitioned
 from lambdapath.solution import Solution
 from lambdapath.vectors import as_numbers, refuse
 

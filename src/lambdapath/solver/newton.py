@@ -11,14 +11,12 @@ from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
 from lambdapath.solver.prediction import MEMORY, extrapolation, forecast
 from lambdapath.solver.working_set import WorkingSet
-import os
-TT={}
-def T(k,d): return TT.get(k,d)
 
 ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
 MODEL_SHARE = 0.2  # of the tolerance, left to the quadratic model
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
+SUSPICIOUS_ROUNDS = 30
 
 
 def certified(
@@ -72,10 +70,12 @@ class Newton:
             if done := _leading(finished):
                 failures, lambdas = 0, lambdas[done:]
                 yield trial[:done]
+            if trial.facts[ROUNDS, 0] == SUSPICIOUS_ROUNDS:
+                self.working.distrust_descent()
             if failures > 1:
                 self._reach = 1
             if len(lambdas) and not self.loss.quadratic and (rose or failures > 1 or self._is_stale(window, trial, visited)):
-                ahead = 0 if rose or failures > 1 else int(T("ah",0.5) * self._window_length())
+                ahead = 0 if rose or failures > 1 else self._window_length() // 2
                 self._refresh(trial[min(done + ahead, len(trial) - 1) :])
             # Visited points that this round did not reach keep their place behind it.
             first = len(trail) - visited
@@ -96,7 +96,7 @@ class Newton:
         if self.loss.quadratic:
             return min(self._reach, 4 if self.loss.has_rows else LONGEST_WINDOW)
         fixed, each = self._pass_cost
-        best = math.sqrt(T("w",31) * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
+        best = math.sqrt(30 * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
         return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)
 
     def _stuck(self, before: Points, after: Points) -> bool:
@@ -123,13 +123,13 @@ class Newton:
     def _admit_all_if_cheap(self, pool: Ints) -> None:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
         fixed, each = self._pass_cost
-        if self._whole_hessian <= ROUND_OVERHEAD + T("c1",2) * self.loss.hessian_cost(self.working.coordinates) + T("c2",2) * fixed:
+        if self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(self.working.coordinates) + 2 * fixed:
             self._admit(pool, self._movable)
 
     def _admit_best(self, pool: Ints, score: Floats, least: float) -> bool:
-        """Admits the highest scores above `least`, but not so many that the set more than doubles."""
+        """Admits the highest scores above `least`, but not so many that the set grows by much more than half."""
         score = np.where(self.working.members[pool], 0, score)
-        most = int(32 + len(self.working.coordinates) * T("gr",.5))
+        most = 32 + len(self.working.coordinates) // 2
         if len(score) > most:
             least = max(least, np.partition(score, -most)[-most] * (1 - 1e-6))
         grew = self._admit(pool, score > least)
@@ -140,7 +140,7 @@ class Newton:
         """Admits what the gradient's trend says is about to enter."""
         entry = penalty.entry_lambdas(forecast(trail, lam))
         if entry.max(where=~self.working.members[trail.coordinates], initial=0) > lam:
-            self._admit_best(trail.coordinates, entry, T("an",0.97) * lam)
+            self._admit_best(trail.coordinates, entry, 0.97 * lam)
 
     def _admit_violators(self, points: Points, violations: Floats) -> bool:
         if len(self.working.coordinates) == len(violations):
@@ -167,7 +167,7 @@ class Newton:
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
         round_cost = ROUND_OVERHEAD + self._pass_cost[0] + len(after) * (self._pass_cost[1] + self.working.walk_cost())
-        price = T("pr",1) * (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
+        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 

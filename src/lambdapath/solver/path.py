@@ -11,10 +11,9 @@ from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Los
 from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified
 from lambdapath.solver.prediction import forecast
 from lambdapath.solver.working_set import WorkingSet
-from lambdapath.solver.newton import T
 
 MAX_ROUNDS = 200
-STRETCH = int(T('st',12))  # points for each check against all columns
+STRETCH = 12  # points for each check against all columns
 FLOOR = 1e-6  # of the null gradient's scale: the least that a violation is measured against
 
 Record = Callable[[Points], None] | None  # is given each λ's iterates, the start first
@@ -163,9 +162,9 @@ class Solver:
         urgency = np.max([penalty.entry_lambdas(probe) for probe in probes], axis=0)
         active = (penalty.per_group(np.abs(known.beta[:, -max(visited, 1) :]).sum(axis=1)) > 0) | (penalty.l1 == 0)
         urgency[active] = np.inf
-        if np.count_nonzero(working.members & (urgency < T("prune",0.6))) > 50 + len(working.coordinates) * T("pf",0.3):
-            working.keep(urgency >= T("prune",0.6))
-        most = min(int(T("p0",1000) + T("p1",4) * np.count_nonzero(active)), loss.size - 1)
-        least = max(np.partition(urgency, -most)[-most] * (1 - 1e-6), T("pl",0.5))
+        if np.count_nonzero(working.members & (urgency < 0.6)) > 50 + len(working.coordinates) // 3:
+            working.keep(urgency >= 0.6)
+        most = min(1000 + 4 * int(np.count_nonzero(active)), loss.size - 1)
+        least = max(np.partition(urgency, -most)[-most] * (1 - 1e-6), 0.5)
         pool = np.flatnonzero(working.members | (urgency >= least))
         return pool if loss.pass_cost(pool)[1] < 0.6 * whole else self.everything

@@ -54,6 +54,10 @@ class WorkingSet:
             if abs(fall) > 0.01:
                 self._elasticity = min(max(math.log(self.curvature.level / self._former[0]) / fall, 0.0), 1.2)
 
+    def distrust_descent(self) -> None:
+        """Turns to the factor from now on, if it fits in memory."""
+        self._sweeps, self._current = 1e12, self._current and not isinstance(self._model, ColumnModel)
+
     def refresh_cost(self) -> float:
         if isinstance(self._model, ColumnModel):
             return 20 * self.loss.read_cost(self.coordinates)
@@ -116,7 +120,7 @@ class WorkingSet:
     def _hardness(self) -> float:
         """The root of the condition number that random columns would have, which accelerated descent pays for."""
         assert self.curvature is not None
-        crowding = min(self._expected_active() / (self.loss.n_rows * self.loss.n_outputs), 1)
+        crowding = min(self._expected_active() * len(self.penalty.group_starts) / len(self.penalty) / (self.loss.n_rows * self.loss.n_outputs), 1)
         ridge = self._lambda * self.penalty.l2[self.coordinates[-1]] / max(self.curvature.level, 1e-300)
         return math.sqrt((1 + ridge) / ((1 - math.sqrt(crowding)) ** 2 + ridge + 1e-4))
 
@@ -129,7 +133,9 @@ class WorkingSet:
             return False
         if not runtime.fits_in_memory(80.0 * size**2):
             return True
-        return 80.0 * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
+        # A factor is updated, but the groups' method has to sweep the Hessian just as often.
+        each = 8 * min(self._sweeps * self._hardness(), 300) if self.penalty.grouped else 80.0
+        return each * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
 
     def _hessian(self) -> Floats:
         assert self.curvature is not None
