@@ -12,10 +12,18 @@ SETTINGS = ("family", "l1_ratio", "nonnegative", "group_size")
 
 def send(folder: Path, work: Workload, lambdas, cross_validate: bool) -> None:
     sparse = sp.issparse(work.X)
-    arrays = {"y": work.y, "lambdas": np.empty(0) if lambdas is None else lambdas, "values": work.X.data if sparse else work.X}
+    arrays = {
+        "y": work.y,
+        "lambdas": np.empty(0) if lambdas is None else lambdas,
+        "values": work.X.data if sparse else work.X,
+    }
     for name, array in (arrays | ({"rows": work.X.indices, "starts": work.X.indptr} if sparse else {})).items():
         array.astype(float).ravel(order="F").tofile(folder / name)
-    task = {name: getattr(work, name) for name in SETTINGS} | {"shape": work.X.shape, "sparse": sparse, "cv": cross_validate}
+    task = {name: getattr(work, name) for name in SETTINGS} | {
+        "shape": work.X.shape,
+        "sparse": sparse,
+        "cv": cross_validate,
+    }
     (folder / "task.json").write_text(json.dumps(task))
 
 

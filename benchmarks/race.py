@@ -51,9 +51,16 @@ def race(name: str, work: Workload, cross_validate: bool, peers: Path) -> dict:
         folder = Path(scratch)
         exchange.send(folder, work, optimality.grid(work) if work.depth else None, cross_validate)
         for solver, command in solvers(name, work, cross_validate, peers).items():
-            subprocess.run([*command, folder], check=True, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+            subprocess.run(
+                [*command, folder], check=True, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+            )
             seconds, memory, *path = exchange.collect(folder, work.X.shape[1])
-            found[solver] = {"seconds": seconds, "memory": memory, "points": len(path[0]), "kkt": optimality.worst_violation(work, *path)}
+            found[solver] = {
+                "seconds": seconds,
+                "memory": memory,
+                "points": len(path[0]),
+                "kkt": optimality.worst_violation(work, *path),
+            }
     shape = f"{work.X.shape[0]:,} × {work.X.shape[1]:,}"
     return {"name": name, "shape": shape, "cv": cross_validate, "bare": bare_products(work), "solvers": found}
 
@@ -70,7 +77,10 @@ def main() -> None:
         work = (MAIN | OTHER)[name](np.random.default_rng(arguments.seed))
         for cross_validate in (False, True) if name in MAIN else (False,):
             results.append(race(name, work, cross_validate, arguments.peers.resolve()))
-            cells = (f"{who} {r['seconds']:.4f} s, kkt {r['kkt']:.0e}, {r['points']} λ" for who, r in results[-1]["solvers"].items())
+            cells = (
+                f"{who} {r['seconds']:.4f} s, kkt {r['kkt']:.0e}, {r['points']} λ"
+                for who, r in results[-1]["solvers"].items()
+            )
             print(f"{name + ' cv' * cross_validate:16}", " | ".join(cells), flush=True)
     arguments.output.write_text(json.dumps(results))
     if wrong := [result["name"] for result in results if not result["solvers"]["lambdapath"]["kkt"] <= 1.001e-4]:

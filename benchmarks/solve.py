@@ -19,7 +19,14 @@ def lambdapath_options(work, lambdas):
     family = {"cox": lp.Cox("breslow"), "tweedie": lp.Tweedie(TWEEDIE_POWER)}.get(work.family, work.family)
     groups = np.arange(work.X.shape[1]) // work.group_size if work.group_size > 1 else None
     lower = 0 if work.nonnegative else None
-    return {"family": family, "l1_ratio": work.l1_ratio, "lambdas": lambdas, "groups": groups, "lower": lower, "progress": False}
+    return {
+        "family": family,
+        "l1_ratio": work.l1_ratio,
+        "lambdas": lambdas,
+        "groups": groups,
+        "lower": lower,
+        "progress": False,
+    }
 
 
 def lambdapath(work, lambdas, cross_validate):

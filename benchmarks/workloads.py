@@ -57,7 +57,14 @@ def outcome(rng: Generator, X: Any, family: str, causes: int, classes: int = 5, 
 
 
 def dense(
-    rng: Generator, n: int, p: int, family: str, causes: int, l1_ratio: float = 1.0, correlation: float = 0.5, classes: int = 5
+    rng: Generator,
+    n: int,
+    p: int,
+    family: str,
+    causes: int,
+    l1_ratio: float = 1.0,
+    correlation: float = 0.5,
+    classes: int = 5,
 ) -> Workload:
     X = measurements(rng, n, p, correlation)
     return Workload(X, outcome(rng, X, family, causes, classes), family, l1_ratio, 1e-2 if n < p else 1e-4)

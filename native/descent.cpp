@@ -125,9 +125,9 @@ struct Problem {
     std::vector<double> state, slopes, turned;
 };
 
-// Updates the groups that start at `firsts`, and returns the worst violation met, as a share of the tolerance.
+// Returns the worst violation met at the groups that start at `firsts`, as a share of the tolerance.
 template <class H>
-double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts) {
+double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts, bool update) {
     const double largest = p.terms.largest(p.beta);
     double worst = 0, *z = p.slopes.data(), *state = p.state.data();
     for (Index j : firsts) {
@@ -140,6 +140,7 @@ double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts) {
         const double share = descent / (p.tolerance * term.divisor(p.lambda, largest));
         if (!(share > 0.05)) continue;
         worst = std::max(worst, share);
+        if (!update) continue;
         const double kink = p.lambda * term.l1, ridge = p.lambda * term.l2;
         const double* axes = count > 1 && !h.axes[j].empty() ? h.axes[j].data() : nullptr;
         double* pull = axes ? p.turned.data() : z;
@@ -173,7 +174,7 @@ double rise_with(const H& h, const Problem& p, const double* trial, const double
 }
 
 #define DISPATCH_FOR(H)                                                                                       \
-    DISPATCHED double sweep(const H& h, Problem& p, const std::vector<Index>& f) { return sweep_with(h, p, f); } \
+    DISPATCHED double sweep(const H& h, Problem& p, const std::vector<Index>& f, bool u) { return sweep_with(h, p, f, u); } \
     DISPATCHED void move(const H& h, const double* a, const double* b, Index m, double* s) { move_with(h, a, b, m, s); } \
     DISPATCHED double rise(const H& h, const Problem& p, const double* t, const double* s) { return rise_with(h, p, t, s); }
 DISPATCH_FOR(Explicit)
@@ -230,8 +231,9 @@ Index descend(const H& h, const Table& table, double lambda, double tolerance, c
     bool whole = true;
     for (Index sweeps = 1; sweeps < most_sweeps; ++sweeps) {
         pulse();
-        const double worst = sweep(h, p, whole ? all : active);
-        if (whole && worst <= 1) return sweeps;
+        const double worst = sweep(h, p, whole ? all : active, true);
+        // Later updates of a sweep disturb earlier ones, so only a sweep that changes nothing can confirm.
+        if (whole && worst <= 1.5 && sweep(h, p, all, false) <= 1) return sweeps;
         if (whole) {
             active.clear();
             for (Index j : all)

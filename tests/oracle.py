@@ -73,7 +73,10 @@ def residuals(kind, y, eta, w, strata=None):
     normal = stats.norm
     formulas = {
         "logit": lambda: y - special.expit(eta),
-        "probit": lambda: y * np.exp(normal.logpdf(eta) - normal.logcdf(eta)) - (1 - y) * np.exp(normal.logpdf(eta) - normal.logsf(eta)),
+        "probit": lambda: (
+            y * np.exp(normal.logpdf(eta) - normal.logcdf(eta))
+            - (1 - y) * np.exp(normal.logpdf(eta) - normal.logsf(eta))
+        ),
         "cloglog": lambda: y / special.exprel(np.minimum(mu, 700)) - (1 - y) * mu,
         "poisson": lambda: y - mu,
         "gamma": lambda: y / mu - 1,
@@ -84,8 +87,8 @@ def residuals(kind, y, eta, w, strata=None):
 
 
 def violations(
-    path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None, lower=-np.inf, upper=np.inf,
-    groups=None, standardize=True, intercept=True,
+    path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None,
+    lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True,
 ):  # fmt: skip
     """Each point's worst violation of the optimality conditions, as a share of the penalty's slope."""
     n, p = X.shape
@@ -113,7 +116,11 @@ def violations(
             for outputs in [slice(None)] if kind in SHARED_NORM and l1_ratio > 0 else range(coef.shape[1]):
                 b = beta[own][:, outputs].ravel()
                 push = pull[own][:, outputs].ravel() - lam * factor * (1 - l1_ratio) * b
-                push = push - kink * b / np.linalg.norm(b) if b.any() else push * max(1 - kink / (np.linalg.norm(push) + 1e-300), 0)
+                push = (
+                    push - kink * b / np.linalg.norm(b)
+                    if b.any()
+                    else push * max(1 - kink / (np.linalg.norm(push) + 1e-300), 0)
+                )
                 here = coef[own][:, outputs].ravel()
                 edge_low, edge_high = (np.repeat(limit[own], len(here) // len(own)) for limit in (lower, upper))
                 push[((here == edge_low) & (push < 0)) | ((here == edge_high) & (push > 0))] = 0

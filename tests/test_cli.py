@@ -39,7 +39,9 @@ def cells(column, spell):
 
 
 def one_cell(column, value):
-    return lambda frame: frame.assign(**{column: frame[column].astype(object).mask(frame.index == 7, value)}).to_csv(index=False)
+    return lambda frame: frame.assign(**{column: frame[column].astype(object).mask(frame.index == 7, value)}).to_csv(
+        index=False
+    )
 
 
 SAME = {
@@ -65,7 +67,12 @@ SAME = {
 REFUSED = {
     "decimal commas": (SAME["decimal commas"][0], ["hours €", "--decimal ,"]),
     "thousands": (SAME["thousands"][0], ["salary", "--thousands"]),
-    "dotted thousands": (lambda f: f.assign(**{"hours €": 1, "salary": (f["salary"] / 1000).map("{:.3f}".format)}).to_csv(index=False, sep=";"), ["salary", "--thousands"]),
+    "dotted thousands": (
+        lambda f: f.assign(**{"hours €": 1, "salary": (f["salary"] / 1000).map("{:.3f}".format)}).to_csv(
+            index=False, sep=";"
+        ),
+        ["salary", "--thousands"],
+    ),
     "encoding": (SAME["cp1252"][0], ["--encoding"]),
     "units": (cells("age", "{} years".format), ["age", "years'", "units"]),
     "units row": (lines(lambda rows: [rows[0], "years,h,,,,EUR", *rows[1:]]), ["age", "'years'", "units"]),
@@ -76,7 +83,10 @@ REFUSED = {
     "long row": (lines(lambda rows: [*rows[:9], rows[9] + ",x", *rows[10:]]), ["row 9", "'x'"]),
     "total": (lambda f: f.to_csv(index=False) + f",,Total,,,{f['salary'].sum():.2f}\n", ["total", "salary"]),
     "repeated name": (lambda f: f.rename(columns={"grade": "age"}).to_csv(index=False), ["more than one", "age"]),
-    "misspelt target": (lambda f: f.rename(columns={"salary": "Salery"}).to_csv(index=False), ["--target", "Did you mean 'Salery'"]),
+    "misspelt target": (
+        lambda f: f.rename(columns={"salary": "Salery"}).to_csv(index=False),
+        ["--target", "Did you mean 'Salery'"],
+    ),
     "empty": (lambda f: "", ["no rows"]),
 }
 
@@ -88,8 +98,12 @@ def saved(tmp_path, content):
 def assert_same_model(result, staff):
     assert result.status == 0, result.err
     expected, found = lp.cv_path(staff, "salary"), json.loads(result.out)
-    assert found["coefficients"] == pytest.approx(dict(zip(expected.feature_names, expected.coef(), strict=True)), rel=1e-9)
-    assert (found["lambda_1se"], found["intercept"]) == pytest.approx((expected.lambda_1se, expected.intercept()), rel=1e-9)
+    assert found["coefficients"] == pytest.approx(
+        dict(zip(expected.feature_names, expected.coef(), strict=True)), rel=1e-9
+    )
+    assert (found["lambda_1se"], found["intercept"]) == pytest.approx(
+        (expected.lambda_1se, expected.intercept()), rel=1e-9
+    )
 
 
 @pytest.mark.parametrize("spelling", SAME)
@@ -126,7 +140,14 @@ def test_fit_save_and_predict(run, policies):
     options = "--family poisson --exposure years --drop id --penalty-factor code=0 --l1-ratio 0.5,1 --folds 4"
     assert "lambda_1se" in run(f"cv data.csv --target claims {options} --model m.json --report r.html --plot p.png").out
     expected = lp.cv_path(
-        policies.drop(columns="id"), "claims", family="poisson", exposure="years", categorical="code", penalty_factor={"code": 0}, l1_ratio=[0.5, 1], folds=4
+        policies.drop(columns="id"),
+        "claims",
+        family="poisson",
+        exposure="years",
+        categorical="code",
+        penalty_factor={"code": 0},
+        l1_ratio=[0.5, 1],
+        folds=4,
     )
     new = policies[policies["code"] == "10"].iloc[::-1, ::-1]
     new.to_csv("new.csv", index=False)
@@ -152,7 +173,11 @@ def test_inputs_are_never_overwritten(run, tmp_path, staff):
     (tmp_path / "link.csv").symlink_to("data.csv")
     run("cv data.csv --target salary --model m.json")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    for line in ("predict m.json data.csv --output link.csv", "predict m.json data.csv --output m.json", "cv data.csv --target salary --model ./data.csv"):
+    for line in (
+        "predict m.json data.csv --output link.csv",
+        "predict m.json data.csv --output m.json",
+        "cv data.csv --target salary --model ./data.csv",
+    ):
         assert run(line).status == 2
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
@@ -167,7 +192,9 @@ def test_text_stays_text(run, tmp_path, staff):
 
 
 def test_the_demo_as_a_module(tmp_path):
-    done = subprocess.run([sys.executable, "-m", "lambdapath", "demo"], cwd=tmp_path, capture_output=True, encoding="utf-8", check=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "lambdapath", "demo"], cwd=tmp_path, capture_output=True, encoding="utf-8", check=True
+    )
     assert "bmi" in done.stdout
     assert (tmp_path / "lambdapath-demo.png").read_bytes().startswith(b"\x89PNG")
 

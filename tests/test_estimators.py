@@ -22,22 +22,34 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_a_numeric_lam_matches_scikit_learn():
     X, y = make()
-    close(lp.PathRegressor(lam=0.1, l1_ratio=0.5, standardize=False).fit(X, y).coef_, ElasticNet(0.1, tol=1e-12).fit(X, y).coef_)
+    close(
+        lp.PathRegressor(lam=0.1, l1_ratio=0.5, standardize=False).fit(X, y).coef_,
+        ElasticNet(0.1, tol=1e-12).fit(X, y).coef_,
+    )
     X, y = make("multinomial")
     ours = lp.PathClassifier(lam=1 / 80, l1_ratio=0, standardize=False).fit(X, y)
     close(ours.predict_proba(X), LogisticRegression(tol=1e-10, max_iter=999).fit(X, y).predict_proba(X), 1e-4)
 
 
-@pytest.mark.parametrize(("name", "kind", "least"), [("PathRegressor", "gaussian", 0.2), ("PathClassifier", "logit", 0.55), ("PathSurvival", "efron", 0.6)])
+@pytest.mark.parametrize(
+    ("name", "kind", "least"),
+    [("PathRegressor", "gaussian", 0.2), ("PathClassifier", "logit", 0.55), ("PathSurvival", "efron", 0.6)],
+)
 def test_pipelines_searches_weights_and_pickles(name, kind, least):
     (X, y), estimator = make(kind, n=150), getattr(lp, name)
     assert cross_val_score(make_pipeline(StandardScaler(), estimator(lam="min", folds=3)), X, y, cv=3).mean() > least
     search = GridSearchCV(estimator(), {"lam": [9.0, 0.01]}, cv=3).fit(X, y)
     assert search.best_params_ == {"lam": 0.01}
     weighted = estimator(folds=3).fit(X, y, sample_weight=np.arange(150) < 100)
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(weighted)).predict(X), estimator(folds=3).fit(X[:100], y[:100]).predict(X))
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(weighted)).predict(X), estimator(folds=3).fit(X[:100], y[:100]).predict(X)
+    )
 
 
 def test_tables_keep_their_factors_and_roles(policies):
-    fitted = lp.PathRegressor(family="poisson", exposure="years").fit(policies.drop(columns="claims"), policies["claims"])
-    np.testing.assert_array_equal(fitted.predict(policies), lp.cv_path(policies, "claims", family="poisson", exposure="years").predict(policies))
+    fitted = lp.PathRegressor(family="poisson", exposure="years").fit(
+        policies.drop(columns="claims"), policies["claims"]
+    )
+    np.testing.assert_array_equal(
+        fitted.predict(policies), lp.cv_path(policies, "claims", family="poisson", exposure="years").predict(policies)
+    )

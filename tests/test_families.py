@@ -53,7 +53,11 @@ def test_extreme_linear_predictors(kind, size):
         assert np.isfinite(loss).all()
         assert np.isfinite(likelihood.curvature(eta[:, :, 0]).diagonal).all()
     if kind in (*SURVIVAL, "logit", "multinomial"):
-        close(-derivative[:, :, 0], residuals(kind, y, eta[:, :, 0], likelihood.outcome.weights, likelihood.outcome.strata), 1e-11)
+        close(
+            -derivative[:, :, 0],
+            residuals(kind, y, eta[:, :, 0], likelihood.outcome.weights, likelihood.outcome.strata),
+            1e-11,
+        )
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "poisson", "gamma", "tweedie", "negbin", "logit", "probit", "cloglog"])
@@ -75,7 +79,10 @@ def test_shares_with_trials_are_repeated_rows():
     wins = rng.binomial(trials, expit(X[:, 0] / 3))
     single = np.concatenate([np.arange(t) < w for t, w in zip(trials, wins, strict=True)])
     options = {"family": "binomial", "n_lambdas": 8, "tol": 1e-8}
-    close(lp.fit_path(X, wins / trials, weights=trials, **options).coefs, lp.fit_path(X.repeat(trials, 0), single, **options).coefs)
+    close(
+        lp.fit_path(X, wins / trials, weights=trials, **options).coefs,
+        lp.fit_path(X.repeat(trials, 0), single, **options).coefs,
+    )
 
 
 def test_labels_of_any_type():
@@ -95,7 +102,10 @@ def test_two_classes_of_a_multinomial_are_a_binomial():
 
 def test_exposure_is_a_log_offset_for_poisson():
     (X, y), years = make("poisson"), np.linspace(0.1, 3, 80)
-    exposed, offset = lp.fit_path(X, y, family="poisson", exposure=years), lp.fit_path(X, y, family="poisson", offset=np.log(years))
+    exposed, offset = (
+        lp.fit_path(X, y, family="poisson", exposure=years),
+        lp.fit_path(X, y, family="poisson", offset=np.log(years)),
+    )
     close(exposed.predict(X, 0, exposure=years), offset.predict(X, 0, offset=np.log(years)))
     with pytest.raises(ValueError, match="exposure"):
         exposed.predict(X, 0)
@@ -139,7 +149,10 @@ def test_survival_curves_are_breslows(shift):
     options = {"strata": strata, "offset": shift * (strata == "b")}
     path = lp.fit_path(X, y, family=lp.Cox("breslow"), lambdas=[0.02], **options)
     risk, times, (start, stop, event) = np.exp(X @ path.coefs[0]), [0, 1, 2.5, 9, 1000], y.T
-    steps = np.array([1 / risk[(strata == strata[i]) & (start < stop[i]) & (stop >= stop[i])].sum() for i in range(80)]) * event
+    steps = (
+        np.array([1 / risk[(strata == strata[i]) & (start < stop[i]) & (stop >= stop[i])].sum() for i in range(80)])
+        * event
+    )
     expected = [[np.exp(-risk[i] * steps[(strata == strata[i]) & (stop <= t)].sum()) for t in times] for i in range(80)]
     close(path.survival(X, 0.02, times=times, **options), expected, 1e-9)
 

@@ -18,11 +18,20 @@ def texts(figure):
     """The visible texts with their boxes, less the ticks that lie outside their axes."""
     figure.draw_without_rendering()
     outside = set()
-    for ax in figure.axes + [child for ax in figure.axes for child in ax.child_axes]:
+    for ax in figure.axes + [child for parent in figure.axes for child in parent.child_axes]:
         for axis in (ax.xaxis, ax.yaxis):
             low, high = sorted(axis.get_view_interval())
-            outside |= {label for tick in axis.get_major_ticks() for label in (tick.label1, tick.label2) if not low <= tick.get_loc() <= high}
-            outside |= {label for tick in axis.majorTicks[len(axis.get_majorticklocs()) :] for label in (tick.label1, tick.label2)}
+            outside |= {
+                label
+                for tick in axis.get_major_ticks()
+                for label in (tick.label1, tick.label2)
+                if not low <= tick.get_loc() <= high
+            }
+            outside |= {
+                label
+                for tick in axis.majorTicks[len(axis.get_majorticklocs()) :]
+                for label in (tick.label1, tick.label2)
+            }
         if not ax.xaxis.get_visible():
             outside |= set(ax.xaxis.findobj(Text))
     shown = {text for text in figure.findobj(Text) if text.get_visible() and text.get_text()} - outside
@@ -34,7 +43,9 @@ def assert_legible(figure):
     for text, box in found:
         assert figure.bbox.padded(1).contains(*box.min), text
         assert figure.bbox.padded(1).contains(*box.max), text
-    assert not [(a, b) for (a, first), (b, second) in combinations(found, 2) if first.padded(-0.7).overlaps(second.padded(-0.7))]
+    assert not [
+        (a, b) for (a, first), (b, second) in combinations(found, 2) if first.padded(-0.7).overlaps(second.padded(-0.7))
+    ]
     return {text for text, _ in found}
 
 

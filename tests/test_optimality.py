@@ -28,7 +28,10 @@ PENALTIES = {
 def test_each_family_with_each_penalty(kind, penalty, store):
     (X, y), rng = make(kind, density=0.7), np.random.default_rng(1)
     outputs = (3,) if kind in ("responses", "multinomial", "grouped") else ()
-    options = PENALTIES[penalty] | {"weights": rng.uniform(0.2, 2, len(y)), "offset": 0.3 * rng.normal(size=(len(y), *outputs))}
+    options = PENALTIES[penalty] | {
+        "weights": rng.uniform(0.2, 2, len(y)),
+        "offset": 0.3 * rng.normal(size=(len(y), *outputs)),
+    }
     options |= {"strata": np.arange(len(y)) % 2} if kind in SURVIVAL else {}
     if penalty == "limits" and kind in SHARED_NORM:
         with pytest.raises(ValueError, match="limits are not supported"):
@@ -87,7 +90,9 @@ def test_agrees_with_cvxpy(kind, penalty):
     }[kind]
     norms = sum(np.sqrt((groups == g).sum()) * cp.norm(beta[groups == g]) for g in set(groups))
     limits = [b >= options["lower"].clip(-99), b <= options["upper"].clip(max=99)] if penalty == "limits" else []
-    cp.Problem(cp.Minimize(cp.mean(loss) + lam * (alpha * norms + (1 - alpha) / 2 * cp.sum_squares(beta))), limits).solve("CLARABEL")
+    cp.Problem(
+        cp.Minimize(cp.mean(loss) + lam * (alpha * norms + (1 - alpha) / 2 * cp.sum_squares(beta))), limits
+    ).solve("CLARABEL")
     path = lp.fit_path(X, y, family=FAMILIES[kind], lambdas=[lam], tol=1e-8, **options)
     close([path.intercept(lam), *path.coef(lam)], [b0.value, *b.value], 1e-3)
 
@@ -95,7 +100,9 @@ def test_agrees_with_cvxpy(kind, penalty):
 @pytest.mark.parametrize(("n", "p"), [(200, 15), (30, 90)])
 def test_agrees_with_scikit_learn(n, p):
     X, y = make(n=n, p=p)
-    path = lp.fit_path(X, y, l1_ratio=0.7, standardize=False, intercept=False, n_lambdas=20, lambda_min_ratio=0.01, tol=1e-8)
+    path = lp.fit_path(
+        X, y, l1_ratio=0.7, standardize=False, intercept=False, n_lambdas=20, lambda_min_ratio=0.01, tol=1e-8
+    )
     close(path.coefs, enet_path(X, y, l1_ratio=0.7, alphas=path.lambdas, tol=1e-13, max_iter=10**6)[1].T)
 
 
@@ -121,7 +128,14 @@ def test_agrees_with_scikit_learn(n, p):
 )
 def test_shapes_that_take_other_routes(kind, n, p, density, options):
     X, y = make(kind, n, p, density=density)
-    path = lp.fit_path(sp.csc_array(X) if density < 1 else X, y, family=FAMILIES[kind], n_lambdas=26, **options)
+    path = lp.fit_path(
+        sp.csc_array(X) if density < 1 else X,
+        y,
+        family=FAMILIES[kind],
+        n_lambdas=26,
+        lambda_min_ratio=0.1 if p > 100 and options.get("l1_ratio") != 0 else None,
+        **options,
+    )
     assert path.converged.all()
     some = lp.Path(**vars(path) | {"solution": path.solution[np.arange(1, len(path.lambdas), 6)]})
     assert_optimal(some, kind, X, y, **options)

@@ -23,7 +23,13 @@ CUTS = (37, 0, 100, 1, 62)
 
 
 def cluster():
-    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False})
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +55,7 @@ def logged(X, log, on_read=None):
             on_read(len(log.read_text().split()) if log.exists() else 0)
         return block
 
-    return da.from_array(X, chunks=(len(X) // 2, 500)).map_blocks(read, meta=X[:0])
+    return da.from_array(X, chunks=(len(X) // 2, 2000)).map_blocks(read, meta=X[:0])
 
 
 def reads(log):
@@ -64,8 +70,18 @@ def test_every_family_on_uneven_partitions(kind):
     (X, y), rng = make(kind, 200, density=0.6), np.random.default_rng(0)
     order = np.argsort(y if y.ndim == 1 else y[:, 0])  # sorted rows, so that a partition may hold one class
     X, y = X[order], y[order]
-    options = {"family": FAMILIES[kind], "weights": rng.integers(0, 4, 200), "folds": 3, "n_lambdas": 8, "l1_ratio": 0.8}
-    options |= {"groups": [0, 1, 0, 1, 2, 2]} if kind in ("responses", "grouped", "poisson") else {"lower": -0.1, "offset": rng.random((200, 3 if kind == "multinomial" else 1))}
+    options = {
+        "family": FAMILIES[kind],
+        "weights": rng.integers(0, 4, 200),
+        "folds": 3,
+        "n_lambdas": 8,
+        "l1_ratio": 0.8,
+    }
+    options |= (
+        {"groups": [0, 1, 0, 1, 2, 2]}
+        if kind in ("responses", "grouped", "poisson")
+        else {"lower": -0.1, "offset": rng.random((200, 3 if kind == "multinomial" else 1))}
+    )
     lazy = da.from_array(X, chunks=(CUTS, 4))
     lazy = lazy.map_blocks(sp.csr_array, meta=sp.csr_array((0, 0))) if kind in ("logit", "responses") else lazy
     found, expected = lp.cv_path(lazy, da.from_array(y, chunks=50), **options), lp.cv_path(X, y, **options)
@@ -73,12 +89,21 @@ def test_every_family_on_uneven_partitions(kind):
     close(found.mean, expected.mean, 1e-4)
 
 
-@pytest.mark.parametrize("folding", [{"repeats": 2, "folds": 3}, {"fold_groups": "household", "folds": 3}, {"folds": "household"}])
+@pytest.mark.parametrize(
+    "folding", [{"repeats": 2, "folds": 3}, {"fold_groups": "household", "folds": 3}, {"folds": "household"}]
+)
 def test_frames_with_factors_and_unknown_sizes(policies, folding):
     policies = policies.sort_values("area").reset_index(drop=True).assign(household=np.arange(600) % 5)
     policies.loc[::50, "power"] = np.nan
     lazy = dd.from_pandas(policies, npartitions=5)
-    options = {"family": "poisson", "exposure": "years", "missing": "drop", "groups": "factors", "n_lambdas": 8, **folding}
+    options = {
+        "family": "poisson",
+        "exposure": "years",
+        "missing": "drop",
+        "groups": "factors",
+        "n_lambdas": 8,
+        **folding,
+    }
     found = lp.cv_path(lazy[lazy["area"] != "B"], "claims", **options)
     kept = policies[policies["area"] != "B"]
     expected = lp.cv_path(kept, "claims", **options)
@@ -111,8 +136,8 @@ def test_passes_on_a_cluster(client, tmp_path):
 
 
 def test_wide_data_are_read_whole_only_for_checks(tmp_path):
-    X, y = make("logit", n=60, p=3000)
-    X[:, 500:] *= 1e-3  # never near entering
+    X, y = make("logit", n=60, p=6000)
+    X[:, 2000:] *= 1e-3  # never near entering
     path = lp.fit_path(logged(X, tmp_path / "reads"), y, family="binomial", standardize=False)
     assert_optimal(path, "logit", X, y, standardize=False)
     counts = reads(tmp_path / "reads")
@@ -167,7 +192,12 @@ def test_a_bad_value_is_located(client, family):
 
 @pytest.mark.parametrize(
     ("options", "name"),
-    [({"family": "cox"}, "cox"), ({"missing": "impute"}, "impute"), ({"family": "binomial", "metric": "auc"}, "auc"), ({"penalty_factor": min}, "penalty_factor")],
+    [
+        ({"family": "cox"}, "cox"),
+        ({"missing": "impute"}, "impute"),
+        ({"family": "binomial", "metric": "auc"}, "auc"),
+        ({"penalty_factor": min}, "penalty_factor"),
+    ],
 )
 def test_what_is_unsupported_is_refused_by_name(options, name):
     with pytest.raises(ValueError, match=f"Dask input does not support.*{name}"):
@@ -176,12 +206,26 @@ def test_what_is_unsupported_is_refused_by_name(options, name):
 
 def test_parquet_files_from_the_command_line(workers, staff, tmp_path):
     def run(*arguments):
-        return subprocess.run([sys.executable, "-m", "lambdapath", *arguments], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            [sys.executable, "-m", "lambdapath", *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
+        ).stdout
 
     (tmp_path / "data").mkdir()
     for k in range(3):
         staff[50 * k : 50 * k + 50].to_parquet(tmp_path / "data" / f"{k}.parquet")
-    found = json.loads(run("cv", "data/*.parquet", "--target", "salary", "--json", "--model", "m.json", "--scheduler", workers.scheduler_address))
+    found = json.loads(
+        run(
+            "cv",
+            "data/*.parquet",
+            "--target",
+            "salary",
+            "--json",
+            "--model",
+            "m.json",
+            "--scheduler",
+            workers.scheduler_address,
+        )
+    )
     expected = lp.cv_path(staff, "salary")
     close(list(found["coefficients"].values()), expected.coef(), 1e-9)
     close(np.array(run("predict", "m.json", "data").split()[1:], float), expected.predict(staff), 1e-9)

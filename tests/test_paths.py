@@ -27,7 +27,7 @@ def test_orthogonal_columns_are_soft_thresholded(l1_ratio, lam):
     [
         np.asfortranarray, np.ndarray.tolist, sp.coo_matrix, sp.csr_array, sp.lil_array,
         lambda X: np.repeat(X, 2, axis=1)[:, ::2], lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
-        *(lambda X, dtype=dtype: X.astype(dtype) for dtype in ["f2", "f4", ">f8", "i1", "u1", "i2", "u2", "i4", "i8", object]),
+        *(lambda X, t=t: X.astype(t) for t in ["f2", "f4", ">f8", "i1", "u1", "i2", "u2", "i4", "i8", object]),
     ],
 )  # fmt: skip
 @pytest.mark.parametrize("kind", ["gaussian", "logit"])
@@ -44,7 +44,11 @@ def test_the_callers_data_are_never_written(tmp_path):
     X, y = make("poisson")
     np.save(tmp_path / "X.npy", X)
     y.flags.writeable = False
-    close(lp.cv_path(np.load(tmp_path / "X.npy", mmap_mode="r"), y, family="poisson").mean, lp.cv_path(X, y, family="poisson").mean, 1e-12)
+    close(
+        lp.cv_path(np.load(tmp_path / "X.npy", mmap_mode="r"), y, family="poisson").mean,
+        lp.cv_path(X, y, family="poisson").mean,
+        1e-12,
+    )
     repeated = sp.csr_array(([1.0, 2, 3, 1], [1, 0, 1, 0], [0, 3, 4, 4]), shape=(3, 2))
     close(lp.fit_path(repeated, [1, 2, 4]).coefs, lp.fit_path(repeated.toarray(), [1, 2, 4]).coefs)
     assert repeated.indices.tolist() == [1, 0, 1, 0]
@@ -54,7 +58,10 @@ def test_the_callers_data_are_never_written(tmp_path):
 def test_whole_weights_repeat_rows(kind):
     (X, y), times = make(kind), np.arange(80) % 4
     options = {"family": FAMILIES[kind], "l1_ratio": 0.6, "n_lambdas": 8, "tol": 1e-8}
-    weighted, repeated = lp.fit_path(X, y, weights=times, **options), lp.fit_path(X.repeat(times, 0), y.repeat(times, 0), **options)
+    weighted, repeated = (
+        lp.fit_path(X, y, weights=times, **options),
+        lp.fit_path(X.repeat(times, 0), y.repeat(times, 0), **options),
+    )
     close(weighted.coefs, repeated.coefs)
     close(weighted.deviance_explained, repeated.deviance_explained)
 
@@ -64,7 +71,9 @@ def test_whole_weights_repeat_rows(kind):
 def test_columns_in_any_units(kind, p, store):
     X, y = make(kind, p=p)
     scale, shift = np.resize([1e-30, 1e90, 1, 1], p), np.resize([0, 0, 1e8, -300], p)
-    moved = lp.fit_path(store(np.column_stack([X * scale + shift, np.full(80, 0.7)])), y, family=FAMILIES[kind], tol=1e-6)
+    moved = lp.fit_path(
+        store(np.column_stack([X * scale + shift, np.full(80, 0.7)])), y, family=FAMILIES[kind], tol=1e-6
+    )
     close(moved.coefs[:, :-1] * scale, lp.fit_path(X, y, family=FAMILIES[kind], tol=1e-6).coefs, 1e-4)
     assert not moved.coefs[:, -1].any()
 
@@ -82,13 +91,18 @@ def test_the_grid_spans_null_to_unpenalized_in_any_units(kind, l1_ratio, unit):
     X, y = make(kind)
     path = lp.fit_path(X, unit * y, family=kind, l1_ratio=l1_ratio)
     assert path.deviance_explained[0] < 0.01
-    assert path.deviance_explained[-1] == pytest.approx(lp.fit_path(X, y, family=kind, lambdas=[0]).deviance_explained[0], abs=1e-3)
+    assert path.deviance_explained[-1] == pytest.approx(
+        lp.fit_path(X, y, family=kind, lambdas=[0]).deviance_explained[0], abs=1e-3
+    )
 
 
 def test_scale_y_divides_the_ridge_term():
     X, y = make()
     ridge = 0.5 / y.std()
-    close(lp.fit_path(X, y, l1_ratio=0.5, scale_y=True).coef(0.2), lp.fit_path(X, y, l1_ratio=0.5 / (0.5 + ridge)).coef(0.2 * (0.5 + ridge)))
+    close(
+        lp.fit_path(X, y, l1_ratio=0.5, scale_y=True).coef(0.2),
+        lp.fit_path(X, y, l1_ratio=0.5 / (0.5 + ridge)).coef(0.2 * (0.5 + ridge)),
+    )
     assert "scale_y=True" in repr(lp.fit_path(X, 1e4 * y, l1_ratio=0.5))
     assert "scale_y" not in repr(lp.fit_path(X, 1e4 * y))
 
@@ -96,7 +110,9 @@ def test_scale_y_divides_the_ridge_term():
 def test_grids_and_stops():
     X, y = make(n=30, p=100)
     assert lp.fit_path(X, y, lambdas=[0.1, 0.5, 0.1, 0.3]).lambdas.tolist() == [0.5, 0.3, 0.1]
-    assert lp.fit_path(X, y, lambda_min_ratio=0.5, n_lambdas=3).lambdas / lp.fit_path(X, y).lambda_max == pytest.approx([1, 0.5**0.5, 0.5])
+    assert lp.fit_path(X, y, lambda_min_ratio=0.5, n_lambdas=3).lambdas / lp.fit_path(X, y).lambda_max == pytest.approx(
+        [1, 0.5**0.5, 0.5]
+    )
     saturated, limited = lp.fit_path(X, y, lambda_min_ratio=1e-5), lp.fit_path(X, y, max_features=7)
     assert saturated.deviance_explained[-2] < 0.999 <= saturated.deviance_explained[-1]
     assert "99.9%" in saturated.stop_reason
@@ -120,10 +136,14 @@ def test_tiny_problems():
     assert lp.fit_path([[2], [2]], [1, 5], intercept=False).coef(0) == pytest.approx([1.5])
 
 
-@pytest.mark.parametrize(("kind", "n", "p", "density"), [("gaussian", 80, 6, 1), ("logit", 40, 300, 1), ("logit", 2000, 1500, 0.003)])
+@pytest.mark.parametrize(
+    ("kind", "n", "p", "density"), [("gaussian", 80, 6, 1), ("logit", 40, 300, 1), ("logit", 2000, 1500, 0.003)]
+)
 def test_of_identical_columns_the_first_takes_all(kind, n, p, density):
     X, y = make(kind, n, p, density=density)
-    path = lp.fit_path(sp.csc_array(np.hstack([X, -3 * X])), y, family=FAMILIES[kind], n_lambdas=30, lambda_min_ratio=0.02)
+    path = lp.fit_path(
+        sp.csc_array(np.hstack([X, -3 * X])), y, family=FAMILIES[kind], n_lambdas=30, lambda_min_ratio=0.02
+    )
     assert path.coefs[:, :p].any()
     assert not path.coefs[:, p:].any()
 

@@ -24,14 +24,23 @@ def test_every_knot_of_a_gaussian_lasso(n, p, seed, n_lambdas):
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("gaussian", {"l1_ratio": 0.3, "lower": 0}), ("logit", {}), ("poisson", {"groups": [0, 0, 1, 1, 2, 3]}), ("multinomial", {}), ("responses", {}), ("efron", {"penalty_factor": [0, 1, 1, 1, 1, 1]})],
+    [
+        ("gaussian", {"l1_ratio": 0.3, "lower": 0}),
+        ("logit", {}),
+        ("poisson", {"groups": [0, 0, 1, 1, 2, 3]}),
+        ("multinomial", {}),
+        ("responses", {}),
+        ("efron", {"penalty_factor": [0, 1, 1, 1, 1, 1]}),
+    ],
 )
 def test_events_of_other_models_are_exact(kind, options):
     X, y = make(kind)
     events = lp.fit_path(X, y, family=FAMILIES[kind], n_lambdas=7, **options).events()
     assert len(events) >= 2
     for lam, feature, event, sign in events.iloc[:, :4].itertuples(index=False):
-        around = lp.fit_path(X, y, family=FAMILIES[kind], lambdas=[lam * (1 + 1e-6), lam * (1 - 1e-6)], tol=1e-9, **options)
+        around = lp.fit_path(
+            X, y, family=FAMILIES[kind], lambdas=[lam * (1 + 1e-6), lam * (1 - 1e-6)], tol=1e-9, **options
+        )
         absent, present = around.coefs[:: 1 if event == "enters" else -1, ..., int(feature[1:])].reshape(2, -1)
         assert not absent.any()
         assert np.sign(present[np.abs(present).argmax()]) == sign
@@ -39,7 +48,11 @@ def test_events_of_other_models_are_exact(kind, options):
 
 def test_ties_ridge_and_models_without_data():
     path = lp.fit_path(*orthogonal(1.0, -1.0, 0.5), lambdas=[2, 0.7, 0.5, 0])
-    assert path.events().round(9).to_numpy().tolist() == [[1, "x0", "enters", 1], [1, "x1", "enters", -1], [0.5, "x2", "enters", 1]]
+    assert path.events().round(9).to_numpy().tolist() == [
+        [1, "x0", "enters", 1],
+        [1, "x1", "enters", -1],
+        [0.5, "x2", "enters", 1],
+    ]
     with pytest.warns(UserWarning, match="grid"):
         coarse = pickle.loads(pickle.dumps(lp.fit_path(*orthogonal(1.0), lambdas=[2, 0.7]))).events()
     assert coarse[["lambda", "lambda_above"]].to_numpy().tolist() == [[0.7, 2]]
@@ -49,14 +62,26 @@ def test_ties_ridge_and_models_without_data():
 def test_the_table_has_both_scales():
     X, y = orthogonal(2.0, -1.0, 0.1)
     table = lp.fit_path(X * [10, 1, 1], y).table(0.5)
-    close(table[["coef", "coef_standardized", "sign", "entered"]], [[0.15, 1.5, 1, 2], [-0.5, -0.5, -1, 1], [0, 0, 0, 0.1]], 1e-7)
+    close(
+        table[["coef", "coef_standardized", "sign", "entered"]],
+        [[0.15, 1.5, 1, 2], [-0.5, -0.5, -1, 1], [0, 0, 0, 0.1]],
+        1e-7,
+    )
 
 
 def test_the_explanation(staff):
     cv = lp.cv_path(staff.assign(months=12 * staff["age"]), "salary")
     words = " ".join(cv.explain().split())
     cost = cv.mean[cv.lambdas == cv.lambda_1se][0] / cv.mean.min() - 1
-    for phrase in ("one-standard-error rule", f"({cost:.1%}) worse", "Positive: age", "in 10 of 10 folds", "standard deviation", "'age' has duplicates: 'months'", "arbitrary"):
+    for phrase in (
+        "one-standard-error rule",
+        f"({cost:.1%}) worse",
+        "Positive: age",
+        "in 10 of 10 folds",
+        "standard deviation",
+        "'age' has duplicates: 'months'",
+        "arbitrary",
+    ):
         assert phrase in words
     assert "minimum rule" in cv.explain("min")
     assert "not cross-validated" in " ".join(cv.explain(123.0).split())
@@ -74,7 +99,13 @@ def test_control_characters_never_reach_the_terminal():
 @pytest.mark.parametrize("solver", ["coordinate_descent", "proximal_gradient"])
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("gaussian", {"lower": 0}), ("logit", {"l1_ratio": 0}), ("poisson", {"groups": [0, 0, 1, 1, 2, 2]}), ("grouped", {}), ("efron", {"l1_ratio": 0.5})],
+    [
+        ("gaussian", {"lower": 0}),
+        ("logit", {"l1_ratio": 0}),
+        ("poisson", {"groups": [0, 0, 1, 1, 2, 2]}),
+        ("grouped", {}),
+        ("efron", {"l1_ratio": 0.5}),
+    ],
 )
 def test_the_textbook_solvers_reach_the_same_path(solver, kind, options):
     X, y = make(kind)
@@ -109,5 +140,7 @@ def test_warm_starts_save_iterations(solver):
     X, y = make("logit")
     comparison = lp.compare_starts(X, y, family="binomial", solver=solver, n_lambdas=20)
     assert comparison.table["warm_iterations"].sum() < comparison.table["cold_iterations"].sum()
-    assert comparison.max_difference == pytest.approx(np.abs((comparison.warm.coefs - comparison.cold.coefs) * X.std(axis=0)).max())
+    assert comparison.max_difference == pytest.approx(
+        np.abs((comparison.warm.coefs - comparison.cold.coefs) * X.std(axis=0)).max()
+    )
     assert comparison.max_difference < 1e-3

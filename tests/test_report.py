@@ -36,7 +36,9 @@ def opened(browser, tmp_path):
 
 
 def coefficients(page):
-    cells = page.eval_on_selector_all("#coefficients tbody tr", "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))")
+    cells = page.eval_on_selector_all(
+        "#coefficients tbody tr", "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    )
     return {row[0]: float(row[-1]) for row in cells}
 
 
@@ -59,7 +61,8 @@ def test_moving_along_lambda_and_hovering(opened):
     # A point of the line that Matplotlib drew in the first colour, which names the leading column.
     leader = page.locator("svg text[style*='#0072b2']").text_content()
     x, y = page.locator("svg path[clip-path][style*='stroke: #0072b2']").first.evaluate(
-        "path => { const p = path.getPointAtLength(0.9 * path.getTotalLength()).matrixTransform(path.getScreenCTM()); return [p.x, p.y] }"
+        "path => { const p = path.getPointAtLength(0.9 * "
+        "path.getTotalLength()).matrixTransform(path.getScreenCTM()); return [p.x, p.y] }"
     )
     page.mouse.click(x, y)
     assert page.locator("#tip").text_content() == leader
@@ -68,7 +71,10 @@ def test_moving_along_lambda_and_hovering(opened):
     assert cv.lambdas[int(page.locator("#slider").input_value())] == cv.lambda_1se
 
 
-@pytest.mark.parametrize(("kind", "options"), [("multinomial", {"family": "multinomial"}), ("gaussian", {"l1_ratio": 0}), ("gaussian", {"lambdas": [0]})])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("multinomial", {"family": "multinomial"}), ("gaussian", {"l1_ratio": 0}), ("gaussian", {"lambdas": [0]})],
+)
 def test_other_paths(opened, kind, options):
     path = lp.fit_path(*make(kind), **options)
     page = opened(path)

@@ -35,7 +35,11 @@ def test_ctrl_c_stops_every_fold(threads):
 
 @pytest.mark.parametrize(
     ("family", "shape", "dtype", "share"),
-    [("gaussian", (100_000, 60), "f8", 0.25), ("binomial", (20_000, 200), "f4", 0.5), ("gaussian", (500, 6000), "f8", 1)],
+    [
+        ("gaussian", (100_000, 60), "f8", 0.25),
+        ("binomial", (20_000, 200), "f4", 0.5),
+        ("gaussian", (500, 6000), "f8", 1),
+    ],
 )
 def test_dense_x_is_not_copied(family, shape, dtype, share):
     X = np.random.default_rng(0).normal(size=shape).astype(dtype)
@@ -48,7 +52,10 @@ def test_dense_x_is_not_copied(family, shape, dtype, share):
 
 def test_a_million_sparse_columns_stay_sparse():
     rng = np.random.default_rng(0)
-    X = sp.coo_array((rng.normal(size=20_000), (rng.integers(300, size=20_000), rng.integers(10**6, size=20_000))), shape=(300, 10**6))
+    X = sp.coo_array(
+        (rng.normal(size=20_000), (rng.integers(300, size=20_000), rng.integers(10**6, size=20_000))),
+        shape=(300, 10**6),
+    )
     tracemalloc.start()
     path = lp.fit_path(X, rng.normal(size=300), n_lambdas=20)
     peak = tracemalloc.get_traced_memory()[1]
@@ -58,9 +65,12 @@ def test_a_million_sparse_columns_stay_sparse():
 
 
 def test_importing_loads_only_numpy_and_scipy():
-    heavy = "pandas sklearn matplotlib narwhals rich typer dask jinja2 pyarrow psutil".split()
+    heavy = ["pandas", "sklearn", "matplotlib", "narwhals", "rich", "typer", "dask", "jinja2", "pyarrow", "psutil"]
     script = f"import sys, lambdapath; print([name for name in {heavy} if name in sys.modules])"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip() == "[]"
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip()
+        == "[]"
+    )
 
 
 def test_the_progress_bar_goes_to_standard_error(capsys):

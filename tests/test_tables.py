@@ -9,21 +9,43 @@ from oracle import close, make
 
 import lambdapath as lp
 
-NAMES = ["age", "hours €", "region=None", "region=north", "region=south east", "grade=01", "grade=02", "grade=A3", "remote=True"]
+NAMES = [
+    "age",
+    "hours €",
+    "region=None",
+    "region=north",
+    "region=south east",
+    "grade=01",
+    "grade=02",
+    "grade=A3",
+    "remote=True",
+]
 LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, lambda frame: frame.astype(object)]
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_table_is_its_indicators(staff, library):
-    by_hand = pd.get_dummies(staff.drop(columns="salary"), columns=["region", "grade", "remote"], prefix_sep="=")[NAMES].to_numpy(float)
+    by_hand = pd.get_dummies(staff.drop(columns="salary"), columns=["region", "grade", "remote"], prefix_sep="=")[
+        NAMES
+    ].to_numpy(float)
     cv = lp.cv_path(library(staff), "salary")
     assert cv.feature_names == NAMES
-    close(cv.predict(library(staff[staff.columns[::-1]].assign(unused="x"))), lp.cv_path(by_hand, staff["salary"]).predict(by_hand), 1e-9)
+    close(
+        cv.predict(library(staff[staff.columns[::-1]].assign(unused="x"))),
+        lp.cv_path(by_hand, staff["salary"]).predict(by_hand),
+        1e-9,
+    )
 
 
 def test_many_levels_are_stored_sparse_with_the_same_answer():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(size=3000), "town": [f"t{k:02}" for k in rng.integers(60, size=3000)], "own": rng.random(3000) < 0.3})
+    frame = pd.DataFrame(
+        {
+            "x": rng.normal(size=3000),
+            "town": [f"t{k:02}" for k in rng.integers(60, size=3000)],
+            "own": rng.random(3000) < 0.3,
+        }
+    )
     y, by_hand = rng.poisson(np.exp(frame["x"] / 2)), pd.get_dummies(frame).to_numpy(float)
     named, plain = (lp.fit_path(X, y, family="poisson", l1_ratio=0.5, n_lambdas=9, tol=1e-7) for X in (frame, by_hand))
     assert named.source.training.dataset.features.matrix.entries == 9000
@@ -31,11 +53,19 @@ def test_many_levels_are_stored_sparse_with_the_same_answer():
 
 
 def test_options_by_name(staff):
-    options = {"penalty_factor": {"region=north": 0, "region": 3, "age": np.inf}, "upper": {"hours €": 1.0}, "init": {"remote": -5}}
+    options = {
+        "penalty_factor": {"region=north": 0, "region": 3, "age": np.inf},
+        "upper": {"hours €": 1.0},
+        "init": {"remote": -5},
+    }
     named = lp.fit_path(staff, "salary", **options)
-    placed = lp.fit_path(staff, "salary", penalty_factor=[np.inf, 1, 3, 0, 3, 1, 1, 1, 1], upper=[np.inf, 1, np.inf, np.inf, np.inf])
+    placed = lp.fit_path(
+        staff, "salary", penalty_factor=[np.inf, 1, 3, 0, 3, 1, 1, 1, 1], upper=[np.inf, 1, np.inf, np.inf, np.inf]
+    )
     close(named.coefs, placed.coefs)
-    series = lp.fit_path(staff, "salary", penalty_factor=pd.Series({"remote": 1, "grade": 1, "region": 1, "hours €": 1, "age": np.inf}))
+    series = lp.fit_path(
+        staff, "salary", penalty_factor=pd.Series({"remote": 1, "grade": 1, "region": 1, "hours €": 1, "age": np.inf})
+    )
     assert not series.coefs[:, 0].any()
     with pytest.raises(ValueError, match="Did you mean 'region'"):
         lp.fit_path(staff, "salary", lower={"regoin": 0})
@@ -48,9 +78,13 @@ def test_factors_enter_whole(staff):
 
 def test_roles_by_name_are_not_predictors():
     X, y = make("efron", p=2)
-    frame = pd.DataFrame(X, columns=["a", "b"]).assign(t=y[:, 0], dead=y[:, 1] == 1, site=list("xy") * 40, w=np.arange(80), who=np.arange(80) // 2)
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(
+        t=y[:, 0], dead=y[:, 1] == 1, site=list("xy") * 40, w=np.arange(80), who=np.arange(80) // 2
+    )
     named = lp.cv_path(frame, ("t", "dead"), family="cox", strata="site", weights="w", fold_groups="who")
-    plain = lp.cv_path(X, y, family="cox", strata=np.arange(80) % 2, weights=np.arange(80), fold_groups=np.arange(80) // 2)
+    plain = lp.cv_path(
+        X, y, family="cox", strata=np.arange(80) % 2, weights=np.arange(80), fold_groups=np.arange(80) // 2
+    )
     close(named.mean, plain.mean, 1e-9)
     close(named.survival(frame, times=[3]), plain.survival(X, times=[3], strata=np.arange(80) % 2), 1e-9)
     assert named.score(frame) == pytest.approx(plain.score(X, y, strata=np.arange(80) % 2))
@@ -60,7 +94,10 @@ def test_unseen_levels(staff):
     cv = lp.cv_path(staff, "salary")
     with pytest.raises(ValueError, match=r"'region'.*'North'.*Did you mean 'north'"):
         cv.predict(staff.assign(region="North"))
-    mixed = sum(share * cv.predict(staff.assign(region=level)) for level, share in staff["region"].value_counts(normalize=True).items())
+    mixed = sum(
+        share * cv.predict(staff.assign(region=level))
+        for level, share in staff["region"].value_counts(normalize=True).items()
+    )
     close(cv.predict(staff.assign(region="west"), unseen="average"), mixed, 1e-12)
 
 
@@ -82,7 +119,12 @@ def test_a_level_that_one_fold_lacks_is_zero_there(staff):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_gaps(staff, library):
     staff = staff.astype({"age": "Int64"})
-    staff.loc[[3, 4], "age"], staff.loc[[4, 9], "region"], staff.loc[20, "salary"], staff.loc[3, "grade"] = pd.NA, None, np.nan, "Z"
+    staff.loc[[3, 4], "age"], staff.loc[[4, 9], "region"], staff.loc[20, "salary"], staff.loc[3, "grade"] = (
+        pd.NA,
+        None,
+        np.nan,
+        "Z",
+    )
     with pytest.raises(ValueError, match=r"4 of 150 rows.*'region'.*'age' \(2, first in row 3"):
         lp.fit_path(library(staff), "salary")
     dropped, complete = lp.cv_path(library(staff), "salary", missing="drop"), lp.cv_path(staff.dropna(), "salary")
@@ -94,7 +136,11 @@ def test_gaps(staff, library):
     filled = staff.astype({"age": float}).fillna({"age": known["age"].mean(), "region": "zz"})
     imputed = lp.fit_path(library(staff), "salary", missing="impute", l1_ratio=0.5)
     assert "region=(missing)" in imputed.feature_names
-    close(imputed.predict(library(staff), 1.0), lp.fit_path(filled.dropna(), "salary", l1_ratio=0.5).predict(filled, 1.0), 1e-9)
+    close(
+        imputed.predict(library(staff), 1.0),
+        lp.fit_path(filled.dropna(), "salary", l1_ratio=0.5).predict(filled, 1.0),
+        1e-9,
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +163,9 @@ def test_columns_that_are_not_factors(staff, cells, message):
         lp.fit_path(staff.assign(odd=cells), "salary")
 
 
-@pytest.mark.parametrize("levels", [["1st", "2nd", "3rd"], ["18-25", "26-40", "41+"], ["B1", "B2", "B12"], [" a", "a ", "b"]])
+@pytest.mark.parametrize(
+    "levels", [["1st", "2nd", "3rd"], ["18-25", "26-40", "41+"], ["B1", "B2", "B12"], [" a", "a ", "b"]]
+)
 def test_columns_that_are(staff, levels):
     names = lp.fit_path(staff.assign(odd=levels * 50), "salary").feature_names
     assert names[-1] == f"odd={max(levels)}"
@@ -127,7 +175,9 @@ def test_relativities(policies):
     path = lp.fit_path(policies, "claims", family="poisson", exposure="years", tol=1e-8)
     table = path.relativities(0.01).set_index(["factor", "level"])
     for factor, base in (("area", "B"), ("fuel", "diesel")):
-        totals = policies.assign(fitted=path.predict(policies, 0.01)).groupby(factor)[["years", "claims", "fitted"]].sum()
+        totals = (
+            policies.assign(fitted=path.predict(policies, 0.01)).groupby(factor)[["years", "claims", "fitted"]].sum()
+        )
         close(table.loc[factor, "exposure"], totals["years"])
         close(table.loc[factor, ["observed", "fitted"]], totals[["claims", "fitted"]].div(totals["years"], axis=0))
         rates = [path.predict(policies[:1].assign(**{factor: level}), 0.01)[0] for level in (base, *totals.index)]

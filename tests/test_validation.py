@@ -34,7 +34,8 @@ def test_held_out_rows_cannot_move_their_fold(kind, p, options, store):
     spoiled_X[FOLDS == 1] = 5 - 30 * X[FOLDS == 1]
     spoiled_y[FOLDS == 1] = y[FOLDS == 1][::-1]
     clean, spoiled = (
-        lp.cv_path(store(a), b, family=FAMILIES[kind], folds=FOLDS, lambdas=GRID, **options) for a, b in ((X, y), (spoiled_X, spoiled_y))
+        lp.cv_path(store(a), b, family=FAMILIES[kind], folds=FOLDS, lambdas=GRID, **options)
+        for a, b in ((X, y), (spoiled_X, spoiled_y))
     )
     np.testing.assert_array_equal(spoiled.fold_paths[1].coefs, clean.fold_paths[1].coefs)
     assert (spoiled.fold_paths[0].coefs != clean.fold_paths[0].coefs).any()
@@ -77,7 +78,10 @@ def test_cox_folds_are_charged_what_they_add():
     X, y = make("efron")
     cv = lp.cv_path(X, y, family="cox", folds=FOLDS, lambdas=GRID)
     train = FOLDS != 0
-    gains = [cox(y, X @ b, np.ones(80), True)[0] - cox(y[train], X[train] @ b, np.ones(60), True)[0] for b in cv.fold_paths[0].coefs]
+    gains = [
+        cox(y, X @ b, np.ones(80), True)[0] - cox(y[train], X[train] @ b, np.ones(60), True)[0]
+        for b in cv.fold_paths[0].coefs
+    ]
     close(np.diff(cv.fold_scores[0]), -2 * np.diff(gains) / 20)
 
 
@@ -90,7 +94,9 @@ def test_the_selection_rules():
 def test_default_folds_are_shuffled_stratified_and_repeatable(kind):
     X, y = make(kind, n=200)
     state = np.random.get_state()[1].copy()
-    first, again, other = (lp.cv_path(X, y, family=FAMILIES[kind], n_lambdas=3, seed=seed).fold_ids for seed in (0, 0, 1))
+    first, again, other = (
+        lp.cv_path(X, y, family=FAMILIES[kind], n_lambdas=3, seed=seed).fold_ids for seed in (0, 0, 1)
+    )
     np.testing.assert_array_equal(first, again)
     np.testing.assert_array_equal(np.random.get_state()[1], state)
     assert (first != other).mean() > 0.8
@@ -119,7 +125,11 @@ def test_repeats_are_averaged():
 
 @pytest.mark.parametrize(
     "splitter",
-    [model_selection.TimeSeriesSplit(3), model_selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0), model_selection.LeaveOneOut()],
+    [
+        model_selection.TimeSeriesSplit(3),
+        model_selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0),
+        model_selection.LeaveOneOut(),
+    ],
 )
 def test_splitters_keep_their_own_training_rows(splitter):
     X, y = make()
@@ -158,7 +168,11 @@ def test_penalty_functions_see_only_training_rows():
 def test_adaptive_factors_come_from_a_light_ridge():
     X, y = make(n=400)
     factors = 1 / (lp.fit_path(X, y).coef(0, "standardized")) ** 2
-    close(lp.fit_path(X, y, penalty_factor=lp.AdaptiveLasso(2)).coef(0.01), lp.fit_path(X, y, penalty_factor=factors).coef(0.01), 0.01)
+    close(
+        lp.fit_path(X, y, penalty_factor=lp.AdaptiveLasso(2)).coef(0.01),
+        lp.fit_path(X, y, penalty_factor=factors).coef(0.01),
+        0.01,
+    )
 
 
 def test_relaxed_selection_skips_refits_without_an_optimum():
@@ -171,8 +185,17 @@ def test_relaxed_selection_skips_refits_without_an_optimum():
     assert table.query("gamma == 1")["eligible"].all()
     assert not table["eligible"].all()
     best = table[table["eligible"]].sort_values(["mean", "lambda", "gamma"], ascending=[True, False, False]).iloc[0]
-    near = table[table["eligible"] & (table["mean"] <= best["mean"] + best["se"])].sort_values(["lambda", "gamma"]).iloc[-1]
-    assert (cv.lambda_min, cv.gamma_min, cv.lambda_1se, cv.gamma_1se) == (best["lambda"], best["gamma"], near["lambda"], near["gamma"])
+    near = (
+        table[table["eligible"] & (table["mean"] <= best["mean"] + best["se"])]
+        .sort_values(["lambda", "gamma"])
+        .iloc[-1]
+    )
+    assert (cv.lambda_min, cv.gamma_min, cv.lambda_1se, cv.gamma_1se) == (
+        best["lambda"],
+        best["gamma"],
+        near["lambda"],
+        near["gamma"],
+    )
     with pytest.raises(lp.NoOptimumError):
         cv.coef(cv.lambdas[-1], gamma=0)
 
@@ -186,7 +209,10 @@ def test_unconverged_points_are_never_selected():
     assert cv.lambda_min == 5
 
 
-@pytest.mark.parametrize(("family", "cause"), [("binomial", "one class"), ("poisson", "all zero"), ("multinomial", "no rows of class"), ("cox", "no events")])
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [("binomial", "one class"), ("poisson", "all zero"), ("multinomial", "no rows of class"), ("cox", "no events")],
+)
 def test_a_fold_without_an_optimum_is_named(family, cause):
     X, rare = make()[0], np.arange(80) == 2
     with pytest.raises(ValueError, match=f"fold 2.*{cause}"):

@@ -15,7 +15,16 @@ from lambdapath.fitting import cv_path, fit_path
 from lambdapath.inputs.options import as_family, choice, number
 from lambdapath.inputs.tables import as_table
 
-_FOR_CROSS_VALIDATION = ("folds", "fold_groups", "repeats", "metric", "seed", "n_lambdas", "lambda_min_ratio", "lambdas")
+_FOR_CROSS_VALIDATION = (
+    "folds",
+    "fold_groups",
+    "repeats",
+    "metric",
+    "seed",
+    "n_lambdas",
+    "lambda_min_ratio",
+    "lambdas",
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -67,7 +76,9 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
             return X
         numbers = [np.float64, np.float32] if self.categorical is None else None
         finite = "allow-nan" if self.missing != "error" else True
-        return validate_data(self, X, reset=reset, accept_sparse=["csr", "csc"], dtype=numbers, ensure_all_finite=finite)
+        return validate_data(
+            self, X, reset=reset, accept_sparse=["csr", "csc"], dtype=numbers, ensure_all_finite=finite
+        )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **given: Any) -> Self:
         options = self.get_params(deep=False) | {name: value for name, value in given.items() if value is not None}
@@ -79,7 +90,9 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
             self.lambda_ = self.model_.lambda_min if lam == "min" else self.model_.lambda_1se
         else:
             defaults = type(self)().get_params()
-            unused = [name for name in (*_FOR_CROSS_VALIDATION, "relax") if repr(options.pop(name)) != repr(defaults[name])]
+            unused = [
+                name for name in (*_FOR_CROSS_VALIDATION, "relax") if repr(options.pop(name)) != repr(defaults[name])
+            ]
             if unused := [name for name in unused if name != "seed"]:
                 raise ValueError(f"A numeric lam skips cross-validation, so {unused[0]} would have no effect.")
             self._at = self.lambda_ = number(lam, "lam", 0, np.inf, closed=True)
@@ -113,9 +126,19 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         tags.target_tags.positive_only = as_family(self.family).log_link
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None, fold_groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        fold_groups: Any = None,
+    ) -> Self:
         _require_y(self, y)
-        return self._fit(self._checked(X, reset=True), y, sample_weight, offset=offset, exposure=exposure, fold_groups=fold_groups)
+        return self._fit(
+            self._checked(X, reset=True), y, sample_weight, offset=offset, exposure=exposure, fold_groups=fold_groups
+        )
 
     def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> Floats:
         return self._predict(X, "response", offset=offset, exposure=exposure)
@@ -123,7 +146,10 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
-    __doc__ = f"An elastic net for classes: by default binomial for two, and multinomial for more.\n\n    {_PathEstimator.__doc__}"
+    __doc__ = (
+        "An elastic net for classes: by default binomial for two, and multinomial for more.\n\n    "
+        f"{_PathEstimator.__doc__}"
+    )
 
     family: Any = None
     intercept: bool = True
@@ -148,7 +174,10 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
     def predict(self, X: Any, offset: Any = None) -> Array:
         chances = self.predict_proba(X, offset)
         if np.isnan(chances).any():
-            raise ValueError(f"Row {np.isnan(chances).any(axis=1).argmax()} has missing values, so it has no class. Use missing='impute'.")
+            raise ValueError(
+                f"Row {np.isnan(chances).any(axis=1).argmax()} has missing values, so it has no class. Use "
+                "missing='impute'."
+            )
         return self.classes_[chances.argmax(axis=1)]
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
@@ -173,11 +202,15 @@ class PathSurvival(_PathEstimator):
     family: Any = "cox"
     strata: str | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None, fold_groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None, fold_groups: Any = None
+    ) -> Self:
         _require_y(self, y)
         if not isinstance(as_family(self.family), Cox):
             raise ValueError(f"PathSurvival needs a Cox family, not {self.family!r}.")
-        return self._fit(self._checked(X, reset=True), y, sample_weight, offset=offset, strata=strata, fold_groups=fold_groups)
+        return self._fit(
+            self._checked(X, reset=True), y, sample_weight, offset=offset, strata=strata, fold_groups=fold_groups
+        )
 
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """The log relative hazard: higher means an earlier event."""
@@ -186,7 +219,9 @@ class PathSurvival(_PathEstimator):
     def predict_survival(self, X: Any, times: Any, offset: Any = None, strata: Any = None) -> Floats:
         """The chance that each row outlives each time: (rows, times)."""
         check_is_fitted(self, "model_")
-        return self.model_.survival(self._checked(X, reset=False), self._at, times=times, offset=offset, strata=strata, unseen=self.unseen)
+        return self.model_.survival(
+            self._checked(X, reset=False), self._at, times=times, offset=offset, strata=strata, unseen=self.unseen
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None) -> float:
         """The C-index."""

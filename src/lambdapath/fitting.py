@@ -12,7 +12,6 @@ from lambdapath.families import Cox, Family
 from lambdapath.inputs.dataset import read_training
 from lambdapath.inputs.options import ROW_OPTIONS, Options, check_options, number
 from lambdapath.metrics import Metric
-from lambdapath.vectors import is_partitioned
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path, unconverged_message
 from lambdapath.solver.path import MAX_ROUNDS
@@ -21,6 +20,7 @@ from lambdapath.training import MemoryTraining, Training, require_room
 from lambdapath.validation.folded import Folded, MemoryFolded
 from lambdapath.validation.folds import FoldPlan
 from lambdapath.validation.search import cross_validate, full_path
+from lambdapath.vectors import is_partitioned
 
 
 def fit_path(
@@ -125,7 +125,7 @@ def cv_path(
     Args:
         X: As for `fit_path`.
         y: As for `fit_path`.
-        folds: A number of shuffled folds, stratified by class or event; a label for each row; or a scikit-learn splitter.
+        folds: A number of shuffled, stratified folds; a label for each row; or a scikit-learn splitter.
         fold_groups: A label for each row. Rows that share one are held out together.
         repeats: How many times to shuffle and fold.
         metric: "deviance", "mse", "mae", "error_rate", "auc", "c_index", or a function of
@@ -134,7 +134,7 @@ def cv_path(
         l1_ratio: One mix, or a list to search on the same folds.
         **options: Any other option of `fit_path`.
     """
-    mixes = [number(mix, "l1_ratio", 0, 1, closed=True) for mix in (l1_ratio if np.ndim(l1_ratio) else [l1_ratio])]  # type: ignore[union-attr]
+    mixes = [number(mix, "l1_ratio", 0, 1, closed=True) for mix in np.array(l1_ratio, object, ndmin=1)]
     if not mixes:
         raise ValueError("l1_ratio is an empty list.")
     checked = check_options(options | {"l1_ratio": min(mixes)}, DEFAULTS)
@@ -146,10 +146,12 @@ def cv_path(
         folded.blocks = None
         best = min(searches, key=lambda search: search.curve.losses(score.higher_is_better).min())
         path = _finished(best.path)
-    fits = {}
+    fits: dict[str, Path] = {}
     for search in searches:
         mix = f" for l1_ratio={search.path.l1_ratio:g}" * (len(searches) > 1)
-        fits |= {mix: search.path} | {f" in {name}{mix}": fold for name, fold in zip(folded.names, search.folds, strict=True)}
+        fits |= {mix: search.path} | {
+            f" in {name}{mix}": fold for name, fold in zip(folded.names, search.folds, strict=True)
+        }
     warn_about(fits, checked)
     curves = [search.curve for search in searches]
     result = CrossValidation(path, score, curves, best.scores[:, -1], best.folds, folded.ids, folded.predict_held_out)
@@ -167,7 +169,9 @@ def open_training(X: Any, y: Any, given: dict[str, Any], options: Options) -> Tr
     return MemoryTraining(dataset)
 
 
-def _open_folded(X: Any, values: dict[str, Any], options: Options, plan: FoldPlan, metric: Metric, searches: int) -> Folded:
+def _open_folded(
+    X: Any, values: dict[str, Any], options: Options, plan: FoldPlan, metric: Metric, searches: int
+) -> Folded:
     if is_partitioned(X):
         from lambdapath.partitioned import data
 
@@ -198,6 +202,7 @@ def warn_about(paths: dict[str, Path], options: Options) -> None:
     lost = {lam for path in paths.values() if path.refits for lam in path.lambdas[~path.refits.converged]}
     if lost:
         warn_unconverged(
-            f"At {len(lost)} λ, from {max(lost):.4g} down, a relaxed refit has no finite optimum: its columns separate the "
+            f"At {len(lost)} λ, from {max(lost):.4g} down, a relaxed refit has no finite optimum: its columns "
+            "separate the "
             "rows, or outnumber them. Only gamma=1 is available there, and cross-validation selects no other."
         )

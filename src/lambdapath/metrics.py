@@ -12,7 +12,13 @@ from lambdapath.families import Cox, Family, Outcome
 from lambdapath.inputs.options import choice
 
 RANK_METRICS = ("auc", "c_index")
-_LABELS = {"mse": "mean squared error", "mae": "mean absolute error", "error_rate": "error rate", "auc": "AUC", "c_index": "C-index"}
+_LABELS = {
+    "mse": "mean squared error",
+    "mae": "mean absolute error",
+    "error_rate": "error rate",
+    "auc": "AUC",
+    "c_index": "C-index",
+}
 
 Scorer = Callable[[Floats], Floats]  # from η without the offset, (rows, outputs, points), to each point's score
 
@@ -25,7 +31,10 @@ class Metric:
     @classmethod
     def read(cls, metric: Any, family: Family) -> "Metric":
         if callable(metric):
-            return cls(f"{name} (custom)" if (name := getattr(metric, "__name__", "")).isidentifier() else "custom score", metric)
+            return cls(
+                f"{name} (custom)" if (name := getattr(metric, "__name__", "")).isidentifier() else "custom score",
+                metric,
+            )
         choice(metric, f"metric for the {family.name} family", family.metrics)
         return cls("mse" if metric == "deviance" and family.least_squares else metric)
 
@@ -57,12 +66,16 @@ class Metric:
             target = y.argmax(axis=1) if outcome.classes is not None and y.shape[1] > 1 else _flat(target)
             return lambda eta: function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy())
         if self.name == "c_index":
-            return _concordance(y, weights, outcome.strata, np.arange(len(y)), "c_index needs an event before another row's time")
+            return _concordance(
+                y, weights, outcome.strata, np.arange(len(y)), "c_index needs an event before another row's time"
+            )
         if self.name == "auc":
             # As survival data: each row's successes fail at once, and its failures outlive them.
             timeline = np.repeat([[-1.0, 0.0, 1.0], [-1.0, 1.0, 0.0]], len(y), axis=0)
             shares, rows = np.concatenate([weights * y[:, 0], weights * (1 - y[:, 0])]), np.tile(np.arange(len(y)), 2)
-            return _concordance(timeline[shares > 0], shares[shares > 0], None, rows[shares > 0], "auc needs both classes")
+            return _concordance(
+                timeline[shares > 0], shares[shares > 0], None, rows[shares > 0], "auc needs both classes"
+            )
         if self.name == "error_rate":
             shares = y if y.shape[1] > 1 else np.hstack([1 - y, y])
             return lambda eta: weights @ (1 - shares[np.arange(len(y)), likeliest(family.mean(eta))])
@@ -80,7 +93,7 @@ def _flat(values: Floats) -> Floats:
 
 
 def _concordance(y: Floats, weights: Floats, strata: Ints | None, rows: Ints, needs: str) -> Callable[[Floats], float]:
-    """Harrell's C in O(n log n). An event is compared with each row of its stratum that is then at risk and survives."""
+    """Harrell's C in O(n log n). An event is compared with each row of its stratum that is at risk and survives."""
     (start, stop, event), everyone = y.T, np.arange(len(y))
     deaths = np.flatnonzero(event)
     # Backwards in time. At one instant: entrants leave, the censored join, events are compared, and then they join.

@@ -1,4 +1,4 @@
-"""One objective: a sample, scaled and penalized as the options say. It translates between X's units and the solver's."""
+"""One objective: a sample, scaled and penalized. It translates between X's units and the solver's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lambdapath import runtime
-from lambdapath._types import Floats, Ints
+from lambdapath._types import Array, Floats, Ints
 from lambdapath.inputs.options import Options
 from lambdapath.inputs.schema import Schema
 from lambdapath.inputs.terms import Terms
@@ -56,7 +56,11 @@ class Problem:
         return automatic_grid(self.solver, self.options.n_lambdas, self.options.lambda_min_ratio, wide)
 
     def solve(
-        self, lambdas: Floats, start: Solution | None = None, max_features: int | None = None, saturation: bool = False,
+        self,
+        lambdas: Floats,
+        start: Solution | None = None,
+        max_features: int | None = None,
+        saturation: bool = False,
         on_points: Callable[[int], None] | None = None,
     ) -> tuple[Solution, str]:
         """The path from `start`'s last point, or from `init`, and the reason that it ended.
@@ -78,7 +82,12 @@ class Problem:
                 reason = stop if left or kept < len(points) else reason
                 break
         solution = self.to_solution(solved)
-        if len(solution) and solution.lambdas[-1] == 0 < self.solver.lambda_max and solution.converged[-1] and not self._bounded():
+        if (
+            len(solution)
+            and solution.lambdas[-1] == 0 < self.solver.lambda_max
+            and solution.converged[-1]
+            and not self._bounded()
+        ):
             solution = replace(solution, converged=solution.converged & (solution.lambdas > 0))
         return solution, reason
 
@@ -126,7 +135,9 @@ class Problem:
         lower, upper = self.terms.lower[columns], self.terms.upper[columns]
         unlimited = np.isinf(lower) & np.isinf(upper)
         if not unlimited.all():  # a coefficient at its limit is reported as exactly that
-            coefs = np.where(beta[:, :, 1:] <= lower * scale, lower, np.where(beta[:, :, 1:] >= upper * scale, upper, coefs))
+            coefs = np.where(
+                beta[:, :, 1:] <= lower * scale, lower, np.where(beta[:, :, 1:] >= upper * scale, upper, coefs)
+            )
         if outputs > 1:
             free = unlimited & (self.terms.factor[columns] == 0)
             coefs[:, :, free] = family.identified(coefs[:, :, free])
@@ -184,10 +195,17 @@ class Problem:
     def _stop(self, points: Points, max_features: int | None, saturation: bool) -> tuple[int, str | None]:
         """How many of these points to keep, and why the path ends there, if it does."""
         kept, reason = len(points), None
-        if saturation and (saturated := points.facts[LOSS] <= (1 - SATURATED) * self.solver.null_loss).any() and self.solver.lambda_max:
+        if (
+            saturation
+            and (saturated := points.facts[LOSS] <= (1 - SATURATED) * self.solver.null_loss).any()
+            and self.solver.lambda_max
+        ):
             kept, reason = int(saturated.argmax()) + 1, f"{SATURATED:.1%} of the deviance is explained"
         if max_features is not None and (over := self.to_solution([points]).n_nonzero[:kept] > max_features).any():
-            kept, reason = int(over.argmax()), f"the next λ has more than max_features={max_features} nonzero coefficients"
+            kept, reason = (
+                int(over.argmax()),
+                f"the next λ has more than max_features={max_features} nonzero coefficients",
+            )
         return kept, reason
 
     def _bounded(self) -> bool:
@@ -203,7 +221,7 @@ class Problem:
         order = np.arange((len(columns) + 1) * outputs)
         column, group = order // outputs, order - outputs
 
-        def table(intercept: float, values: Floats) -> Floats:
+        def table(intercept: float, values: Array) -> Floats:
             return np.concatenate([[intercept], values])[column]
 
         factor, size = table(0.0, terms.factor[columns]), np.ones(len(order))
@@ -224,7 +242,9 @@ def _deviations(sample: Sample, schema: Schema) -> Floats:
     variance = sample.summary.variance
     extreme = ~(variance < 1e300) | ((variance > 0) & (variance < 1e-280) & (np.abs(sample.summary.mean) < 1e-120))
     if extreme.any():
-        raise ValueError(f"X's {schema.describe(int(extreme.argmax()))} is too large or too small to square. Rescale it.")
+        raise ValueError(
+            f"X's {schema.describe(int(extreme.argmax()))} is too large or too small to square. Rescale it."
+        )
     deviations = np.sqrt(variance)
     return np.where(deviations > 4e-16 * np.abs(sample.summary.mean), deviations, 0.0)
 

@@ -96,7 +96,9 @@ def checkpoint() -> None:
     run.progress.show_if_due()
 
 
-def spread(function: Callable[[Item], Result], items: Sequence[Item], pool: ThreadPoolExecutor | None = None) -> list[Result]:
+def spread(
+    function: Callable[[Item], Result], items: Sequence[Item], pool: ThreadPoolExecutor | None = None
+) -> list[Result]:
     """Maps on the run's threads, or on the given pool. Work inside `function` stays on its thread."""
     run = _current.get()
     pool = pool or run.pool

@@ -53,7 +53,9 @@ def select_lambda(lambdas: Any, mean: Any, se: Any, *, higher_is_better: bool = 
     """Returns `lambda_min` and `lambda_1se` for a curve in any order. Points without a finite score are skipped."""
     lambdas, mean, se = as_numbers(lambdas, "lambdas"), as_numbers(mean, "mean"), as_numbers(se, "se")
     if lambdas.ndim != 1 or not lambdas.shape == mean.shape == se.shape:
-        raise ValueError(f"lambdas, mean and se must be flat and equally long, not {lambdas.shape}, {mean.shape} and {se.shape}.")
+        raise ValueError(
+            f"lambdas, mean and se must be flat and equally long, not {lambdas.shape}, {mean.shape} and {se.shape}."
+        )
     if not (lambdas >= 0).all() or (se < 0).any():
         raise ValueError("lambdas and se cannot be negative, and lambdas cannot be NaN.")
     order = np.argsort(-lambdas)

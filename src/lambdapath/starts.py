@@ -35,11 +35,18 @@ class StartComparison:
     def plot(self, *, ax: Any = None) -> "Figure":
         from lambdapath.reading.figures import draw_starts
 
-        return draw_starts(self.table, f"Warm and cold starts, solver={self.solver!r}: answers differ by {self.max_difference:.1e} at most", ax)
+        return draw_starts(
+            self.table,
+            f"Warm and cold starts, solver={self.solver!r}: answers differ by {self.max_difference:.1e} at most",
+            ax,
+        )
 
     def __repr__(self) -> str:
         totals = self.table.sum()
-        lines = [f"{start} starts: {totals[start + '_iterations']:,.0f} iterations, {totals[start + '_seconds']:.3g} s" for start in ("warm", "cold")]
+        lines = [
+            f"{start} starts: {totals[start + '_iterations']:,.0f} iterations, {totals[start + '_seconds']:.3g} s"
+            for start in ("warm", "cold")
+        ]
         difference = f"The standardized coefficients differ by {self.max_difference:.1e} at most."
         return "\n".join([f"{len(self.table)} λ with solver={self.solver!r}", *lines, difference])
 
@@ -63,7 +70,11 @@ def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
     columns = np.union1d(warm.columns, cold.columns)
     gaps = np.abs(warm.on(columns) - cold.on(columns)) * problem.deviations[columns]
     table = {"lambda": warm.lambdas, "warm_iterations": warm.n_iter, "cold_iterations": cold.n_iter}
-    table |= {"warm_seconds": warm_seconds, "cold_seconds": cold_seconds, "difference": gaps.max(axis=(1, 2), initial=0)}
+    table |= {
+        "warm_seconds": warm_seconds,
+        "cold_seconds": cold_seconds,
+        "difference": gaps.max(axis=(1, 2), initial=0),
+    }
     return StartComparison(pd.DataFrame(table), checked.solver, *paths)
 
 

@@ -35,9 +35,18 @@ def exact_events(problem: Problem, solution: Solution) -> list[Event]:
     progress.expect(len(lambdas) - 1)
     for first in range(0, len(lambdas) - 1, SECTION):
         section = np.arange(first, min(first + SECTION + 1, len(lambdas)))
-        betas = np.column_stack([problem.to_beta(solution[k]) for k in section])
+        betas = np.column_stack([problem.to_beta(solution[k]) for k in section.tolist()])
         for knot in find_knots(solver, lambdas[section], betas, column_of):
-            events.append(Event(knot.lam, knot.lam, knot.column, knot.enters, int(problem.order[knot.coordinate] % outputs), knot.sign))
+            events.append(
+                Event(
+                    knot.lam,
+                    knot.lam,
+                    knot.column,
+                    knot.enters,
+                    int(problem.order[knot.coordinate] % outputs),
+                    knot.sign,
+                )
+            )
         progress.advance(len(section) - 1)
     return sorted(events, key=lambda event: -event.lam)
 
@@ -48,7 +57,14 @@ def grid_events(solution: Solution, selectable: np.ndarray, signed: np.ndarray) 
     sign = np.sign(np.take_along_axis(solution.coefs, output[:, None], axis=1)[:, 0]).astype(int)
     state = np.where(signed[solution.columns], sign, sign != 0) * selectable[solution.columns]
     return [
-        Event(solution.lambdas[k + 1], solution.lambdas[k], int(solution.columns[j]), enters, int(output[side, j]), int(sign[side, j]))
+        Event(
+            solution.lambdas[k + 1],
+            solution.lambdas[k],
+            int(solution.columns[j]),
+            enters,
+            int(output[side, j]),
+            int(sign[side, j]),
+        )
         for k, j in np.argwhere(state[1:] != state[:-1])
         for enters, side in ((False, k), (True, k + 1))
         if state[side, j]

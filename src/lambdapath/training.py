@@ -138,7 +138,9 @@ class Source:
     fingerprint: Floats
 
     def open(self) -> Problem:
-        changed = DataChangedError("The training data have changed since this path was fitted. Fit it again, or use a λ on its grid.")
+        changed = DataChangedError(
+            "The training data have changed since this path was fitted. Fit it again, or use a λ on its grid."
+        )
         try:
             problem = Problem(self.training.sample(), self.terms, self.options, self.training.schema)
         except ValueError as error:
@@ -155,7 +157,9 @@ def require_room(dataset: Dataset, options: Options, paths: int = 1) -> None:
     (n, p), points = matrix.shape, options.n_lambdas if options.lambdas is None else len(options.lambdas)
     live = min(p, matrix.entries)
     kept = min(live, options.max_features or live, 3 * n if options.l1_ratio == 1 and options.groups is None else live)
-    one_fit = 800.0 * live * outputs + 100.0 * p + 400.0 * n * outputs + matrix.copy_size + 24.0 * points * kept * outputs
+    one_fit = (
+        800.0 * live * outputs + 100.0 * p + 400.0 * n * outputs + matrix.copy_size + 24.0 * points * kept * outputs
+    )
     one_path = 8.0 * points * (kept * outputs * (1 + options.relax) + 12) + 64.0 * p
     baseline = 16.0 * points * dataset.outcome.y[:, 2].sum() if isinstance(dataset.family, Cox) else 0.0
     size = one_fit * min(paths, runtime.current().threads) + one_path * paths + baseline

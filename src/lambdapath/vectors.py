@@ -7,6 +7,13 @@ import numpy as np
 from lambdapath._types import Array, Floats, Ints, Mask
 
 
+class TextError(TypeError):
+    """Text among numbers. After the message, `args` has the value and its row."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def is_partitioned(values: Any) -> bool:
     return hasattr(values, "__dask_graph__")
 
@@ -42,7 +49,9 @@ def as_numbers(values: Any, name: str) -> Floats:
         return array.astype(float)
     except (TypeError, ValueError):
         place, value = next((place, value) for place, value in np.ndenumerate(array) if not _is_number(value))
-        raise TypeError(f"{name} must hold numbers, but has {value!r}{_position(place)}.") from None
+        raise TextError(
+            f"{name} must hold numbers, but has {value!r}{_position(place)}.", value, (*place, 0)[0]
+        ) from None
 
 
 def refuse(bad: Mask, values: Array, name: str, reason: str) -> None:
@@ -89,4 +98,6 @@ def _is_number(value: Any) -> bool:
 
 
 def _position(place: tuple[int, ...]) -> str:
-    return "".join(f"{lead} {axis} {index}" for lead, axis, index in zip((" in", ","), ("row", "column"), place, strict=False))
+    return "".join(
+        f"{lead} {axis} {index}" for lead, axis, index in zip((" in", ","), ("row", "column"), place, strict=False)
+    )

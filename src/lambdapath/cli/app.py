@@ -16,13 +16,18 @@ from lambdapath.cli.options import Fitting, Outputs, Reading, names, numbers, op
 from lambdapath.files import check_writable, replacing
 from lambdapath.inputs.options import choice, suggestion
 from lambdapath.inputs.text import as_float
-from lambdapath.vectors import is_partitioned
 from lambdapath.results.views import output_labels
+from lambdapath.vectors import is_partitioned
 
 app = typer.Typer(
-    help="Fast, certified lasso, ridge and elastic-net paths.", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    help="Fast, certified lasso, ridge and elastic-net paths.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
 )
-Data = Annotated[str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or a folder or quoted pattern of Parquet files.")]
+Data = Annotated[
+    str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or a folder or quoted pattern of Parquet files.")
+]
 FOLDS = "Cross-validation"
 
 
@@ -42,7 +47,9 @@ def cv(
     outputs: Outputs,
     reading: Reading,
     folds: Annotated[str, option("How many, or the column that labels them.", FOLDS, "NUMBER|COLUMN")] = "10",
-    fold_groups: Annotated[str | None, option("Rows that share a value here are held out together.", FOLDS, "COLUMN")] = None,
+    fold_groups: Annotated[
+        str | None, option("Rows that share a value here are held out together.", FOLDS, "COLUMN")
+    ] = None,
     repeats: Annotated[int, option("How many times to shuffle and fold.", FOLDS)] = 1,
     metric: Annotated[str, option("deviance, mse, mae, error_rate, auc or c_index.", FOLDS)] = "deviance",
     seed: Annotated[int, option("For the shuffle.", FOLDS)] = 0,
@@ -51,7 +58,13 @@ def cv(
     """Fit a path, and choose λ by cross-validation."""
     choice(at, "--at", ("1se", "min"))
     count = as_float(folds) is not None and float(folds).is_integer()
-    keywords = {"folds": int(float(folds)) if count else folds, "fold_groups": fold_groups, "repeats": repeats, "metric": metric, "seed": seed}
+    keywords = {
+        "folds": int(float(folds)) if count else folds,
+        "fold_groups": fold_groups,
+        "repeats": repeats,
+        "metric": metric,
+        "seed": seed,
+    }
     _run(lp.cv_path, data, fitting, outputs, reading, keywords, at)
 
 
@@ -69,12 +82,20 @@ def predict(
     data: Data,
     reading: Reading,
     at: Annotated[str | None, typer.Option(help="1se (the default), min, or a λ on the model's grid.")] = None,
-    gamma: Annotated[float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")] = None,
+    gamma: Annotated[
+        float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")
+    ] = None,
     kind: Annotated[str, typer.Option(help="response, link or class.")] = "response",
-    times: Annotated[list[str] | None, typer.Option(help="For cox: give the chance of outliving these.", metavar="NUMBERS")] = None,
+    times: Annotated[
+        list[str] | None, typer.Option(help="For cox: give the chance of outliving these.", metavar="NUMBERS")
+    ] = None,
     unseen: Annotated[str, typer.Option(help="A level that the model has not seen: error or average.")] = "error",
-    keep: Annotated[list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMN")] = None,
-    output: Annotated[Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file. By default, standard output.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMN")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file. By default, standard output.")
+    ] = None,
 ) -> None:
     """Predict new rows from a saved model, in their order."""
     import pandas as pd
@@ -92,7 +113,11 @@ def predict(
     needed = [variable.name for variable in path.schema.variables]
     needed += [name for role in ("offset", "exposure", "strata") for name in path.schema.roles.get(role) or ()]
     labels = {variable.name for variable, _ in path.schema.factors()}
-    labels |= set(path.schema.roles["strata"] or ()) if path.schema.strata is not None and path.schema.strata.dtype.kind == "U" else set()
+    labels |= (
+        set(path.schema.roles["strata"] or ())
+        if path.schema.strata is not None and path.schema.strata.dtype.kind == "U"
+        else set()
+    )
 
     def scored(frame: Any) -> Any:
         if times:
@@ -111,16 +136,31 @@ def predict(
         write_table(map(scored, _partitions(table)), output)
 
 
-def _run(fitter: Callable[..., Any], data: str, fitting: Fitting, outputs: Outputs, reading: Reading, keywords: dict[str, Any], at: str) -> None:
+def _run(
+    fitter: Callable[..., Any],
+    data: str,
+    fitting: Fitting,
+    outputs: Outputs,
+    reading: Reading,
+    keywords: dict[str, Any],
+    at: str,
+) -> None:
     _protect([data], [outputs.model, outputs.report, outputs.plot])
     unparsed = {*names(fitting.drop, []), *(fitting.drop or ())}
-    labels = {*names(fitting.categorical, []), *(fitting.categorical or ()), fitting.strata or "", keywords.get("fold_groups") or ""}
+    labels = {
+        *names(fitting.categorical, []),
+        *(fitting.categorical or ()),
+        fitting.strata or "",
+        keywords.get("fold_groups") or "",
+    }
     with _scheduler(reading):
         table = _read(data, reading, [*names(fitting.target, []), *fitting.target], labels, unparsed.__contains__)
         table = table.rename(columns={name: str(name).strip() for name in table.columns})
         columns = list(table.columns)
         table = table.drop(columns=_known(names(fitting.drop, columns), columns, "--drop"))
-        _deliver(fitter(table, tuple(names(fitting.target, columns)), **fitting.keywords(columns), **keywords), outputs, at)
+        _deliver(
+            fitter(table, tuple(names(fitting.target, columns)), **fitting.keywords(columns), **keywords), outputs, at
+        )
 
 
 def _read(data: str, reading: Reading, wanted: list[str], labels: set[str], ignores: Callable[[str], bool]) -> Any:
@@ -158,7 +198,10 @@ def _place(at: str | None, lambdas: Any, cross_validated: bool) -> Any:
     """A λ may be given as the summary prints it, to four digits."""
     if at is None or (lam := as_float(at)) is None:
         if not cross_validated and (at or len(lambdas) > 1):
-            raise ValueError(f"This model was not cross-validated, so give --at a λ on its grid, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}.")
+            raise ValueError(
+                f"This model was not cross-validated, so give --at a λ on its grid, from {lambdas[0]:.4g} to "
+                f"{lambdas[-1]:.4g}."
+            )
         return at if cross_validated else lambdas[0]
     nearest = lambdas[np.abs(lambdas - lam).argmin()]
     return float(nearest) if float(f"{nearest:.4g}") == lam else lam
@@ -173,9 +216,13 @@ def _protect(inputs: list[str], outputs: list[Path | None]) -> None:
         check_writable(output)
         for source in map(Path, inputs):
             same = output.exists() and source.exists() and output.samefile(source)
-            among = output.resolve().match(str(source.resolve())) or (source.resolve() in output.resolve().parents and output.suffix == ".parquet")
+            among = output.resolve().match(str(source.resolve())) or (
+                source.resolve() in output.resolve().parents and output.suffix == ".parquet"
+            )
             if same or among:
-                raise ValueError(f"{output} is, or would become, part of the input. Choose another name for the output.")
+                raise ValueError(
+                    f"{output} is, or would become, part of the input. Choose another name for the output."
+                )
 
 
 def _deliver(result: Any, outputs: Outputs, at: str = "1se") -> None:

@@ -40,29 +40,45 @@ def text_cells(file: Path, dialect: Dialect, wanted: list[str]) -> list[Any]:
     try:
         with file.open(encoding=dialect.encoding or "utf-8-sig", newline="") as source:
             top = list(itertools.islice(source, dialect.skip_rows, dialect.skip_rows + HEADER_WITHIN))
-            rows = csv.reader(itertools.chain(top, source), delimiter=sep or _separator(top, wanted), skipinitialspace=True, strict=True)
+            rows = csv.reader(
+                itertools.chain(top, source),
+                delimiter=sep or _separator(top, wanted),
+                skipinitialspace=True,
+                strict=True,
+            )
             return _by_column(rows, None)
     except UnicodeError as error:
         name = dialect.encoding or "UTF-8"
-        raise ValueError(f"{file} is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or --encoding utf-16.") from None
+        raise ValueError(
+            f"{file} is not {name} text ({error}). Name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
     except LookupError:
         raise ValueError(f"--encoding {dialect.encoding!r} is not a known text encoding.") from None
     except csv.Error as error:
-        raise ValueError(f"{file} has a stray quote at or before line {dialect.skip_rows + rows.line_num} ({error}). Correct it, or check --sep.") from None
+        raise ValueError(
+            f"{file} has a stray quote at or before line {dialect.skip_rows + rows.line_num} ({error}). "
+            "Correct it, or check --sep."
+        ) from None
 
 
 def _separator(top: list[str], wanted: list[str]) -> str:
     """Sniffed from the header alone, where decimal commas cannot mislead."""
-    header = max(top, key=lambda line: (sum(name in line for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default="")
+    header = max(
+        top, key=lambda line: (sum(name in line for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default=""
+    )
     return csv.Sniffer().sniff(header, SEPARATORS).delimiter if any(map(header.count, SEPARATORS)) else "\t"
 
 
 def _by_column(rows: Iterator[Sequence[str]], padding: str | None) -> list[Any]:
     parts = []
     while chunk := list(itertools.islice(rows, 2000)):
-        parts.append((len(chunk), [pa.array(cells, pa.string()) for cells in itertools.zip_longest(*chunk, fillvalue=padding)]))
+        parts.append(
+            (len(chunk), [pa.array(cells, pa.string()) for cells in itertools.zip_longest(*chunk, fillvalue=padding)])
+        )
     return [
-        pa.chunked_array([columns[j] if j < len(columns) else pa.array([padding] * count, pa.string()) for count, columns in parts])
+        pa.chunked_array(
+            [columns[j] if j < len(columns) else pa.array([padding] * count, pa.string()) for count, columns in parts]
+        )
         for j in range(max((len(columns) for _, columns in parts), default=0))
     ]
 
@@ -79,7 +95,9 @@ def sheet_cells(file: Path, dialect: Dialect) -> list[Any]:
         raise ValueError(f"{file} is not a readable .xlsx workbook ({error}).") from None
     try:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
-        visible = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible" and any(map(any, sheet.values))]
+        visible = [
+            name for name, sheet in sheets.items() if sheet.sheet_state == "visible" and any(map(any, sheet.values))
+        ]
         if dialect.sheet is None and len(visible) > 1:
             raise ValueError(f"{file} has several sheets: {listing(visible)}. Choose one with --sheet.")
         if dialect.sheet is not None and dialect.sheet not in sheets:

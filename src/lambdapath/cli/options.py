@@ -36,9 +36,13 @@ class Reading:
     decimal: Annotated[str | None, _file("The decimal mark, if not '.'.")] = None
     thousands: Annotated[str | None, _file("The thousands separator, if any.")] = None
     encoding: Annotated[str | None, _file("If not UTF-8: cp1252 or utf-16, for example.")] = None
-    skip_rows: Annotated[int, typer.Option(min=0, help="Lines to skip above the header.", rich_help_panel="Reading the file")] = 0
+    skip_rows: Annotated[
+        int, typer.Option(min=0, help="Lines to skip above the header.", rich_help_panel="Reading the file")
+    ] = 0
     sheet: Annotated[str | None, _file("The workbook's sheet.")] = None
-    scheduler: Annotated[str | None, _file("A Dask scheduler, for a folder or pattern of Parquet files.", "ADDRESS")] = None
+    scheduler: Annotated[
+        str | None, _file("A Dask scheduler, for a folder or pattern of Parquet files.", "ADDRESS")
+    ] = None
 
 
 @dataclasses.dataclass
@@ -57,14 +61,20 @@ class Fitting:
     link: Annotated[str | None, _model("For binomial: logit, probit or cloglog.")] = None
     ties: Annotated[str | None, _model("For cox: efron or breslow.")] = None
     grouped: Annotated[bool | None, _model("For multinomial: a column enters for all classes at once.")] = None
-    l1_ratio: Annotated[list[str] | None, _model("1 is the lasso (the default) and 0 is ridge. cv searches several.", "NUMBERS")] = None
+    l1_ratio: Annotated[
+        list[str] | None, _model("1 is the lasso (the default) and 0 is ridge. cv searches several.", "NUMBERS")
+    ] = None
     lambdas: Annotated[list[str] | None, _model("A grid of your own.", "NUMBERS")] = None
     n_lambdas: Annotated[int, _model("The automatic grid's length.")] = 100
     lambda_min_ratio: Annotated[float | None, _model("Where that grid ends, as a share of where it starts.")] = None
-    penalty_factor: Annotated[list[str] | None, _model("0 leaves a column unpenalized. Or 'adaptive'.", "COLUMN=NUMBER")] = None
+    penalty_factor: Annotated[
+        list[str] | None, _model("0 leaves a column unpenalized. Or 'adaptive'.", "COLUMN=NUMBER")
+    ] = None
     lower: Annotated[list[str] | None, _model("A limit on one coefficient, or on all.", "[COLUMN=]NUMBER")] = None
     upper: Annotated[list[str] | None, _model("A limit on one coefficient, or on all.", "[COLUMN=]NUMBER")] = None
-    groups: Annotated[list[str] | None, _model("'factors' selects each factor as a whole.", "factors|COLUMN=GROUP")] = None
+    groups: Annotated[list[str] | None, _model("'factors' selects each factor as a whole.", "factors|COLUMN=GROUP")] = (
+        None
+    )
     standardize: Annotated[bool, _model("Penalize each column per standard deviation.")] = True
     scale_y: Annotated[bool, _model("Free a gaussian mix from the target's units.")] = False
     intercept: Annotated[bool, _model("Fit an intercept.")] = True
@@ -88,7 +98,9 @@ class Fitting:
             "l1_ratio": mixes if len(mixes) > 1 else mixes[0],
             "lambdas": self.lambdas and numbers(self.lambdas, "--lambdas"),
             "categorical": self.categorical and names(self.categorical, columns),
-            "penalty_factor": AdaptiveLasso() if self.penalty_factor == ["adaptive"] else _by_column(self.penalty_factor, "--penalty-factor"),
+            "penalty_factor": AdaptiveLasso()
+            if self.penalty_factor == ["adaptive"]
+            else _by_column(self.penalty_factor, "--penalty-factor"),
             "lower": _by_column(self.lower, "--lower"),
             "upper": _by_column(self.upper, "--upper"),
             "groups": "factors" if self.groups == ["factors"] else self.groups and _pairs(self.groups, "--groups"),
@@ -100,19 +112,26 @@ class Outputs:
     model: Annotated[Path | None, option("Save the model, as JSON.", "Output")] = None
     report: Annotated[Path | None, option("Write an interactive HTML report.", "Output")] = None
     plot: Annotated[Path | None, option("Save the figure, as PNG, PDF or SVG.", "Output")] = None
-    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.", rich_help_panel="Output")] = False
+    json: Annotated[
+        bool, typer.Option("--json", help="Print JSON in place of the summary.", rich_help_panel="Output")
+    ] = False
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
 
     @wraps(command)
     def run(**given: Any) -> None:
-        built = {name: group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)}) for name, group in groups.items()}
+        built = {
+            name: group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
+            for name, group in groups.items()
+        }
         command(**given, **built)
 
-    spread = [q for p in own for q in (inspect.signature(p.annotation).parameters.values() if p.name in groups else [p])]
+    spread = [
+        q for p in own for q in (inspect.signature(p.annotation).parameters.values() if p.name in groups else [p])
+    ]
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in spread}
     return run
@@ -120,7 +139,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def names(given: list[str] | None, columns: list[str]) -> list[str]:
     """An option may be repeated or hold a list with commas, unless a column has that very name."""
-    return [name.strip() for value in given or () for name in ([value] if value.strip() in columns else value.split(","))]
+    return [
+        name.strip() for value in given or () for name in ([value] if value.strip() in columns else value.split(","))
+    ]
 
 
 def numbers(given: list[str], flag: str) -> list[float]:
@@ -131,7 +152,11 @@ def numbers(given: list[str], flag: str) -> list[float]:
 
 
 def _pairs(given: list[str], flag: str) -> dict[str, str]:
-    items = [item for value in given for item in (value.split(",") if all("=" in part for part in value.split(",")) else [value])]
+    items = [
+        item
+        for value in given
+        for item in (value.split(",") if all("=" in part for part in value.split(",")) else [value])
+    ]
     if stray := [item for item in items if "=" not in item]:
         raise ValueError(f"{flag} takes COLUMN=VALUE, not {stray[0]!r}.")
     return {name: value for name, _, value in (item.rpartition("=") for item in items)}

@@ -13,6 +13,7 @@ from lambdapath.reading.words import printable
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path
 from lambdapath.results.views import output_labels
+from lambdapath.vectors import TextError
 
 MOST_LISTED = 40
 
@@ -36,12 +37,18 @@ def _coefficients(cv: CrossValidation) -> list[str]:
     for k, label in enumerate(labels):
         sizes = np.abs(coefs[:, k] * path.deviations)
         order = [j for j in np.lexsort(-sizes[::-1]) if sizes[:, j].any()]
-        rows = [("(intercept)", *intercepts[:, k], None)] * path.family.has_intercept
-        rows += [(printable(path.schema.name(j)), *coefs[:, k, j], coefs[0, k, j] * path.deviations[j]) for j in order[:MOST_LISTED]]
+        rows: list[Any] = [("(intercept)", *intercepts[:, k], None)] * path.family.has_intercept
+        rows += [
+            (printable(path.schema.name(j)), *coefs[:, k, j], coefs[0, k, j] * path.deviations[j])
+            for j in order[:MOST_LISTED]
+        ]
         heading = "Coefficients" + f" for {label}" * (len(labels) > 1)
         width = max([len(heading), *(len(row[0]) for row in rows)])
         lines.append(f"{heading:{width}}{'lambda_1se':>14}{'lambda_min':>14}{'1se, per sd':>14}")
-        lines += [f"{name:{width}}" + "".join(f"{value:>14.5g}" for value in values if value is not None) for name, *values in rows]
+        lines += [
+            f"{name:{width}}" + "".join(f"{value:>14.5g}" for value in values if value is not None)
+            for name, *values in rows
+        ]
         lines += [f"and {len(order) - MOST_LISTED:,} smaller ones; --json lists all"] * (len(order) > MOST_LISTED)
     return lines
 
@@ -49,17 +56,27 @@ def _coefficients(cv: CrossValidation) -> list[str]:
 def as_json(result: Path | CrossValidation, at: str = "1se") -> str:
     path = result.path if isinstance(result, CrossValidation) else result
     if isinstance(result, CrossValidation):
-        record: dict[str, Any] = {name: getattr(result, name) for name in ("lambda_min", "lambda_1se", "gamma_min", "gamma_1se")}
+        record: dict[str, Any] = {
+            name: getattr(result, name) for name in ("lambda_min", "lambda_1se", "gamma_min", "gamma_1se")
+        }
         record["at"], intercepts, coefs = at, np.asarray(result.intercept(at)), result.coef(at).T
     else:
-        record = {name: getattr(path, name).tolist() for name in ("lambdas", "n_nonzero", "deviance_explained", "converged")}
+        record = {
+            name: getattr(path, name).tolist() for name in ("lambdas", "n_nonzero", "deviance_explained", "converged")
+        }
         intercepts, coefs = path.intercepts.T, path.coefs.T
 
     def by_output(values: Any) -> Any:
-        return values.tolist() if path.n_outputs == 1 else dict(zip(map(str, output_labels(path)), values.tolist(), strict=True))
+        return (
+            values.tolist()
+            if path.n_outputs == 1
+            else dict(zip(map(str, output_labels(path)), values.tolist(), strict=True))
+        )
 
     coefficients = {name: by_output(values) for name, values in zip(path.feature_names, coefs, strict=True)}
-    return json.dumps(record | {"l1_ratio": path.l1_ratio, "intercept": by_output(intercepts), "coefficients": coefficients}, indent=2)
+    return json.dumps(
+        record | {"l1_ratio": path.l1_ratio, "intercept": by_output(intercepts), "coefficients": coefficients}, indent=2
+    )
 
 
 def complain(kind: str, problem: Any) -> None:
@@ -67,12 +84,22 @@ def complain(kind: str, problem: Any) -> None:
     from lambdapath.cli.reading import remedy
 
     if isinstance(problem, NotNumbersError):
-        text = remedy(problem)
+        text = f"Column {problem.column!r} is mostly numbers, but data row {problem.row + 1} has {problem.cell!r}. "
+        text += (
+            f"{remedy(problem.cell, problem.row)}\nIf its values are labels, name it in --categorical; to leave "
+            "it out, in --drop."
+        )
     else:
         text = re.sub(r"(?<![Dd]ata )\brow (\d+)", lambda row: f"data row {int(row[1]) + 1}", str(problem))
         text = re.sub(r"\b(missing|unseen|family|solver|kind)='(\w+)'", r"--\1 \2", text)
-        text = re.sub(r"`(categorical)`", r"--\1", text).replace("scale_y=True", "--scale-y").replace("relax=True", "--relax")
+        text = (
+            re.sub(r"`(categorical)`", r"--\1", text)
+            .replace("scale_y=True", "--scale-y")
+            .replace("relax=True", "--relax")
+        )
         text = re.sub(r"([Ll]eave it out)", r"\1 with --drop", text).replace("which y names", "which --target names")
+    if isinstance(problem, TextError):
+        text += f" {remedy(str(problem.args[1]), problem.args[2])}"
     if isinstance(problem, MissingColumnError) and "Did you mean" not in text:
         text += " If the header was misread, give --sep or --skip-rows."
     print(f"{kind}:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr)

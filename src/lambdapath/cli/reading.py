@@ -37,31 +37,35 @@ def read_table(name: str, dialect: Dialect, wanted: list[str], stays_text: Calla
         raise ValueError(f"{suffix} files are not supported. Use CSV, TSV, Parquet or .xlsx.")
     if dialect.thousands is not None and dialect.thousands == (dialect.decimal or "."):
         raise ValueError("--thousands and --decimal must differ. For 1.234,5 give --thousands . --decimal ,")
-    columns = _named(sheet_cells(file, dialect) if suffix in (".xlsx", ".xlsm") else text_cells(file, dialect, wanted), name, wanted)
-    frame = pd.DataFrame({key: _text(cells) if stays_text(key) else _typed(key, cells, dialect) for key, cells in columns.items()})
+    columns = _named(
+        sheet_cells(file, dialect) if suffix in (".xlsx", ".xlsm") else text_cells(file, dialect, wanted), name, wanted
+    )
+    frame = pd.DataFrame(
+        {key: _text(cells) if stays_text(key) else _typed(key, cells, dialect) for key, cells in columns.items()}
+    )
     _refuse_dotted_thousands({key: cells for key, cells in columns.items() if frame[key].dtype.kind == "f"}, dialect)
     _refuse_totals(frame, columns)
     return frame
 
 
-def remedy(error: NotNumbersError) -> str:
-    """The error, in the command line's terms."""
-    cell = error.cell
+def remedy(cell: str, row: int) -> str:
+    """What would make this cell a number."""
     if re.fullmatch(r"[-+]?[\d.]*,\d+(?:[eE][-+]?\d+)?", cell) and not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
         fix = "For a decimal comma, give --decimal ," + " --thousands ." * ("." in cell)
     elif marks := re.fullmatch(r"[-+]?\d+(?:([.,'’_\s])\d{3})+(?:([.,])\d+)?", cell):
         fix = f'For a thousands separator, give --thousands "{" " if marks[1].isspace() else marks[1]}"'
-        fix += " --decimal ," if marks[2] == "," or marks[1] == "." else "; for a decimal comma, --decimal ," * (marks[1] == "," and not marks[2])
-    elif error.row == 0 and not re.search(r"\d\d", cell):
+        fix += (
+            " --decimal ,"
+            if marks[2] == "," or marks[1] == "."
+            else "; for a decimal comma, --decimal ," * (marks[1] == "," and not marks[2])
+        )
+    elif row == 0 and not re.search(r"\d\d", cell):
         fix = "If that row holds units, delete it. Otherwise correct the cell, or empty it to mark a gap"
     elif as_float(cell) is not None:
         fix = "Check --decimal and --thousands"
     else:
         fix = "Make the cell a plain number, without units or signs of currency, or empty it to mark a gap"
-    return (
-        f"Column {error.column!r} is mostly numbers, but data row {error.row + 1} has {cell!r}. {fix}\n"
-        "If its values are labels, name it in --categorical; to leave it out, in --drop."
-    )
+    return fix
 
 
 def _parquet_files(name: str, dialect: Dialect) -> Any:
@@ -73,7 +77,9 @@ def _parquet_files(name: str, dialect: Dialect) -> Any:
         import dask.dataframe as dd
     except ImportError:
         raise ValueError("Reading many Parquet files needs Dask. Install lambdapath with its [dask] extra.") from None
-    return dd.read_parquet([str(Path(file).resolve()) for file in found] if found != [name] else Path(name).resolve(), blocksize="64MiB")
+    return dd.read_parquet(
+        [str(Path(file).resolve()) for file in found] if found != [name] else Path(name).resolve(), blocksize="64MiB"
+    )
 
 
 def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
@@ -84,7 +90,10 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
     if len(rows) < 2:
         raise ValueError(f"{file} has no rows of data.")
     candidates = list(zip(*(column.take(rows[:HEADER_WITHIN]).to_pylist() for column in cells), strict=True))
-    at = max(range(len(candidates)), key=lambda k: (len(set(wanted) & set(candidates[k])), filled[:, rows[k]].sum() > len(cells) / 2))
+    at = max(
+        range(len(candidates)),
+        key=lambda k: (len(set(wanted) & set(candidates[k])), filled[:, rows[k]].sum() > len(cells) / 2),
+    )
     header, rows = candidates[at], rows[at + 1 :]
     if not len(rows):
         raise ValueError(f"{file} has no rows of data below its header.")
@@ -96,11 +105,17 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
         if name and name != "Unnamed: 0":
             if column.null_count:
                 row = pc.index(column.is_null(), True).as_py()
-                raise ValueError(f"Data row {row + 1} of {file}, which starts {cells[0][rows[row]].as_py()!r}, ends before column {name!r}. Complete or delete it, or check --sep.")
+                raise ValueError(
+                    f"Data row {row + 1} of {file}, which starts {cells[0][rows[row]].as_py()!r}, ends before "
+                    f"column {name!r}. Complete or delete it, or check --sep."
+                )
             columns[name] = column
-        elif (own := filled[place, rows]).any() and (columns or pc.count_distinct(column).as_py() < own.sum() / 2 or not own.all()):
+        elif (own := filled[place, rows]).any() and (
+            columns or pc.count_distinct(column).as_py() < own.sum() / 2 or not own.all()
+        ):
             raise ValueError(
-                f"Column {place + 1} of {file} has no name, but data row {own.argmax() + 1} has {column[int(own.argmax())].as_py()!r} "
+                f"Column {place + 1} of {file} has no name, but data row {own.argmax() + 1} has "
+                f"{column[int(own.argmax())].as_py()!r} "
                 "there. Name or delete it, quote any cell that holds the separator, or check --sep and --skip-rows."
             )
     return columns
@@ -113,7 +128,9 @@ def _text(cells: Any) -> Any:
 def _typed(name: str, cells: Any, dialect: Dialect) -> Any:
     """Numbers if every cell is one, and else text."""
     point = re.escape(dialect.decimal or ".")
-    mark = dialect.thousands and (r"[ \x{a0}\x{202f}\x{2009}]" if dialect.thousands == " " else re.escape(dialect.thousands))
+    mark = dialect.thousands and (
+        r"[ \x{a0}\x{202f}\x{2009}]" if dialect.thousands == " " else re.escape(dialect.thousands)
+    )
     whole = rf"(?:\d{{1,3}}(?:{mark}\d\d)*(?:{mark}\d{{3}})+|\d+)" if mark else r"\d+"
     number = rf"^[-+−]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|[iI]nf)$"
     gap = pc.is_in(cells, pa.array([*GAPS, "NaN", "nan"]))
@@ -121,7 +138,7 @@ def _typed(name: str, cells: Any, dialect: Dialect) -> Any:
     is_number = pc.match_substring_regex(present, number)
     if not pc.all(is_number, min_count=0).as_py():
         if pc.all(pc.is_in(pc.utf8_lower(present), pa.array(["true", "false"]))).as_py():
-            return _text(pc.utf8_capitalize(pc.if_else(gap, "", cells)))
+            return pc.if_else(gap, None, pc.equal(pc.utf8_lower(cells), "true")).to_pandas()
         if pc.mean(is_number).as_py() > 0.5:  # only here is it known which spellings count as numbers
             row = pc.index(pc.or_(gap, pc.match_substring_regex(cells, number)), False).as_py()
             raise NotNumbersError(name, cells[row].as_py(), row)
@@ -130,12 +147,17 @@ def _typed(name: str, cells: Any, dialect: Dialect) -> Any:
     if len(padded):
         if pc.count_distinct(present).as_py() > min(MOST_PADDED_CODES, len(present) / 3):
             raise ValueError(
-                f"Column {name!r} has {padded[0].as_py()!r}, whose leading zero suggests a code. Name the column in --categorical "
+                f"Column {name!r} has {padded[0].as_py()!r}, whose leading zero suggests a code. Name the "
+                "column in --categorical "
                 "or --drop, or remove the zeros if it is a quantity."
             )
         return _text(cells).astype("category")
     plain = pc.replace_substring_regex(cells, mark, "") if mark else cells
-    plain = pc.if_else(gap, None, pc.replace_substring(pc.replace_substring(pc.utf8_ltrim(plain, "+"), "−", "-"), dialect.decimal or ".", "."))
+    plain = pc.if_else(
+        gap,
+        None,
+        pc.replace_substring(pc.replace_substring(pc.utf8_ltrim(plain, "+"), "−", "-"), dialect.decimal or ".", "."),
+    )
     integers = pc.all(pc.match_substring_regex(plain, r"^-?\d{1,18}$"), skip_nulls=False).as_py()
     return pc.cast(plain, pa.int64() if integers else pa.float64()).to_pandas()
 
@@ -145,7 +167,10 @@ def _refuse_dotted_thousands(columns: dict[str, Any], dialect: Dialect) -> None:
     dotted = {name: cells.filter(pc.match_substring(cells, ".")) for name, cells in columns.items()}
     if dialect.decimal or dialect.thousands or sum(map(len, dotted.values())) < 3:
         return
-    if all(pc.all(pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), min_count=0).as_py() for cells in dotted.values()):
+    if all(
+        pc.all(pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), min_count=0).as_py()
+        for cells in dotted.values()
+    ):
         name, cells = next(item for item in dotted.items() if len(item[1]))
         raise ValueError(
             f"Column {name!r} has {cells[0].as_py()!r}, whose point may mark thousands or a fraction. "
@@ -157,8 +182,13 @@ def _refuse_totals(frame: pd.DataFrame, columns: dict[str, Any]) -> None:
     """A row of totals would be fitted as one more observation."""
     names, last = list(columns), [cells[-1].as_py() for cells in columns.values()]
     numbers = frame.select_dtypes("number")
-    sums = np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-6) & (numbers.iloc[:-1].abs().max() < numbers.iloc[-1].abs())
+    sums = np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-6) & (
+        numbers.iloc[:-1].abs().max() < numbers.iloc[-1].abs()
+    )
     labelled = any(re.fullmatch(r"(grand )?totals?:?|sum", cell, re.IGNORECASE) for cell in last)
     if len(frame) > 4 and sums.any() and (labelled or sums.sum() * 2 > numbers.iloc[-1].notna().sum()):
         name = numbers.columns[sums.argmax()]
-        raise ValueError(f"The last row looks like a total: its {last[names.index(name)]!r} in column {name!r} is the sum of those above. Delete that row.")
+        raise ValueError(
+            f"The last row looks like a total: its {last[names.index(name)]!r} in column {name!r} is the sum "
+            "of those above. Delete that row."
+        )

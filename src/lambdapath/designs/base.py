@@ -14,12 +14,12 @@ TILE_ENTRIES = 2**15  # of the linear predictor, which then stays in cache betwe
 
 
 class Compressed(NamedTuple):
-    """Design columns for coordinate descent: column j is `factor[j]` times stored column `index[j]`, plus `shift[j]`."""
+    """For coordinate descent: design column j is `factor[j]` times column `stored[j]`, plus `shift[j]`."""
 
     values: Floats
     places: Array  # the row of each value; empty if the columns are dense
     starts: Ints
-    index: Ints
+    stored: Ints
     factor: Floats
     shift: Floats
 

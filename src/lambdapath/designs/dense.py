@@ -66,7 +66,9 @@ class DenseMatrix(Matrix):
         stripes = row_tiles(n, _tile_rows(size) * len(blocks))
         first, *rest = runtime.spread(accumulate, runtime.shares(stripes, n * size**2))
         return [
-            Moments.about(np.concatenate([design.centre[1:], pivot]), len(rows), total[0, 0], total[0, 1:], total[1:, 1:])
+            Moments.about(
+                np.concatenate([design.centre[1:], pivot]), len(rows), total[0, 0], total[0, 1:], total[1:, 1:]
+            )
             for design, rows, pivot, total in zip(designs, blocks, pivots, sum(rest, first), strict=True)
         ]
 
@@ -98,7 +100,9 @@ class DenseDesign(Design):
         super().__init__(matrix.shape[0], source, centre, scale)
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
 
-    def tile(self, columns: Ints, first: int, row_scale: Floats, buffer: Floats | None = None, spare: int = 0) -> Floats:
+    def tile(
+        self, columns: Ints, first: int, row_scale: Floats, buffer: Floats | None = None, spare: int = 0
+    ) -> Floats:
         """Rows from `first` on, each times its scale, with `spare` unset columns at the right.
 
         Reusing a `buffer` saves the page faults of fresh memory.

@@ -130,7 +130,11 @@ class SparseDesign(Design):
             kernel, width, stored = self.kernel, self.matrix.shape[1], self.source[both]
         else:
             part = self.matrix.by_column[:, self.source[both]].tocsr()
-            kernel, width, stored = _kernel(part, self.source, self.centre, self.factor), len(both), np.arange(len(both))
+            kernel, width, stored = (
+                _kernel(part, self.source, self.centre, self.factor),
+                len(both),
+                np.arange(len(both)),
+            )
         positions = np.repeat([[-1], [len(right)]], width, axis=1)
         for side, columns, picked in zip(positions, (left, right), (on_left, on_right), strict=True):
             side[stored[picked[columns > 0]]] = np.flatnonzero(columns > 0)
@@ -159,7 +163,9 @@ class SparseDesign(Design):
         return (part @ part.T).toarray()
 
     def compressed(self, columns: Ints) -> Compressed:
-        return Compressed(*_arrays(self.matrix.by_column), self.source[columns], self.factor[columns], self._shift(columns))
+        return Compressed(
+            *_arrays(self.matrix.by_column), self.source[columns], self.factor[columns], self._shift(columns)
+        )
 
     def read_cost(self, columns: Ints) -> float:
         return float(ENTRY_COST * self._counts[columns].sum())

@@ -22,7 +22,8 @@ class Outcome:
     classes: Array | None = None
 
     def take(self, rows: Ints) -> "Outcome":
-        offset, strata = (None if part is None else part[rows] for part in (self.offset, self.strata))
+        offset = None if self.offset is None else self.offset[rows]
+        strata = None if self.strata is None else self.strata[rows]
         return Outcome(self.y[rows], self.weights[rows], offset, strata, self.classes)
 
     def normalized(self) -> "Outcome":
@@ -44,7 +45,9 @@ class RowWeights:
     @property
     def level(self) -> float:
         """The second derivative along a standardized column, for the average output."""
-        return float(self.diagonal.sum() - (0 if self.coupling is None else (self.coupling**2).sum())) / len(self.diagonal)
+        return float(self.diagonal.sum() - (0 if self.coupling is None else (self.coupling**2).sum())) / len(
+            self.diagonal
+        )
 
 
 class Family:

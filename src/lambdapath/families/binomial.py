@@ -104,7 +104,9 @@ class Binomial(Family):
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None
         if not 0 < mean[0] < 1:
-            raise NoOptimumError(f"y has only one class, {classes.item(int(mean[0] > 0))!r}, and the binomial family needs two.")
+            raise NoOptimumError(
+                f"y has only one class, {classes.item(int(mean[0] > 0))!r}, and the binomial family needs two."
+            )
         return np.log(mean / (1 - mean)) if self.link == "logit" else np.zeros(1)
 
     def bind(self, outcome: Outcome) -> Likelihood:

@@ -35,10 +35,17 @@ class Cox(Family):
         if y.dtype.names:  # a record array, as scikit-survival keeps it: the boolean field is the event
             y = np.column_stack([y[name] for name in sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")])
         if y.ndim != 2 or y.shape[1] not in (2, 3):
-            raise ValueError(f"y has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event).")
+            raise ValueError(
+                f"y has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event)."
+            )
         y = as_numbers(y, "y")
         times, event = y[:, :-1], y[:, -1]
-        refuse((event != 0) & (event != 1) & ~np.isnan(event), event, "y's event column", "an event is coded 0/1 or False/True")
+        refuse(
+            (event != 0) & (event != 1) & ~np.isnan(event),
+            event,
+            "y's event column",
+            "an event is coded 0/1 or False/True",
+        )
         refuse(times < 0, times, "y", "a time cannot be negative")
         if y.shape[1] == 2:
             return np.column_stack([np.full(len(y), FROM_THE_START), y])

@@ -31,9 +31,13 @@ class Multinomial(Family):
 
     def find_classes(self, labels: Array) -> Array:
         if len(labels) < 2:
-            raise NoOptimumError(f"y has only one class ({listing(labels.tolist())}), and a classifier needs two or more.")
+            raise NoOptimumError(
+                f"y has only one class ({listing(labels.tolist())}), and a classifier needs two or more."
+            )
         if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > 20:
-            raise ValueError(f"y looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes.")
+            raise ValueError(
+                f"y looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes."
+            )
         return labels
 
     def encode(self, y: Array, classes: Array | None) -> Floats:
@@ -50,7 +54,9 @@ class Multinomial(Family):
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None
         if not (mean > 0).all():
-            raise NoOptimumError(f"y has no rows of class {listing(classes[mean <= 0].tolist())}, so there is no finite optimum.")
+            raise NoOptimumError(
+                f"y has no rows of class {listing(classes[mean <= 0].tolist())}, so there is no finite optimum."
+            )
         return np.log(mean / mean[-1])
 
     def identified(self, coefs: Floats) -> Floats:

@@ -25,7 +25,7 @@ class RiskSets:
         deaths = np.flatnonzero(event)
         moments, when, tied = np.unique(leave[deaths], return_inverse=True, return_counts=True)
         self.times, self.time_strata = clock[moments % len(clock)], moments // len(clock)
-        self.time_weights = np.bincount(when, outcome.weights[deaths], len(moments))
+        self.time_weights = np.bincount(when, outcome.weights[deaths], len(moments)).astype(float)
 
         self.n_nodes = n + len(moments)
         self._edges: list[tuple[Ints, Ints, Floats]] = []

@@ -35,7 +35,9 @@ def _as_sparse(X: Any) -> SparseMatrix:
     if X.dtype.kind not in "fiub":
         raise TypeError(f"X must hold real numbers, not {X.dtype}.")
     if max(X.shape) > LONGEST_SPARSE_SIDE:
-        raise ValueError(f"X has shape {X.shape}; a sparse matrix may have {LONGEST_SPARSE_SIDE:,} rows and columns at most.")
+        raise ValueError(
+            f"X has shape {X.shape}; a sparse matrix may have {LONGEST_SPARSE_SIDE:,} rows and columns at most."
+        )
     runtime.require_memory(120.0 * X.shape[1], f"X with {X.shape[1]:,} columns", "Leave out the empty columns.")
     values = (sp.csr_array if X.format == "csr" else sp.csc_array)(X, dtype=float)
     values.check_format()  # the kernels trust the indices

@@ -80,7 +80,9 @@ def read_rows(given: Given, schema: Schema, family: Family) -> Dataset:
     else:
         features = Features(data)  # every entry is about to be read anyway: see `check_finite`
     usable = _usable(features, gaps, schema, WHEN_TRAINING)
-    return Dataset(given.X, features, roles, roles.outcome(family, usable, schema.classes, schema.strata), schema, family, usable)
+    return Dataset(
+        given.X, features, roles, roles.outcome(family, usable, schema.classes, schema.strata), schema, family, usable
+    )
 
 
 def _usable(features: Features, gaps: dict[str, Ints], schema: Schema, remedy: str) -> Mask:
@@ -97,7 +99,7 @@ class NewRows:
     usable: Mask
 
     def linear(self, columns: Ints, coefs: Floats, intercepts: Floats, means: Floats) -> Floats:
-        """η without the offset, (rows, outputs), for `coefs` of shape (outputs, columns). NaN where a row is dropped."""
+        """η without the offset, (rows, outputs), for `coefs` (outputs, columns). NaN in dropped rows."""
         eta = self.features.filled(means).times(columns, np.ascontiguousarray(coefs.T), intercepts)
         for rows, span in self.features.averaged:
             own = (columns >= span.start) & (columns < span.stop)
@@ -107,7 +109,7 @@ class NewRows:
 
 
 def read_new(X: Any, given: dict[str, Any], schema: Schema, unseen: str = "error") -> NewRows:
-    """`given` holds the values for each row that are needed. One that is None comes from the column it had in training."""
+    """`given` holds the needed values for each row. One that is None comes from the column it had in training."""
     choice(unseen, "unseen", ("error", "average"))
     table = as_table(X)
     named = table is not None and schema.named

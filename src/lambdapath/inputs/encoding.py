@@ -21,8 +21,16 @@ Columns = dict[str, "Floats | Labels"]
 
 
 def categorical_names(table: Table, categorical: Any, predictors: list[str], named: bool) -> set[str]:
-    given = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 and not isinstance(categorical, set) else categorical
-    names = {table.find(name if named or isinstance(name, str) else f"x{name}", "`categorical` names") for name in given}
+    given = (
+        []
+        if categorical is None
+        else [categorical]
+        if np.ndim(categorical) == 0 and not isinstance(categorical, set)
+        else categorical
+    )
+    names = {
+        table.find(name if named or isinstance(name, str) else f"x{name}", "`categorical` names") for name in given
+    }
     if stray := names - set(predictors):
         raise ValueError(f"categorical names {listing(sorted(stray))}, which is not a predictor.")
     return names
@@ -41,7 +49,9 @@ def learn_factor(name: str, found: LevelCounts, asked: bool) -> Variable:
         check_case(f"Column {name!r}", labels, ", or name the column in `categorical` if they really differ")
     numeric = all(as_float(label) is not None for label in labels)
     levels = sorted(labels, key=(lambda label: (float(label), label)) if numeric else None)
-    return Variable(name, (*levels, MISSING_LEVEL) if (gaps and MISSING_LEVEL not in levels) or not levels else tuple(levels))
+    return Variable(
+        name, (*levels, MISSING_LEVEL) if (gaps and MISSING_LEVEL not in levels) or not levels else tuple(levels)
+    )
 
 
 def level_codes(variable: Variable, column: Labels) -> Ints:
@@ -92,7 +102,9 @@ def encode(table: Table, schema: Schema, numbers: dict[str, Floats], codes: dict
         return numbers[name] if name in numbers else require_numbers(name, table.read(name))
 
     if schema.width <= 3 * len(variables) or n * schema.width <= 10**5:
-        runtime.require_memory(8.0 * n * schema.width, "Encoding the table", "Pass a Dask frame, which is read in parts.")
+        runtime.require_memory(
+            8.0 * n * schema.width, "Encoding the table", "Pass a Dask frame, which is read in parts."
+        )
         dense = np.zeros((n, schema.width), order="F")
         for variable, span in schema.spans():
             if variable.levels is None:
@@ -103,7 +115,9 @@ def encode(table: Table, schema: Schema, numbers: dict[str, Floats], codes: dict
         return DenseMatrix(dense)
 
     # Every row stores one entry for each variable, so the arrays can be filled in place.
-    runtime.require_memory(12.0 * n * len(variables), "Encoding the table", "Pass a Dask frame, which is read in parts.")
+    runtime.require_memory(
+        12.0 * n * len(variables), "Encoding the table", "Pass a Dask frame, which is read in parts."
+    )
     index_type = np.int32 if n * len(variables) < 2**31 else np.int64
     data, places = np.empty((n, len(variables))), np.empty((n, len(variables)), index_type)
     for k, (variable, span) in enumerate(schema.spans()):

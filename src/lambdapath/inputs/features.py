@@ -24,7 +24,9 @@ class Features:
         infinite = np.flatnonzero(np.isinf(values))
         if len(infinite):
             first = infinite[rows[infinite].argmin()]
-            raise ValueError(f"X has {values[first]} in {schema.describe(columns[first])}, row {rows[first]}. Values must be finite.")
+            raise ValueError(
+                f"X has {values[first]} in {schema.describe(columns[first])}, row {rows[first]}. Values must be finite."
+            )
         return cls(matrix, (rows, columns) if len(rows) else None)
 
     def gaps_by_column(self, schema: Schema) -> dict[str, Ints]:
@@ -33,7 +35,9 @@ class Features:
         rows, columns = self.gaps
         order = np.argsort(columns, kind="stable")
         found, starts = np.unique(columns[order], return_index=True)
-        return {schema.describe(column): part for column, part in zip(found, np.split(rows[order], starts[1:]), strict=True)}
+        return {
+            schema.describe(column): part for column, part in zip(found, np.split(rows[order], starts[1:]), strict=True)
+        }
 
     def take(self, rows: Ints) -> "Features":
         """For rows without repeats."""
@@ -42,7 +46,9 @@ class Features:
         position = np.full(self.matrix.shape[0], -1)
         position[rows] = np.arange(len(rows))
         kept = position[self.gaps[0]] >= 0
-        return Features(self.matrix.take(rows), (position[self.gaps[0][kept]], self.gaps[1][kept]) if kept.any() else None)
+        return Features(
+            self.matrix.take(rows), (position[self.gaps[0][kept]], self.gaps[1][kept]) if kept.any() else None
+        )
 
     def filled(self, means: Floats) -> Matrix:
         return self.matrix if self.gaps is None else self.matrix.replaced(*self.gaps, means[self.gaps[1]])

@@ -86,10 +86,12 @@ def check_options(given: dict[str, Any], defaults: dict[str, Any]) -> Options:
         and (o["lambda_min_ratio"] is not None or o["n_lambdas"] != defaults["n_lambdas"]),
         f"scale_y is for the gaussian family, not {family.name}.": o["scale_y"] and not family.least_squares,
         "step is for solver='proximal_gradient'.": o["step"] is not None and o["solver"] != "proximal_gradient",
-        "max_features needs l1_ratio above 0: ridge keeps every column.": o["max_features"] is not None and not o["l1_ratio"],
+        "max_features needs l1_ratio above 0: ridge keeps every column.": o["max_features"] is not None
+        and not o["l1_ratio"],
         f"exposure needs a log link, which the {family.name} family lacks; use weights or offset.": not family.log_link
         and given.get("exposure") is not None,
-        f"strata is for the cox family, not {family.name}.": given.get("strata") is not None and not isinstance(family, Cox),
+        f"strata is for the cox family, not {family.name}.": given.get("strata") is not None
+        and not isinstance(family, Cox),
     }
     for message, conflict in conflicts.items():
         if conflict:
@@ -122,7 +124,10 @@ def number(value: Any, name: str, low: float, high: float, closed: bool = False)
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not (low <= float(value) <= high if closed else low < float(value) < high):
-        raise ValueError(f"{name} must be {'from' if closed else 'above'} {low} {'to' if closed else 'and below'} {high}, not {value}.")
+        raise ValueError(
+            f"{name} must be {'from' if closed else 'above'} {low} {'to' if closed else 'and below'} {high}, "
+            f"not {value}."
+        )
     return float(value)
 
 

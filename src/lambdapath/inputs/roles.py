@@ -67,7 +67,9 @@ class Roles:
     def offset(self, n_outputs: int) -> Floats | None:
         offset = self.numbers("offset")
         if offset is not None and (offset := offset.reshape(len(offset), -1)).shape[1] != n_outputs:
-            raise ValueError(f"offset has {offset.shape[1]} columns, and needs {n_outputs}: one for each of the model's outputs.")
+            raise ValueError(
+                f"offset has {offset.shape[1]} columns, and needs {n_outputs}: one for each of the model's outputs."
+            )
         return offset
 
     def strata(self, labels: Array | None, usable: Mask) -> Ints | None:
@@ -76,7 +78,11 @@ class Roles:
     def _of_usable(self, role: str, usable: Mask) -> Array:
         """What a dropped row holds must not matter, so it gets a usable row's value."""
         values = self.values[role]
-        return values if usable.all() or not usable.any() else values[np.where(usable, np.arange(len(values)), usable.argmax())]
+        return (
+            values
+            if usable.all() or not usable.any()
+            else values[np.where(usable, np.arange(len(values)), usable.argmax())]
+        )
 
     def weights(self, usable: Mask) -> Floats:
         """Times the exposure, and 0 in rows that are not usable."""
@@ -97,7 +103,7 @@ class Roles:
             family.check(y)
         except (TypeError, ValueError) as error:
             if str(error).startswith(("y ", "y'")):
-                error.args = (self.describe("y") + str(error)[1:],)
+                error.args = (self.describe("y") + str(error)[1:], *error.args[1:])
             raise
         if (exposure := self.numbers("exposure", nonnegative=True)) is not None:
             refuse((exposure == 0) & (y[:, 0] > 0) & usable, y[:, 0], self.describe("y"), "that row has no exposure")

@@ -62,21 +62,27 @@ class Survey:
         schema = self.schema
         if schema.variables is not None:
             variables = tuple(
-                encoding.learn_factor(v.name, self.factors[v.name], v.name in self.asked) if v.name in self.factors else v
+                encoding.learn_factor(v.name, self.factors[v.name], v.name in self.asked)
+                if v.name in self.factors
+                else v
                 for v in schema.variables
             )
             encoding.check_names(variables)
             schema = replace(schema, width=sum(variable.width for variable in variables), variables=variables)
         if self.labels is not None and self.labels.dtype.kind == "U":
             check_case("y", self.labels.tolist())
-        return replace(schema, classes=None if self.labels is None else options.family.find_classes(self.labels), strata=self.strata)
+        return replace(
+            schema,
+            classes=None if self.labels is None else options.family.find_classes(self.labels),
+            strata=self.strata,
+        )
 
 
 def survey(given: Given, options: Options) -> tuple[Survey, Mask]:
     """Also returns the rows that no gap rules out. Only those count."""
     data, roles, n_rows = given.data, given.roles, given.data.shape[0]
     schema = Schema(data.shape[1], None, given.named, options.missing, roles.names)
-    gaps, factors, asked = roles.gaps(), {}, set[str]()
+    gaps, factors, asked = roles.gaps(), dict[str, Labels](), set[str]()
     if isinstance(data, Table):
         predictors = _predictors(data, roles.names)
         asked = encoding.categorical_names(data, options.categorical, predictors, given.named)

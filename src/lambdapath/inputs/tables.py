@@ -13,10 +13,7 @@ from lambdapath.vectors import as_array, listing
 
 
 class MissingColumnError(ValueError):
-    """`args[1]`, if present, is the column's name."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+    """A table lacks a column that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,11 @@ def table_of(X: Any, names: list[str] | None = None) -> "Table":
     if not array.dtype.names and (array.ndim != 2 or (names is not None and array.shape[1] != len(names))):
         wanted = "two dimensions" if names is None else f"{len(names)} columns ({listing(names)})"
         raise ValueError(f"X has shape {array.shape}, and must be a dense array or a table with {wanted}.")
-    frame = pd.DataFrame(array) if array.dtype.names else pd.DataFrame(array, columns=names or [f"x{j}" for j in range(array.shape[1])])
+    frame = (
+        pd.DataFrame(array)
+        if array.dtype.names
+        else pd.DataFrame(array, columns=names or [f"x{j}" for j in range(array.shape[1])])
+    )
     return Table(nw.from_native(frame))
 
 
@@ -96,7 +97,7 @@ class Table:
         if (found := str(name).strip()) in self._keys:
             return found
         near = suggestion(found, self.names) or f" Its columns are {listing(self.names, 8)}."
-        raise MissingColumnError(f"The table has no column {found!r}, which {purpose}.{near}", found)
+        raise MissingColumnError(f"The table has no column {found!r}, which {purpose}.{near}")
 
     def values(self, name: str) -> Array:
         """A column for use as y, weights or the like."""
@@ -117,7 +118,7 @@ class Table:
         """Numeric columns as one array, which may be the caller's own memory."""
         places = {name: j for j, name in enumerate(self.names)}
         array = self.frame[:, [places[name] for name in names]].to_numpy()
-        return array if array.dtype.kind in "fiu" else np.column_stack([self.read(name) for name in names])
+        return array if array.dtype.kind in "fiu" else np.column_stack([np.asarray(self.read(name)) for name in names])
 
     def read(self, name: str, as_labels: bool = False) -> "Floats | Labels":
         import narwhals as nw
@@ -142,9 +143,15 @@ class Table:
         try:
             codes, uniques = pd.factorize(series.to_pandas())
         except TypeError:
-            raise TypeError(f"Column {name!r} holds lists or the like, and a cell must be one number or one label.") from None
+            raise TypeError(
+                f"Column {name!r} holds lists or the like, and a cell must be one number or one label."
+            ) from None
         found = list(uniques)
-        declared = as_labels or dtype in (nw.Categorical, nw.Enum, nw.Boolean) or any(isinstance(v, bool | np.bool_) for v in found)
+        declared = (
+            as_labels
+            or dtype in (nw.Categorical, nw.Enum, nw.Boolean)
+            or any(isinstance(v, bool | np.bool_) for v in found)
+        )
         if not declared and all(isinstance(value, Number) for value in found):
             return np.array([*found, np.nan], dtype=float)[codes]
         if not declared and hasattr(found[0], "strftime"):

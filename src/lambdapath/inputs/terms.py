@@ -29,7 +29,10 @@ def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs:
             raise ValueError(f"{name} is {values[good.argmin()]} for {schema.describe(int(good.argmin()))}: {rule}.")
 
     factor = _by_column(penalty_factor, "penalty_factor", schema, 1.0)
-    lower, upper = _by_column(options.lower, "lower", schema, -np.inf), _by_column(options.upper, "upper", schema, np.inf)
+    lower, upper = (
+        _by_column(options.lower, "lower", schema, -np.inf),
+        _by_column(options.upper, "upper", schema, np.inf),
+    )
     require(factor >= 0, factor, "penalty_factor", "it must be 0 (unpenalized), positive, or inf (left out)")
     require(lower <= 0, lower, "lower", "limits need lower ≤ 0 ≤ upper")
     require(upper >= 0, upper, "upper", "limits need lower ≤ 0 ≤ upper")
@@ -40,7 +43,12 @@ def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs:
         shared |= np.bincount(groups)[groups] > 1
         least = np.full(groups.max() + 1, np.inf)
         np.minimum.at(least, groups, factor)
-        require((factor == least[groups]) | np.isinf(factor), factor, "penalty_factor", "it must be the same throughout a group")
+        require(
+            (factor == least[groups]) | np.isinf(factor),
+            factor,
+            "penalty_factor",
+            "it must be the same throughout a group",
+        )
     if shared.any() and options.l1_ratio > 0:
         rule = "limits are not supported where a group of columns, or several outputs, share one penalty"
         shared &= (factor > 0) & (factor < np.inf)
@@ -50,18 +58,30 @@ def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs:
     init = None
     if options.init is not None:
         rows = options.init if np.ndim(options.init) == 2 else [options.init]
-        init = np.array([_by_column(row, "init", schema, 0.0) for row in (as_numbers(rows, "init") if np.ndim(rows) == 2 and rows is options.init else rows)])
+        init = np.array(
+            [
+                _by_column(row, "init", schema, 0.0)
+                for row in (as_numbers(rows, "init") if np.ndim(rows) == 2 and rows is options.init else rows)
+            ]
+        )
         if len(init) != n_outputs:
             raise ValueError(f"init needs a row for each of the {n_outputs} outputs, and has {len(init)}.")
         for row in init:
-            require(np.isfinite(row) & (row >= lower) & (row <= upper), row, "init", "it must be finite and within the limits")
+            require(
+                np.isfinite(row) & (row >= lower) & (row <= upper),
+                row,
+                "init",
+                "it must be finite and within the limits",
+            )
     return Terms(factor, lower, upper, groups, init)
 
 
 def _by_name(value: Any, schema: Schema) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
-    labelled_series = hasattr(value, "to_dict") and hasattr(value, "index") and isinstance(next(iter(value.index), 0), str)
+    labelled_series = (
+        hasattr(value, "to_dict") and hasattr(value, "index") and isinstance(next(iter(value.index), 0), str)
+    )
     return value.to_dict() if labelled_series and schema.named else None
 
 
@@ -82,7 +102,9 @@ def _spread(values: np.ndarray, name: str, schema: Schema) -> np.ndarray:
         return values
     if schema.variables is not None and values.shape == (len(schema.variables),):
         return np.repeat(values, [variable.width for variable in schema.variables])
-    raise ValueError(f"{name} has shape {values.shape}, but X has {len(schema.variables or ()) or schema.width} columns.")
+    raise ValueError(
+        f"{name} has shape {values.shape}, but X has {len(schema.variables or ()) or schema.width} columns."
+    )
 
 
 def _by_column(value: Any, name: str, schema: Schema, default: float) -> Floats:
@@ -115,4 +137,6 @@ def _groups(value: Any, schema: Schema) -> Ints:
         given = _spread(as_array(value, "groups"), "groups", schema)
         labels[~gaps_in(given)] = given[~gaps_in(given)]
     numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault((j,) if label is None else label, len(numbers)) for j, label in enumerate(labels)])
+    return np.array(
+        [numbers.setdefault((j,) if label is None else label, len(numbers)) for j, label in enumerate(labels)]
+    )

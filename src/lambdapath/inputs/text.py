@@ -9,7 +9,9 @@ from lambdapath.vectors import listing
 _SIGN = r"[-+−–(]?\s*"
 _CURRENCY = r"(?:[^\w\s]{1,2}|[A-Z]{1,2}\$|(?:[A-Z]{3}|kr\.?|Rs\.?|Fr\.?)\s)?\s*"
 _DIGITS = r"(?:\d[\d.,'’_\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
-_QUANTITY = re.compile(rf"{_SIGN}(?P<before>{_CURRENCY}){_SIGN}(?P<digits>{_DIGITS})[-)]?\s*(?P<after>[^\d]{{0,12}}|\w{{1,3}}[23])")
+_QUANTITY = re.compile(
+    rf"{_SIGN}(?P<before>{_CURRENCY}){_SIGN}(?P<digits>{_DIGITS})[-)]?\s*(?P<after>[^\d]{{0,12}}|\w{{1,3}}[23])"
+)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d)|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}"
@@ -63,10 +65,14 @@ def check_factor(name: str, labels: list[str], counts: Ints, first_rows: Ints) -
         raise NotNumbersError(name, labels[odd], int(first_rows[odd]))
     for k, label in enumerate(labels):
         if _SPREADSHEET_ERROR.fullmatch(label):
-            raise ValueError(f"Column {name!r} has the spreadsheet error {label!r} in row {first_rows[k]}. Correct or empty the cell.")
+            raise ValueError(
+                f"Column {name!r} has the spreadsheet error {label!r} in row {first_rows[k]}. Correct or "
+                "empty the cell."
+            )
     if (rows >= 10 and len(labels) > 0.8 * rows) or (len(labels) > 100 and len(labels) >= rows / 2):
         raise ValueError(
-            f"Column {name!r} has {len(labels):,} different values in {rows:,} rows, such as {labels[0]!r}, so it looks like "
+            f"Column {name!r} has {len(labels):,} different values in {rows:,} rows, such as {labels[0]!r}, "
+            "so it looks like "
             "an identifier. Leave it out, or name it in `categorical` to give each value an indicator."
         )
 
@@ -75,7 +81,9 @@ def check_case(name: str, labels: list[str], remedy: str = "") -> None:
     folded = Counter(label.casefold() for label in labels)
     clashing = sorted((label for label in labels if folded[label.casefold()] > 1), key=str.casefold)
     if clashing:
-        raise ValueError(f"{name} has levels that differ only in letter case: {listing(clashing)}. Spell each one way{remedy}.")
+        raise ValueError(
+            f"{name} has levels that differ only in letter case: {listing(clashing)}. Spell each one way{remedy}."
+        )
 
 
 def _quantities(labels: list[str]) -> list[int]:

@@ -48,7 +48,7 @@ class RowHessian(RowsCurvature):
         cross = np.zeros((len(coordinates), outputs))
         for k, (places, columns) in enumerate(self._by_output(coordinates)[:outputs]):
             cross[places] = self._transposed(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
-        return Profile(np.linalg.pinv(self._corner(), rcond=1e-10, hermitian=True), cross)
+        return Profile(np.linalg.pinv(self._corner(), rcond=1e-10, hermitian=True).astype(float), cross)
 
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
         if (root := self._root) is not None:
@@ -57,13 +57,23 @@ class RowHessian(RowsCurvature):
             dense = values, np.empty(0, np.int32), n * np.arange(m + 1), np.arange(m), np.zeros(m, np.int64), ones
             return (*dense, np.ones((1, n)), np.empty((0, 0)), np.empty((m, 0)))
         columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
-        stored, output = self.design.compressed(columns), coordinates % self.n_outputs
+        found, output = self.design.compressed(columns), coordinates % self.n_outputs
         low_rank = profile.cross
         if self.centred:
             sizes, axes = np.linalg.eigh(profile.inverse)
-            low_rank = (low_rank - stored.shift[position, None] * self._corner()[output]) @ (axes * np.sqrt(sizes.clip(0)))
+            low_rank = (low_rank - found.shift[position, None] * self._corner()[output]) @ (
+                axes * np.sqrt(sizes.clip(0))
+            )
         coupling = np.empty((0, 0)) if self.weights.coupling is None else self.weights.coupling
-        return (*stored[:3], stored.index[position], output, stored.factor[position], self.weights.diagonal, coupling, low_rank)
+        return (
+            *found[:3],
+            found.stored[position],
+            output,
+            found.factor[position],
+            self.weights.diagonal,
+            coupling,
+            low_rank,
+        )
 
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace:
         key = coordinates.tobytes()

@@ -75,7 +75,9 @@ class MomentLoss(Loss, Curvature):
         return self.gram[left].take(right, axis=1)
 
     def scales(self, intercepts: Floats) -> Scales:
-        return Scales(float(np.sqrt(max((self.squares + intercepts * (intercepts - 2 * self.target[0])).mean(), 0))), 1.0)
+        return Scales(
+            float(np.sqrt(max((self.squares + intercepts * (intercepts - 2 * self.target[0])).mean(), 0))), 1.0
+        )
 
     def read_cost(self, coordinates: Ints) -> float:
         return 2.0 * len(self.gram) * len(coordinates)

@@ -35,18 +35,26 @@ class RowSample(Sample):
 
 def row_loss(matrix: Matrix, family: Family, outcome: Outcome, scaling: Scaling, start: Floats) -> "RowLoss":
     outcome = replace(outcome, y=outcome.y - scaling.origin) if family.least_squares else outcome
-    return RowLoss(matrix.design(scaling.columns, scaling.centre, scaling.scale), family.bind(outcome), start, scaling.centred)
+    return RowLoss(
+        matrix.design(scaling.columns, scaling.centre, scaling.scale), family.bind(outcome), start, scaling.centred
+    )
 
 
 def offset_sums(family: Family, outcome: Outcome) -> Floats | None:
-    return None if outcome.offset is None else outcome.weights @ (exp(outcome.offset) if family.log_link else outcome.offset)
+    return (
+        None
+        if outcome.offset is None
+        else outcome.weights @ (exp(outcome.offset) if family.log_link else outcome.offset)
+    )
 
 
 def null_start(family: Family, response: Moments, offsets: Floats | None, classes: Array | None) -> Floats:
     """The family's guess at the intercepts, less what the offset adds. Exact for Poisson."""
     start = family.start(response.mean, classes)
     if offsets is not None:
-        start = start - np.nan_to_num(np.log(offsets / response.weight) if family.log_link else offsets / response.weight, posinf=0, neginf=0)
+        start = start - np.nan_to_num(
+            np.log(offsets / response.weight) if family.log_link else offsets / response.weight, posinf=0, neginf=0
+        )
     return start - start[-1] if len(start) > 1 else start
 
 
@@ -125,7 +133,10 @@ class RowLoss(Loss):
         if outputs == 1:
             return self.design.gram_cost(columns) * (3 if self.likelihood.rows_interact else 1)
         blocks = outputs if self.quadratic else outputs * (outputs - 1) / 2
-        return blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1])) + 200.0 * len(coordinates) ** 2
+        return (
+            blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1]))
+            + 200.0 * len(coordinates) ** 2
+        )
 
     def _columns(self, coordinates: Ints) -> Ints:
         return coordinates if self.n_outputs == 1 else np.flatnonzero(np.bincount(coordinates // self.n_outputs))

@@ -10,8 +10,7 @@ import dask
 import numpy as np
 
 from lambdapath.inputs.roles import column_names
-from lambdapath.vectors import is_partitioned
-from lambdapath.vectors import as_array
+from lambdapath.vectors import as_array, is_partitioned
 
 Result = TypeVar("Result")
 
@@ -51,7 +50,9 @@ class Collection:
         self.lengths: list[int] | None = None if self.is_frame or np.isnan(X.shape[0]) else list(X.chunks[0])
         self.names = {role: value for role, value in values.items() if value is None or self._names_columns(value)}
         arrays = {role: value for role, value in values.items() if role not in self.names}
-        if self.lengths is None and not all(is_partitioned(value) and self._is_alike(value) for value in arrays.values()):
+        if self.lengths is None and not all(
+            is_partitioned(value) and self._is_alike(value) for value in arrays.values()
+        ):
             self.lengths = count_rows([dask.delayed(_rows_of)(block) for block in self._whole])
         self._values = {role: self._cut(role, value) for role, value in arrays.items()}
 
@@ -80,7 +81,10 @@ class Collection:
     def _cut(self, role: str, value: Any) -> list[Any]:
         if is_partitioned(value) and (self.lengths is None or not hasattr(value, "chunks") or np.isnan(value.shape[0])):
             if not self._is_alike(value):
-                raise ValueError(f"{role} has {_count(value)} partitions of unknown size, but X has {_count(self.X)}. Partition them alike.")
+                raise ValueError(
+                    f"{role} has {_count(value)} partitions of unknown size, but X has {_count(self.X)}. "
+                    "Partition them alike."
+                )
             return _blocks(value)
         assert self.lengths is not None
         value = value if is_partitioned(value) else as_array(value, role)

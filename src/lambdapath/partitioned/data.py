@@ -54,12 +54,18 @@ class PartitionedData:
         self.collection = Collection(X, values, passes.compute)
         self.family, self.shared = options.family, passes.SharedPasses(self.answer)
         # Workers need few of the options, and the rest may be large or impossible to send.
-        self._options = replace(options, lambdas=None, penalty_factor=None, lower=None, upper=None, groups=None, init=None)
+        self._options = replace(
+            options, lambdas=None, penalty_factor=None, lower=None, upper=None, groups=None, init=None
+        )
         self.schema, self.dealer = self._survey(values, plan)
 
     def suits_moments(self, blocks: int) -> bool:
         rows = sum(self.collection.lengths or [1000])
-        return self.family.least_squares and self.schema.width <= max(rows, 100) and blocks * self.schema.width**2 <= MOST_MOMENTS
+        return (
+            self.family.least_squares
+            and self.schema.width <= max(rows, 100)
+            and blocks * self.schema.width**2 <= MOST_MOMENTS
+        )
 
     def ask(self, fold: int | None, function: Callable[..., Any], arguments: tuple[Any, ...], **details: Any) -> Any:
         if (answer := self.shared.ask(Request(function, arguments, fold, **details))) is None:
@@ -85,7 +91,9 @@ class PartitionedData:
             return replace(schema, width=len(columns)), columns.tolist(), columns
         spans = [(v, span) for v, span in schema.spans() if np.ptp(np.searchsorted(columns, [span.start, span.stop]))]
         read = np.concatenate([np.arange(span.start, span.stop) for _, span in spans])
-        names = {variable.name for variable, _ in spans} | {name for names in schema.roles.values() for name in names or ()}
+        names = {variable.name for variable, _ in spans} | {
+            name for names in schema.roles.values() for name in names or ()
+        }
         keys = [key for key in self.collection.X.columns if str(key).strip() in names]
         return replace(schema, width=len(read), variables=tuple(variable for variable, _ in spans)), keys, read
 
@@ -94,7 +102,12 @@ class PartitionedData:
         if (schema := self._schema_without_reading(values)) and not plan:
             return schema, None
         plain = schema and options.family.least_squares and options.missing == "error"
-        if plan and plain and collection.lengths and {role for role in values if values[role] is not None} <= {"y", "offset"}:
+        if (
+            plan
+            and plain
+            and collection.lengths
+            and {role for role in values if values[role] is not None} <= {"y", "offset"}
+        ):
             assert schema
             return schema, Dealer(plan, [Census.plain(length) for length in collection.lengths])
         found = passes.compute(collection.map(partial(_survey_part, options, plan)))
@@ -102,7 +115,7 @@ class PartitionedData:
         if not any(part[2] for part in found if part):
             raise ValueError(NO_ROWS)
         schema = passes.add(*(part[0] for part in found if part)).learn(options)
-        return schema, plan and Dealer(plan, [part[1] if part else Census.plain(0) for part in found])
+        return schema, Dealer(plan, [part[1] if part else Census.plain(0) for part in found]) if plan else None
 
     def _schema_without_reading(self, values: dict[str, Any]) -> Schema | None:
         """If the column types say all there is to know."""
@@ -119,9 +132,11 @@ def _survey_part(options: Options, plan: FoldPlan | None, part: Part) -> tuple[S
     given = Given.read(part.X, part.values, options)
     found, usable = survey(given, options)
     if found.labels is not None and found.labels.dtype.kind == "f" and len(found.labels) > 2000:
-        found = replace(found, labels=np.concatenate([found.labels[:1000], found.labels[-1000:]]))  # shares, of which the range is enough
+        found = replace(
+            found, labels=np.concatenate([found.labels[:1000], found.labels[-1000:]])
+        )  # shares, of which the range is enough
     weighted = given.roles.weights(usable) > 0
-    return found, plan and Census.of(plan, given.roles, options.family, weighted), bool(weighted.any())
+    return found, Census.of(plan, given.roles, options.family, weighted) if plan else None, bool(weighted.any())
 
 
 class PartitionedTraining(Training):
@@ -155,11 +170,15 @@ class PartitionedFolded(Folded):
         return PartitionedTraining(self.data, fold)
 
     def score_rows(self, fold: int, solution: Solution, means: Floats, metric: Metric) -> Floats:
-        total, self.weights[fold] = self.data.ask(fold, sums.score, (solution, metric), held_out=True, columns=solution.columns)
+        total, self.weights[fold] = self.data.ask(
+            fold, sums.score, (solution, metric), held_out=True, columns=solution.columns
+        )
         return total / self.weights[fold]
 
     def predict_held_out(self, paths: list[Path], points: list[Solution], kind: str) -> Array:
-        raise ValueError("Dask input does not support out_of_fold. Give folds a label for each row, and predict with fold_paths.")
+        raise ValueError(
+            "Dask input does not support out_of_fold. Give folds a label for each row, and predict with fold_paths."
+        )
 
     def each(self, function: Callable[[int], Result], quick: bool) -> list[Result]:
         def as_member(fold: int) -> Result:

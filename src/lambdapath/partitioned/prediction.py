@@ -17,7 +17,7 @@ def lazy_rows(X: Any, values: dict[str, Any], function: Callable[[Any, dict[str,
     """A Dask array of `function(X, values)` on each partition. `empty` is its result for no rows."""
     collection = Collection(X, values, passes.compute)
     parts = collection.map(partial(_apply, function))
-    lengths = collection.lengths or [np.nan] * len(parts)
+    lengths: Any = collection.lengths or [np.nan] * len(parts)
     blocks = [
         da.from_delayed(dask.delayed(_or_empty)(part, empty), (length, *empty.shape[1:]), meta=empty)
         for part, length in zip(parts, lengths, strict=True)

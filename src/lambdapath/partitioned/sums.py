@@ -67,7 +67,9 @@ class Answering:
         if not len(rows):
             return None
         features, outcome = dataset.take(rows)
-        result = request.function(Piece(features.matrix, outcome, dataset.family, self.schema, self.read), *request.arguments)
+        result = request.function(
+            Piece(features.matrix, outcome, dataset.family, self.schema, self.read), *request.arguments
+        )
         if request.function in (summarize, moments):
             dataset.check_finite(result[0])
         return result
@@ -80,7 +82,9 @@ def summarize(piece: Piece) -> tuple[Moments, Moments, Floats | None, int]:
 
 
 def moments(piece: Piece) -> list[Moments]:
-    return piece.matrix.moments(piece.outcome.weights, without_offset(piece.outcome).y, [np.arange(piece.matrix.shape[0])])
+    return piece.matrix.moments(
+        piece.outcome.weights, without_offset(piece.outcome).y, [np.arange(piece.matrix.shape[0])]
+    )
 
 
 class Model(NamedTuple):
@@ -93,14 +97,18 @@ class Model(NamedTuple):
     def on(self, piece: Piece) -> RowLoss:
         outcome = without_offset(piece.outcome) if piece.family.least_squares else piece.outcome
         scaling = self.scaling._replace(columns=piece.places(self.scaling.columns))
-        return row_loss(piece.matrix, piece.family, replace(outcome, weights=outcome.weights / self.weight), scaling, self.start)
+        return row_loss(
+            piece.matrix, piece.family, replace(outcome, weights=outcome.weights / self.weight), scaling, self.start
+        )
 
 
 def evaluate(piece: Piece, model: Model, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
     return model.on(piece).evaluate(coordinates, beta)
 
 
-def hessian(piece: Piece, model: Model, coordinates: Ints, beta: Floats, left: Ints, right: Ints | None) -> tuple[Floats, float]:
+def hessian(
+    piece: Piece, model: Model, coordinates: Ints, beta: Floats, left: Ints, right: Ints | None
+) -> tuple[Floats, float]:
     curvature = model.on(piece).curvature(coordinates, beta)
     return curvature.block(left, left if right is None else right), curvature.level
 

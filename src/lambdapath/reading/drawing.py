@@ -59,7 +59,9 @@ def lambda_axis(ax: Axes, lambdas: Floats) -> None:
         ax.set_xlim(top * margin, bottom / margin)
         if top < 300 * bottom:
             ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if top > 8 * bottom else ticker.MaxNLocator(6))
-    ax.xaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,.10g}" if 1e-4 <= value < 1e7 else f"{value:.3g}"))
+    ax.xaxis.set_major_formatter(
+        ticker.FuncFormatter(lambda value, _: f"{value:,.10g}" if 1e-4 <= value < 1e7 else f"{value:.3g}")
+    )
     ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
@@ -81,7 +83,9 @@ def spread_out(wanted: Floats, gap: float) -> Floats:
 
     order, steps = np.argsort(wanted), gap * np.arange(len(wanted))
     placed = np.empty(len(wanted))
-    placed[order] = isotonic_regression(wanted[order] - steps).x.clip(gap / 2, max(1 - gap / 2 - steps[-1], gap / 2)) + steps
+    placed[order] = (
+        isotonic_regression(wanted[order] - steps).x.clip(gap / 2, max(1 - gap / 2 - steps[-1], gap / 2)) + steps
+    )
     return placed
 
 
@@ -92,7 +96,15 @@ def name_curves(ax: Axes, ends: list[tuple[float, float]], names: list[str], col
     (low, high), gap = ax.get_ylim(), 1.3 * SMALL / size_in_points(ax)[1]
     heights = spread_out((np.array([y for _, y in ends]) - low) / (high - low), gap)
     for end, height, name, colour in zip(ends, heights, names, colours, strict=True):
-        leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.5, "relpos": (0, 0.5), "shrinkA": 1, "shrinkB": 1, "patchA": None}
+        leader = {
+            "arrowstyle": "-",
+            "color": colour,
+            "linewidth": 0.5,
+            "relpos": (0, 0.5),
+            "shrinkA": 1,
+            "shrinkB": 1,
+            "patchA": None,
+        }
         ax.annotate(
             shortened(name), end, (1.04, height), textcoords="axes fraction", va="center", color=colour, fontsize=SMALL,
             arrowprops=leader, annotation_clip=False, **LITERAL,

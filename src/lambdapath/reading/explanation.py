@@ -48,7 +48,10 @@ def explain(
         parts.append(_wrap(f"Zero: {', '.join(zeros)}{f' and {more:,} more' * (more > 0)}."))
     verdict = "is certified" if point.converged[0] else "did NOT converge"
     closing = f"The penalized fit {verdict}: its worst KKT violation is {point.kkt[0]:.1e}. "
-    closing += "Coefficients are associations, shrunk by the penalty; their sizes and order of entry do not measure predictive skill"
+    closing += (
+        "Coefficients are associations, shrunk by the penalty; their sizes and order of entry do not measure "
+        "predictive skill"
+    )
     closing += "." if ridge else ", and a zero does not show that a column is unrelated to y."
     return Text("\n\n".join([*parts, *map(_wrap, remarks), _wrap(closing)]))
 
@@ -59,22 +62,36 @@ def _choice(standing: Standing | None) -> str:
     s = standing
     best = f"{s.best:.5g} (standard error {s.best_se:.3g})"
     if s.rule == "min":
-        words = f"The minimum rule chose it (lambda_min): its cross-validated {s.label}, {best}, is the best on the grid."
+        words = (
+            f"The minimum rule chose it (lambda_min): its cross-validated {s.label}, {best}, is the best on the grid."
+        )
         return words + " It is the grid's smallest λ, so a smaller one might do better." * s.at_grid_end
     if s.score is None:
-        return f"You chose this λ, which was not cross-validated. The best {s.label} was {best}, at λ = {s.best_lambda:.4g}."
+        return (
+            f"You chose this λ, which was not cross-validated. The best {s.label} was {best}, at λ = "
+            f"{s.best_lambda:.4g}."
+        )
     cost = abs(s.score - s.best)
     share = f" ({cost / abs(s.best):.1%})" if s.best else ""
     opening = "You chose this λ."
     if s.rule == "1se":
-        opening = "The one-standard-error rule chose it (lambda_1se): it is the strongest penalty that scores within one standard error of the best."
-    return f"{opening} Its cross-validated {s.label} is {s.score:.5g}, which is {cost:.3g}{share} worse than the best, {best} at λ = {s.best_lambda:.4g}."
+        opening = (
+            "The one-standard-error rule chose it (lambda_1se): it is the strongest penalty that scores within "
+            "one standard error of the best."
+        )
+    return (
+        f"{opening} Its cross-validated {s.label} is {s.score:.5g}, which is {cost:.3g}{share} worse than the "
+        f"best, {best} at λ = {s.best_lambda:.4g}."
+    )
 
 
 def _counts(point: PathView, ridge: bool) -> str:
     coefs, total = point.coefs[0], point.n_columns * len(point.outputs)
     positive, negative = np.count_nonzero(coefs > 0), np.count_nonzero(coefs < 0)
-    words = f"Of {count(total, 'coefficient')}, {positive:,} positive, {negative:,} negative and {total - positive - negative:,} zero."
+    words = (
+        f"Of {count(total, 'coefficient')}, {positive:,} positive, {negative:,} negative and "
+        f"{total - positive - negative:,} zero."
+    )
     if ridge:
         words += " Ridge shrinks coefficients and selects none: a small one is still in the model."
     if positive or negative:

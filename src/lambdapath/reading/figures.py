@@ -18,11 +18,20 @@ Interval = tuple[float, float, int]  # from λ, to λ, sign
 def draw_intervals(
     intervals: dict[str, list[Interval]], lambdas: Floats, marks: dict[str, float], title: str, signed: bool, ax: Any
 ) -> Any:
-    (axes,) = [drawing.new_figure(7.5, 1.9 + 0.21 * max(len(intervals), 2)).subplots()] if ax is None else drawing.axes_for(ax, 1, "one")
+    (axes,) = (
+        [drawing.new_figure(7.5, 1.9 + 0.21 * max(len(intervals), 2)).subplots()]
+        if ax is None
+        else drawing.axes_for(ax, 1, "one")
+    )
     drawing.tidy(axes)
     drawing.lambda_axis(axes, lambdas)
     for sign, colour, label in ((1, COLOURS[0], "positive"), (-1, COLOURS[1], "negative")):
-        bars = [(-row, start, end) for row, own in enumerate(intervals.values()) for start, end, s in own if s == sign or (not signed and sign == 1)]
+        bars = [
+            (-row, start, end)
+            for row, own in enumerate(intervals.values())
+            for start, end, s in own
+            if s == sign or (not signed and sign == 1)
+        ]
         if bars and (signed or sign == 1):
             axes.hlines(*zip(*bars, strict=True), color=colour, linewidth=7, label=label if signed else "nonzero")
     axes.set_yticks(-np.arange(len(intervals)), [drawing.shortened(name) for name in intervals], **LITERAL)
@@ -48,7 +57,10 @@ def draw_relativities(table: pd.DataFrame, title: str, ax: Any) -> Any:
     else:
         panels = drawing.axes_for(ax, len(factors), "one for each factor")
     for panel, (factor, levels) in zip(panels, factors, strict=True):
-        shown, base = levels.loc[levels["exposure"].nlargest(MOST_LEVELS).index].sort_index(), levels[levels["base"]].iloc[0]
+        shown, base = (
+            levels.loc[levels["exposure"].nlargest(MOST_LEVELS).index].sort_index(),
+            levels[levels["base"]].iloc[0],
+        )
         at, behind = np.arange(len(shown)), panel.twinx()
         behind.bar(at, shown["exposure"], color="#E2E2E2")
         behind.set_ylim(0, 2.2 * shown["exposure"].max())
@@ -83,14 +95,35 @@ def draw_search(searches: dict[str, list[CurveView]], ax: Any) -> Any:
         drawing.lambda_axis(panel, np.concatenate([curve.lambdas for curve in curves]))
         for k, curve in enumerate(curves):
             colour, style = COLOURS[k % len(COLOURS)], ("-", "--", "-.")[k % 3]
-            panel.plot(curve.lambdas, curve.shown, color=colour, linestyle=style, linewidth=2 if curve.chosen else 1.1, label=curve.name + " (best)" * bool(curve.chosen))
+            panel.plot(
+                curve.lambdas,
+                curve.shown,
+                color=colour,
+                linestyle=style,
+                linewidth=2 if curve.chosen else 1.1,
+                label=curve.name + " (best)" * bool(curve.chosen),
+            )
             if curve.chosen:
                 best = curve.chosen["min"]
                 panel.errorbar(curve.lambdas[best], curve.mean[best], curve.se[best], fmt="o", color=colour, capsize=3)
-                panel.axhline(curve.threshold, color=INK, linewidth=0.6, linestyle=":", label="one standard error\nfrom the best", zorder=0)
+                panel.axhline(
+                    curve.threshold,
+                    color=INK,
+                    linewidth=0.6,
+                    linestyle=":",
+                    label="one standard error\nfrom the best",
+                    zorder=0,
+                )
         handles, names = panel.get_legend_handles_labels()
         order = sorted(range(len(names)), key=lambda k: names[k].startswith("one"))
-        panel.legend([handles[k] for k in order], [names[k] for k in order], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=SMALL)
+        panel.legend(
+            [handles[k] for k in order],
+            [names[k] for k in order],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            fontsize=SMALL,
+        )
         panel.set_ylabel(f"Cross-validated {curves[0].label}", fontsize=SMALL + 0.5, **LITERAL)
         panel.set_xlabel(drawing.LAMBDA_LABEL, fontsize=SMALL + 0.5)
         panel.set_title(title, fontsize=SMALL + 2)
@@ -98,14 +131,28 @@ def draw_search(searches: dict[str, list[CurveView]], ax: Any) -> Any:
 
 
 def draw_starts(table: pd.DataFrame, title: str, ax: Any) -> Any:
-    panels = drawing.new_figure(7.5, 5.5).subplots(2, sharex=True) if ax is None else drawing.axes_for(ax, 2, "iterations and time")
+    panels = (
+        drawing.new_figure(7.5, 5.5).subplots(2, sharex=True)
+        if ax is None
+        else drawing.axes_for(ax, 2, "iterations and time")
+    )
     lambdas = table["lambda"].to_numpy()
-    for panel, measure, label, unit in zip(panels, ("iterations", "seconds"), ("Iterations", "Milliseconds"), (1, 1000), strict=True):
+    for panel, measure, label, unit in zip(
+        panels, ("iterations", "seconds"), ("Iterations", "Milliseconds"), (1, 1000), strict=True
+    ):
         drawing.tidy(panel)
         drawing.lambda_axis(panel, lambdas)
         for start, colour, marker in (("cold", COLOURS[1], "x"), ("warm", COLOURS[0], "o")):
             values = unit * table[f"{start}_{measure}"].to_numpy()
-            panel.plot(lambdas, values, marker=marker, markersize=3, linewidth=1, color=colour, label=f"{start}: {values.sum():,.0f} in all")
+            panel.plot(
+                lambdas,
+                values,
+                marker=marker,
+                markersize=3,
+                linewidth=1,
+                color=colour,
+                label=f"{start}: {values.sum():,.0f} in all",
+            )
         panel.set_ylim(bottom=0)
         panel.yaxis.set_major_locator(ticker.MaxNLocator(6, integer=measure == "iterations"))
         panel.set_ylabel(f"{label} for each λ", fontsize=SMALL + 0.5)

@@ -20,7 +20,10 @@ X_LABELS = {
     "deviance": "←  stronger penalty     share of training deviance explained     weaker penalty  →",
     "l1": "←  stronger penalty     L1 norm of the standardized coefficients     weaker penalty  →",
 }
-Y_LABELS = {"standardized": "Standardized coefficient\n(per standard deviation)", "original": "Coefficient in original units\n(sizes are not comparable)"}
+Y_LABELS = {
+    "standardized": "Standardized coefficient\n(per standard deviation)",
+    "original": "Coefficient in original units\n(sizes are not comparable)",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,11 @@ def draw_path(
     figure: Figure | None = None,
 ) -> Drawn:  # fmt: skip
     panels, scores = _arrange(len(outputs), curve is not None, ax, figure)
-    positions = {"lambda": view.lambdas, "deviance": view.deviance_explained, "l1": np.abs(view.standardized).sum(axis=(1, 2))}[x]
+    positions = {
+        "lambda": view.lambdas,
+        "deviance": view.deviance_explained,
+        "l1": np.abs(view.standardized).sum(axis=(1, 2)),
+    }[x]
     chosen = curve.chosen if curve else {}
     marks = {rule: (positions[k], f"lambda_{rule} = {view.lambdas[k]:.3g}") for rule, k in chosen.items()}
     for axes in (*panels, *scores):
@@ -49,18 +56,34 @@ def draw_path(
 
     values, drawn, palette = view.standardized if scale == "standardized" else view.coefs, [], dict[int, str]()
     for panel, output in zip(panels, outputs, strict=True):
-        leading = _leading(values[:, output], list(chosen.values()))[: min(labels, int(drawing.size_in_points(panel)[1] / (1.3 * SMALL)))]
+        leading = _leading(values[:, output], list(chosen.values()))[
+            : min(labels, int(drawing.size_in_points(panel)[1] / (1.3 * SMALL)))
+        ]
         colours = _colours(leading, palette)
         drawn.append(_draw_curves(panel, positions, values[:, output], leading, colours))
         drawing.mark_rules(panel, marks)
-        drawing.name_curves(panel, [(positions[-1], values[-1, output, j]) for j in leading], [view.names[j] for j in leading], colours)
+        drawing.name_curves(
+            panel, [(positions[-1], values[-1, output, j]) for j in leading], [view.names[j] for j in leading], colours
+        )
         panel.set_ylabel(Y_LABELS[scale], fontsize=SMALL + 0.5)
         _count_along_top(panel, positions, np.count_nonzero(values[:, output], axis=1), labelled=len(panels) == 1)
         if len(view.outputs) > 1:
-            panel.set_title(f"{drawing.shortened(view.outputs[output])}: nonzero coefficients", fontsize=SMALL + 1, loc="left", **LITERAL)
+            panel.set_title(
+                f"{drawing.shortened(view.outputs[output])}: nonzero coefficients",
+                fontsize=SMALL + 1,
+                loc="left",
+                **LITERAL,
+            )
         if not view.converged.all():
             missed = positions[~view.converged]
-            panel.plot(missed, 0.02 + 0 * missed, "x", color=COLOURS[1], transform=panel.get_xaxis_transform(), label="not converged")
+            panel.plot(
+                missed,
+                0.02 + 0 * missed,
+                "x",
+                color=COLOURS[1],
+                transform=panel.get_xaxis_transform(),
+                label="not converged",
+            )
             panel.legend(loc="lower left", fontsize=SMALL, frameon=False, borderaxespad=1.5)
     for axes in scores:
         assert curve
@@ -89,7 +112,9 @@ def _arrange(count: int, scored: bool, given: Any, figure: Figure | None) -> tup
     figure = figure or drawing.new_figure(1, 1)
     figure.set_size_inches(7.5 if columns == 1 else 6.0 * columns, sum(heights) + 0.7)
     # The first layout sizes the labels, so it should be near the final one.
-    grid = figure.add_gridspec(len(heights), columns, height_ratios=heights, top=0.92, bottom=0.08, hspace=0.4 if count > 1 else 0.1)
+    grid = figure.add_gridspec(
+        len(heights), columns, height_ratios=heights, top=0.92, bottom=0.08, hspace=0.4 if count > 1 else 0.1
+    )
     first = figure.add_subplot(grid[0, 0])
     panels = [first] + [figure.add_subplot(grid[divmod(k, columns)], sharex=first) for k in range(1, count)]
     return panels, [figure.add_subplot(grid[-1, column], sharex=first) for column in range(columns * scored)]
@@ -149,7 +174,9 @@ def _count_along_top(ax: Axes, x: Floats, counts: Ints, labelled: bool) -> None:
 
 def _draw_scores(ax: Axes, x: Floats, curve: CurveView) -> None:
     mean = curve.shown
-    ax.errorbar(x, mean, np.nan_to_num(curve.se), fmt="o", markersize=2.5, color=COLOURS[0], ecolor=GREY, elinewidth=0.8)
+    ax.errorbar(
+        x, mean, np.nan_to_num(curve.se), fmt="o", markersize=2.5, color=COLOURS[0], ecolor=GREY, elinewidth=0.8
+    )
     ax.axhline(curve.threshold, color=COLOURS[1], linewidth=0.9)
     ax.set_ylabel(f"Cross-validated\n{curve.label}", fontsize=SMALL + 0.5, **LITERAL)
     # Overfitting can run away at the far end, which must not flatten the part that matters.

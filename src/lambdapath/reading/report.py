@@ -21,17 +21,36 @@ MOST_EVENTS = 500
 
 
 def render_report(
-    view: PathView, curve: CurveView | None, start: int, explanation: str, certificate: str, events: pd.DataFrame, notes: list[str]
+    view: PathView,
+    curve: CurveView | None,
+    start: int,
+    explanation: str,
+    certificate: str,
+    events: pd.DataFrame,
+    notes: list[str],
 ) -> str:
     """`start` is the grid point at which the marker stands at first."""
     figure, outputs = Figure(layout="constrained"), list(range(min(len(view.outputs), MOST_PANELS)))
     svg = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": "standard"}), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": "standard"}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the fonts
-        drawn = draw_path(view, curve, scale="standardized", x="lambda", labels=10 if len(outputs) == 1 else 6, outputs=outputs, figure=figure)
+        drawn = draw_path(
+            view,
+            curve,
+            scale="standardized",
+            x="lambda",
+            labels=10 if len(outputs) == 1 else 6,
+            outputs=outputs,
+            figure=figure,
+        )
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     folder = files("lambdapath.reading")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string((folder / "report.html").read_text("utf-8"))
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+        (folder / "report.html").read_text("utf-8")
+    )
     return template.render(
         title=view.title,
         svg=svg.getvalue()[svg.getvalue().index("<svg") :],
@@ -60,7 +79,15 @@ def _page_data(view: PathView, curve: CurveView | None, drawn: Drawn, start: int
         largest = np.argsort(-sizes, axis=1)[:, :50]
         for j in np.union1d(columns, largest[np.take_along_axis(sizes, largest, axis=1) > 0]):
             values, deviation = _numbers(view.coefs[:, panel, j]), float(view.deviations[j])
-            series.append({"name": view.names[j], "panel": panel, "values": values, "deviation": deviation, "drawn": bool(j in columns)})
+            series.append(
+                {
+                    "name": view.names[j],
+                    "panel": panel,
+                    "values": values,
+                    "deviation": deviation,
+                    "drawn": bool(j in columns),
+                }
+            )
     return {
         "start": start,
         "lambdas": _numbers(view.lambdas),
@@ -73,7 +100,8 @@ def _page_data(view: PathView, curve: CurveView | None, drawn: Drawn, start: int
         "explained": _numbers(view.deviance_explained),
         "kkt": _numbers(view.kkt),
         "converged": view.converged.tolist(),
-        "curve": curve and {"label": curve.label, "mean": _numbers(curve.mean), "se": _numbers(curve.se), "chosen": curve.chosen},
+        "curve": curve
+        and {"label": curve.label, "mean": _numbers(curve.mean), "se": _numbers(curve.se), "chosen": curve.chosen},
     }
 
 

@@ -23,5 +23,6 @@ def units_note(l1_ratio: float, response_sd: float) -> str | None:
     effective = l1_ratio / (l1_ratio + (1 - l1_ratio) * response_sd)
     return (
         f"This mix depends on y's units: with sd(y) = {response_sd:.3g} it acts like l1_ratio={effective:.3g} on a "
-        f"standardized y, nearly {'ridge' if response_sd > 1 else 'the lasso'}. Pass scale_y=True to free it from units."
+        f"standardized y, nearly {'ridge' if response_sd > 1 else 'the lasso'}. Pass scale_y=True to free it "
+        "from units."
     )

@@ -95,9 +95,15 @@ class CrossValidation(Readable):
         import pandas as pd
 
         def rows(curve: Curve) -> "pd.DataFrame":
-            columns = {"l1_ratio": curve.l1_ratio, "gamma": curve.gammas[:, None], "lambda": curve.lambdas}
+            columns: dict[str, Any] = {
+                "l1_ratio": curve.l1_ratio,
+                "gamma": curve.gammas[:, None],
+                "lambda": curve.lambdas,
+            }
             columns |= {name: getattr(curve, name) for name in ("mean", "se", "n_nonzero", "eligible")}
-            return pd.DataFrame({name: np.broadcast_to(values, curve.mean.shape).ravel() for name, values in columns.items()})
+            return pd.DataFrame(
+                {name: np.broadcast_to(values, curve.mean.shape).ravel() for name, values in columns.items()}
+            )
 
         return pd.concat(map(rows, self.curves), ignore_index=True)
 
@@ -109,7 +115,9 @@ class CrossValidation(Readable):
         lam, gamma = self._resolve(at, gamma)
         with runtime.running(source.options.n_threads):
             source.open()
-            return self.predict_held_out(self.fold_paths, [fold._spot(lam, gamma).point for fold in self.fold_paths], kind)
+            return self.predict_held_out(
+                self.fold_paths, [fold._spot(lam, gamma).point for fold in self.fold_paths], kind
+            )
 
     def plot_search(self, *, ax: Any = None) -> "Figure":
         """The cross-validation curve of each l1_ratio that was tried, and of each γ of a relaxed fit."""
@@ -124,7 +132,9 @@ class CrossValidation(Readable):
             ]
         if self.path.refits is not None:
             views = [self._view(self.curve, g, f"γ = {gamma:g}") for g, gamma in enumerate(self.curve.gammas)]
-            searches[f"Search over γ, from the refit (0) to the penalized fit (1), at l1_ratio = {self.l1_ratio:g}"] = views
+            searches[f"Search over γ, from the refit (0) to the penalized fit (1), at l1_ratio = {self.l1_ratio:g}"] = (
+                views
+            )
         return draw_search(searches, ax)
 
     def __repr__(self) -> str:
@@ -143,7 +153,16 @@ class CrossValidation(Readable):
         won = curve is self.curve and g == self.choices["min"][0]
         chosen = {rule: k for rule, (_, k) in self.choices.items() if won}
         label = self.metric.label + f" (γ = {curve.gammas[g]:g})" * (len(curve.gammas) > 1 and not name)
-        return CurveView(label, curve.lambdas, curve.mean[g], curve.se[g], curve.eligible[g], chosen, self.metric.higher_is_better, name)
+        return CurveView(
+            label,
+            curve.lambdas,
+            curve.mean[g],
+            curve.se[g],
+            curve.eligible[g],
+            chosen,
+            self.metric.higher_is_better,
+            name,
+        )
 
     def _curve(self) -> CurveView:
         return self._view(self.curve, self.choices["min"][0])
@@ -152,8 +171,14 @@ class CrossValidation(Readable):
         curve, best = self.curve, self.choices["min"]
         rows = np.flatnonzero(curve.gammas == spot.gamma)
         place = (int(rows[0]), spot.index) if len(rows) and spot.index is not None else None
-        rule = next((rule for rule in (at or "1se", "min", "1se") if place and self.choices.get(str(rule)) == place), None)
-        counts = None if spot.index is None else self.selections[spot.index, np.searchsorted(self.path.solution.columns, spot.point.columns)]
+        rule = next(
+            (rule for rule in (at or "1se", "min", "1se") if place and self.choices.get(str(rule)) == place), None
+        )
+        counts = (
+            None
+            if spot.index is None
+            else self.selections[spot.index, np.searchsorted(self.path.solution.columns, spot.point.columns)]
+        )
         return Standing(
             rule=None if rule is None else str(rule),
             label=self.metric.label,

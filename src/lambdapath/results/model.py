@@ -12,9 +12,8 @@ from lambdapath.families import Cox
 from lambdapath.inputs.dataset import NewRows, read_new
 from lambdapath.inputs.options import choice
 from lambdapath.metrics import Metric, likeliest
-from lambdapath.vectors import is_partitioned
 from lambdapath.solution import Solution
-from lambdapath.vectors import as_numbers, refuse
+from lambdapath.vectors import as_numbers, is_partitioned, refuse
 
 if TYPE_CHECKING:
     from lambdapath.results.path import Path
@@ -32,7 +31,7 @@ class Spot:
 
 
 class Model(ABC):
-    """`at` is any λ ≥ 0: one off the grid is solved exactly. After cross-validation it may be "min" or "1se" (the default).
+    """`at` is any λ ≥ 0: one off the grid is solved exactly. After cross-validation, also "min" or "1se".
 
     For a relaxed fit, `gamma` blends the penalized fit (1) with the unpenalized refit of its active columns (0).
     """
@@ -155,14 +154,20 @@ def _predict(path: "Path", point: Solution, kind: str, unseen: str, X: Any, valu
     return from_linear(path, _linear(path, new, point), new.roles.offset(path.n_outputs), exposure, kind)
 
 
-def _weighted_score(path: "Path", point: Solution, metric: Metric, unseen: str, X: Any, values: dict[str, Any]) -> tuple[float, float] | None:
+def _weighted_score(
+    path: "Path", point: Solution, metric: Metric, unseen: str, X: Any, values: dict[str, Any]
+) -> tuple[float, float] | None:
     """The score times the rows' weight, and that weight."""
     new = read_new(X, values, path.schema, unseen)
     outcome = new.roles.outcome(path.family, new.usable, path.schema.classes, path.schema.strata)
     if path.family.n_outputs(outcome.y) != path.n_outputs:
         raise ValueError(f"y has {outcome.y.shape[1]} columns, but the model predicts {path.n_outputs}.")
     rows, weight = np.flatnonzero(outcome.weights), outcome.weights.sum()
-    return (weight * metric.scorer(path.family, outcome.take(rows))(_linear(path, new, point)[rows, :, None])[0], weight) if weight else None
+    return (
+        (weight * metric.scorer(path.family, outcome.take(rows))(_linear(path, new, point)[rows, :, None])[0], weight)
+        if weight
+        else None
+    )
 
 
 def _linear(path: "Path", new: NewRows, point: Solution) -> Floats:

@@ -68,7 +68,13 @@ class Path(Readable):
     def of(cls, training: Training, problem: Problem, solution: Solution, reason: str) -> "Path":
         options = problem.options
         settings = Settings(
-            options.l1_ratio, options.standardize, options.scale_y, options.intercept, options.tol, problem.n_rows, problem.response_sd
+            options.l1_ratio,
+            options.standardize,
+            options.scale_y,
+            options.intercept,
+            options.tol,
+            problem.n_rows,
+            problem.response_sd,
         )
         later = replace(options, trace=False, solver="auto", step=None, warm_start=True)
         source = Source(training, later, problem.terms, problem.fingerprint()[0])
@@ -78,7 +84,8 @@ class Path(Readable):
         alone = problem.n_outputs == 1 and (terms.groups is None or np.bincount(terms.groups)[terms.groups] == 1)
         return cls(
             options.family, training.schema, settings, solution, refits, problem.solver.lambda_max, reason,
-            problem.means, problem.deviations, selectable, selectable & alone, trace=problem.trace[: len(solution)] if options.trace else None, source=source,
+            problem.means, problem.deviations, selectable, selectable & alone,
+            trace=problem.trace[: len(solution)] if options.trace else None, source=source,
         )  # fmt: skip
 
     @property
@@ -194,16 +201,20 @@ class Path(Readable):
         index: int | None = int(np.abs(self.lambdas - lam).argmin())
         if abs(self.lambdas[index] - lam) <= 1e-12 * lam:
             point = self.blend(gamma)[index]  # type: ignore[index]
-            plain_converged = self.converged[index]
+            plain_converged = bool(self.converged[index])
         else:
             index, (point, plain_converged) = None, self._solve(lam, gamma)
         if plain_converged and not point.converged[0]:
-            raise NoOptimumError(f"The unpenalized refit at λ={lam:.4g} has no finite optimum. Use a larger λ, or gamma=1.")
+            raise NoOptimumError(
+                f"The unpenalized refit at λ={lam:.4g} has no finite optimum. Use a larger λ, or gamma=1."
+            )
         return Spot(point, gamma, index)
 
     def _solve(self, lam: float, gamma: float) -> tuple[Solution, bool]:
         nearest = sorted(self.lambdas[np.argsort(np.abs(self.lambdas - lam))[:2]].tolist())
-        source = self.require_source(f"λ={lam!r} is not on the grid. The nearest are {' and '.join(map(repr, nearest))}")
+        source = self.require_source(
+            f"λ={lam!r} is not on the grid. The nearest are {' and '.join(map(repr, nearest))}"
+        )
         above = max(int(np.count_nonzero(self.lambdas > lam)) - 1, 0)
         # Far below the grid, a few steps on the way are cheaper than one leap.
         steps = self.lambdas[above] * 0.5 ** np.arange(1, 14)
@@ -224,9 +235,14 @@ def unconverged_message(solution: Solution, max_iter: int, tol: float, where: st
     if solution.kkt[k] <= tol:
         cause = "the loss has no finite optimum without a penalty, as when classes can be separated. Use a λ above 0"
     elif solution.n_iter[k] >= max_iter:
-        cause = f"kkt was {solution.kkt[k]:.2g} against tol={tol:g} after max_iter={max_iter} iterations. Raise max_iter or tol"
+        cause = (
+            f"kkt was {solution.kkt[k]:.2g} against tol={tol:g} after max_iter={max_iter} iterations. Raise "
+            "max_iter or tol"
+        )
     else:
-        cause = f"kkt stopped falling at {solution.kkt[k]:.2g}, above tol={tol:g}, at the limit of rounding. Raise tol or λ"
+        cause = (
+            f"kkt stopped falling at {solution.kkt[k]:.2g}, above tol={tol:g}, at the limit of rounding. Raise tol or λ"
+        )
     return (
         f"{len(missed)} of {len(solution)} λ did not converge{where}. At λ={solution.lambdas[k]:.4g}, {cause}. "
         "Such points have converged=False, and cross-validation never selects them."

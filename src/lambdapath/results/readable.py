@@ -28,7 +28,7 @@ class Readable(Model):
     def events(self) -> "pd.DataFrame":
         """Where each column enters and leaves, by decreasing λ, located to 1e-6.
 
-        A model without its training data gives the grid's intervals: each event lies between `lambda_above` and `lambda`.
+        Without the training data, each is located to the grid: it lies between `lambda_above` and `lambda`.
         """
         return tables.events_table(self._path, exact=self._path.source is not None, warn=True)
 
@@ -38,7 +38,7 @@ class Readable(Model):
         return tables.coefficient_table(self._path, spot)
 
     def relativities(self, at: At = None, *, gamma: float | None = None) -> "pd.DataFrame":
-        """For a log link: each factor's levels with exposure, observed and fitted rate, and ratio to the most exposed."""
+        """For a log link: each level's exposure, observed and fitted rate, and ratio to the most exposed level."""
         return tables.relativities_table(self._path, self._spot(at, gamma))
 
     def explain(self, at: At = None, *, gamma: float | None = None) -> str:
@@ -46,10 +46,18 @@ class Readable(Model):
         path, spot = self._path, self._spot(at, gamma)
         remarks = [*summary.arbitrary_choices(path, spot.point), *summary.notes(path)]
         zeros = zero_names(path, spot.point, MOST_LISTED)
-        return explain(view_of(path, spot.point), spot.gamma, path.l1_ratio == 0, zeros, self._standing(at, spot), remarks)
+        return explain(
+            view_of(path, spot.point), spot.gamma, path.l1_ratio == 0, zeros, self._standing(at, spot), remarks
+        )
 
     def plot(
-        self, *, scale: str = "standardized", x: str = "lambda", labels: int | None = None, outputs: Any = None, ax: Any = None
+        self,
+        *,
+        scale: str = "standardized",
+        x: str = "lambda",
+        labels: int | None = None,
+        outputs: Any = None,
+        ax: Any = None,
     ) -> "Figure":
         """The path, above the cross-validation curve if there is one.
 
@@ -67,9 +75,15 @@ class Readable(Model):
         if not wanted or any(output not in known for output in wanted):
             raise ValueError(f"outputs must be some of {listing(known)}, not {outputs!r}.")
         labels = (10 if len(wanted) == 1 else 6) if labels is None else whole(labels, "labels", 0)
-        options: dict[str, Any] = {"scale": choice(scale, "scale", Y_LABELS), "x": choice(x, "x", X_LABELS), "labels": labels}
+        options: dict[str, Any] = {
+            "scale": choice(scale, "scale", Y_LABELS),
+            "x": choice(x, "x", X_LABELS),
+            "labels": labels,
+        }
         view = view_of(self._path, self._path.solution)
-        return draw_path(view, self._curve(), outputs=[known.index(output) for output in wanted], ax=ax, **options).figure
+        return draw_path(
+            view, self._curve(), outputs=[known.index(output) for output in wanted], ax=ax, **options
+        ).figure
 
     def plot_events(self, *, most: int = 30, ax: Any = None) -> "Figure":
         """The stretches of λ over which each column is in the model, for the first `most` to enter."""
@@ -80,9 +94,13 @@ class Readable(Model):
         title = "Where each column is in the model" + f": the first {most} of {total:,} to enter" * (total > most)
         marks = {rule: path.lambdas[k] for rule, k in curve.chosen.items()} if curve else {}
         signed = bool(path.signed[path.solution.columns].all())
-        return draw_intervals(intervals, path.lambdas, marks, title + " (to the grid)" * (not tables.is_small(path)), signed, ax)
+        return draw_intervals(
+            intervals, path.lambdas, marks, title + " (to the grid)" * (not tables.is_small(path)), signed, ax
+        )
 
-    def plot_relativities(self, at: At = None, *, factors: Any = None, gamma: float | None = None, ax: Any = None) -> "Figure":
+    def plot_relativities(
+        self, at: At = None, *, factors: Any = None, gamma: float | None = None, ax: Any = None
+    ) -> "Figure":
         """Each factor's relativities above its exposure."""
         from lambdapath.reading.figures import draw_relativities
 
@@ -92,7 +110,9 @@ class Readable(Model):
         wanted = known if factors is None else [factors] if isinstance(factors, str) else list(factors)
         if not 0 < len(wanted) <= MOST_FACTORS or set(wanted) - set(known):
             raise ValueError(f"factors must name from 1 to {MOST_FACTORS} of {listing(known)}.")
-        return draw_relativities(table[table["factor"].isin(wanted)], f"Relativities at λ = {spot.point.lambdas[0]:.3g}", ax)
+        return draw_relativities(
+            table[table["factor"].isin(wanted)], f"Relativities at λ = {spot.point.lambdas[0]:.3g}", ax
+        )
 
     def report(self, file: FileName) -> None:
         """Writes one interactive HTML file that works offline."""
@@ -102,10 +122,16 @@ class Readable(Model):
         start = curve.chosen["1se"] if curve else len(path.lambdas) // 2
         with replacing(file) as draft:
             events = tables.events_table(path, exact=tables.is_small(path))
-            notes = [] if events.attrs["exact"] else ["These are located to the grid: each lies between lambda_above and lambda."]
+            notes = (
+                []
+                if events.attrs["exact"]
+                else ["These are located to the grid: each lies between lambda_above and lambda."]
+            )
             explanation = self.explain(None if curve else path.lambdas[start])
             view = view_of(path, path.solution)
-            draft.write_text(render_report(view, curve, start, explanation, summary.certificate(path), events, notes), "utf-8")
+            draft.write_text(
+                render_report(view, curve, start, explanation, summary.certificate(path), events, notes), "utf-8"
+            )
 
     def save(self, file: FileName) -> None:
         """Writes versioned JSON, with no training rows and no code. `lambdapath.load` reads it."""

@@ -30,7 +30,12 @@ def save(model: Model, file: FileName) -> None:
     document = {"format": FORMAT, "version": VERSION, "path": _path_record(model._path)}
     if isinstance(model, CrossValidation):
         curves = [vars(curve) for curve in model.curves]
-        document["cv"] = {"metric": model.metric.name, "curves": curves, "fold_scores": model.fold_scores, "selections": model.selections}
+        document["cv"] = {
+            "metric": model.metric.name,
+            "curves": curves,
+            "fold_scores": model.fold_scores,
+            "selections": model.selections,
+        }
     text = json.dumps(document, default=_array_record, allow_nan=False, separators=(",", ":"))
     with replacing(file) as draft:
         draft.write_text(text + "\n", "utf-8")
@@ -44,11 +49,16 @@ def load(file: FileName, family: Family | None = None) -> Any:
         document = json.loads(content)
     except (ValueError, RecursionError):
         cut = FORMAT.encode() in content[:100]
-        raise ValueError(f"{name} is cut short or damaged." if cut else f"{name} is not a lambdapath model: it is not JSON.") from None
+        raise ValueError(
+            f"{name} is cut short or damaged." if cut else f"{name} is not a lambdapath model: it is not JSON."
+        ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{name} is not a lambdapath model.")
     if isinstance(version := document.get("version"), int) and version > VERSION:
-        raise ValueError(f"{name} has format version {version}, newer than the {VERSION} that this release reads. Upgrade lambdapath.")
+        raise ValueError(
+            f"{name} has format version {version}, newer than the {VERSION} that this release reads. Upgrade "
+            "lambdapath."
+        )
     try:
         _require(version == VERSION, "version")
         path = _read_path(document["path"], family)
@@ -67,7 +77,9 @@ def _array_record(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if value.dtype.kind not in _KINDS:
-        raise TypeError(f"Labels such as {value.flat[0]!r} cannot be saved. Use text, numbers or booleans for classes and strata.")
+        raise TypeError(
+            f"Labels such as {value.flat[0]!r} cannot be saved. Use text, numbers or booleans for classes and strata."
+        )
     values = value.ravel().tolist()
     if value.dtype.kind == "f":
         values = [number if math.isfinite(number) else str(number) for number in values]
@@ -77,7 +89,10 @@ def _array_record(value: Any) -> Any:
 def _array(record: Any, *shape: int | None) -> Array:
     """Checks the shape, if one is given. None stands for any length."""
     array = np.array(record["values"], dtype=_TYPES[record["type"]]).reshape(record["shape"])
-    _require(not shape or all(want in (None, have) for want, have in zip(shape, array.shape, strict=True)), "an array's shape")
+    _require(
+        not shape or all(want in (None, have) for want, have in zip(shape, array.shape, strict=True)),
+        "an array's shape",
+    )
     return array
 
 
@@ -114,12 +129,17 @@ def _read_family(record: dict[str, Any], given: Family | None) -> Family:
             raise _WrongFamily(f"was fitted with the family {saved!r}, not {given!r}.")
         return saved
     if given is None or type(as_family(given)).__name__ != record["custom"]:
-        raise _WrongFamily(f"was fitted with a custom family, whose code is not saved. Use lp.load(file, family={record['custom']}(...)).")
+        raise _WrongFamily(
+            "was fitted with a custom family, whose code is not saved. Use lp.load(file, "
+            f"family={record['custom']}(...))."
+        )
     return as_family(given)
 
 
 def _read_schema(record: dict[str, Any]) -> Schema:
-    variables = record["variables"] and tuple(Variable(v["name"], v["levels"] and tuple(v["levels"])) for v in record["variables"])
+    variables = record["variables"] and tuple(
+        Variable(v["name"], v["levels"] and tuple(v["levels"])) for v in record["variables"]
+    )
     _require(not variables or sum(variable.width for variable in variables) == record["width"], "the list of variables")
     _require("y" in record["roles"] and record["missing"] in ("error", "drop", "impute"), "the schema")
     classes, strata = (record[name] and _array(record[name], None) for name in ("classes", "strata"))
@@ -129,10 +149,14 @@ def _read_schema(record: dict[str, Any]) -> Schema:
 def _read_solution(record: dict[str, Any], width: int) -> Solution:
     columns = _array(record["columns"], None)
     # The kernels trust these indices.
-    _require(columns.dtype == np.int64 and (np.diff(columns, prepend=-1, append=width) > 0).all(), "the list of columns")
+    _require(
+        columns.dtype == np.int64 and (np.diff(columns, prepend=-1, append=width) > 0).all(), "the list of columns"
+    )
     coefs = _array(record["coefs"], None, None, len(columns))
     _require(len(coefs) and np.isfinite(coefs).all(), "the coefficients' array")
-    return Solution(columns, coefs, *(_array(record[name], *coefs.shape[: 1 + (name == "intercepts")]) for name in PER_POINT))
+    return Solution(
+        columns, coefs, *(_array(record[name], *coefs.shape[: 1 + (name == "intercepts")]) for name in PER_POINT)
+    )
 
 
 def _read_path(record: dict[str, Any], family: Family | None) -> Path:
@@ -151,12 +175,15 @@ def _read_path(record: dict[str, Any], family: Family | None) -> Path:
         signed=_array(record["signed"], schema.width),
     )
     path.found.duplicates = record["duplicates"]
-    path.found.tallies = {tally["gamma"]: {name: _array(sums) for name, sums in tally["sums"].items()} for tally in record["tallies"]}
+    path.found.tallies = {
+        tally["gamma"]: {name: _array(sums) for name, sums in tally["sums"].items()} for tally in record["tallies"]
+    }
     return path
 
 
 def _read_cv(record: dict[str, Any], path: Path) -> CrossValidation:
-    curves = [Curve(**{name: value if name == "l1_ratio" else _array(value) for name, value in curve.items()}) for curve in record["curves"]]
+    arrays = ("lambdas", "gammas", "n_nonzero", "mean", "se", "eligible")
+    curves = [Curve(curve["l1_ratio"], *(_array(curve[name]) for name in arrays)) for curve in record["curves"]]
     selections = _array(record["selections"], len(path.lambdas), len(path.solution.columns))
     scores = _array(record["fold_scores"], None, len(path.lambdas))
     cv = CrossValidation(path, Metric(record["metric"]), curves, scores, [], saved_selections=selections)

@@ -26,7 +26,11 @@ def certificate(path: "Path") -> str:
 
 def notes(path: "Path") -> list[str]:
     settings = path.settings
-    note = units_note(settings.l1_ratio, settings.response_sd) if path.family.least_squares and not settings.scale_y else None
+    note = (
+        units_note(settings.l1_ratio, settings.response_sd)
+        if path.family.least_squares and not settings.scale_y
+        else None
+    )
     return [note] if note else []
 
 
@@ -36,11 +40,20 @@ def arbitrary_choices(path: "Path", point: Solution) -> list[str]:
     for twins in [twins for twins in path.duplicates() if nonzero & set(twins) and not nonzero >= set(twins)][:5]:
         kept = next(j for j in twins if j in nonzero)
         others = listing([name(j) for j in twins if j not in nonzero])
-        remarks.append(f"{name(kept)!r} has duplicates: {others}. The choice among them was arbitrary: any could take its place.")
+        remarks.append(
+            f"{name(kept)!r} has duplicates: {others}. The choice among them was arbitrary: any could take its place."
+        )
     if path.l1_ratio == 1 and path.settings.intercept and path.signed.any():
-        split = [variable.name for variable, span in path.schema.factors() if 2 <= 2 * len(nonzero & set(range(span.start, span.stop))) >= variable.width > 2]
+        split = [
+            variable.name
+            for variable, span in path.schema.factors()
+            if 2 <= 2 * len(nonzero & set(range(span.start, span.stop))) >= variable.width > 2
+        ]
         if split:
-            remarks.append(f"A factor's indicators sum to one, so for {listing(split)} read the differences between levels: the level at zero is only the reference.")
+            remarks.append(
+                f"A factor's indicators sum to one, so for {listing(split)} read the differences between "
+                "levels: the level at zero is only the reference."
+            )
     return remarks
 
 
@@ -57,7 +70,9 @@ def cv_summary(cv: "CrossValidation") -> str:
     width = max(len(cv.metric.label), 10) + 3
     lines = [heading(path), f"Cross-validated on {count(len(cv.fold_scores), 'fold')}."]
     if len(cv.curves) > 1:
-        lines[1] += f" l1_ratio={cv.l1_ratio:g} was the best of {', '.join(f'{curve.l1_ratio:g}' for curve in cv.curves)}."
+        lines[1] += (
+            f" l1_ratio={cv.l1_ratio:g} was the best of {', '.join(f'{curve.l1_ratio:g}' for curve in cv.curves)}."
+        )
     lines.append(f"{'':10}{'λ':>11}{'γ' * relaxed:>{6 * relaxed}}{cv.metric.label:>{width}}{'se':>11}{'nonzero':>10}")
     for rule, (g, k) in cv.choices.items():
         gamma = f"{cv.curve.gammas[g]:>6g}" if relaxed else ""

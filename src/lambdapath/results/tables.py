@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 def is_small(path: "Path") -> bool:
     """Whether exact events take about a second or less, so that tables and figures can use them unasked."""
     active = len(path.solution.columns) * path.n_outputs
-    return path.source is not None and active <= 300 and path.settings.n_rows * path.schema.width * path.n_outputs * active <= 3e7
+    return (
+        path.source is not None
+        and active <= 300
+        and path.settings.n_rows * path.schema.width * path.n_outputs * active <= 3e7
+    )
 
 
 def _events(path: "Path", exact: bool) -> list[Event]:
@@ -31,7 +35,10 @@ def events_table(path: "Path", exact: bool, warn: bool = False) -> "pd.DataFrame
     import pandas as pd
 
     if warn and not exact and path.l1_ratio > 0:
-        message = "This model has no training data, so events are located to the grid: each lies between lambda_above and lambda."
+        message = (
+            "This model has no training data, so events are located to the grid: each lies between lambda_above "
+            "and lambda."
+        )
         warnings.warn(message, stacklevel=3)
     events, labels = _events(path, exact), output_labels(path)
     columns = {
@@ -48,9 +55,12 @@ def events_table(path: "Path", exact: bool, warn: bool = False) -> "pd.DataFrame
 
 
 def intervals(path: "Path", most: int) -> tuple[dict[str, list[tuple[float, float, int]]], int]:
-    """For the first columns to enter: the stretches of λ on which each is nonzero, with its sign. And how many there are."""
+    """The signed stretches of λ on which the first columns to enter are nonzero, and how many ever enter."""
     first, end = path.solution[0], path.lambdas[-1]
-    found = {j: [(path.lambdas[0], end, int(np.sign(coef)) or 1)] for j, coef in zip(first.columns, first.coefs[0, 0], strict=True)}
+    found = {
+        j: [(path.lambdas[0], end, int(np.sign(coef)) or 1)]
+        for j, coef in zip(first.columns, first.coefs[0, 0], strict=True)
+    }
     for event in _events(path, is_small(path)):
         if event.enters:
             found.setdefault(event.column, []).append((event.lam, end, event.sign))
@@ -86,9 +96,13 @@ def relativities_table(path: "Path", spot: Spot) -> "pd.DataFrame":
     import pandas as pd
 
     if not path.family.log_link:
-        raise ValueError(f"Relativities are ratios of rates, so they need a log link, which the {path.family.name} family lacks.")
+        raise ValueError(
+            f"Relativities are ratios of rates, so they need a log link, which the {path.family.name} family lacks."
+        )
     if not path.schema.factors():
-        raise ValueError("Relativities are for factors, and this model has none. Pass a table with text or `categorical` columns.")
+        raise ValueError(
+            "Relativities are for factors, and this model has none. Pass a table with text or `categorical` columns."
+        )
     tally, coefs = path.tally(spot), path.expand(spot.point)[0]
     totals = np.array([tally["exposure"], tally["observed"], tally["fitted"]])
     parts, first = [], 1
@@ -99,6 +113,16 @@ def relativities_table(path: "Path", spot: Spot) -> "pd.DataFrame":
             own, effects = np.column_stack([(totals[:, 0] - own[:, 0]).clip(0), own]), np.concatenate([[0.0], effects])
         exposure, base = own[0], own[0].argmax()
         observed, fitted = own[1:] / np.where(exposure > 0, exposure, np.nan)
-        columns = {"factor": variable.name, "level": variable.levels, "exposure": exposure, "observed": observed, "fitted": fitted}
-        parts.append(pd.DataFrame(columns | {"relativity": np.exp(effects - effects[base]), "base": np.arange(len(effects)) == base}))
+        columns = {
+            "factor": variable.name,
+            "level": variable.levels,
+            "exposure": exposure,
+            "observed": observed,
+            "fitted": fitted,
+        }
+        parts.append(
+            pd.DataFrame(
+                columns | {"relativity": np.exp(effects - effects[base]), "base": np.arange(len(effects)) == base}
+            )
+        )
     return pd.concat(parts, ignore_index=True)

@@ -49,5 +49,15 @@ def _effect(path: "Path") -> str:
     if isinstance(family, Binomial) and path.classes is not None:
         return f"the {'log odds' if family.link == 'logit' else family.link} of {response} being {path.classes[1]}"
     if isinstance(family, Cox | Multinomial):
-        return "the log hazard" if isinstance(family, Cox) else "the class's log odds, up to a shift common to all classes,"
-    return response if family.least_squares else f"the log of the mean of {response}" if family.log_link else "the linear predictor"
+        return (
+            "the log hazard"
+            if isinstance(family, Cox)
+            else "the class's log odds, up to a shift common to all classes,"
+        )
+    return (
+        response
+        if family.least_squares
+        else f"the log of the mean of {response}"
+        if family.log_link
+        else "the linear predictor"
+    )

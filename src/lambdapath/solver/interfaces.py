@@ -135,4 +135,8 @@ class Points:
 
     @staticmethod
     def join(parts: Sequence["Points"]) -> "Points":
-        return parts[0] if len(parts) == 1 else Points(parts[0].coordinates, np.concatenate([part.data for part in parts], axis=1))
+        return (
+            parts[0]
+            if len(parts) == 1
+            else Points(parts[0].coordinates, np.concatenate([part.data for part in parts], axis=1))
+        )

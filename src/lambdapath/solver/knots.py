@@ -53,7 +53,10 @@ class _Search:
         alone = (self.penalty.per_group(np.ones(len(self.penalty))) == 1) & (newton.loss.n_outputs == 1)
         self._signed = alone[self._selectable]
 
-        steps = [np.geomspace(a, b, int(np.ceil(np.log(b / a) / np.log(COARSEST))), endpoint=False) for a, b in pairwise(grid.facts[LAMBDA])]
+        steps = [
+            np.geomspace(a, b, int(np.ceil(np.log(b / a) / np.log(COARSEST))), endpoint=False)
+            for a, b in pairwise(grid.facts[LAMBDA])
+        ]
         origins = np.repeat(np.arange(len(grid)), [*map(len, steps), 1])
         self.points = self._solve(np.concatenate([*steps, grid.facts[LAMBDA, -1:]]), grid[origins])
         self.state, self.distance = self._describe(self.points)
@@ -64,7 +67,10 @@ class _Search:
             solved = self._solve(lambdas, self.points[origins])
             order = np.argsort(-np.concatenate([self.points.facts[LAMBDA], lambdas]))
             self.points = Points.join([self.points, solved])[order]
-            self.state, self.distance = (np.hstack(pair)[:, order] for pair in zip((self.state, self.distance), self._describe(solved), strict=True))
+            self.state, self.distance = (
+                np.hstack(pair)[:, order]
+                for pair in zip((self.state, self.distance), self._describe(solved), strict=True)
+            )
 
     def knots(self) -> Iterator[Knot]:
         lambdas, beta = self.points.facts[LAMBDA], self.points.beta[self._selectable]
@@ -110,7 +116,9 @@ class _Search:
             if not state[near] and abs(distance[near]) <= 1e-13 * lambdas[near]:
                 guesses.append((0.0, lambdas[near]))
             elif 0 <= far < len(lambdas) and state[far] == state[near] and distance[far] != distance[near]:
-                root = lambdas[near] + distance[near] * (lambdas[near] - lambdas[far]) / (distance[far] - distance[near])
+                root = lambdas[near] + distance[near] * (lambdas[near] - lambdas[far]) / (
+                    distance[far] - distance[near]
+                )
                 if lambdas[k + 1] <= root <= lambdas[k]:
                     guesses.append((abs((root - lambdas[near]) * (root - lambdas[far])), root))
         return float(min(guesses)[1]) if guesses else None
@@ -119,8 +127,8 @@ class _Search:
         """New λ, decreasing, and the point to start each from. `halve` adds midpoints, which ensures progress."""
         lambdas, changes = self.points.facts[LAMBDA], self.state[:, 1:] != self.state[:, :-1]
         probes: list[tuple[float, int]] = []
-        for k in np.flatnonzero(changes.any(axis=0) & (lambdas[1:] < lambdas[:-1] * (1 - WIDTH))):
-            roots = [self._root(unit, k) for unit in np.flatnonzero(changes[:, k])]
+        for k in np.flatnonzero(changes.any(axis=0) & (lambdas[1:] < lambdas[:-1] * (1 - WIDTH))).tolist():
+            roots = [self._root(unit, k) for unit in np.flatnonzero(changes[:, k]).tolist()]
             found = [root * (1 + side * WIDTH / 3) for root in roots if root for side in (1, -1)]
             last = lambdas[k]
             for lam in sorted(found + [(lambdas[k] + lambdas[k + 1]) / 2] * (halve or None in roots), reverse=True):

@@ -13,7 +13,6 @@ from lambdapath.solver.prediction import MEMORY, extrapolation, forecast
 from lambdapath.solver.working_set import WorkingSet
 
 ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
-MODEL_SHARE = 0.2  # of the tolerance, left to the quadratic model
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
 SUSPICIOUS_ROUNDS = 30
@@ -52,10 +51,11 @@ class Newton:
         rose, failures = False, 0
         while len(lambdas):
             runtime.checkpoint()
-            window, anchors = _next_window(trail, visited, lambdas[: self._window_length()], bold=not rose)
+            window, anchors = _next_window(trail, visited, self._within_reach(lambdas), bold=not rose)
             if visited < len(window) and len(self.working.coordinates) < len(pool):
                 self._anticipate(trail, window.facts[LAMBDA, -1], penalty)
-            beta = self.working.walk(window, anchors, visited, MODEL_SHARE * self.tol)
+            # An exact model may use most of the tolerance; another must leave room for its own error.
+            beta = self.working.walk(window, anchors, visited, (0.7 if self.loss.quadratic else 0.2) * self.tol)
             trial, violations = self.evaluate(pool, penalty, beta, window.facts)
 
             better = _leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
@@ -74,7 +74,11 @@ class Newton:
                 self.working.distrust_descent()
             if failures > 1:
                 self._reach = 1
-            if len(lambdas) and not self.loss.quadratic and (rose or failures > 1 or self._is_stale(window, trial, visited)):
+            if (
+                len(lambdas)
+                and not self.loss.quadratic
+                and (rose or failures > 1 or self._is_stale(window, trial, visited))
+            ):
                 ahead = 0 if rose or failures > 1 else self._window_length() // 2
                 self._refresh(trial[min(done + ahead, len(trial) - 1) :])
             # Visited points that this round did not reach keep their place behind it.
@@ -91,6 +95,12 @@ class Newton:
         if self.working.curvature is None:
             self._refresh(start)
 
+    def _within_reach(self, lambdas: Floats) -> Floats:
+        """The next window's λ. On a coarse grid there are fewer, since the model holds only so far."""
+        near = lambdas[: self._window_length()]
+        limit = near[0] * 0.89 ** len(near)
+        return near if near[-1] >= limit or (not self.loss.screens and self.loss.quadratic) else near[near >= limit]
+
     def _window_length(self) -> int:
         """A longer window shares a pass's fixed cost, but its far points start from worse guesses."""
         if self.loss.quadratic:
@@ -101,7 +111,10 @@ class Newton:
 
     def _stuck(self, before: Points, after: Points) -> bool:
         """Whether the first point gained nothing. Alone and on fresh curvature, that is the limit of rounding."""
-        return bool(after.facts[KKT, 0] > 0.7 * before.facts[KKT, 0] and after.objective[0] > before.objective[0] - 1e-5 * self.noise)
+        return bool(
+            after.facts[KKT, 0] > 0.7 * before.facts[KKT, 0]
+            and after.objective[0] > before.objective[0] - 1e-5 * self.noise
+        )
 
     def _search(self, start: Points, target: Floats, penalty: Penalty) -> Points:
         """The best of several shorter steps, tried in one pass."""
@@ -111,7 +124,7 @@ class Newton:
             tried = self.evaluate(start.coordinates, penalty, start.beta + step * lengths, facts)[0]
             objective = np.where(np.isfinite(tried.facts[KKT]), np.nan_to_num(tried.objective, nan=np.inf), np.inf)
             if objective.min() < start.objective[0]:
-                return tried[objective.argmin(keepdims=True)]
+                return tried[np.array([objective.argmin()])]
         return self.evaluate(start.coordinates, penalty, np.ascontiguousarray(start.beta), start.facts)[0]
 
     def _admit(self, pool: Ints, wanted: Mask) -> bool:
@@ -122,7 +135,7 @@ class Newton:
 
     def _admit_all_if_cheap(self, pool: Ints) -> None:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
-        fixed, each = self._pass_cost
+        fixed = self._pass_cost[0]
         if self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(self.working.coordinates) + 2 * fixed:
             self._admit(pool, self._movable)
 
@@ -159,7 +172,9 @@ class Newton:
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
             return False
         pairs = zip(before.facts[KKT, :compared].tolist(), after.facts[WORKING_KKT, :compared].tolist(), strict=True)
-        progress = sum(-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs) / compared
+        progress = (
+            sum(-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs) / compared
+        )
         self._progress += progress
         self._rounds += 1
         if self._rounds == 1 and progress < math.log(2.5):

@@ -22,6 +22,9 @@ Record = Callable[[Points], None] | None  # is given each λ's iterates, the sta
 class Solver:
     """`spread` is each coordinate's column's root mean square on the fitting scale."""
 
+    null: Points  # the intercepts and the unpenalized columns alone
+    lambda_max: float
+
     def __init__(self, loss: Loss, penalty: Penalty, spread: Floats, tol: float, max_iter: int | None) -> None:
         self.loss, self.spread, self.tol, self.max_rounds = loss, spread, tol, max_iter or MAX_ROUNDS
         self.everything = np.arange(loss.size)
@@ -50,7 +53,11 @@ class Solver:
             solved = Points.join(list(newton.converge(stretch, known.on(pool), visited)))
             known = newton.evaluate(self.everything, self.penalty, solved.widened(self.loss.size), solved.facts)[0]
             # A point that the pool could not settle will not be helped by more columns.
-            settled = (known.facts[KKT] <= self.tol) | (solved.facts[KKT] > self.tol) | (known.facts[ROUNDS] >= self.max_rounds)
+            settled = (
+                (known.facts[KKT] <= self.tol)
+                | (solved.facts[KKT] > self.tol)
+                | (known.facts[ROUNDS] >= self.max_rounds)
+            )
             done = len(stretch) if settled.all() else int(settled.argmin())
             if done:
                 yield known[:done].on(pool)
@@ -89,7 +96,9 @@ class Solver:
         bend = moved[:, 0] @ (self.loss.evaluate(free, probe)[1] @ [1, -1]) / 2e-4
         return fine if bend < 1e-6 * self.scales.curvature else None
 
-    def _follow_traced(self, lambdas: Floats, start: Floats | None, record: Callable[[Points], None]) -> Iterator[Points]:
+    def _follow_traced(
+        self, lambdas: Floats, start: Floats | None, record: Callable[[Points], None]
+    ) -> Iterator[Points]:
         """One round at a time, so that each iterate can be seen."""
         newton = Newton(self.loss, self.penalty, self.tol, 1, self.noise)
         beta = self.null.beta if start is None else start
@@ -143,7 +152,9 @@ class Solver:
         if self.lambda_max > 0:
             for k in range(len(lambdas)):
                 found = np.empty((3, 1))
-                self.penalty.assess(lambdas[k : k + 1], self.null.beta, self.null.gradient, self.penalty.is_intercept, found)
+                self.penalty.assess(
+                    lambdas[k : k + 1], self.null.beta, self.null.gradient, self.penalty.is_intercept, found
+                )
                 facts[KKT, k] = found[0, 0]
         part = self.null.on(np.flatnonzero(self.null.beta[:, 0]))[np.zeros(len(lambdas), np.int64)]
         part.facts[:] = facts
@@ -156,7 +167,12 @@ class Solver:
         if not loss.screens or STRETCH * whole < 4 * ROUND_OVERHEAD:
             return self.everything
         # How near each is to entering at the stretch's end, or at a point that has just failed its check.
-        probes = [*(known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300) for k in range(len(known) - visited, len(known)))]
+        probes = [
+            *(
+                known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300)
+                for k in range(len(known) - visited, len(known))
+            )
+        ]
         if visited < len(stretch):
             probes.append(forecast(known, stretch[-1]) / (stretch[-1] or 1e-300))
         urgency = np.max([penalty.entry_lambdas(probe) for probe in probes], axis=0)

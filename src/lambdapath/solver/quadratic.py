@@ -1,7 +1,7 @@
 """Four ways to minimize the penalized quadratic model on a working set. Each suits a shape of Hessian."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,8 +78,12 @@ class GroupModel(_Descent):
     def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
         patience = 40 + len(beta) // 8 + 300_000 // len(beta) ** 2  # about what a Newton step costs
         for attempt in range(50):
-            sweeps = self.descent.descend(self.penalty.table, lam, tolerance, anchor, gradient, beta, patience, runtime.checkpoint)
-            if sweeps < patience or (not self._newton_step(lam, gradient + self.hessian @ (beta - anchor), beta) and attempt > 5):
+            sweeps = self.descent.descend(
+                self.penalty.table, lam, tolerance, anchor, gradient, beta, patience, runtime.checkpoint
+            )
+            if sweeps < patience or (
+                not self._newton_step(lam, gradient + self.hessian @ (beta - anchor), beta) and attempt > 5
+            ):
                 break
         return attempt * patience + sweeps
 
@@ -87,7 +91,9 @@ class GroupModel(_Descent):
         """The penalty is smooth on nonzero groups. Returns whether the objective fell."""
         from scipy.linalg import cho_factor, cho_solve
 
-        free = np.flatnonzero((self.penalty.per_group(beta**2) > 0) & (beta > self.penalty.lower) & (beta < self.penalty.upper))
+        free = np.flatnonzero(
+            (self.penalty.per_group(beta**2) > 0) & (beta > self.penalty.lower) & (beta < self.penalty.upper)
+        )
         if not len(free):
             return False
         penalty, start, hessian = self.penalty.take(free), beta[free], self.hessian[np.ix_(free, free)]
@@ -97,7 +103,9 @@ class GroupModel(_Descent):
         matrix = hessian - (group == group[:, None]) * np.outer(bend * start / norm, start / norm)
         matrix.flat[:: len(free) + 1] += bend + lam * penalty.l2 + 1e-11 * (hessian.diagonal() + bend)
         try:
-            step = -cho_solve(cho_factor(matrix, check_finite=False), gradient[free] + (bend + lam * penalty.l2) * start)
+            step = -cho_solve(
+                cho_factor(matrix, check_finite=False), gradient[free] + (bend + lam * penalty.l2) * start
+            )
         except (np.linalg.LinAlgError, ValueError):
             return False
         for length in 0.25 ** np.arange(12):
@@ -106,7 +114,10 @@ class GroupModel(_Descent):
             move, squares = trial - start, (trial - start) * (trial + start)
             # Written in differences, so that a tiny gain is not lost in rounding.
             longer = squares / (np.sqrt(penalty.per_group(trial**2)) + norm)
-            if move @ (gradient[free] + hessian @ move / 2) + lam * (penalty.l1 @ longer + penalty.l2 @ squares / 2) < 0:
+            if (
+                move @ (gradient[free] + hessian @ move / 2) + lam * (penalty.l1 @ longer + penalty.l2 @ squares / 2)
+                < 0
+            ):
                 beta[free] = trial
                 return True
         return False
@@ -141,7 +152,8 @@ class ColumnModel(_Profiled, _Descent):
         super().__init__(curvature, penalty, coordinates)
         if not (self.penalty.grouped or self.penalty.l2.any()):
             self.penalty = self.penalty.pinned(self._later_twins(curvature.fingerprints(self.coordinates)))
-        self.descent = _native.ImplicitDescent(*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
+        arrays: Any = (*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
+        self.descent = _native.ImplicitDescent(*arrays)
 
     def _later_twins(self, fingerprints: Floats) -> np.ndarray:
         """Descent would spread a lasso's weight over identical columns, so only the first may move."""
@@ -159,7 +171,9 @@ class ColumnModel(_Profiled, _Descent):
         return _Descent.minimize(self, walk)
 
     def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
-        return self.descent.descend(self.penalty.table, lam, tolerance, anchor, gradient, beta, self.MOST_SWEEPS, runtime.checkpoint)
+        return self.descent.descend(
+            self.penalty.table, lam, tolerance, anchor, gradient, beta, self.MOST_SWEEPS, runtime.checkpoint
+        )
 
 
 class RidgeModel(_Profiled):

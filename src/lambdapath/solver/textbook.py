@@ -16,7 +16,13 @@ Update = Callable[[Points, float], Points]
 
 
 def follow_textbook(
-    solver: Solver, name: str, lambdas: Floats, start: Floats | None, step: float | None, max_iter: int | None, record: Record
+    solver: Solver,
+    name: str,
+    lambdas: Floats,
+    start: Floats | None,
+    step: float | None,
+    max_iter: int | None,
+    record: Record,
 ) -> Iterator[Points]:
     update = _ProximalGradient(solver, step) if name == "proximal_gradient" else _CoordinateDescent(solver)
     beta = solver.null.beta if start is None else start
@@ -39,7 +45,9 @@ class _ProximalGradient:
 
     def __init__(self, solver: Solver, step: float | None) -> None:
         self.solver, self.given = solver, step
-        self.curvature = solver.scales.curvature * float(solver.spread.max()) ** 2  # a first guess at the loss's largest
+        self.curvature = (
+            solver.scales.curvature * float(solver.spread.max()) ** 2
+        )  # a first guess at the loss's largest
 
     def __call__(self, point: Points, lam: float) -> Points:
         penalty, beta = self.solver.penalty, point.beta[:, 0]
@@ -64,7 +72,9 @@ class _CoordinateDescent:
     def __init__(self, solver: Solver) -> None:
         self.solver, penalty = solver, solver.penalty
         blocks = np.split(solver.everything, penalty.group_starts[1:])
-        self.blocks = [(block, penalty.take(block)) for block in blocks if penalty.lower[block[0]] < penalty.upper[block[0]]]
+        self.blocks = [
+            (block, penalty.take(block)) for block in blocks if penalty.lower[block[0]] < penalty.upper[block[0]]
+        ]
 
     def __call__(self, point: Points, lam: float) -> Points:
         hessian = self.solver.loss.curvature(point.coordinates, point.beta[:, 0])
@@ -72,7 +82,9 @@ class _CoordinateDescent:
             beta, gradient = point.beta[block, 0], point.gradient[block, 0]
             if not (beta.any() or penalty.shrink(-gradient, lam).any()):
                 continue  # at zero, and staying there
-            curvature = max(np.linalg.eigvalsh(hessian.block(block, block))[-1], 1e-12 * self.solver.spread[block[0]] ** 2)
+            curvature = max(
+                np.linalg.eigvalsh(hessian.block(block, block))[-1], 1e-12 * self.solver.spread[block[0]] ** 2
+            )
             point = self._step(point, block, penalty, curvature)
         return point
 
@@ -83,11 +95,13 @@ class _CoordinateDescent:
             total = curvature + lam * penalty.l2[0]
             beta[block] = penalty.shrink(pull / total, lam / total)
             trial = self.solver.point(beta, lam)
-            if np.isfinite(trial.facts[LOSS, 0]) and _is_safe(trial.beta - point.beta, trial.gradient - point.gradient, 1.5 * curvature):
+            if np.isfinite(trial.facts[LOSS, 0]) and _is_safe(
+                trial.beta - point.beta, trial.gradient - point.gradient, 1.5 * curvature
+            ):
                 return trial
             curvature *= 2
 
 
 def _is_safe(move: Floats, gradient_change: Floats, curvature: float) -> bool:
-    """Whether the loss bent no more than `curvature` over this move. Unlike a fall in the loss, this survives rounding."""
+    """Whether the loss bent no more than `curvature` here. Unlike a fall in the loss, this survives rounding."""
     return not move.any() or bool((move * gradient_change).sum() <= 1.001 * curvature * (move**2).sum())

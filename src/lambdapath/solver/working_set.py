@@ -45,7 +45,12 @@ class WorkingSet:
         """Takes the curvature at this point."""
         self._former = (self.curvature.level, self._loss_there) if self.curvature else None
         self.curvature = self.loss.curvature(point.coordinates, point.beta[:, 0])
-        self._model, self._formed, self._current, self._loss_there = None, 0, False, max(float(point.facts[LOSS, 0]), 1e-300)
+        self._model, self._formed, self._current, self._loss_there = (
+            None,
+            0,
+            False,
+            max(float(point.facts[LOSS, 0]), 1e-300),
+        )
 
     def _learn_elasticity(self) -> None:
         """How the curvature's size has followed the loss, between the last two Hessians."""
@@ -78,7 +83,7 @@ class WorkingSet:
         beta = np.zeros(points.beta.shape)
         if not len(self.coordinates):
             return beta
-        self._active, self._lambda = np.count_nonzero(points.beta[:, -1]), points.facts[LAMBDA, -1]
+        self._active, self._lambda = int(np.count_nonzero(points.beta[:, -1])), points.facts[LAMBDA, -1]
         if not self._current:
             self._model = self._build()
             self._current = True
@@ -106,7 +111,11 @@ class WorkingSet:
                 self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
                 return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
         hessian, penalty = self._hessian(), self.penalty.take(self.coordinates)
-        return GroupModel(hessian, penalty) if penalty.grouped else FactorModel(hessian, penalty, self.coordinates, self._model)
+        return (
+            GroupModel(hessian, penalty)
+            if penalty.grouped
+            else FactorModel(hessian, penalty, self.coordinates, self._model)
+        )
 
     def _is_wide_ridge(self, penalty: Penalty) -> bool:
         loss = self.loss
@@ -115,12 +124,18 @@ class WorkingSet:
         return bool((penalty.is_intercept | ((penalty.l1 == 0) & (penalty.l2 > 0) & penalty.unlimited)).all())
 
     def _expected_active(self) -> int:
-        return int(max(self._active, np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
+        return max(self._active, int(np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
 
     def _hardness(self) -> float:
         """The root of the condition number that random columns would have, which accelerated descent pays for."""
         assert self.curvature is not None
-        crowding = min(self._expected_active() * len(self.penalty.group_starts) / len(self.penalty) / (self.loss.n_rows * self.loss.n_outputs), 1)
+        crowding = min(
+            self._expected_active()
+            * len(self.penalty.group_starts)
+            / len(self.penalty)
+            / (self.loss.n_rows * self.loss.n_outputs),
+            1,
+        )
         ridge = self._lambda * self.penalty.l2[self.coordinates[-1]] / max(self.curvature.level, 1e-300)
         return math.sqrt((1 + ridge) / ((1 - math.sqrt(crowding)) ** 2 + ridge + 1e-4))
 
@@ -135,7 +150,9 @@ class WorkingSet:
             return True
         # A factor is updated, but the groups' method has to sweep the Hessian just as often.
         each = 8 * min(self._sweeps * self._hardness(), 300) if self.penalty.grouped else 80.0
-        return each * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
+        return (
+            each * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
+        )
 
     def _hessian(self) -> Floats:
         assert self.curvature is not None

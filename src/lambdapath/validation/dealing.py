@@ -38,19 +38,25 @@ def _columns(plan: FoldPlan, roles: Roles, family: Family, rows: Ints) -> tuple[
     """Each row's unit and kind."""
     units = roles.values.get("folds" if plan.labelled else "fold_groups")
     kinds = None if plan.labelled else family.kinds(roles.values["y"][rows])
-    return np.zeros(len(rows), int) if units is None else units[rows], np.zeros(len(rows), int) if kinds is None else kinds
+    return np.zeros(len(rows), int) if units is None else units[rows], np.zeros(
+        len(rows), int
+    ) if kinds is None else kinds
 
 
 class Dealer:
     def __init__(self, plan: FoldPlan, censuses: list[Census]) -> None:
         self.plan, counted = plan, [census for census in censuses if census.counts.size]
-        self.units, self.kinds = (np.unique(np.concatenate([getattr(c, name) for c in counted])) for name in ("units", "kinds"))
+        self.units, self.kinds = (
+            np.unique(np.concatenate([getattr(c, name) for c in counted])) for name in ("units", "kinds")
+        )
         counts = np.zeros((len(self.units), len(self.kinds)), np.int64)
         self._earlier = []  # for each partition, the rows of each kind before it
         for census in censuses:
             self._earlier.append(counts.sum(axis=0))
             if census.counts.size:
-                counts[np.ix_(np.searchsorted(self.units, census.units), np.searchsorted(self.kinds, census.kinds))] += census.counts
+                counts[
+                    np.ix_(np.searchsorted(self.units, census.units), np.searchsorted(self.kinds, census.kinds))
+                ] += census.counts
         self._totals, generator = counts.sum(axis=0), np.random.default_rng(plan.seed)
 
         self.count = plan.count or len(self.units)
@@ -58,10 +64,15 @@ class Dealer:
         if self.count < 2:
             raise ValueError("folds must label at least two different folds.")
         if self.count > available:
-            raise ValueError(f"folds={self.count}, but there are only {available} {'fold_groups' if plan.grouped else 'rows'}. Use fewer folds.")
+            raise ValueError(
+                f"folds={self.count}, but there are only {available} "
+                f"{'fold_groups' if plan.grouped else 'rows'}. Use fewer folds."
+            )
         self.repeat = np.arange(plan.repeats).repeat(self.count)
         labels = self.units.tolist() if plan.labelled else range(self.count)
-        self.names = [f"fold {label!r}" + f" of repeat {r}" * (plan.repeats > 1) for r in range(plan.repeats) for label in labels]
+        self.names = [
+            f"fold {label!r}" + f" of repeat {r}" * (plan.repeats > 1) for r in range(plan.repeats) for label in labels
+        ]
 
         self._by_unit: Ints | None = np.arange(self.count)[None] if plan.labelled else None
         if plan.grouped and not plan.labelled:
@@ -82,7 +93,9 @@ class Dealer:
         for k, total in enumerate(self._totals):
             own = rows[kind == k]
             for repeat, keys in enumerate(self._keys[:, k]):
-                folds[repeat, own] = (starts[k] + _shuffled(self._earlier[partition][k] + np.arange(len(own)), total, keys)) % self.count
+                folds[repeat, own] = (
+                    starts[k] + _shuffled(self._earlier[partition][k] + np.arange(len(own)), total, keys)
+                ) % self.count
         return folds
 
 
@@ -106,7 +119,10 @@ def _shuffled(ranks: Ints, total: Any, keys: Array) -> Ints:
 
 def _deal_groups(shares: Floats, generator: np.random.Generator, count: int) -> Ints:
     """Each group, large ones first, goes to the fold that is furthest short of its kinds."""
-    order, size = generator.permutation(len(shares)), np.floor(np.log2(shares.sum(axis=1)))  # coarse, so that the seed matters
+    order, size = (
+        generator.permutation(len(shares)),
+        np.floor(np.log2(shares.sum(axis=1))),
+    )  # coarse, so that the seed matters
     filled, fold = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
     for turn, group in enumerate(order[np.argsort(-size[order], kind="stable")]):
         fold[group] = turn if turn < count else (filled @ (shares[group] + 1e-9)).argmin()

@@ -95,7 +95,11 @@ class MemoryFolded(Folded):
         size = len(self.names) * matrix.shape[1] ** 2
         if not dataset.family.least_squares or dataset.features.gaps or self.folds.trains:
             return
-        if suits_moments(*matrix.shape, matrix.entries) and size <= max(10 * matrix.entries, 10**7) and runtime.fits_in_memory(64.0 * size):
+        if (
+            suits_moments(*matrix.shape, matrix.entries)
+            and size <= max(10 * matrix.entries, 10**7)
+            and runtime.fits_in_memory(64.0 * size)
+        ):
             y = without_offset(dataset.outcome).y
             self.blocks = Blocks(matrix.moments(dataset.outcome.weights, y, self._tests), self.repeat, y.shape[1])
             dataset.check_finite(self.blocks.training(None).summary)
@@ -123,7 +127,13 @@ class MemoryFolded(Folded):
         for rows, path, point in zip(self.folds.tests, paths, points, strict=True):
             features, outcome = dataset.take(rows)
             eta = predictors(features.filled(path.means), point, slice(1))[:, :, 0]
-            own = from_linear(path, eta, outcome.offset, None if exposure is None else exposure[rows], kind.replace("class", "response"))
+            own = from_linear(
+                path,
+                eta,
+                outcome.offset,
+                None if exposure is None else exposure[rows],
+                kind.replace("class", "response"),
+            )
             total[rows] += own.reshape(len(rows), outputs)
             count[rows] += 1
         mean = total / np.where(count > 0, count, np.nan)

@@ -90,7 +90,9 @@ def check_groups_together(folds: Folds, groups: Array, weighted: Mask) -> None:
     for f, test in enumerate(folds.tests):
         split = test[np.isin(codes[test], codes[folds.train(f, weighted)])]
         if len(split):
-            raise ValueError(f"folds puts rows of fold_groups {groups.item(split[0])!r} on both sides of {folds.names[f]}.")
+            raise ValueError(
+                f"folds puts rows of fold_groups {groups.item(split[0])!r} on both sides of {folds.names[f]}."
+            )
 
 
 def members(codes: Ints, count: int) -> list[Ints]:

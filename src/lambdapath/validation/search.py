@@ -36,7 +36,10 @@ def full_path(training: Training, problem: Problem, fits: int = 1) -> Path:
     solution, reason = problem.solve(lambdas, max_features=options.max_features, saturation=options.lambdas is None)
     runtime.current().progress.expect((fits - 1) * (len(solution) - len(lambdas)))
     if not len(solution):
-        raise ValueError(f"The largest λ, {lambdas[0]:g}, already has more than max_features={options.max_features} nonzero coefficients.")
+        raise ValueError(
+            f"The largest λ, {lambdas[0]:g}, already has more than max_features={options.max_features} "
+            "nonzero coefficients."
+        )
     return Path.of(training, problem, solution, reason)
 
 
@@ -50,23 +53,36 @@ def cross_validate(folded: Folded, options: Options, metric: Metric) -> Search:
     search = _assemble(folded, path, fits)
 
     for _ in range(MOST_EXTENSIONS):
-        if options.lambdas is not None or not _still_improving(search.curve, metric) or "max_features" in path.stop_reason:
+        if (
+            options.lambdas is not None
+            or not _still_improving(search.curve, metric)
+            or "max_features" in path.stop_reason
+        ):
             break
         step = path.lambdas[-1] / path.lambdas[-2]
-        lambdas = path.lambdas[-1] * step ** np.arange(1, min(np.ceil(np.log(0.1) / np.log(step)), options.n_lambdas) + 1)
+        lambdas = path.lambdas[-1] * step ** np.arange(
+            1, min(np.ceil(np.log(0.1) / np.log(step)), options.n_lambdas) + 1
+        )
         runtime.current().progress.expect((1 + len(fits)) * len(lambdas))
         more, reason = problem.solve(lambdas, path.solution, options.max_features)
         reason = f"{END_OF_GRID}, which was extended while the score improved" if reason == END_OF_GRID else reason
         if not len(more):
             return replace(search, path=replace(path, stop_reason=reason))
-        path = replace(_joined(path, Path.of(training, problem, more, reason)), trace=problem.trace if options.trace else None)
+        path = replace(
+            _joined(path, Path.of(training, problem, more, reason)), trace=problem.trace if options.trace else None
+        )
         fits = folded.each(partial(_fit_fold, folded, in_folds, metric, more.lambdas, fits), quick)
         search = _assemble(folded, path, fits)
     return search
 
 
 def _fit_fold(
-    folded: Folded, options: Options, metric: Metric, lambdas: Floats, earlier: list[tuple[Path, Floats]] | None, fold: int
+    folded: Folded,
+    options: Options,
+    metric: Metric,
+    lambdas: Floats,
+    earlier: list[tuple[Path, Floats]] | None,
+    fold: int,
 ) -> tuple[Path, Floats]:
     """A fold's path and its scores (gammas, lambdas), continuing from `earlier` if there is one."""
     training, before = folded.training(fold), earlier[fold][0] if earlier else None
