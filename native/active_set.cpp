@@ -235,6 +235,7 @@ bool same_column(const Strided& table, Index a, Index b) {
 void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
           const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh, double tolerance,
           const TableOut& out, nb::handle checkpoint) {
+    if (length(hessian) > 1 && hessian.stride(1) != 1) throw nb::value_error("the Hessian's rows must be contiguous");
     Pulse pulse(checkpoint);
     Walk walk(set, hessian, table, priority, pulse);
     for (Index l = 0; l < length(lambdas); ++l) {

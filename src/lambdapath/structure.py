@@ -8,6 +8,7 @@ from lambdapath import runtime
 from lambdapath.problem import Problem
 from lambdapath.solution import Solution
 from lambdapath.solver.knots import find_knots
+from lambdapath.solver.twins import first_alike, probe
 
 SECTION = 12  # grid intervals searched together
 
@@ -72,21 +73,12 @@ def grid_events(solution: Solution, selectable: np.ndarray, signed: np.ndarray) 
 
 
 def duplicate_columns(problem: Problem, solution: Solution) -> list[list[int]]:
-    """Sets of columns that are the same up to sign and units, of which one is on the path.
-
-    Such columns have equal gradients at every point, and others almost surely do not at a random one.
-    """
+    """Sets of columns that are the same up to sign and units, of which one is on the path."""
     solver, outputs, columns = problem.solver, problem.n_outputs, problem.scaling.columns
     if not len(solution.columns):
         return []
     position = np.argsort(problem.order)[outputs::outputs]
-    used = position[np.searchsorted(columns, solution.columns)]
-    beta = solver.null.beta.repeat(2, axis=1)
-    size = (solver.scales.residual if solver.loss.quadratic else 0.3) / np.sqrt(len(used))
-    beta[used] += np.random.default_rng(0).normal(size=(len(used), 2)) * size / solver.spread[used, None]
-    prints = np.abs(solver.loss.evaluate(solver.everything, beta)[1][position]) / solver.spread[position, None]
-    order = np.argsort(prints[:, 0])
-    apart = (np.abs(np.diff(prints[order], axis=0)) > 1e-10 * prints[order][1:]).any(axis=1)
-    starts = np.flatnonzero(np.concatenate([[True], apart, [True]]))
-    sets = [np.sort(columns[order[starts[k] : starts[k + 1]]]) for k in np.flatnonzero(np.diff(starts) > 1)]
-    return sorted(found.tolist() for found in sets if np.isin(found, solution.columns).any())
+    gradients = probe(solver.loss, solver.null, position[np.searchsorted(columns, solution.columns)], solver.reach)
+    first = first_alike(np.abs(gradients[position]) / solver.spread[position, None])
+    shared = np.intersect1d(np.flatnonzero(np.bincount(first) > 1), first[np.searchsorted(columns, solution.columns)])
+    return [columns[first == k].tolist() for k in shared]

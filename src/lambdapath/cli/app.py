@@ -153,8 +153,10 @@ def _run(
         fitting.strata or "",
         keywords.get("fold_groups") or "",
     }
+    roles = [fitting.weights, fitting.offset, fitting.exposure]
+    wanted = [name for name in (*names(fitting.target, []), *fitting.target, *roles, *labels, *unparsed) if name]
     with _scheduler(reading):
-        table = _read(data, reading, [*names(fitting.target, []), *fitting.target], labels, unparsed.__contains__)
+        table = _read(data, reading, wanted, labels, unparsed.__contains__)
         table = table.rename(columns={name: str(name).strip() for name in table.columns})
         columns = list(table.columns)
         table = table.drop(columns=_known(names(fitting.drop, columns), columns, "--drop"))

@@ -64,7 +64,7 @@ def text_cells(file: Path, dialect: Dialect, wanted: list[str]) -> list[Any]:
 def _separator(top: list[str], wanted: list[str]) -> str:
     """Sniffed from the header alone, where decimal commas cannot mislead."""
     header = max(
-        top, key=lambda line: (sum(name in line for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default=""
+        top, key=lambda line: (sum(name.casefold() in line.casefold() for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default=""
     )
     return csv.Sniffer().sniff(header, SEPARATORS).delimiter if any(map(header.count, SEPARATORS)) else "\t"
 

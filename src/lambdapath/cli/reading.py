@@ -90,11 +90,12 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
     if len(rows) < 2:
         raise ValueError(f"{file} has no rows of data.")
     candidates = list(zip(*(column.take(rows[:HEADER_WITHIN]).to_pylist() for column in cells), strict=True))
-    at = max(
-        range(len(candidates)),
-        key=lambda k: (len(set(wanted) & set(candidates[k])), filled[:, rows[k]].sum() > len(cells) / 2),
-    )
-    header, rows = candidates[at], rows[at + 1 :]
+    spelling = {name.casefold(): name for name in wanted}
+    found = [len(spelling.keys() & {(cell or "").casefold() for cell in row}) for row in candidates]
+    at = max(range(len(candidates)), key=lambda k: (found[k], filled[:, rows[k]].sum() > len(cells) / 2))
+    # A name in another letter case is the wanted one, unless that is there too.
+    spelling = {key: name for key, name in spelling.items() if name not in candidates[at]}
+    header, rows = [name and spelling.get(name.casefold(), name) for name in candidates[at]], rows[at + 1 :]
     if not len(rows):
         raise ValueError(f"{file} has no rows of data below its header.")
     columns: dict[str, Any] = {}

@@ -13,6 +13,7 @@ from lambdapath.designs.base import Compressed, Design, Matrix, row_tiles
 from lambdapath.designs.moments import Moments
 
 FAR_FROM_ZERO = 30  # standard deviations of the mean, past which implicit centring would lose digits
+STRIPE = 128
 ENTRY_COST = 12  # flops of a dense product that one stored entry is worth
 
 
@@ -144,9 +145,10 @@ class SparseDesign(Design):
             runtime.checkpoint()
             kernel.add_gram(positions[0], positions[1], left is right, rows.start, weights[rows], gram)
         gram = gram[:, :-1]
-        if left is right:
-            gram += gram.T
-            gram.flat[:: len(left) + 1] /= 2
+        for top in range(0, len(left) * (left is right), STRIPE):  # in stripes, to need no second matrix
+            stripe = gram[top : top + STRIPE, top:] + gram[top:, top : top + STRIPE].T
+            np.fill_diagonal(stripe, stripe.diagonal() / 2)
+            gram[top : top + STRIPE, top:], gram[top:, top : top + STRIPE] = stripe, stripe.T
         gram *= self.factor[left, None]
         gram *= self.factor[right]
 
@@ -155,7 +157,9 @@ class SparseDesign(Design):
         self.add_transposed(both, weights[:, None], slice(0, self.n_rows), sums)
         shift = self._shift(both)
         raw_sums = sums[:, 0] - shift * weights.sum()
-        gram += np.column_stack([shift, raw_sums])[on_left] @ np.stack([sums[:, 0], shift])[:, on_right]
+        down, across = np.column_stack([shift, raw_sums])[on_left], np.stack([sums[:, 0], shift])[:, on_right]
+        for top in range(0, len(left), STRIPE):
+            gram[top : top + STRIPE] += down[top : top + STRIPE] @ across
         return gram
 
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:
@@ -175,7 +179,7 @@ class SparseDesign(Design):
 
     def gram_cost(self, columns: Ints) -> float:
         entries = float(self._counts[columns].sum())
-        return 4 * self.product_cost(columns) + 20 * entries**2 / self.n_rows + 200.0 * len(columns) ** 2
+        return 4 * self.product_cost(columns) + 20 * entries**2 / self.n_rows + 300.0 * len(columns) ** 2
 
     def _shift(self, columns: Ints) -> Floats:
         return np.where(columns > 0, -self.centre[columns] * self.factor[columns], 1.0)

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow tables, read through Narwhals."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
@@ -167,7 +168,7 @@ class Table:
 def as_label(value: Any) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", " ".join(str(value).strip("\0").split()))
 
 
 def _holds_text(series: Any) -> bool:

@@ -1,6 +1,7 @@
 """Deciding whether a column of text is really a factor. Most that are not were numbers, saved in another spelling."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 
 from lambdapath._types import Ints
@@ -78,12 +79,12 @@ def check_factor(name: str, labels: list[str], counts: Ints, first_rows: Ints) -
 
 
 def check_case(name: str, labels: list[str], remedy: str = "") -> None:
-    folded = Counter(label.casefold() for label in labels)
-    clashing = sorted((label for label in labels if folded[label.casefold()] > 1), key=str.casefold)
-    if clashing:
-        raise ValueError(
-            f"{name} has levels that differ only in letter case: {listing(clashing)}. Spell each one way{remedy}."
-        )
+    """Raises if two labels are probably one, typed in two ways."""
+    keys = {label: unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels}
+    uses = Counter(keys.values())
+    if clashing := sorted((label for label in labels if uses[keys[label]] > 1), key=keys.__getitem__):
+        how = "letter case" if len({label.casefold() for label in clashing}) < len(clashing) else "a full stop or the form of a letter"
+        raise ValueError(f"{name} has levels that differ only in {how}: {listing(clashing)}. Spell each one way{remedy}.")
 
 
 def _quantities(labels: list[str]) -> list[int]:

@@ -92,10 +92,6 @@ class RowHessian(RowsCurvature):
             lambda values: self._transposed(coordinates, axes @ values),
         )
 
-    def fingerprints(self, coordinates: Ints) -> Floats:
-        probe = np.random.default_rng(0).random((self.design.n_rows, 1)) - 0.5
-        return self._transposed(coordinates // self.n_outputs, probe)[:, 0] * np.sqrt(2 + coordinates % self.n_outputs)
-
     @cached_property
     def _root(self) -> Floats | None:
         """R with R R' the Hessian in η, where rows interact and are few. Their diagonal alone is a poor guide."""

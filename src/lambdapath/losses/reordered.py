@@ -57,6 +57,3 @@ class _ReorderedCurvature(RowsCurvature):
 
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace:
         return self.inner.row_space(self.order[coordinates], weights)
-
-    def fingerprints(self, coordinates: Ints) -> Floats:
-        return self.inner.fingerprints(self.order[coordinates])

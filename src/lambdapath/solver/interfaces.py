@@ -40,7 +40,7 @@ class Curvature(ABC):
 
     @abstractmethod
     def block(self, left: Ints, right: Ints) -> Floats:
-        """Cheaper when `left is right`."""
+        """With contiguous rows. Cheaper when `left is right`."""
 
 
 class RowsCurvature(Curvature):
@@ -55,10 +55,6 @@ class RowsCurvature(Curvature):
 
     @abstractmethod
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...
-
-    @abstractmethod
-    def fingerprints(self, coordinates: Ints) -> Floats:
-        """Numbers that agree for identical columns, and almost surely for no others."""
 
 
 class Loss(ABC):

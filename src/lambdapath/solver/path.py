@@ -10,7 +10,8 @@ from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points
 from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified
 from lambdapath.solver.prediction import forecast
-from lambdapath.solver.working_set import WorkingSet
+from lambdapath.solver.twins import redundant
+from lambdapath.solver.working_set import FEW, WorkingSet
 
 MAX_ROUNDS = 200
 STRETCH = 12  # points for each check against all columns
@@ -29,6 +30,13 @@ class Solver:
         self.loss, self.spread, self.tol, self.max_rounds = loss, spread, tol, max_iter or MAX_ROUNDS
         self.everything = np.arange(loss.size)
         self._fit_null(penalty)
+        if loss.size > FEW and self.lambda_max > 0:
+            self.penalty = self.penalty.pinned(redundant(loss, self.penalty, self.null, self.reach))
+
+    @property
+    def reach(self) -> Floats:
+        """A change in each coefficient that moves the fit moderately."""
+        return (self.scales.residual if self.loss.quadratic else 0.3) / self.spread
 
     def follow(self, lambdas: Floats, start: Floats | None = None, record: Record = None) -> Iterator[Points]:
         """Yields certified points for the decreasing `lambdas`, each warm-started from those before it."""

@@ -68,8 +68,8 @@ class _Descent(Model):
         return beta.T
 
 
-class GroupModel(_Descent):
-    """Block descent finds the active groups. Where it then crawls, Newton steps on those groups finish the job."""
+class GramModel(_Descent):
+    """Block descent on the Hessian, which needs no factor. Where it crawls, Newton steps finish the job."""
 
     def __init__(self, hessian: Floats, penalty: Penalty) -> None:
         self.hessian, self.penalty = hessian, penalty
@@ -150,22 +150,8 @@ class ColumnModel(_Profiled, _Descent):
 
     def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
         super().__init__(curvature, penalty, coordinates)
-        if not (self.penalty.grouped or self.penalty.l2.any()):
-            self.penalty = self.penalty.pinned(self._later_twins(curvature.fingerprints(self.coordinates)))
         arrays: Any = (*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
         self.descent = _native.ImplicitDescent(*arrays)
-
-    def _later_twins(self, fingerprints: Floats) -> np.ndarray:
-        """Descent would spread a lasso's weight over identical columns, so only the first may move."""
-        size = np.where(self.penalty.unlimited, np.abs(fingerprints), fingerprints)
-        traits = np.column_stack([self.penalty.l1, self.penalty.lower, self.penalty.upper])
-        order = np.argsort(size)
-        same = np.diff(size[order]) <= 1e-12 * np.abs(size[order][1:])
-        same &= (traits[order][1:] == traits[order][:-1]).all(axis=1)
-        starts = np.flatnonzero(np.concatenate([[True], ~same]))
-        twins = np.ones(len(size), bool)
-        twins[np.minimum.reduceat(order, starts)] = False
-        return twins
 
     def _minimize(self, walk: Walk) -> Floats:
         return _Descent.minimize(self, walk)

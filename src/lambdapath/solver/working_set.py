@@ -8,8 +8,9 @@ from lambdapath import runtime
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import LAMBDA, LOSS, Curvature, Loss, Points, RowsCurvature
-from lambdapath.solver.quadratic import ColumnModel, FactorModel, GroupModel, Model, RidgeModel, Walk
+from lambdapath.solver.quadratic import ColumnModel, FactorModel, GramModel, Model, RidgeModel, Walk
 
+FEW = 400  # coefficients, up to which an exact factor is always cheap
 LARGEST_EIGENPROBLEM = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
 
 
@@ -23,6 +24,7 @@ class WorkingSet:
         self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
         self._formed = 0
         self._current = False
+        self._costs = 0.0, 0.0
         self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
         self._active, self._lambda = 0, 0.0
         self._loss_there, self._elasticity = 1.0, 0.0
@@ -61,22 +63,14 @@ class WorkingSet:
 
     def distrust_descent(self) -> None:
         """Turns to the factor from now on, if it fits in memory."""
-        self._sweeps, self._current = 1e12, self._current and not isinstance(self._model, ColumnModel)
+        self._sweeps, self._current = 1e12, False
 
     def refresh_cost(self) -> float:
-        if isinstance(self._model, ColumnModel):
-            return 20 * self.loss.read_cost(self.coordinates)
-        if isinstance(self._model, RidgeModel):
-            return 8.0 * self.loss.n_rows**3
-        return self.loss.hessian_cost(self.coordinates) + len(self.coordinates) ** 3 / 3
+        return self._costs[0]
 
     def walk_cost(self) -> float:
         """For one point."""
-        if isinstance(self._model, ColumnModel):
-            return self._descent_cost()
-        if isinstance(self._model, RidgeModel):
-            return 2 * self.loss.read_cost(self.coordinates)
-        return 15.0 * len(self.coordinates) ** 2
+        return self._costs[1]
 
     def walk(self, points: Points, anchors: Points, fresh: int, tolerance: float) -> Floats:
         """The minimum of each point's model, on the points' own coordinates."""
@@ -98,33 +92,52 @@ class WorkingSet:
         starts = points.beta.take(places, axis=0)
         centres = starts if anchors is points else anchors.beta.take(places, axis=0)
         beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerance))
-        if isinstance(self._model, ColumnModel) and self._model.sweeps:
+        if self._model.sweeps and len(self.coordinates) > FEW:
             self._sweeps += (self._model.sweeps / self._hardness() - self._sweeps) / 2
-            self._current = self._prefers_columns()
+            self._current = isinstance(self._model, self._choose(self.penalty.take(self.coordinates)))
         return beta
 
     def _build(self) -> Model:
-        if self.loss.has_rows and isinstance(self.curvature, RowsCurvature):
-            penalty = self.penalty.take(self.coordinates)
-            method = RidgeModel if self._is_wide_ridge(penalty) else ColumnModel if self._prefers_columns() else None
-            if method:
-                self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
-                return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
-        hessian, penalty = self._hessian(), self.penalty.take(self.coordinates)
-        return (
-            GroupModel(hessian, penalty)
-            if penalty.grouped
-            else FactorModel(hessian, penalty, self.coordinates, self._model)
-        )
+        penalty = self.penalty.take(self.coordinates)
+        method = self._choose(penalty)
+        if method is RidgeModel or method is ColumnModel:
+            assert isinstance(self.curvature, RowsCurvature)
+            self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
+            return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
+        if method is GramModel:
+            return GramModel(self._hessian(), penalty)
+        return FactorModel(self._hessian(), penalty, self.coordinates, self._model)
+
+    def _choose(self, penalty: Penalty) -> type[Model]:
+        """The method with the least cost of a renewal and of a dozen walks, which is about what one serves."""
+        loss, size = self.loss, len(penalty)
+        hessian = loss.hessian_cost(self.coordinates)
+        if size <= FEW:
+            self._costs = hessian + size**3 / 3, 15.0 * size**2
+            return GramModel if penalty.grouped else FactorModel
+        active, sweeps = self._expected_active(), self._sweeps * self._hardness()
+        factor = active**3 / 2
+        costs: dict[type[Model], tuple[float, float]] = {}
+        if not loss.has_rows or runtime.fits_in_memory(48.0 * size**2):
+            costs[GramModel] = hessian, min(16 * sweeps * active * size, 10 * factor)
+            costs |= {} if penalty.grouped else {FactorModel: (hessian + factor, 60.0 * active**2)}
+        if loss.has_rows:
+            read = loss.read_cost(self.coordinates)
+            costs[ColumnModel] = 20 * read, 6 * sweeps * read
+            costs = {RidgeModel: (12.0 * loss.n_rows**3, 2 * read)} if self._is_wide_ridge(penalty) else costs
+        walks = 100 if loss.quadratic and not loss.screens else 12
+        method = min(costs, key=lambda m: (costs[m][0] + walks * costs[m][1]) * (0.7 if isinstance(self._model, m) else 1))
+        self._costs = costs[method]
+        return method
 
     def _is_wide_ridge(self, penalty: Penalty) -> bool:
         loss = self.loss
-        if loss.n_outputs > 1 or loss.n_rows > min(len(penalty) / 1.5, LARGEST_EIGENPROBLEM) or len(penalty) < 200:
+        if loss.n_outputs > 1 or loss.n_rows > min(len(penalty) / 1.5, LARGEST_EIGENPROBLEM):
             return False
         return bool((penalty.is_intercept | ((penalty.l1 == 0) & (penalty.l2 > 0) & penalty.unlimited)).all())
 
     def _expected_active(self) -> int:
-        return max(self._active, int(np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
+        return max(self._active, len(self.coordinates) // 3, int(np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
 
     def _hardness(self) -> float:
         """The root of the condition number that random columns would have, which accelerated descent pays for."""
@@ -139,32 +152,18 @@ class WorkingSet:
         ridge = self._lambda * self.penalty.l2[self.coordinates[-1]] / max(self.curvature.level, 1e-300)
         return math.sqrt((1 + ridge) / ((1 - math.sqrt(crowding)) ** 2 + ridge + 1e-4))
 
-    def _descent_cost(self) -> float:
-        return 6 * self._sweeps * self._hardness() * self.loss.read_cost(self.coordinates)
-
-    def _prefers_columns(self) -> bool:
-        size = len(self.coordinates)
-        if size < 400:
-            return False
-        if not runtime.fits_in_memory(80.0 * size**2):
-            return True
-        # A factor is updated, but the groups' method has to sweep the Hessian just as often.
-        each = 8 * min(self._sweeps * self._hardness(), 300) if self.penalty.grouped else 80.0
-        return (
-            each * self._expected_active() ** 2 + self.loss.hessian_cost(self.coordinates) / 12 > self._descent_cost()
-        )
-
     def _hessian(self) -> Floats:
         assert self.curvature is not None
         old, size = self._formed, len(self.coordinates)
-        if size > len(self._storage):
-            room = min(size + size // 2, self.loss.size)
-            runtime.require_memory(24.0 * room**2, f"The curvature of {size:,} coefficients", "Set max_features.")
-            storage, self._storage = self._storage, np.empty((room, room))
-            self._storage[:old, :old] = storage[:old, :old]
+        if size > old:
+            runtime.require_memory(32.0 * size**2, f"The curvature of {size:,} coefficients", "Set max_features.")
         if not old:
-            self._storage[:size, :size] = self.curvature.block(self.coordinates, self.coordinates)
+            self._storage = np.empty((0, 0))  # freed before the next is formed
+            self._storage = self.curvature.block(self.coordinates, self.coordinates)
         elif size > old:
+            if size > len(self._storage):
+                storage, self._storage = self._storage, np.empty((min(size + size // 3, self.loss.size),) * 2)
+                self._storage[:old, :old] = storage[:old, :old]
             border = self.curvature.block(self.coordinates[old:], self.coordinates)
             self._storage[old:size, :size], self._storage[:old, old:size] = border, border[:, :old].T
         self._formed = size
