@@ -108,7 +108,8 @@ private:
     // Adds all that are independent of the members. Of identical columns, the first is offered first.
     void offer(std::vector<int> candidates, bool force = false) {
         if (candidates.empty()) return;
-        if (members.empty()) set.shift = lambda;
+        // A large factor has to last, so it is made for a little further down the path.
+        if (members.empty()) set.shift = lambda * (candidates.size() > 150 ? 0.88 : 1);
         std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
         for (size_t from = 0; from < candidates.size(); from += 96) {
             pulse();
@@ -131,7 +132,6 @@ private:
         std::fill(is_member.begin(), is_member.end(), false);
         set.factor.clear(), set.refinements = 0;
         offer(former);
-        set.shift = lambda;
     }
 
     // Makes the members the coefficients that are free to move. One that depends on the others is set to zero.

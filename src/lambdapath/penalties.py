@@ -21,6 +21,7 @@ class Penalty:
     """
 
     table: Floats
+    grouped: bool = False  # whether any group has more than one coefficient
 
     @classmethod
     def build(
@@ -33,7 +34,7 @@ class Penalty:
         table[:, LOWER], table[:, UPPER], table[:, GROUP] = lower, upper, group
         table[:, SLOPE_L1], table[:, SLOPE_L2] = l1_share * slope, l2_share * slope
         table[:, FLOOR] = table[:, CEILING] = 1.0
-        return cls(table)
+        return cls(table, len(np.unique(group)) < len(group) if (np.diff(group) <= 0).any() else False)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -71,26 +72,24 @@ class Penalty:
         group = self.table[:, GROUP]
         return np.flatnonzero(np.concatenate([[True], group[1:] != group[:-1]]))
 
-    @cached_property
-    def grouped(self) -> bool:
-        return len(self.group_starts) < len(self)
-
     def take(self, rows: Ints) -> "Penalty":
-        return Penalty(self.table.take(rows, axis=0))
+        return Penalty(self.table.take(rows, axis=0), self.grouped)
 
     def measured(self, floor: Floats, ceiling: Floats) -> "Penalty":
         """Sets the bounds on the certificate's divisor. Only unpenalized coefficients have a ceiling."""
         table = self.table.copy()
         table[:, FLOOR], table[:, CEILING] = floor, np.where(self.unpenalized, ceiling, np.inf)
-        return Penalty(table)
+        return Penalty(table, self.grouped)
 
     def pinned(self, which: Mask) -> "Penalty":
         table = self.table.copy()
         table[which, LOWER] = table[which, UPPER] = 0.0
-        return Penalty(table)
+        return Penalty(table, self.grouped)
 
     def without_groups(self) -> "Penalty":
         """The same limits, for use at λ = 0."""
+        if not self.grouped:
+            return self
         table = self.table.copy()
         table[:, GROUP] = np.where(self.is_intercept, table[:, GROUP], np.arange(len(self)))
         return Penalty(table)

@@ -54,7 +54,7 @@ class Design(ABC):
 
     @abstractmethod
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        """Z[:, left].T @ diag(weights) @ Z[:, right], for weights ≥ 0. Cheaper when `left is right`."""
+        """Z[:, left].T @ diag(weights) @ Z[:, right], for weights ≥ 0, as curvature: it need not be exact."""
 
     @abstractmethod
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:
@@ -118,5 +118,7 @@ class Matrix(ABC):
 
 
 def row_tiles(n_rows: int, most: int) -> list[slice]:
+    if n_rows <= most:
+        return [slice(0, n_rows)] * (n_rows > 0)
     count = -(-n_rows // most)
     return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]

@@ -15,6 +15,16 @@ def _tile_rows(columns: int) -> int:
     return max(min(max(2**17 // columns, 1024), int(1e10 / columns**2)), 64)
 
 
+def _is_well_conditioned(gram: Floats) -> bool:
+    if not ((gram.diagonal() > 1e-25) & (gram.diagonal() < 1e25)).all():
+        return False
+    try:
+        np.linalg.cholesky(gram - 1e-4 * np.diag(gram.diagonal()))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 class DenseMatrix(Matrix):
     def __init__(self, values: Array, rows: Ints | None = None) -> None:
         self.values = values
@@ -98,6 +108,7 @@ class DenseDesign(Design):
 
     def __init__(self, matrix: DenseMatrix, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix.shape[0], source, centre, scale)
+        self._well_conditioned = True  # until a Gram matrix shows otherwise
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
 
     def tile(
@@ -113,13 +124,25 @@ class DenseDesign(Design):
         return out
 
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
+        # Curvature only steers, so single precision will do if no direction is flat enough to drown in its rounding.
+        if left is right and self._single_pays(left):
+            gram = self._gram(weights, left, right, np.float32)
+            self._well_conditioned = _is_well_conditioned(gram)
+            if self._well_conditioned:
+                return gram
+        return self._gram(weights, left, right, np.float64)
+
+    def _single_pays(self, columns: Ints) -> bool:
+        return self._well_conditioned and 40 < len(columns) < 3000 and self.n_rows > max(2 * len(columns), 2000)
+
+    def _gram(self, weights: Floats, left: Ints, right: Ints, precision: type) -> Floats:
         roots, height = np.sqrt(weights), min(_tile_rows(max(len(left), len(right))), self.n_rows)
 
         def accumulate(tiles: Sequence[slice]) -> Floats:
             total, buffers = np.zeros((len(left), len(right))), [np.empty(height * len(side)) for side in (left, right)]
             for rows in tiles:
                 runtime.checkpoint()
-                tile = self.tile(left, rows.start, roots[rows], buffers[0])
+                tile: Array = self.tile(left, rows.start, roots[rows], buffers[0]).astype(precision, copy=False)
                 total += tile.T @ (tile if right is left else self.tile(right, rows.start, roots[rows], buffers[1]))
             return total
 
@@ -146,4 +169,4 @@ class DenseDesign(Design):
         return 2.0 * self.n_rows * len(columns)
 
     def gram_cost(self, columns: Ints) -> float:
-        return self.n_rows * len(columns) * (1.1 * len(columns) + 50.0)
+        return self.n_rows * len(columns) * ((0.6 if self._single_pays(columns) else 1.1) * len(columns) + 50.0)

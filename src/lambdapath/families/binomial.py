@@ -131,8 +131,9 @@ class _Logistic(_Binary):
         super().__init__(family, outcome)
         self._y = outcome.y.ravel()
         self._constants = outcome.weights * _negative_entropy(self._y)
+        self._has_shares = bool(self._constants.any())
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.full(eta.shape[2], self._constants[rows].sum())
+        loss = np.zeros(eta.shape[2])
         _native.logistic(self._y[rows], self.outcome.weights[rows], eta[:, 0], loss)
-        return loss
+        return loss + self._constants[rows].sum() if self._has_shares else loss

@@ -96,8 +96,10 @@ class PartialLikelihood(Likelihood):
         diagonal = risks * sets.to_rows(gains, hazard)
 
         def times(vectors: Floats) -> Floats:
-            means = sets.to_terms(gains, risks * vectors) / sums
-            return diagonal * vectors - risks * sets.to_rows(gains, hazard * means)
+            spread = sets.to_rows(gains, sets.to_terms(gains, risks * vectors) * (hazard / sums))
+            spread *= -risks
+            spread += diagonal * vectors
+            return spread
 
         return RowWeights(diagonal.T, times=times)
 

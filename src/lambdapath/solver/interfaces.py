@@ -133,6 +133,6 @@ class Points:
     def join(parts: Sequence["Points"]) -> "Points":
         return (
             parts[0]
-            if len(parts) == 1
+            if len(parts) == 1 and parts[0].data.flags.c_contiguous
             else Points(parts[0].coordinates, np.concatenate([part.data for part in parts], axis=1))
         )

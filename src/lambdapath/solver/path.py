@@ -9,7 +9,7 @@ from lambdapath.errors import NoOptimumError
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points
 from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified
-from lambdapath.solver.prediction import forecast
+from lambdapath.solver.prediction import MEMORY, forecast
 from lambdapath.solver.twins import redundant
 from lambdapath.solver.working_set import FEW, WorkingSet
 
@@ -53,23 +53,27 @@ class Solver:
         known = self.null if start is None else self.point(start, lambdas[0])
         visited = 0
         while len(lambdas):
-            stretch = lambdas[:STRETCH]
+            stretch = lambdas[: STRETCH if len(lambdas) > STRETCH + 4 else None]
             pool = self._screen(newton.working, known, stretch, visited)
             if len(pool) == self.loss.size:
                 yield from newton.converge(lambdas, known, visited)
                 return
             solved = Points.join(list(newton.converge(stretch, known.on(pool), visited)))
-            known = newton.evaluate(self.everything, self.penalty, solved.widened(self.loss.size), solved.facts)[0]
-            # A point that the pool could not settle will not be helped by more columns.
-            settled = (
-                (known.facts[KKT] <= self.tol)
-                | (solved.facts[KKT] > self.tol)
-                | (known.facts[ROUNDS] >= self.max_rounds)
-            )
-            done = len(stretch) if settled.all() else int(settled.argmin())
+            done, known = self._check(solved)
             if done:
-                yield known[:done].on(pool)
+                yield solved[:done]
             visited, lambdas = len(stretch) - done, lambdas[done:]
+
+    def _check(self, solved: Points) -> tuple[int, Points]:
+        """Certifies points against all columns. Returns how many lead without a new violator, and the latest few."""
+        beta, facts = solved.widened(self.loss.size), solved.facts
+        hopeless = (facts[KKT] > self.tol) | (facts[ROUNDS] >= self.max_rounds)  # more columns would not help these
+        gradient = self.loss.evaluate(self.everything, beta)[1]
+        self.penalty.assess(facts[LAMBDA], beta, gradient, np.zeros(self.loss.size, bool), facts[KKT:])
+        settled = hopeless | (facts[KKT] <= self.tol)
+        done = len(solved) if settled.all() else int(settled.argmin())
+        latest = slice(max(min(done, len(solved) - MEMORY), 0), None)
+        return done, Points.of(self.everything, facts[:, latest], beta[:, latest], gradient[:, latest])
 
     def point(self, beta: Floats, lam: float, penalty: Penalty | None = None) -> Points:
         """Evaluates and certifies any coefficients."""

@@ -6,6 +6,7 @@ from lambdapath._types import Floats
 from lambdapath.solver.interfaces import LAMBDA, Points
 
 MEMORY = 5  # points that an extrapolation may look back over
+POWERS = np.array([[0.0], [0.5], [1.0]])
 
 
 def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
@@ -17,13 +18,14 @@ def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
     if len(known) < 3 or lambdas[-1] < 0.1 * known[-1]:
         return None
     a, b, c = (float(known[-1 - k * gap]) ** 0.5 for k in range(3))
-    x = np.sqrt(lambdas)
-    if not (a < b < c and a - x[-1] < 16 * min(b - a, c - b)):
+    if not (1.001 * a < b < c / 1.001 and a - float(lambdas[-1]) ** 0.5 < 16 * min(b - a, c - b)):
         return None
-    weights = np.zeros((len(known), len(lambdas)))
-    bend = (x - a) * (x - b) / ((c - a) * (c - b))
-    slope = (x - a) / (b - a) - bend * ((c - a) / (b - a))
-    weights[-1], weights[-1 - gap], weights[-1 - 2 * gap] = 1 - slope - bend, slope, bend
+    # Lagrange's three polynomials, by their coefficients of 1, √λ and λ.
+    basis = np.zeros((len(known), 3))
+    for k, (own, p, q) in enumerate(((a, b, c), (b, a, c), (c, a, b))):
+        size = (own - p) * (own - q)
+        basis[-1 - k * gap] = p * q / size, -(p + q) / size, 1 / size
+    weights = basis @ lambdas**POWERS
     return weights
 
 

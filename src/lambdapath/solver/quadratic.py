@@ -128,7 +128,7 @@ class _Profiled(Model):
 
     def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
         self.lead = int(penalty.is_intercept.sum())
-        self.coordinates, self.penalty = coordinates[self.lead :], Penalty(penalty.table[self.lead :])
+        self.coordinates, self.penalty = coordinates[self.lead :], penalty.take(np.arange(self.lead, len(penalty)))
         self.profile = curvature.profile(self.coordinates)
 
     @abstractmethod

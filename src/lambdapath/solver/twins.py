@@ -30,10 +30,12 @@ def redundant(loss: Loss, penalty: Penalty, null: Points, reach: Floats) -> Mask
     Sparse data have them by the thousand. They would swell the working set, and descent would share weight among them.
     """
     found = np.zeros(len(penalty), bool)
+    if penalty.grouped or penalty.l2.any():
+        return found
     one_sided = ((penalty.lower == 0) & (penalty.upper == np.inf)) | ((penalty.lower == -np.inf) & (penalty.upper == 0))
-    own = np.flatnonzero((penalty.l1 > 0) & (penalty.l2 == 0) & (penalty.unlimited | one_sided))
+    own = np.flatnonzero((penalty.l1 > 0) & (penalty.unlimited | one_sided))
     sizes = np.sort(np.abs(null.gradient[own, 0]) / penalty.l1[own])
-    if penalty.grouped or not (np.diff(sizes) <= 1e-12 * sizes[1:]).any():
+    if not (np.diff(sizes) <= 1e-12 * sizes[1:]).any():
         return found
     keys = probe(loss, null, own, reach)[own] / penalty.l1[own, None]
     limits = np.isinf(penalty.lower[own]) + 2.0 * np.isinf(penalty.upper[own])

@@ -125,6 +125,8 @@ class WorkingSet:
             read = loss.read_cost(self.coordinates)
             costs[ColumnModel] = 20 * read, 6 * sweeps * read
             costs = {RidgeModel: (12.0 * loss.n_rows**3, 2 * read)} if self._is_wide_ridge(penalty) else costs
+        if FactorModel in costs and active > 0.7 * loss.n_rows * loss.n_outputs and not penalty.l2.any():
+            costs = {FactorModel: costs[FactorModel]}  # only it keeps a lasso's columns independent
         walks = 100 if loss.quadratic and not loss.screens else 12
         method = min(costs, key=lambda m: (costs[m][0] + walks * costs[m][1]) * (0.7 if isinstance(self._model, m) else 1))
         self._costs = costs[method]
