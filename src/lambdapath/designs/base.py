@@ -45,12 +45,18 @@ class Design(ABC):
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
         """Z[rows, columns] @ beta, for one of `tiles` or for all rows."""
         eta = np.empty((rows.stop - rows.start, beta.shape[1]))
-        self.kernel.product(columns, beta, rows.start, eta)
+        kernel, columns = self._route(columns)
+        kernel.product(columns, beta, rows.start, eta)
         return eta
 
     def add_transposed(self, columns: Ints, r: Floats, rows: slice, out: Floats) -> None:
         """Adds Z[rows, columns].T @ r to `out`."""
-        self.kernel.add_transposed(columns, r, rows.start, out)
+        kernel, columns = self._route(columns)
+        kernel.add_transposed(columns, r, rows.start, out)
+
+    def _route(self, columns: Ints) -> tuple[_native.Dense | _native.Sparse, Ints]:
+        """The kernel that reads these columns best, and its numbers for them."""
+        return self.kernel, columns
 
     @abstractmethod
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:

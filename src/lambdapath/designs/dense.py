@@ -1,5 +1,6 @@
 """Dense X, in any layout. It is read in place and never copied whole."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -103,6 +104,35 @@ class DenseMatrix(Matrix):
         return self.design(np.arange(self.shape[1]), pivot, np.ones(self.shape[1]))
 
 
+class _Shelf:
+    """Column-major doubles of the few columns that a wide fit keeps coming back to.
+
+    Picked out of row-major X, each of their entries would cost a whole cache line, in every round.
+    """
+
+    def __init__(self, design: "DenseDesign", room: int) -> None:
+        self._source, self._lock, self._used = design.kernel, threading.Lock(), 1
+        self._values, self._place = np.empty((design.n_rows, room + 1), order="F"), np.full(design.n_columns, -1)
+        self._values[:, 0], self._place[0] = 1, 0
+        every = np.arange(room + 1)
+        self.kernel = _native.Dense(self._values, np.arange(design.n_rows), every, np.zeros(room + 1), np.ones(room + 1))
+
+    def places(self, columns: Ints) -> Ints | None:
+        """None if they would not fit."""
+        n_rows, room = self._values.shape
+        with self._lock:
+            new = columns[self._place[columns] < 0] if len(columns) < room else columns
+            if self._used + len(new) > room:
+                return None
+            for part in row_tiles(len(new), 256):
+                tile = np.empty((n_rows, part.stop - part.start), order="F" if self._source.column_major else "C")
+                self._source.copy_tile(new[part], 0, np.ones(n_rows), tile)
+                self._values[:, self._used + part.start : self._used + part.stop] = tile
+            self._place[new] = self._used + np.arange(len(new))
+            self._used += len(new)
+            return self._place[columns]
+
+
 class DenseDesign(Design):
     kernel: _native.Dense
 
@@ -110,6 +140,14 @@ class DenseDesign(Design):
         super().__init__(matrix.shape[0], source, centre, scale)
         self._well_conditioned = True  # until a Gram matrix shows otherwise
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
+        awkward = not self.kernel.column_major or matrix.values.dtype != np.float64
+        # The shelf must stay smaller than X, and smaller than memory if X is on disk.
+        room = min(self.n_columns * matrix.values.itemsize // 12, int(2**26 / self.n_rows))
+        self._shelf = _Shelf(self, room) if awkward and self.n_columns > max(2 * self.n_rows, 1000) else None
+
+    def _route(self, columns: Ints) -> tuple[_native.Dense, Ints]:
+        places = self._shelf.places(columns) if self._shelf else None
+        return (self.kernel, columns) if places is None or not self._shelf else (self._shelf.kernel, places)
 
     def tile(
         self, columns: Ints, first: int, row_scale: Floats, buffer: Floats | None = None, spare: int = 0
@@ -118,9 +156,9 @@ class DenseDesign(Design):
 
         Reusing a `buffer` saves the page faults of fresh memory.
         """
-        shape = len(row_scale), len(columns) + spare
-        out = np.ndarray(shape, buffer=buffer, order="F" if self.kernel.column_major else "C")
-        self.kernel.copy_tile(columns, first, row_scale, out[:, : len(columns)])
+        shape, (kernel, columns) = (len(row_scale), len(columns) + spare), self._route(columns)
+        out = np.ndarray(shape, buffer=buffer, order="F" if kernel.column_major else "C")
+        kernel.copy_tile(columns, first, row_scale, out[:, : len(columns)])
         return out
 
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:

@@ -60,7 +60,7 @@ def lambda_axis(ax: Axes, lambdas: Floats) -> None:
         if top < 300 * bottom:
             ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if top > 8 * bottom else ticker.MaxNLocator(6))
     ax.xaxis.set_major_formatter(
-        ticker.FuncFormatter(lambda value, _: f"{value:,.10g}" if 1e-4 <= value < 1e7 else f"{value:.3g}")
+        ticker.FuncFormatter(lambda value, _: f"{value:,.10g}" if 1e-4 <= value < 1e5 else f"{value:.3g}")
     )
     ax.xaxis.set_minor_locator(ticker.NullLocator())
 

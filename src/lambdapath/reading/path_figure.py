@@ -108,12 +108,12 @@ def _arrange(count: int, scored: bool, given: Any, figure: Figure | None) -> tup
     if count > MOST_PANELS:
         raise ValueError(f"{count} outputs are too many for one figure. Pick up to {MOST_PANELS} with outputs=.")
     columns = _columns(count)
-    heights = [4.0 if count == 1 else 2.4] * -(-count // columns) + [2.1] * scored
+    heights = [4.0 if count == 1 else 2.7] * -(-count // columns) + [2.1] * scored
     figure = figure or drawing.new_figure(1, 1)
     figure.set_size_inches(7.5 if columns == 1 else 6.0 * columns, sum(heights) + 0.7)
-    # The first layout sizes the labels, so it should be near the final one.
+    # Labels are spaced by these first sizes, so they should be no larger than the final ones.
     grid = figure.add_gridspec(
-        len(heights), columns, height_ratios=heights, top=0.92, bottom=0.08, hspace=0.4 if count > 1 else 0.1
+        len(heights), columns, height_ratios=heights, top=0.92, bottom=0.08 if count == 1 else 0.2
     )
     first = figure.add_subplot(grid[0, 0])
     panels = [first] + [figure.add_subplot(grid[divmod(k, columns)], sharex=first) for k in range(1, count)]

@@ -21,7 +21,7 @@ def is_small(path: "Path") -> bool:
     return (
         path.source is not None
         and active <= 300
-        and path.settings.n_rows * path.schema.width * path.n_outputs * active <= 3e7
+        and path.settings.n_rows * path.schema.width * path.n_outputs * active <= 2e8
     )
 
 
