@@ -66,7 +66,8 @@ void entry_lambdas(const Table& table, const Vector& gradient, const VectorOut& 
     for (Index j = 0, count; j < terms.size; j += count) {
         count = terms.group_size(j);
         const double* g = gradient.data() + j;
-        const double pull = count == 1 ? std::abs(terms[j].descent(0, 0, *g)) : std::sqrt(dot(g, g, count));
+        const bool alone = count == 1 || terms[j].lower == terms[j].upper;
+        const double pull = alone ? std::abs(terms[j].descent(0, 0, *g)) : std::sqrt(dot(g, g, count));
         std::fill_n(out.data() + j, count, pull == 0 ? 0 : terms[j].l1 > 0 ? pull / terms[j].l1 : INFINITY);
     }
 }

@@ -23,6 +23,7 @@ struct Term {
 
     // The same as a length, for the group of `size` coefficients that starts here.
     double group_descent(double lambda, const double* beta, const double* gradient, Index size, Index stride) const {
+        if (lower == upper) return 0;  // the only limits that a group can have
         double norm = 0, sum = 0;
         for (Index k = 0; k < size; ++k) norm += beta[k * stride] * beta[k * stride];
         const double pull = lambda * (l2 + (norm > 0 ? l1 / std::sqrt(norm) : 0));

@@ -82,6 +82,7 @@ REFUSED = {
     "letter case": (one_cell("region", "North"), ["'North'", "'north'"]),
     "full stop": (one_cell("region", "north."), ["'north.'"]),
     "short row": (lines(lambda rows: [*rows, "Source: payroll"]), ["Source: payroll"]),
+    "unnamed measurement": (lambda f: f.set_index("hours €").rename_axis(None).to_csv(), ["no name"]),
     "long row": (lines(lambda rows: [*rows[:9], rows[9] + ",x", *rows[10:]]), ["row 9", "'x'"]),
     "total": (lambda f: f.to_csv(index=False) + f",,Total,,,{f['salary'].sum():.2f}\n", ["total", "salary"]),
     "repeated name": (lambda f: f.rename(columns={"grade": "age"}).to_csv(index=False), ["more than one", "age"]),
@@ -153,7 +154,8 @@ def test_fit_save_and_predict(run, policies):
     )
     new = policies[policies["code"] == "10"].iloc[::-1, ::-1]
     new.to_csv("new.csv", index=False)
-    printed = pd.read_csv(io.StringIO(run("predict m.json new.csv --at min --keep id").out))
+    printed = pd.read_csv(io.StringIO(run("predict m.json new.csv --at min --keep id,power").out))
+    np.testing.assert_allclose(printed["power"], new["power"])
     assert printed["id"].tolist() == new["id"].tolist()
     np.testing.assert_allclose(printed["prediction"], expected.predict(new, "min"), rtol=1e-9)
     for output, read in (("p.parquet", pd.read_parquet), ("p.xlsx", pd.read_excel)):

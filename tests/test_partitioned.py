@@ -212,7 +212,7 @@ def test_parquet_files_from_the_command_line(workers, staff, tmp_path):
 
     (tmp_path / "data").mkdir()
     for k in range(3):
-        staff[50 * k : 50 * k + 50].to_parquet(tmp_path / "data" / f"{k}.parquet")
+        staff[50 * k : 50 * k + 50].set_index("age").to_parquet(tmp_path / "data" / f"{k}.parquet")
     found = json.loads(
         run(
             "cv",
@@ -227,5 +227,5 @@ def test_parquet_files_from_the_command_line(workers, staff, tmp_path):
         )
     )
     expected = lp.cv_path(staff, "salary")
-    close(list(found["coefficients"].values()), expected.coef(), 1e-9)
+    close([found["coefficients"][name] for name in expected.feature_names], expected.coef(), 1e-9)
     close(np.array(run("predict", "m.json", "data").split()[1:], float), expected.predict(staff), 1e-9)

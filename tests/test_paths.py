@@ -212,3 +212,12 @@ def test_relaxed_fits_blend_with_the_unpenalized_refit():
         close(path.intercept(lam, gamma=0.25), 0.25 * path.intercept(lam) + 0.75 * refit.intercept(0))
     with pytest.raises(ValueError, match="relax=True"):
         lp.fit_path(X, y).coef(0.1, gamma=0.5)
+
+
+@pytest.mark.parametrize(("kind", "groups"), [("responses", None), ("grouped", None), ("logit", np.arange(12) // 2)])
+def test_of_identical_groups_the_first_takes_all(kind, groups):
+    X, y = make(kind)
+    path = lp.fit_path(np.hstack([X, -X]), y, family=FAMILIES[kind], groups=groups, n_lambdas=20)
+    assert_optimal(path, kind, np.hstack([X, -X]), y, groups=groups)
+    assert not path.coefs[..., 6:].any()
+    assert set(path.events()["feature"]) == set(path.feature_names[:6])

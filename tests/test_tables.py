@@ -153,6 +153,7 @@ def test_gaps(staff, library):
         ([f"name {k}" for k in range(150)], "'name 0'.*identifier"),
         (pd.date_range("2020", periods=150), "dates"),
         (["2021-03-04", "5 Jan 2020"] * 75, "dates"),
+        (["n/a", "n/a", "n/a", "1.5", "4"] * 30, "'n/a'"),
         (["Blue", "blue", "red"] * 50, "letter case: 'Blue', 'blue'"),
         (["#N/A", "a", "b"] * 50, "spreadsheet error"),
         ([[1, 2]] * 150, "one number or one label"),
@@ -184,3 +185,12 @@ def test_relativities(policies):
         close(table.loc[factor, "relativity"], np.array(rates[1:]) / rates[0])
     with pytest.raises(ValueError, match="log link"):
         lp.fit_path(policies, "claims").relativities(0.01)
+
+
+def test_pandas_slips_are_caught(staff):
+    with pytest.raises(ValueError, match="predict itself"):
+        lp.fit_path(staff, staff["salary"])
+    with pytest.raises(ValueError, match="another order"):
+        lp.fit_path(staff.drop(columns="salary"), staff["salary"].sort_values())
+    backwards = lp.fit_path(*make(p=2), penalty_factor=pd.Series({1: 0, 0: np.inf}))
+    assert (backwards.coefs[0] != 0).tolist() == [False, True]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, colu
 from lambdapath._types import Array, Floats
 from lambdapath.families import Cox, Multinomial
 from lambdapath.fitting import cv_path, fit_path
-from lambdapath.inputs.options import as_family, choice, number
+from lambdapath.inputs.options import NO_ALPHA, as_family, choice, number
 from lambdapath.inputs.tables import as_table
 
 _FOR_CROSS_VALIDATION = (
@@ -58,8 +58,18 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
     seed: int | None = 0
     tol: float = 1e-4
     max_iter: int | None = None
+    solver: str = "auto"
+    step: float | None = None
+    warm_start: bool = True
+    init: Any = None
+    trace: bool = False
     n_threads: int | None = None
     progress: bool | None = False
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        if "alpha" in given:
+            raise TypeError(f"{NO_ALPHA} In an estimator, one strength is lam.")
+        return super().__new__(cls)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -64,7 +64,7 @@ class Metric:
         if function := self.function:
             target = y[:, 1:] if isinstance(family, Cox) and y[0, 0] < 0 else y
             target = y.argmax(axis=1) if outcome.classes is not None and y.shape[1] > 1 else _flat(target)
-            return lambda eta: function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy())
+            return lambda eta: _one_number(function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy()))
         if self.name == "c_index":
             return _concordance(
                 y, weights, outcome.strata, np.arange(len(y)), "c_index needs an event before another row's time"
@@ -86,6 +86,12 @@ class Metric:
 def likeliest(chances: Floats) -> Ints:
     """Each row's predicted class. A tie goes to the first."""
     return chances.argmax(axis=1) if chances.shape[1] > 1 else (chances[:, 0] > 0.5).astype(np.int64)
+
+
+def _one_number(score: Any) -> float:
+    if score is None or np.size(score) != 1:
+        raise TypeError("The metric function must return one number.")
+    return float(np.ravel(score)[0])
 
 
 def _flat(values: Floats) -> Floats:

@@ -78,8 +78,11 @@ def codes_of(values: Array, labels: Array, name: str) -> Ints:
         codes = np.searchsorted(labels, values).clip(max=len(labels) - 1)
         codes[labels[codes] != values] = -1
     else:
-        position = {label: k for k, label in enumerate(labels.tolist())}
-        codes = np.array([position.get(value, -1) for value in values.tolist()], dtype=np.int64)
+        # One reader gives the label 1 where another gives "1".
+        position = {key: k for k, label in enumerate(labels.tolist()) for key in (str(label), label)}
+        codes = np.array(
+            [position[v] if v in position else position.get(str(v), -1) for v in values.tolist()], np.int64
+        )
     refuse((codes < 0) & ~gaps, values, name, f"the model knows only {listing(labels.tolist())}")
     return codes
 

@@ -56,7 +56,8 @@ def cv(
     at: Annotated[str, option("The rule whose coefficients --json prints: 1se or min.", "Output")] = "1se",
 ) -> None:
     """Fit a path, and choose λ by cross-validation."""
-    choice(at, "--at", ("1se", "min"))
+    if choice(at, "--at", ("1se", "min")) == "min" and not outputs.json:
+        raise ValueError("--at is for --json. The summary shows both rules.")
     count = as_float(folds) is not None and float(folds).is_integer()
     keywords = {
         "folds": int(float(folds)) if count else folds,
@@ -132,7 +133,7 @@ def predict(
         return pd.concat([frame[kept].reset_index(drop=True), pd.DataFrame(values, columns=headers)], axis=1)
 
     with _scheduler(reading):
-        table = _read(data, reading, needed, labels, lambda name: name not in needed)
+        table = _read(data, reading, needed, labels, lambda name: name not in needed, training=False)
         write_table(map(scored, _partitions(table)), output)
 
 
@@ -146,6 +147,8 @@ def _run(
     at: str,
 ) -> None:
     _protect([data], [outputs.model, outputs.report, outputs.plot])
+    if outputs.plot and outputs.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError("--plot must be a .png, .pdf or .svg file.")
     unparsed = {*names(fitting.drop, []), *(fitting.drop or ())}
     labels = {
         *names(fitting.categorical, []),
@@ -156,21 +159,27 @@ def _run(
     roles = [fitting.weights, fitting.offset, fitting.exposure]
     wanted = [name for name in (*names(fitting.target, []), *fitting.target, *roles, *labels, *unparsed) if name]
     with _scheduler(reading):
-        table = _read(data, reading, wanted, labels, unparsed.__contains__)
+        table = _read(data, reading, wanted, labels, unparsed.__contains__, training=True)
         table = table.rename(columns={name: str(name).strip() for name in table.columns})
         columns = list(table.columns)
         table = table.drop(columns=_known(names(fitting.drop, columns), columns, "--drop"))
+        if not is_partitioned(table) and (empty := [name for name in table if table[name].isna().all()]):
+            raise ValueError(
+                f"Column {empty[0]!r} is empty. Leave it out; if it holds formulas, save their values first."
+            )
         _deliver(
             fitter(table, tuple(names(fitting.target, columns)), **fitting.keywords(columns), **keywords), outputs, at
         )
 
 
-def _read(data: str, reading: Reading, wanted: list[str], labels: set[str], ignores: Callable[[str], bool]) -> Any:
+def _read(
+    data: str, reading: Reading, wanted: list[str], labels: set[str], ignores: Callable[[str], bool], training: bool
+) -> Any:
     from lambdapath.cli.cells import Dialect
     from lambdapath.cli.reading import read_table
 
     dialect = Dialect(**{name: value for name, value in vars(reading).items() if name != "scheduler"})
-    table = read_table(data, dialect, wanted, lambda name: name in labels or ignores(name))
+    table = read_table(data, dialect, wanted, lambda name: name in labels or ignores(name), training)
     if reading.scheduler and not is_partitioned(table):
         raise ValueError("--scheduler is for a folder or a pattern of Parquet files.")
     return table
@@ -186,7 +195,13 @@ def _scheduler(reading: Reading) -> AbstractContextManager[Any]:
 
 def _partitions(table: Any) -> Iterator[Any]:
     parts = (part.compute() for part in table.to_delayed()) if is_partitioned(table) else [table]
-    return (part for part in parts if len(part))
+    empty = True
+    for part in parts:
+        if len(part):
+            empty = False
+            yield part
+    if empty:
+        raise ValueError("There are no rows to predict.")
 
 
 def _known(wanted: list[str], columns: list[str], flag: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow as pa
 from lambdapath.vectors import listing
 
 HEADER_WITHIN = 30  # rows
-SEPARATORS = ",;\t|"
+SEPARATORS = "\t;|,"
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,16 @@ def text_cells(file: Path, dialect: Dialect, wanted: list[str]) -> list[Any]:
 def _separator(top: list[str], wanted: list[str]) -> str:
     """Sniffed from the header alone, where decimal commas cannot mislead."""
     header = max(
-        top, key=lambda line: (sum(name.casefold() in line.casefold() for name in wanted), sum(map(line.count, SEPARATORS)) > 1), default=""
+        top,
+        key=lambda line: (
+            sum(name.casefold() in line.casefold() for name in wanted),
+            sum(map(line.count, SEPARATORS)) > 1,
+        ),
+        default="",
     )
-    return csv.Sniffer().sniff(header, SEPARATORS).delimiter if any(map(header.count, SEPARATORS)) else "\t"
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(SEPARATORS, key=header.count, reverse=True)
+    return sniffer.sniff(header, SEPARATORS).delimiter if any(map(header.count, SEPARATORS)) else "\t"
 
 
 def _by_column(rows: Iterator[Sequence[str]], padding: str | None) -> list[Any]:
@@ -111,6 +119,8 @@ def sheet_cells(file: Path, dialect: Dialect) -> list[Any]:
 
 
 def _as_text(cell: Any, dialect: Dialect) -> str:
-    if isinstance(cell, float):  # the exponent marks it as a true number, whose point cannot be a thousands separator
-        return str(int(cell)) if cell.is_integer() else f"{cell:.16e}".replace(".", dialect.decimal or ".")
+    if isinstance(cell, float):
+        text = str(int(cell)) if cell.is_integer() else repr(cell)
+        # A fourth digit shows that this point is no thousands separator.
+        return (text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))).replace(".", dialect.decimal or ".")
     return "" if cell is None else str(cell)

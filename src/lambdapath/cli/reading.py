@@ -10,15 +10,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.parquet
 
 from lambdapath.cli.cells import HEADER_WITHIN, Dialect, sheet_cells, text_cells
 from lambdapath.inputs.text import NotNumbersError, as_float
 
 GAPS = ["", "NA"]
+ROW_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")
 MOST_PADDED_CODES = 50
 
 
-def read_table(name: str, dialect: Dialect, wanted: list[str], stays_text: Callable[[str], bool]) -> Any:
+def read_table(
+    name: str, dialect: Dialect, wanted: list[str], stays_text: Callable[[str], bool], training: bool
+) -> Any:
     """The header is the row that holds the `wanted` names."""
     file = Path(name)
     if file.is_dir() or (not file.exists() and glob.has_magic(name)):
@@ -41,10 +46,14 @@ def read_table(name: str, dialect: Dialect, wanted: list[str], stays_text: Calla
         sheet_cells(file, dialect) if suffix in (".xlsx", ".xlsm") else text_cells(file, dialect, wanted), name, wanted
     )
     frame = pd.DataFrame(
-        {key: _text(cells) if stays_text(key) else _typed(key, cells, dialect) for key, cells in columns.items()}
+        {
+            key: _text(cells) if stays_text(key) else _typed(key, cells, dialect, training)
+            for key, cells in columns.items()
+        }
     )
     _refuse_dotted_thousands({key: cells for key, cells in columns.items() if frame[key].dtype.kind == "f"}, dialect)
-    _refuse_totals(frame, columns)
+    if training:
+        _refuse_totals(frame, columns)
     return frame
 
 
@@ -77,8 +86,23 @@ def _parquet_files(name: str, dialect: Dialect) -> Any:
         import dask.dataframe as dd
     except ImportError:
         raise ValueError("Reading many Parquet files needs Dask. Install lambdapath with its [dask] extra.") from None
-    return dd.read_parquet(
-        [str(Path(file).resolve()) for file in found] if found != [name] else Path(name).resolve(), blocksize="64MiB"
+    source = Path(name).resolve() if found == [name] else [str(Path(file).resolve()) for file in found]
+    files = pa.dataset.dataset(source).files
+    if not files:
+        raise FileNotFoundError(f"{name!r} holds no Parquet files.")
+    names = [{key for key in pa.parquet.read_schema(file).names if not ROW_INDEX.fullmatch(key)} for file in files]
+    for file, own in zip(files, names, strict=True):
+        if own != names[0]:
+            raise ValueError(f"{files[0]} and {file} have different columns: only one has {min(own ^ names[0])!r}.")
+    frame = dd.read_parquet(source, index=False, blocksize="64MiB")
+    return frame.drop(columns=list(filter(ROW_INDEX.fullmatch, frame.columns)))
+
+
+def _labels_rows(cells: Any) -> bool:
+    """Whether an unnamed first column could be the row numbers or names that pandas and R write."""
+    return (
+        2 * pc.count_distinct(cells).as_py() >= len(cells)
+        and not pc.any(pc.match_substring_regex(cells, r"^-?\d*[.,]\d{2,}$")).as_py()
     )
 
 
@@ -87,6 +111,8 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
     cells = [pc.utf8_trim(column, " \t\n\xa0\ufeff\u200b") for column in cells]
     filled = np.array([pc.fill_null(pc.not_equal(column, ""), False).to_numpy() for column in cells], dtype=bool)
     rows = np.flatnonzero(filled.any(axis=0)) if filled.size else np.empty(0, int)
+    if len(cells) == 1 and len(rows):  # with one column, a blank line is an empty cell
+        cells, rows = [pc.fill_null(cells[0], "")], np.arange(rows[0], rows[-1] + 1)
     if len(rows) < 2:
         raise ValueError(f"{file} has no rows of data.")
     candidates = list(zip(*(column.take(rows[:HEADER_WITHIN]).to_pylist() for column in cells), strict=True))
@@ -111,9 +137,7 @@ def _named(cells: list[Any], file: str, wanted: list[str]) -> dict[str, Any]:
                     f"column {name!r}. Complete or delete it, or check --sep."
                 )
             columns[name] = column
-        elif (own := filled[place, rows]).any() and (
-            columns or pc.count_distinct(column).as_py() < own.sum() / 2 or not own.all()
-        ):
+        elif (own := filled[place, rows]).any() and (columns or not own.all() or not _labels_rows(column)):
             raise ValueError(
                 f"Column {place + 1} of {file} has no name, but data row {own.argmax() + 1} has "
                 f"{column[int(own.argmax())].as_py()!r} "
@@ -126,7 +150,7 @@ def _text(cells: Any) -> Any:
     return pc.if_else(pc.is_in(cells, pa.array(GAPS)), None, cells).to_pandas()
 
 
-def _typed(name: str, cells: Any, dialect: Dialect) -> Any:
+def _typed(name: str, cells: Any, dialect: Dialect, find_codes: bool) -> Any:
     """Numbers if every cell is one, and else text."""
     point = re.escape(dialect.decimal or ".")
     mark = dialect.thousands and (
@@ -145,7 +169,7 @@ def _typed(name: str, cells: Any, dialect: Dialect) -> Any:
             raise NotNumbersError(name, cells[row].as_py(), row)
         return _text(cells)
     padded = present.filter(pc.match_substring_regex(present, r"^0\d+$"))
-    if len(padded):
+    if len(padded) and find_codes:
         if pc.count_distinct(present).as_py() > min(MOST_PADDED_CODES, len(present) / 3):
             raise ValueError(
                 f"Column {name!r} has {padded[0].as_py()!r}, whose leading zero suggests a code. Name the "

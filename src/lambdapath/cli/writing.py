@@ -1,5 +1,6 @@
 """Predictions out, in a form that no spreadsheet runs as a formula."""
 
+import re
 import sys
 from collections.abc import Iterable
 from itertools import chain
@@ -11,6 +12,7 @@ import pandas as pd
 from lambdapath.files import replacing
 from lambdapath.reading.words import printable
 
+SUFFIXES = ("", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx")
 SHEET_ROWS = 2**20 - 1
 
 
@@ -20,6 +22,8 @@ def write_table(parts: Iterable[pd.DataFrame], file: Path | None) -> None:
         _write_text(parts, sys.stdout, ",")
         return
     suffix = file.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(f"--output must be a .csv, .tsv, .parquet or .xlsx file, not {suffix}.")
     with replacing(file) as draft:
         if suffix in (".parquet", ".pq"):
             _write_parquet(parts, draft)
@@ -34,7 +38,9 @@ def _defused(value: Any) -> Any:
     """An apostrophe makes a spreadsheet show the cell as text."""
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    return "'" * (
+        value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d*\.?\d+", value)
+    ) + printable(value)
 
 
 def _write_text(parts: Iterable[pd.DataFrame], stream: TextIO, sep: str) -> None:

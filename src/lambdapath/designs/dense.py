@@ -115,7 +115,9 @@ class _Shelf:
         self._values, self._place = np.empty((design.n_rows, room + 1), order="F"), np.full(design.n_columns, -1)
         self._values[:, 0], self._place[0] = 1, 0
         every = np.arange(room + 1)
-        self.kernel = _native.Dense(self._values, np.arange(design.n_rows), every, np.zeros(room + 1), np.ones(room + 1))
+        self.kernel = _native.Dense(
+            self._values, np.arange(design.n_rows), every, np.zeros(room + 1), np.ones(room + 1)
+        )
 
     def places(self, columns: Ints) -> Ints | None:
         """None if they would not fit."""

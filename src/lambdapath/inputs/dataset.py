@@ -134,6 +134,8 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, unseen: str = "error
                 column = f" (column {listing(names)})" if names else ""
                 raise ValueError(f"The model was fitted with {role}{column}, so it needs {role}= for these rows too.")
             given[role] = tuple(table.find(name, f"the model needs as its {role}") for name in names)
+    if "weights" in given and given["weights"] is None and table and named:
+        given["weights"] = next((name for name in schema.roles.get("weights") or () if name in table.names), None)
     roles = Roles.read(given, table if named else None, features.matrix.shape[0])
     return NewRows(features, roles, _usable(features, gaps | roles.gaps(), schema, WHEN_PREDICTING))
 

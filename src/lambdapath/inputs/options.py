@@ -14,6 +14,10 @@ from lambdapath.families import BUILT_IN, Cox, Family
 from lambdapath.vectors import as_numbers, listing
 
 SOLVERS = ("auto", "coordinate_descent", "proximal_gradient")
+NO_ALPHA = (
+    "There is no argument `alpha`, because it means the mix in R and the strength in scikit-learn. "
+    "Use l1_ratio for the mix (1 is the lasso, 0 is ridge) and lambdas for the strength."
+)
 ROW_OPTIONS = ("weights", "offset", "exposure", "strata")
 
 
@@ -54,10 +58,7 @@ _NAMES = [field.name for field in fields(Options)]
 def check_options(given: dict[str, Any], defaults: dict[str, Any]) -> Options:
     for name in given.keys() - defaults.keys():
         if name == "alpha":
-            raise TypeError(
-                "There is no argument `alpha`, because it means the mix in R and the strength in scikit-learn. "
-                "Use l1_ratio for the mix (1 is the lasso, 0 is ridge) and lambdas for the strength."
-            )
+            raise TypeError(NO_ALPHA)
         raise TypeError(f"There is no argument {name!r}.{suggestion(name, defaults)}")
     o = {name: given.get(name, defaults[name]) for name in _NAMES}
     family = o["family"] = as_family(o["family"])

@@ -19,6 +19,15 @@ def column_names(value: Any, n_rows: int | None = None) -> list[str] | None:
     return list(value) if several and (len(value) != n_rows or (isinstance(value, tuple) and len(value) <= 3)) else None
 
 
+def _check_alignment(role: str, value: Any, table: Table | None) -> None:
+    """Rows are paired by position, so a pandas index in another order is more likely a slip than a wish."""
+    ours, theirs = getattr(table.frame.to_native(), "index", None) if table else None, getattr(value, "index", None)
+    if ours is None or theirs is None or not hasattr(theirs, "equals") or ours.equals(theirs):
+        return
+    if len(ours) == len(theirs) and theirs.is_unique and theirs.isin(ours).all():
+        raise ValueError(f"{role} has X's index in another order. Align it with .loc[X.index], or pass .to_numpy().")
+
+
 @dataclass(frozen=True)
 class Roles:
     values: dict[str, Array]
@@ -34,6 +43,11 @@ class Roles:
             wanted = column_names(value, n_rows)
             if wanted is None or (table is None and not isinstance(value, str)):
                 names[role], array = None, as_array(value, role)
+                _check_alignment(role, value, table)
+                if not array.ndim and role in ("offset", "exposure"):
+                    array = np.full(n_rows, array)
+                elif role == "y" and isinstance(value, tuple) and array.ndim == 2 and len(array) != n_rows:
+                    array = array.T  # a tuple of columns
             elif table is None:
                 raise TypeError(f"{role}={value!r} names a column, but X is not a table.")
             else:

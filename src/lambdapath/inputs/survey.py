@@ -37,7 +37,12 @@ class Given:
         data = table or (as_matrix(X) if options.categorical is None else table_of(X))
         if not data.shape[0]:
             raise ValueError("X has no rows.")
-        return cls(X, data, table is not None, Roles.read(values, table, data.shape[0]))
+        roles, name = Roles.read(values, table, data.shape[0]), str(getattr(values["y"], "name", ""))
+        if table and name in table.names and np.array_equal(table.values(name), roles.values["y"]):
+            raise ValueError(
+                f"y is also X's column {name!r}, and would predict itself. Pass y={name!r}, or drop that column."
+            )
+        return cls(X, data, table is not None, roles)
 
 
 @dataclass(frozen=True)

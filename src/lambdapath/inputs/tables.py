@@ -57,12 +57,18 @@ def as_table(X: Any) -> "Table | None":
         return None
     import narwhals as nw
 
+    if type(X).__name__ == "RecordBatch":
+        import pyarrow as pa
+
+        X = pa.table(X)
     try:
         frame = nw.from_native(X, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"X has repeated column names. {error}") from None
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy table. Collect it first, or pass a Dask frame.")
+        raise TypeError(
+            "X is a lazy table. Collect it first: only fit_path, cv_path, predict and score take Dask frames."
+        )
     return Table(frame) if isinstance(frame, nw.DataFrame) else None
 
 

@@ -76,13 +76,11 @@ def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs:
     return Terms(factor, lower, upper, groups, init)
 
 
-def _by_name(value: Any, schema: Schema) -> Mapping[Any, Any] | None:
+def _by_name(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
-    labelled_series = (
-        hasattr(value, "to_dict") and hasattr(value, "index") and isinstance(next(iter(value.index), 0), str)
-    )
-    return value.to_dict() if labelled_series and schema.named else None
+    is_series = hasattr(value, "to_dict") and hasattr(value, "index") and np.ndim(value) == 1
+    return value.to_dict() if is_series and list(value.index) != list(range(len(value))) else None
 
 
 def _places(keys: Any, name: str, schema: Schema) -> list[int | slice]:
@@ -110,7 +108,7 @@ def _spread(values: np.ndarray, name: str, schema: Schema) -> np.ndarray:
 def _by_column(value: Any, name: str, schema: Schema, default: float) -> Floats:
     if value is None:
         return np.full(schema.width, default)
-    if (mapping := _by_name(value, schema)) is None:
+    if (mapping := _by_name(value)) is None:
         values = as_numbers(value, name)
         return _spread(values, name, schema) if values.ndim else np.full(schema.width, values)
     values = np.full(schema.width, default)
@@ -126,9 +124,11 @@ def _groups(value: Any, schema: Schema) -> Ints:
     if isinstance(value, str):
         if value != "factors":
             raise ValueError(f"groups must be 'factors', a label for each column or a dict of labels, not {value!r}.")
+        if schema.variables is None:
+            raise ValueError("groups='factors' needs a table, or columns named in `categorical`.")
         for variable, span in schema.factors():
             labels[span] = variable.name
-    elif (mapping := _by_name(value, schema)) is not None:
+    elif (mapping := _by_name(value)) is not None:
         for place, label in zip(_places(mapping, "groups", schema), mapping.values(), strict=True):
             if np.ndim(label):
                 raise TypeError(f"groups must map each column's name to its group's label, but has {label!r}.")

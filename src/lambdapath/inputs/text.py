@@ -19,6 +19,7 @@ _DATE = re.compile(
     rf"|{_MONTH} \d\d?,? \d{{4}})(?:[ T].*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
     re.IGNORECASE,
 )
+_PLACEHOLDERS = {"n/a", "na", "nan", "null", "missing", ".", "-", "?"}
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!)")
 
 
@@ -53,9 +54,10 @@ def as_float(text: str) -> float | None:
 def check_factor(name: str, labels: list[str], counts: Ints, first_rows: Ints) -> None:
     """Raises unless these labels, in order of appearance and with their numbers of rows, look like categories."""
     rows = counts.sum()
+    known = rows - sum(count for label, count in zip(labels, counts, strict=True) if label.casefold() in _PLACEHOLDERS)
 
     def dominate(found: list[int]) -> bool:
-        return 2 * counts[found].sum() > rows or (len(found) >= 5 and 2 * len(found) > len(labels))
+        return 2 * counts[found].sum() > known or (len(found) >= 5 and 2 * len(found) > len(labels))
 
     dates = [k for k, label in enumerate(labels) if _DATE.fullmatch(label)]
     if dominate(dates):
@@ -83,8 +85,14 @@ def check_case(name: str, labels: list[str], remedy: str = "") -> None:
     keys = {label: unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels}
     uses = Counter(keys.values())
     if clashing := sorted((label for label in labels if uses[keys[label]] > 1), key=keys.__getitem__):
-        how = "letter case" if len({label.casefold() for label in clashing}) < len(clashing) else "a full stop or the form of a letter"
-        raise ValueError(f"{name} has levels that differ only in {how}: {listing(clashing)}. Spell each one way{remedy}.")
+        how = (
+            "letter case"
+            if len({label.casefold() for label in clashing}) < len(clashing)
+            else "a full stop or the form of a letter"
+        )
+        raise ValueError(
+            f"{name} has levels that differ only in {how}: {listing(clashing)}. Spell each one way{remedy}."
+        )
 
 
 def _quantities(labels: list[str]) -> list[int]:
@@ -93,4 +101,4 @@ def _quantities(labels: list[str]) -> list[int]:
     for k, label in enumerate(labels):
         if match := _QUANTITY.fullmatch(label):
             by_unit[match["before"].strip(), match["after"].strip()].append(k)
-    return sorted(k for unit, found in by_unit.items() if unit == ("", "") or len(found) >= 3 for k in found)
+    return sorted(k for unit, found in by_unit.items() if "".join(unit) in "%$€£¥" or len(found) >= 3 for k in found)

@@ -69,7 +69,9 @@ class MomentLoss(Loss, Curvature):
     def block(self, left: Ints, right: Ints) -> Floats:
         outputs = self.n_outputs
         if outputs > 1:
-            return self.gram[left // outputs].take(right // outputs, axis=1) * (left[:, None] % outputs == right % outputs)
+            return self.gram[left // outputs].take(right // outputs, axis=1) * (
+                left[:, None] % outputs == right % outputs
+            )
         if left is right and np.array_equal(left, np.arange(self.size)):
             return self.gram
         return self.gram[left].take(right, axis=1)

@@ -35,6 +35,7 @@ class Part:
             if error.args and isinstance(message := error.args[0], str):
                 if (first := self.first_row) is not None:
                     message = re.sub(r"\brow (\d+)", lambda row: f"row {first + int(row[1])}", message)
+                message = message.replace(", or missing='impute' to fill the gaps in X", "")
                 counting = ", counting rows from its start" * (self.first_row is None)
                 error.args = (f"In partition {self.index}{counting}: {message}", *error.args[1:])
             raise

@@ -28,7 +28,7 @@ class Standing:
     score: float | None
     best: float
     best_se: float
-    best_lambda: float
+    best_place: str  # its λ, and its γ if relaxed
     at_grid_end: bool
     n_folds: int
     selections: Ints | None  # for each of the point's columns, how many folds had it nonzero
@@ -81,7 +81,7 @@ def _choice(standing: Standing | None) -> str:
         )
     return (
         f"{opening} Its cross-validated {s.label} is {s.score:.5g}, which is {cost:.3g}{share} worse than the "
-        f"best, {best} at λ = {s.best_lambda:.4g}."
+        f"best, {best} at {s.best_place}."
     )
 
 

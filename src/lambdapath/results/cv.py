@@ -185,7 +185,7 @@ class CrossValidation(Readable):
             score=float(curve.mean[place]) if place and curve.eligible[place] else None,
             best=float(curve.mean[best]),
             best_se=float(curve.se[best]),
-            best_lambda=self.lambda_min,
+            best_place=f"λ = {self.lambda_min:.4g}" + f" and γ = {self.gamma_min:g}" * (self.path.refits is not None),
             at_grid_end=best[1] == len(self.lambdas) - 1 and self.lambda_min > 0,
             n_folds=len(self.fold_scores),
             selections=counts,

@@ -97,7 +97,7 @@ class Model(ABC):
         strata: Any = None,
         unseen: str = "error",
     ) -> float:
-        """Any cross-validation metric, on new rows."""
+        """Any cross-validation metric, on new rows. With an exposure, it compares rates."""
         path, schema = self._path, self._path.schema
         chosen, point = Metric.read(metric, path.family), self._spot(at, gamma).point
         if y is None and not schema.roles["y"]:

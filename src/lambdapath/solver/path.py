@@ -24,13 +24,14 @@ class Solver:
     """`spread` is each coordinate's column's root mean square on the fitting scale."""
 
     null: Points  # the intercepts and the unpenalized columns alone
+    penalty: Penalty
     lambda_max: float
 
     def __init__(self, loss: Loss, penalty: Penalty, spread: Floats, tol: float, max_iter: int | None) -> None:
         self.loss, self.spread, self.tol, self.max_rounds = loss, spread, tol, max_iter or MAX_ROUNDS
         self.everything = np.arange(loss.size)
         self._fit_null(penalty)
-        if loss.size > FEW and self.lambda_max > 0:
+        if (loss.size > FEW or penalty.grouped) and self.lambda_max > 0:
             self.penalty = self.penalty.pinned(redundant(loss, self.penalty, self.null, self.reach))
 
     @property
@@ -175,8 +176,8 @@ class Solver:
     def _screen(self, working: WorkingSet, known: Points, stretch: Floats, visited: int) -> Ints:
         """The coordinates worth checking in every round of this stretch: all, if that is cheap."""
         loss, penalty = self.loss, self.penalty
-        whole = loss.pass_cost(self.everything)[1]
-        if not loss.screens or STRETCH * whole < 4 * ROUND_OVERHEAD:
+        fixed, whole = loss.pass_cost(self.everything)
+        if not loss.screens or fixed + STRETCH * whole < 4 * ROUND_OVERHEAD:
             return self.everything
         # How near each is to entering at the stretch's end, or at a point that has just failed its check.
         probes = [

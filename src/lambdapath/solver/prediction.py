@@ -25,8 +25,7 @@ def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
     for k, (own, p, q) in enumerate(((a, b, c), (b, a, c), (c, a, b))):
         size = (own - p) * (own - q)
         basis[-1 - k * gap] = p * q / size, -(p + q) / size, 1 / size
-    weights = basis @ lambdas**POWERS
-    return weights
+    return basis @ lambdas**POWERS
 
 
 def forecast(known: Points, lam: float) -> Floats:

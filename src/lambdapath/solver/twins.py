@@ -1,4 +1,4 @@
-"""Finding identical columns. They have equal gradients at every point, and others almost surely do not at a random one."""
+"""Finding identical columns: their gradients are equal everywhere, and others' almost surely not at random points."""
 
 import numpy as np
 
@@ -25,20 +25,25 @@ def first_alike(keys: Floats) -> Ints:
 
 
 def redundant(loss: Loss, penalty: Penalty, null: Points, reach: Floats) -> Mask:
-    """The lasso coefficients that an earlier one can stand in for exactly, and whose violation it bounds.
+    """The lasso coefficients, or groups, that an earlier one can stand in for exactly, and whose violation it bounds.
 
     Sparse data have them by the thousand. They would swell the working set, and descent would share weight among them.
     """
     found = np.zeros(len(penalty), bool)
-    if penalty.grouped or penalty.l2.any():
+    if penalty.l2.any():
         return found
     one_sided = ((penalty.lower == 0) & (penalty.upper == np.inf)) | ((penalty.lower == -np.inf) & (penalty.upper == 0))
-    own = np.flatnonzero((penalty.l1 > 0) & (penalty.unlimited | one_sided))
-    sizes = np.sort(np.abs(null.gradient[own, 0]) / penalty.l1[own])
-    if not (np.diff(sizes) <= 1e-12 * sizes[1:]).any():
+    eligible = (penalty.l1 > 0) & (penalty.unlimited | one_sided)
+    leaders = penalty.group_starts[eligible[penalty.group_starts]]
+
+    def pulls(gradient: Floats) -> Floats:
+        size = np.sqrt(penalty.per_group(gradient**2)) if penalty.grouped else np.abs(gradient)
+        return np.where(one_sided, gradient, size)[leaders] / penalty.l1[leaders]
+
+    sizes = np.sort(pulls(null.gradient[:, 0]))
+    if not (np.diff(sizes) <= 1e-12 * np.abs(sizes[1:])).any():
         return found
-    keys = probe(loss, null, own, reach)[own] / penalty.l1[own, None]
-    limits = np.isinf(penalty.lower[own]) + 2.0 * np.isinf(penalty.upper[own])
-    keys *= np.where(penalty.unlimited[own], np.sign(keys[:, 0]), 1)[:, None]
-    found[own] = first_alike(np.column_stack([keys, limits])) != np.arange(len(own))
-    return found
+    keys = [pulls(gradient) for gradient in probe(loss, null, np.flatnonzero(eligible), reach).T]
+    limits = np.isinf(penalty.lower[leaders]) + 2.0 * np.isinf(penalty.upper[leaders])
+    found[leaders] = first_alike(np.column_stack([*keys, limits])) != np.arange(len(leaders))
+    return penalty.per_group(1.0 * found) > 0

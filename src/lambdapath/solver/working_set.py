@@ -128,7 +128,9 @@ class WorkingSet:
         if FactorModel in costs and active > 0.7 * loss.n_rows * loss.n_outputs and not penalty.l2.any():
             costs = {FactorModel: costs[FactorModel]}  # only it keeps a lasso's columns independent
         walks = 100 if loss.quadratic and not loss.screens else 12
-        method = min(costs, key=lambda m: (costs[m][0] + walks * costs[m][1]) * (0.7 if isinstance(self._model, m) else 1))
+        method = min(
+            costs, key=lambda m: (costs[m][0] + walks * costs[m][1]) * (0.7 if isinstance(self._model, m) else 1)
+        )
         self._costs = costs[method]
         return method
 
@@ -139,7 +141,9 @@ class WorkingSet:
         return bool((penalty.is_intercept | ((penalty.l1 == 0) & (penalty.l2 > 0) & penalty.unlimited)).all())
 
     def _expected_active(self) -> int:
-        return max(self._active, len(self.coordinates) // 3, int(np.count_nonzero(self.penalty.l1[self.coordinates] == 0)))
+        return max(
+            self._active, len(self.coordinates) // 3, int(np.count_nonzero(self.penalty.l1[self.coordinates] == 0))
+        )
 
     def _hardness(self) -> float:
         """The root of the condition number that random columns would have, which accelerated descent pays for."""

@@ -1,5 +1,6 @@
 """Which rows each fold holds out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,7 @@ class FoldPlan:
     @classmethod
     def read(cls, folds: Any, grouped: bool, repeats: Any, seed: Any) -> "FoldPlan":
         repeats, seed = whole(repeats, "repeats", 1), None if seed is None else whole(seed, "seed", 0)
+        folds = list(folds) if isinstance(folds, Iterator) else folds
         if not (hasattr(folds, "split") or hasattr(folds, "__len__")):
             return cls(whole(folds, "folds", 2), None, False, grouped, repeats, seed)
         if repeats > 1 or seed != 0:
