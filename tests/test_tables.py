@@ -87,7 +87,7 @@ def test_roles_by_name_are_not_predictors():
     )
     close(named.mean, plain.mean, 1e-9)
     close(named.survival(frame, times=[3]), plain.survival(X, times=[3], strata=np.arange(80) % 2), 1e-9)
-    assert named.score(frame) == pytest.approx(plain.score(X, y, strata=np.arange(80) % 2))
+    assert named.score(frame) == pytest.approx(plain.score(X, y, weights=np.arange(80), strata=np.arange(80) % 2))
 
 
 def test_unseen_levels(staff):

@@ -67,10 +67,7 @@ def _choice(standing: Standing | None) -> str:
         )
         return words + " It is the grid's smallest λ, so a smaller one might do better." * s.at_grid_end
     if s.score is None:
-        return (
-            f"You chose this λ, which was not cross-validated. The best {s.label} was {best}, at λ = "
-            f"{s.best_lambda:.4g}."
-        )
+        return f"You chose this λ, which was not cross-validated. The best {s.label} was {best}, at {s.best_place}."
     cost = abs(s.score - s.best)
     share = f" ({cost / abs(s.best):.1%})" if s.best else ""
     opening = "You chose this λ."
