@@ -1,11 +1,13 @@
 """lambdapath against itself: layouts, threads, sizes and import time. Prints the manual's tables."""
 
+import compileall
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import optimality
@@ -76,6 +78,7 @@ def import_time():
     script = (
         "import numpy, scipy.sparse, time; t = time.perf_counter(); import lambdapath; print(time.perf_counter() - t)"
     )
+    compileall.compile_dir(Path(lp.__file__).parent, quiet=1)  # as an ordinary install does
     return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5))
 
 

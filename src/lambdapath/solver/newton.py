@@ -36,6 +36,7 @@ class Newton:
         self.working = WorkingSet(loss, penalty)
         self.give_up_below = -math.inf
         self._reach = LONGEST_WINDOW  # shortened while the model is a poor guide
+        self._failures = 0  # rounds in a row in which the first point gained nothing
         self._progress = self._rounds = 0.0  # since the curvature was taken
 
     def evaluate(self, coordinates: Ints, penalty: Penalty, beta: Floats, facts: Floats) -> tuple[Points, Floats]:
@@ -46,46 +47,54 @@ class Newton:
 
         The trail holds the latest points. Its last `visited` are already at the first of `lambdas`.
         """
-        pool, penalty = trail.coordinates, self.penalty.take(trail.coordinates)
+        penalty = self.penalty.take(trail.coordinates)
         self._begin(trail[-max(visited, 1) :], penalty)
-        rose, failures = False, 0
+        rose = False
         while len(lambdas):
             runtime.checkpoint()
             window, anchors = _next_window(trail, visited, self._within_reach(lambdas), bold=not rose)
-            if visited < len(window) and len(self.working.coordinates) < len(pool):
+            if visited < len(window):
                 self._anticipate(trail, window.facts[LAMBDA, -1], penalty)
-            # An exact model may use most of the tolerance; another must leave room for its own error.
-            beta = self.working.walk(window, anchors, visited, (0.7 if self.loss.quadratic else 0.2) * self.tol)
-            trial, violations = self.evaluate(pool, penalty, beta, window.facts)
-
-            better = _leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
-            if rose := better < len(trial):
-                self._reach = max(better, 1)
-                trial = trial[:better] if better else self._search(window[:1], beta[:, :1], penalty)
+            trial, violations, rose = self._step(window, anchors, visited, penalty)
             grew = self._admit_violators(trial, violations)
-
-            failures = failures + 1 if visited and not grew and self._stuck(window, trial) else 0
-            finished = (trial.facts[KKT] <= self.tol) | (trial.facts[ROUNDS] >= self.max_rounds)
-            finished[0] |= failures > 6 or trial.facts[LOSS, 0] < self.give_up_below
-            if done := _leading(finished):
-                failures, lambdas = 0, lambdas[done:]
+            done = self._count_finished(trial, stuck=visited > 0 and not grew and self._stuck(window, trial))
+            if done:
                 yield trial[:done]
-            if trial.facts[ROUNDS, 0] == SUSPICIOUS_ROUNDS:
-                self.working.distrust_descent()
-            if failures > 1:
-                self._reach = 1
-            if (
-                len(lambdas)
-                and not self.loss.quadratic
-                and (rose or failures > 1 or self._is_stale(window, trial, visited))
-            ):
-                ahead = 0 if rose or failures > 1 else self._window_length() // 2
-                self._refresh(trial[min(done + ahead, len(trial) - 1) :])
-            # Visited points that this round did not reach keep their place behind it.
-            first = len(trail) - visited
-            behind, waiting = trail[max(first + len(trial) - MEMORY, 0) : first], trail[first + len(trial) :]
-            trail = Points.join([part for part in (behind, trial, waiting) if len(part)])
-            visited = len(trial) + len(waiting) - done
+            lambdas = lambdas[done:]
+            if len(lambdas) and not self.loss.quadratic:
+                self._review_curvature(window, trial, visited, done, rose)
+            trail, visited = _advance(trail, visited, trial, done)
+
+    def _step(self, window: Points, anchors: Points, visited: int, penalty: Penalty) -> tuple[Points, Floats, bool]:
+        """Minimizes the models and evaluates the result. If an objective rose, only the points before it are kept."""
+        # An exact model may use most of the tolerance; another must leave room for its own error.
+        beta = self.working.walk(window, anchors, visited, (0.7 if self.loss.quadratic else 0.2) * self.tol)
+        trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
+        better = _leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
+        if better == len(trial):
+            return trial, violations, False
+        self._reach = max(better, 1)
+        return trial[:better] if better else self._search(window[:1], beta[:, :1], penalty), violations, True
+
+    def _count_finished(self, points: Points, stuck: bool) -> int:
+        """How many points lead that have converged, or that never will."""
+        self._failures = self._failures + 1 if stuck else 0
+        finished = (points.facts[KKT] <= self.tol) | (points.facts[ROUNDS] >= self.max_rounds)
+        finished[0] |= self._failures > 6 or points.facts[LOSS, 0] < self.give_up_below
+        if finished[0]:
+            self._failures = 0
+        if self._failures > 1:
+            self._reach = 1
+        if points.facts[ROUNDS, 0] == SUSPICIOUS_ROUNDS:
+            self.working.distrust_descent()
+        return _leading(finished)
+
+    def _review_curvature(self, before: Points, after: Points, visited: int, done: int, rose: bool) -> None:
+        """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
+        trouble = rose or self._failures > 1
+        if trouble or self._is_stale(before, after, visited):
+            ahead = 0 if trouble else self._window_length() // 2
+            self._refresh(after[min(done + ahead, len(after) - 1) :])
 
     def _begin(self, start: Points, penalty: Penalty) -> None:
         pool, self._movable = start.coordinates, penalty.lower < penalty.upper
@@ -151,6 +160,8 @@ class Newton:
 
     def _anticipate(self, trail: Points, lam: float, penalty: Penalty) -> None:
         """Admits what the gradient's trend says is about to enter."""
+        if len(self.working.coordinates) == len(penalty):
+            return
         entry = penalty.entry_lambdas(forecast(trail, lam))
         if entry.max(where=~self.working.members[trail.coordinates], initial=0) > lam:
             self._admit_best(trail.coordinates, entry, 0.97 * lam)
@@ -172,9 +183,8 @@ class Newton:
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
             return False
         pairs = zip(before.facts[KKT, :compared].tolist(), after.facts[WORKING_KKT, :compared].tolist(), strict=True)
-        progress = (
-            sum(-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs) / compared
-        )
+        gains = [-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs]
+        progress = sum(gains) / compared
         self._progress += progress
         self._rounds += 1
         if self._rounds == 1 and progress < math.log(2.5):
@@ -199,6 +209,13 @@ def _next_window(trail: Points, visited: int, lambdas: Floats, bold: bool) -> tu
     anchors = window.data.copy()
     anchors[:, visited:] = trail.data @ weights
     return window, Points(trail.coordinates, anchors)
+
+
+def _advance(trail: Points, visited: int, trial: Points, done: int) -> tuple[Points, int]:
+    """The trail after a round, and how many of its points are open. Those that it did not reach stay."""
+    first = len(trail) - visited
+    behind, waiting = trail[max(first + len(trial) - MEMORY, 0) : first], trail[first + len(trial) :]
+    return Points.join([part for part in (behind, trial, waiting) if len(part)]), len(trial) + len(waiting) - done
 
 
 def _leading(flags: Mask) -> int:

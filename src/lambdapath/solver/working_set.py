@@ -23,12 +23,13 @@ class WorkingSet:
         self._model: Model | None = None
         self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
         self._formed = 0
-        self._current = False
-        self._costs = 0.0, 0.0
+        self._current = False  # whether `_model` is of these coordinates and this curvature
+        self._costs = 0.0, 0.0  # of renewing the model, and of walking one point on it
         self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
         self._active, self._lambda = 0, 0.0
-        self._loss_there, self._elasticity = 1.0, 0.0
-        self._former: tuple[float, float] | None = None
+        self._loss_there = 1.0  # where the curvature was taken
+        self._former: tuple[float, float] | None = None  # the last curvature's level, and the loss there
+        self._elasticity = 0.0  # of that level in the loss
 
     def admit(self, coordinates: Ints) -> None:
         self.members[coordinates] = True
@@ -47,12 +48,8 @@ class WorkingSet:
         """Takes the curvature at this point."""
         self._former = (self.curvature.level, self._loss_there) if self.curvature else None
         self.curvature = self.loss.curvature(point.coordinates, point.beta[:, 0])
-        self._model, self._formed, self._current, self._loss_there = (
-            None,
-            0,
-            False,
-            max(float(point.facts[LOSS, 0]), 1e-300),
-        )
+        self._model, self._formed, self._current = None, 0, False
+        self._loss_there = max(float(point.facts[LOSS, 0]), 1e-300)
 
     def _learn_elasticity(self) -> None:
         """How the curvature's size has followed the loss, between the last two Hessians."""
@@ -148,13 +145,8 @@ class WorkingSet:
     def _hardness(self) -> float:
         """The root of the condition number that random columns would have, which accelerated descent pays for."""
         assert self.curvature is not None
-        crowding = min(
-            self._expected_active()
-            * len(self.penalty.group_starts)
-            / len(self.penalty)
-            / (self.loss.n_rows * self.loss.n_outputs),
-            1,
-        )
+        active_groups = self._expected_active() * len(self.penalty.group_starts) / len(self.penalty)
+        crowding = min(active_groups / (self.loss.n_rows * self.loss.n_outputs), 1)
         ridge = self._lambda * self.penalty.l2[self.coordinates[-1]] / max(self.curvature.level, 1e-300)
         return math.sqrt((1 + ridge) / ((1 - math.sqrt(crowding)) ** 2 + ridge + 1e-4))
 
