@@ -52,7 +52,9 @@ def race(name: str, work: Workload, cross_validate: bool, peers: Path) -> dict:
         exchange.send(folder, work, optimality.grid(work) if work.depth else None, cross_validate)
         for solver, command in solvers(name, work, cross_validate, peers).items():
             subprocess.run(
-                [*command, folder], check=True, env=os.environ | {"PYTHONWARNINGS": "ignore", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+                [*command, folder],
+                check=True,
+                env=os.environ | {"PYTHONWARNINGS": "ignore", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
             )
             seconds, memory, *path = exchange.collect(folder, work.X.shape[1])
             found[solver] = {

@@ -45,8 +45,20 @@ public:
     std::vector<double> beta;
 
     Walk(ActiveSet& state, const Strided& h, const Table& table, const Indices& order, Pulse& beat)
-        : set(state), members(state.members), terms(table), hessian(h.data()), stride(h.stride(0)), m(terms.size),
-          priority(order.data()), pulse(beat), gradient(m), moved(m), residual(m), sign(m), is_member(m), beta(m) {
+        : set(state),
+          members(state.members),
+          terms(table),
+          hessian(h.data()),
+          stride(h.stride(0)),
+          m(terms.size),
+          priority(order.data()),
+          pulse(beat),
+          gradient(m),
+          moved(m),
+          residual(m),
+          sign(m),
+          is_member(m),
+          beta(m) {
         for (int j : members) is_member[j] = true;
         for (Index j = 0; j < m; ++j) ridged = ridged || terms[j].l2 > 0;
     }
@@ -72,7 +84,8 @@ public:
             if (!admit_violators()) break;
         }
         for (int j : members)  // rounding must not leave a coefficient alive at its threshold
-            if (terms[j].l1 > 0 && std::abs(beta[j]) * entry(j, j) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
+            if (terms[j].l1 > 0 &&
+                std::abs(beta[j]) * entry(j, j) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
                 beta[j] = 0;
     }
 
@@ -201,8 +214,10 @@ private:
         for (int j = 0; j < m; ++j) {
             if (!is_member[j]) residual[j] = terms[j].descent(lambda, beta[j], gradient[j]);
             if (!(std::abs(residual[j]) > allowed(j))) continue;
-            if (is_member[j]) unsettled = true;
-            else if (entry(j, j) + lambda * terms[j].l2 > 0) violators.push_back(j), sizes.push_back(urgency(j));
+            if (is_member[j])
+                unsettled = true;
+            else if (entry(j, j) + lambda * terms[j].l2 > 0)
+                violators.push_back(j), sizes.push_back(urgency(j));
         }
         if (violators.empty()) return unsettled;
         // Correlated violators stand in for one another, so offering all would mostly add work.
@@ -217,7 +232,8 @@ private:
         offer(violators);
         if (members.size() > before || unsettled) return true;
         // All depend on the members. Forced in, one sends the step along the null direction until it displaces another.
-        offer({*std::min_element(violators.begin(), violators.end(), [&](int a, int b) { return priority[a] < priority[b]; })},
+        offer({*std::min_element(violators.begin(), violators.end(),
+                                 [&](int a, int b) { return priority[a] < priority[b]; })},
               true);
         return members.size() > before;
     }

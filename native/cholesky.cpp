@@ -3,10 +3,10 @@
 namespace {
 
 void (*dtrsv)(const char*, const char*, const char*, const int*, const double*, const int*, double*, const int*);
-void (*dtrsm)(const char*, const char*, const char*, const char*, const int*, const int*, const double*,
-              const double*, const int*, double*, const int*);
-void (*dsyrk)(const char*, const char*, const int*, const int*, const double*, const double*, const int*,
-              const double*, double*, const int*);
+void (*dtrsm)(const char*, const char*, const char*, const char*, const int*, const int*, const double*, const double*,
+              const int*, double*, const int*);
+void (*dsyrk)(const char*, const char*, const int*, const int*, const double*, const double*, const int*, const double*,
+              double*, const int*);
 
 const int unit = 1;
 const double one = 1, minus_one = -1;
@@ -86,8 +86,10 @@ std::vector<int> Cholesky::append(int k, double* border, double* corner, bool fo
     std::vector<double> diagonal(k);
     for (Index j = 0; j < k; ++j) diagonal[j] = corner[j * k + j];
     if (count > 0) {
-        if (k > 3) dtrsm("L", "L", "N", "N", &count, &k, &one, column(0), &capacity, border, &count);
-        else for (Index j = 0; j < k; ++j) dtrsv("L", "N", "N", &count, column(0), &capacity, border + j * count, &unit);
+        if (k > 3)
+            dtrsm("L", "L", "N", "N", &count, &k, &one, column(0), &capacity, border, &count);
+        else
+            for (Index j = 0; j < k; ++j) dtrsv("L", "N", "N", &count, column(0), &capacity, border + j * count, &unit);
         dsyrk("L", "T", &k, &count, &minus_one, border, &count, &one, corner, &k);
     }
     std::vector<int> taken;
@@ -110,6 +112,7 @@ void Cholesky::remove(int position) {
     if (position == --count) return;
     spike.resize(count);
     std::copy(column(position) + position + 1, column(position) + count + 1, spike.begin() + position);
-    for (Index j = 0; j < position; ++j) std::copy(column(j) + position + 1, column(j) + count + 1, column(j) + position);
+    for (Index j = 0; j < position; ++j)
+        std::copy(column(j) + position + 1, column(j) + count + 1, column(j) + position);
     fold(lower.get(), capacity, position, count, spike.data());
 }

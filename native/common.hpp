@@ -29,7 +29,9 @@ using Strided = nb::ndarray<const double, nb::ndim<2>, nb::device::cpu>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class A>
-Index length(const A& array, int axis = 0) { return static_cast<Index>(array.shape(axis)); }
+Index length(const A& array, int axis = 0) {
+    return static_cast<Index>(array.shape(axis));
+}
 
 // A DISPATCHED function is compiled once per instruction set, with all that it calls inlined, and the loader picks
 // one. It must not throw: GCC 12 cannot unwind through the dispatcher.
@@ -55,7 +57,9 @@ struct Pack {
     double operator[](int k) const { return lane[k]; }
     Pack operator*(const Pack& x) const { return {{lane[0] * x[0], lane[1] * x[1], lane[2] * x[2], lane[3] * x[3]}}; }
     Pack operator*(double x) const { return *this * Pack{{x, x, x, x}}; }
-    void operator+=(const Pack& x) { for (int k = 0; k < 4; ++k) lane[k] += x[k]; }
+    void operator+=(const Pack& x) {
+        for (int k = 0; k < 4; ++k) lane[k] += x[k];
+    }
 };
 inline void read(Pack& to, const double* from) { std::memcpy(&to, from, sizeof to); }
 inline void write(double* to, const Pack& from) { std::memcpy(to, &from, sizeof from); }

@@ -47,7 +47,8 @@ DISPATCHED void multiply(const double* x, Axis outer, Axis inner, bool inner_con
                     multiply_lines<S, 4>(x, outer.offset + a, part, rows, width, out + a * width + at,
                                          outer.offset + std::min(a + lead, outer.size - 4));
                 for (; a < end; ++a)
-                    multiply_lines<S, 1>(x, outer.offset + a, part, rows, width, out + a * width + at, outer.offset + a);
+                    multiply_lines<S, 1>(x, outer.offset + a, part, rows, width, out + a * width + at,
+                                         outer.offset + a);
             });
 }
 
@@ -58,7 +59,9 @@ struct Dense {
     bool column_major, unbroken = true;
 
     Dense(Matrix matrix, Indices picked, Indices source, Vector centre, Vector factor)
-        : x(matrix), rows(picked.size()), map{source, centre, factor},
+        : x(matrix),
+          rows(picked.size()),
+          map{source, centre, factor},
           column_major(std::abs(x.stride(0)) <= std::abs(x.stride(1))) {
         for (Index i = 0; i < length(picked); ++i) {
             rows[i] = picked(i) * x.stride(0);
@@ -107,14 +110,17 @@ struct Range {
 // Calls body(entry), where entry(k) is the line's k-th value. Unbroken lines get a loop that vectorizes.
 template <class T, class Body>
 void along(const T* line, const Index* offset, bool unbroken, Body body) {
-    if (unbroken) body([start = line + offset[0]](Index k) -> double { return start[k]; });
-    else body([=](Index k) -> double { return line[offset[k]]; });
+    if (unbroken)
+        body([start = line + offset[0]](Index k) -> double { return start[k]; });
+    else
+        body([=](Index k) -> double { return line[offset[k]]; });
 }
 
 // Copies a panel of the design to `out`, with X's own orientation and lines `stride` apart. Rows are scaled by `w`.
 DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
                            double* out, Index stride) {
-    const Index n = rows.size, m = columns.size, *row = d.rows.data() + rows.first, *column = &used.offset[columns.first];
+    const Index n = rows.size, m = columns.size, *row = d.rows.data() + rows.first,
+                *column = &used.offset[columns.first];
     const double *centre = &used.centre[columns.first], *factor = &used.factor[columns.first];
     const double* base = &used.base[columns.first];
     d.with_values([&](auto x) {
@@ -132,7 +138,8 @@ DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Ra
             if (m > lead)
                 along(x + row[i], column + lead, used.unbroken, [&](auto entry) {
 #pragma omp simd
-                    for (Index c = lead; c < m; ++c) to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
+                    for (Index c = lead; c < m; ++c)
+                        to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
                 });
         }
     });
@@ -142,11 +149,14 @@ DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Ra
 void multiply_selection(const Dense& d, const Selection& used, Range rows, bool transposed, const double* table,
                         Index width, double* out) {
     const auto run = [&](const double* x, Axis down, Axis across, Index i, Index c) {
-        if (transposed) multiply(x, across, down, d.column_major, table + i * width, width, out + c * width);
-        else multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
+        if (transposed)
+            multiply(x, across, down, d.column_major, table + i * width, width, out + c * width);
+        else
+            multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
     };
     if (!used.staged)
-        return run(static_cast<const double*>(d.x.data()), {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0);
+        return run(static_cast<const double*>(d.x.data()), {&d.rows[rows.first], rows.size},
+                   {used.offset.data(), used.size()}, 0, 0);
     constexpr Index run_length = 520, lines = 32;
     const Index height = d.column_major ? run_length : lines, breadth = d.column_major ? lines : run_length;
     std::vector<Index> down(height), across(breadth);
@@ -170,8 +180,10 @@ void product(const Dense& d, const Indices& columns, const Table& beta, Index fi
     std::vector<double> constant(width);
     for (Index c = 0; c < length(columns); ++c) {
         const double* row = beta.data() + c * width;
-        if (columns(c) == 0) constant.assign(row, row + width);
-        else if (!all_zero(row, width)) places.push_back(c), nonzero.push_back(columns(c));
+        if (columns(c) == 0)
+            constant.assign(row, row + width);
+        else if (!all_zero(row, width))
+            places.push_back(c), nonzero.push_back(columns(c));
     }
     const Selection used(d, nonzero.data(), nonzero.size());
     const Scratch table(used.size() * width);

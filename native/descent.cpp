@@ -35,8 +35,19 @@ struct Implicit : Bounds {
 
     Implicit(Vector v, Array<const std::int32_t, 1> p, Indices s, Indices c, Indices o, Vector f, Table w, Table k,
              Table u, const Table& table)
-        : Bounds(length(c)), values(v), places(p), starts(s), column(c), output(o), factor(f), weight(w), coupling(k), low_rank(u),
-          n(length(w, 1)), rank(length(u, 1)), coupled(k.size() > 0) {
+        : Bounds(length(c)),
+          values(v),
+          places(p),
+          starts(s),
+          column(c),
+          output(o),
+          factor(f),
+          weight(w),
+          coupling(k),
+          low_rank(u),
+          n(length(w, 1)),
+          rank(length(u, 1)),
+          coupled(k.size() > 0) {
         const Terms terms(table);
         std::vector<double> row_sums(weight.size()), moved(state_size());
         for (Index first = 0, count; first < terms.size; first += count) {
@@ -57,12 +68,16 @@ struct Implicit : Bounds {
             if (places.size() == 0 && rotate(first, count, entry)) continue;
             // Gershgorin's bound, which is exact for a factor's indicators.
             each([&](Index, Index at, double x) { row_sums[at] += x; });
-            each([&](Index j, Index at, double x) { bound[j] += x * row_sums[at] * std::min(w.data()[at], 2 * own_weight(at)); });
+            each([&](Index j, Index at, double x) {
+                bound[j] += x * row_sums[at] * std::min(w.data()[at], 2 * own_weight(at));
+            });
             each([&](Index, Index at, double) { row_sums[at] = 0; });
         }
     }
 
-    double own_weight(Index at) const { return weight.data()[at] - (coupled ? coupling.data()[at] * coupling.data()[at] : 0); }
+    double own_weight(Index at) const {
+        return weight.data()[at] - (coupled ? coupling.data()[at] * coupling.data()[at] : 0);
+    }
 
     template <class Body>
     void for_each_entry(Index j, Body body) const {
@@ -135,8 +150,8 @@ double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts, bool
         const Index count = p.terms.group_size(j);
         double* beta = p.beta + j;
         for (Index k = 0; k < count; ++k) z[k] = p.gradient[j + k] + h.slope(j + k, state);
-        const double descent = count == 1 ? std::abs(term.descent(p.lambda, *beta, *z))
-                                          : term.group_descent(p.lambda, beta, z, count, 1);
+        const double descent =
+            count == 1 ? std::abs(term.descent(p.lambda, *beta, *z)) : term.group_descent(p.lambda, beta, z, count, 1);
         const double share = descent / (p.tolerance * term.divisor(p.lambda, largest));
         if (!(share > 0.05)) continue;
         worst = std::max(worst, share);
@@ -147,9 +162,12 @@ double sweep_with(const H& h, Problem& p, const std::vector<Index>& firsts, bool
         for (Index k = 0; k < count; ++k)
             pull[k] = axes ? h.bound[j + k] * dot(axes + k * count, beta, count) - dot(axes + k * count, z, count)
                            : h.bound[j + k] * beta[k] - z[k];
-        if (count > 1) shrink_group(pull, &h.bound[j], count, kink, ridge);
-        else if (std::abs(*z) <= kink || !(h.bound[j] + ridge > 0)) *z = 0;
-        else *z = std::clamp((*z - std::copysign(kink, *z)) / (h.bound[j] + ridge), term.lower, term.upper);
+        if (count > 1)
+            shrink_group(pull, &h.bound[j], count, kink, ridge);
+        else if (std::abs(*z) <= kink || !(h.bound[j] + ridge > 0))
+            *z = 0;
+        else
+            *z = std::clamp((*z - std::copysign(kink, *z)) / (h.bound[j] + ridge), term.lower, term.upper);
         if (axes) std::fill_n(z, count, 0.0);
         for (Index k = 0; k < count && axes; ++k) add_scaled(z, axes + k * count, pull[k], count);
         for (Index k = 0; k < count; ++k)
@@ -173,10 +191,16 @@ double rise_with(const H& h, const Problem& p, const double* trial, const double
     return sum;
 }
 
-#define DISPATCH_FOR(H)                                                                                       \
-    DISPATCHED double sweep(const H& h, Problem& p, const std::vector<Index>& f, bool u) { return sweep_with(h, p, f, u); } \
-    DISPATCHED void move(const H& h, const double* a, const double* b, Index m, double* s) { move_with(h, a, b, m, s); } \
-    DISPATCHED double rise(const H& h, const Problem& p, const double* t, const double* s) { return rise_with(h, p, t, s); }
+#define DISPATCH_FOR(H)                                                                      \
+    DISPATCHED double sweep(const H& h, Problem& p, const std::vector<Index>& f, bool u) {   \
+        return sweep_with(h, p, f, u);                                                       \
+    }                                                                                        \
+    DISPATCHED void move(const H& h, const double* a, const double* b, Index m, double* s) { \
+        move_with(h, a, b, m, s);                                                            \
+    }                                                                                        \
+    DISPATCHED double rise(const H& h, const Problem& p, const double* t, const double* s) { \
+        return rise_with(h, p, t, s);                                                        \
+    }
 DISPATCH_FOR(Explicit)
 DISPATCH_FOR(Implicit)
 
@@ -222,8 +246,15 @@ Index descend(const H& h, const Table& table, double lambda, double tolerance, c
               const Vector& gradient, const VectorOut& beta, Index most_sweeps, nb::handle checkpoint) {
     Pulse pulse(checkpoint);
     const Index m = length(table);
-    Problem p{Terms(table), lambda, tolerance, anchor.data(), gradient.data(), beta.data(),
-              std::vector<double>(h.state_size()), std::vector<double>(m), std::vector<double>(m)};
+    Problem p{Terms(table),
+              lambda,
+              tolerance,
+              anchor.data(),
+              gradient.data(),
+              beta.data(),
+              std::vector<double>(h.state_size()),
+              std::vector<double>(m),
+              std::vector<double>(m)};
     move(h, p.anchor, p.beta, m, p.state.data());
     std::vector<Index> all, active;
     for (Index j = 0; j < m; j += p.terms.group_size(j)) all.push_back(j);

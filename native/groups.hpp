@@ -12,9 +12,13 @@ inline void diagonalize(double* a, double* q, Index k) {
             for (Index j = i + 1; j < k; ++j) {
                 const double off = a[i * k + j], first = a[i * k + i], second = a[j * k + j];
                 if (!(std::abs(off) > 1e-4 * (std::abs(first) + std::abs(second)))) continue;
-                const double gap = (second - first) / 2, t = off / (gap + std::copysign(std::sqrt(gap * gap + off * off), gap));
+                const double gap = (second - first) / 2,
+                             t = off / (gap + std::copysign(std::sqrt(gap * gap + off * off), gap));
                 const double c = 1 / std::sqrt(1 + t * t), s = t * c;
-                const auto turn = [=](double& x, double& y) { const double old = x; x = c * x - s * y, y = s * old + c * y; };
+                const auto turn = [=](double& x, double& y) {
+                    const double old = x;
+                    x = c * x - s * y, y = s * old + c * y;
+                };
                 for (Index r = 0; r < k; ++r) turn(a[r * k + i], a[r * k + j]);
                 for (Index r = 0; r < k; ++r) turn(a[i * k + r], a[j * k + r]), turn(q[i * k + r], q[j * k + r]);
                 rotated = 1;

@@ -106,7 +106,8 @@ DISPATCHED void poisson(const Vector& y, const Vector& log_y, const Vector& weig
 // the caller: `totals` gets each sum, relative to the largest term, and `loss` the rest.
 DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta,
                         const TableOut& totals, const VectorOut& loss) {
-    const Index outputs = length(eta, 1), width = length(eta, 2), size = outputs * width, step = chunk_entries / size + 1;
+    const Index outputs = length(eta, 1), width = length(eta, 2), size = outputs * width,
+                step = chunk_entries / size + 1;
     for (Index top = 0; top < length(eta); top += step) {
         const Index rows = std::min(step, length(eta) - top), *own = classes.data() + top;
         double *x = eta.data() + top * size, *total = totals.data() + top * width;
@@ -126,7 +127,8 @@ DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Arr
                 for (Index k = 0; k < size; k += width) sum += at(sum, first + k);
                 const auto share = w[i] / sum;
                 for (Index k = 0; k < size; k += width) write(first + k, at(sum, first + k) * share);
-                write(first + own[i] * width, at(sum, first + own[i] * width) - w[i]), write(total + i * width + l, sum);
+                write(first + own[i] * width, at(sum, first + own[i] * width) - w[i]),
+                    write(total + i * width + l, sum);
             });
     }
 }
@@ -138,6 +140,6 @@ void bind_losses(nb::module_& m) {
     m.def("exponentiate", [](const AnyShape& x) { exponentiate(x.data(), x.size()); }, "x"_a.noconvert(), WithoutGil());
     m.def("logistic", logistic, "y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("poisson", poisson, "y"_a, "log_y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
-    m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a.noconvert(), "totals"_a.noconvert(), "loss"_a.noconvert(),
-          WithoutGil());
+    m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a.noconvert(), "totals"_a.noconvert(),
+          "loss"_a.noconvert(), WithoutGil());
 }

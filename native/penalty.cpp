@@ -45,7 +45,8 @@ DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& b
             Terms group = terms;
             group.term += j, group.size = count;
             for (Index l = 0; l < width; ++l)
-                found[l] = term.group_descent(lambda[l], b + l, g + l, count, width), value[l] += group.value(b + l, width);
+                found[l] = term.group_descent(lambda[l], b + l, g + l, count, width),
+                value[l] += group.value(b + l, width);
         }
         double most = 0, *record = working(j) ? worst_working : worst;
 #pragma omp simd reduction(max : most)
@@ -56,8 +57,7 @@ DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& b
         }
         std::fill_n(by_term.data() + j, count, most);
     }
-    for (Index l = 0; l < width; ++l)
-        worst[l] = poison[l] != 0 ? INFINITY : std::max(worst[l], worst_working[l]);
+    for (Index l = 0; l < width; ++l) worst[l] = poison[l] != 0 ? INFINITY : std::max(worst[l], worst_working[l]);
 }
 
 // For each coefficient, the lambda below which this gradient would move it from zero. Infinite if it has no kink.

@@ -64,7 +64,8 @@ struct Terms {
             double squares = 0;
             for (Index k = j; k < j + count; ++k) squares += beta[k * stride] * beta[k * stride];
             if (squares == 0) continue;
-            sum += term[j].l1 * (count == 1 ? std::abs(beta[j * stride]) : std::sqrt(squares)) + term[j].l2 * squares / 2;
+            sum +=
+                term[j].l1 * (count == 1 ? std::abs(beta[j * stride]) : std::sqrt(squares)) + term[j].l2 * squares / 2;
         }
         return sum;
     }

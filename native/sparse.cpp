@@ -60,8 +60,10 @@ DISPATCHED void product(const Sparse& s, const Indices& columns, const Table& be
         const double* row = beta.data() + c * width;
         if (all_zero(row, width)) continue;
         add_scaled(constant.data(), row, j ? -s.map.centre(j) * s.map.factor(j) : 1, width);
-        if (j && s.by_row) add_scaled(table.data + s.map.source(j) * width, row, s.map.factor(j), width);
-        else if (j) used.push_back(c);
+        if (j && s.by_row)
+            add_scaled(table.data + s.map.source(j) * width, row, s.map.factor(j), width);
+        else if (j)
+            used.push_back(c);
     }
     double* out = eta.data();
     if (!s.by_row) fill_rows(out, n, width, constant.data());
@@ -98,8 +100,10 @@ DISPATCHED void add_transposed(const Sparse& s, const Indices& columns, const Ta
         for (Index c = 0; c < length(columns); ++c) {
             const Index j = column[c];
             S sum{}, result;
-            if (j && s.by_row) sum.load(table.data + source[j] * width + at);
-            else if (j) lines.gather(source[j], rows, width, sum);
+            if (j && s.by_row)
+                sum.load(table.data + source[j] * width + at);
+            else if (j)
+                lines.gather(source[j], rows, width, sum);
             sum.add(total, j ? -centre[j] : 1.0);
             double* to = out.data() + c * width + at;
             result.load(to), result.add(sum, j ? factor[j] : 1.0), result.store(to);
@@ -136,8 +140,11 @@ void power_sums(const Sparse& s, const Vector& weights, const Vector& about, con
     double* table = out.data();
     for (Index line = 0; line + 1 < length(s.starts); ++line) {
         double sums[4] = {};
-        if (s.by_row) lines.for_each_entry(line, [&](Index j, double value) { add(table + 4 * j, line, j, value); });
-        else lines.for_each_entry(line, [&](Index i, double value) { add(sums, i, line, value); }), std::copy_n(sums, 4, table + 4 * line);
+        if (s.by_row)
+            lines.for_each_entry(line, [&](Index j, double value) { add(table + 4 * j, line, j, value); });
+        else
+            lines.for_each_entry(line, [&](Index i, double value) { add(sums, i, line, value); }),
+                std::copy_n(sums, 4, table + 4 * line);
     }
 }
 

@@ -46,8 +46,10 @@ double concordant_weight(const Indices& rows, const Indices& changes, const Indi
     for (Index step = 0; step < length(rows); ++step) {
         const Index rank = ranks(rows(step));
         const double w = weights(rows(step));
-        if (changes(step) == 0) concordant += w * (below(rank) + below(rank + 1)) / 2;
-        else for (Index k = rank + 1; k <= n; k += k & -k) tree[k] += changes(step) * w;
+        if (changes(step) == 0)
+            concordant += w * (below(rank) + below(rank + 1)) / 2;
+        else
+            for (Index k = rank + 1; k <= n; k += k & -k) tree[k] += changes(step) * w;
     }
     return concordant;
 }
@@ -56,6 +58,7 @@ double concordant_weight(const Indices& rows, const Indices& changes, const Indi
 
 void bind_survival(nb::module_& m) {
     m.def("spread_maximum", spread_maximum, "tails"_a, "heads"_a, "table"_a.noconvert(), WithoutGil());
-    m.def("spread_sum", spread_sum, "tails"_a, "heads"_a, "gains"_a, "backwards"_a, "table"_a.noconvert(), WithoutGil());
+    m.def("spread_sum", spread_sum, "tails"_a, "heads"_a, "gains"_a, "backwards"_a, "table"_a.noconvert(),
+          WithoutGil());
     m.def("concordant_weight", concordant_weight, WithoutGil());
 }
