@@ -53,3 +53,9 @@ def test_tables_keep_their_factors_and_roles(policies):
     np.testing.assert_array_equal(
         fitted.predict(policies), lp.cv_path(policies, "claims", family="poisson", exposure="years").predict(policies)
     )
+
+
+def test_survival_curves_are_the_models():
+    X, y = make("efron")
+    expected = lp.fit_path(X, y, family="cox", lambdas=[0.02]).survival(X, 0.02, times=[1, 5])
+    np.testing.assert_array_equal(lp.PathSurvival(lam=0.02).fit(X, y).predict_survival(X, [1, 5]), expected)

@@ -57,13 +57,8 @@ def read_terms(options: Options, penalty_factor: Any, schema: Schema, n_outputs:
 
     init = None
     if options.init is not None:
-        rows = options.init if np.ndim(options.init) == 2 else [options.init]
-        init = np.array(
-            [
-                _by_column(row, "init", schema, 0.0)
-                for row in (as_numbers(rows, "init") if np.ndim(rows) == 2 and rows is options.init else rows)
-            ]
-        )
+        rows = as_numbers(options.init, "init") if np.ndim(options.init) == 2 else [options.init]
+        init = np.array([_by_column(row, "init", schema, 0.0) for row in rows])
         if len(init) != n_outputs:
             raise ValueError(f"init needs a row for each of the {n_outputs} outputs, and has {len(init)}.")
         for row in init:

@@ -70,7 +70,7 @@ class Newton:
         # An exact model may use most of the tolerance; another must leave room for its own error.
         beta = self.working.walk(window, anchors, visited, (0.7 if self.loss.quadratic else 0.2) * self.tol)
         trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
-        better = _leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
+        better = count_leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
         if better == len(trial):
             return trial, violations, False
         self._reach = max(better, 1)
@@ -87,7 +87,7 @@ class Newton:
             self._reach = 1
         if points.facts[ROUNDS, 0] == SUSPICIOUS_ROUNDS:
             self.working.distrust_descent()
-        return _leading(finished)
+        return count_leading(finished)
 
     def _review_curvature(self, before: Points, after: Points, visited: int, done: int, rose: bool) -> None:
         """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
@@ -218,7 +218,7 @@ def _advance(trail: Points, visited: int, trial: Points, done: int) -> tuple[Poi
     return Points.join([part for part in (behind, trial, waiting) if len(part)]), len(trial) + len(waiting) - done
 
 
-def _leading(flags: Mask) -> int:
+def count_leading(flags: Mask) -> int:
     """How many are true before the first that is false."""
     first = int(flags.argmin())
     return len(flags) if flags[first] else first

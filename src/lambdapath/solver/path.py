@@ -8,7 +8,7 @@ from lambdapath._types import Floats, Ints, Mask
 from lambdapath.errors import NoOptimumError
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points
-from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified
+from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified, count_leading
 from lambdapath.solver.prediction import MEMORY, forecast
 from lambdapath.solver.twins import redundant
 from lambdapath.solver.working_set import FEW, WorkingSet
@@ -71,8 +71,7 @@ class Solver:
         hopeless = (facts[KKT] > self.tol) | (facts[ROUNDS] >= self.max_rounds)  # more columns would not help these
         gradient = self.loss.evaluate(self.everything, beta)[1]
         self.penalty.assess(facts[LAMBDA], beta, gradient, np.zeros(self.loss.size, bool), facts[KKT:])
-        settled = hopeless | (facts[KKT] <= self.tol)
-        done = len(solved) if settled.all() else int(settled.argmin())
+        done = count_leading(hopeless | (facts[KKT] <= self.tol))
         latest = slice(max(min(done, len(solved) - MEMORY), 0), None)
         return done, Points.of(self.everything, facts[:, latest], beta[:, latest], gradient[:, latest])
 
@@ -180,12 +179,8 @@ class Solver:
         if not loss.screens or fixed + STRETCH * whole < 4 * ROUND_OVERHEAD:
             return self.everything
         # How near each is to entering at the stretch's end, or at a point that has just failed its check.
-        probes = [
-            *(
-                known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300)
-                for k in range(len(known) - visited, len(known))
-            )
-        ]
+        failed = range(len(known) - visited, len(known))
+        probes = [known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300) for k in failed]
         if visited < len(stretch):
             probes.append(forecast(known, stretch[-1]) / (stretch[-1] or 1e-300))
         urgency = np.max([penalty.entry_lambdas(probe) for probe in probes], axis=0)
