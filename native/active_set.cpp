@@ -78,7 +78,7 @@ public:
         for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
             pulse(10.0 * m * m);
             // A factor costs about size / 30 steps: renew it once a stale shift has wasted as many.
-            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / 30 - 2) refactor();
+            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / knob(0) - 2) refactor();
             if (!newton_step()) continue;
             catch_up(false);
             if (!admit_violators()) break;
@@ -122,7 +122,7 @@ private:
     void offer(std::vector<int> candidates, bool force = false) {
         if (candidates.empty()) return;
         // A large factor has to last, so it is made for a little further down the path.
-        if (members.empty()) set.shift = lambda * (candidates.size() > 150 ? 0.88 : 1);
+        if (members.empty()) set.shift = lambda * (Index(candidates.size()) > knob(2) ? knob(1) * 0.01 : 1);
         std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
         for (size_t from = 0; from < candidates.size(); from += 96) {
             pulse();
@@ -186,7 +186,7 @@ private:
         const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
         // Stopping at each of many crossings would cost a solve apiece, so a few steps clip them all. Only a few:
         // such a step may raise the objective.
-        const bool clip = reach < best && a > 100 && clips_left-- > 0;
+        const bool clip = reach < best && a > knob(5) && clips_left-- > 0;
         const double t = clip ? best : std::min(best, reach);
         for (int i = 0; i < a; ++i) {
             const int j = members[i];
@@ -221,7 +221,7 @@ private:
         }
         if (violators.empty()) return unsettled;
         // Correlated violators stand in for one another, so offering all would mostly add work.
-        const size_t most = std::max<size_t>(6, members.size() / 8);
+        const size_t most = std::max<size_t>(knob(4), members.size() / knob(3));
         if (violators.size() > most) {
             std::nth_element(sizes.begin(), sizes.begin() + most - 1, sizes.end(), std::greater<>());
             const auto minor = [&](int j) { return urgency(j) < sizes[most - 1] * (1 - 1e-6); };
@@ -249,7 +249,7 @@ bool same_column(const Strided& table, Index a, Index b) {
 
 // Solves each point's model in turn. Those from `fresh` on start where the one before them ended.
 void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
-          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh, double tolerance,
+          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh, const Vector& tolerances,
           const TableOut& out, nb::handle checkpoint) {
     if (length(hessian) > 1 && hessian.stride(1) != 1) throw nb::value_error("the Hessian's rows must be contiguous");
     Pulse pulse(checkpoint);
@@ -258,7 +258,7 @@ void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indi
         const bool stay = l > 0 && l >= fresh;
         if (!stay || !same_column(anchors, l, l - 1) || !same_column(gradients, l, l - 1))
             walk.take_model(anchors, gradients, starts, l, stay);
-        walk.solve(lambdas(l), tolerance);
+        walk.solve(lambdas(l), tolerances(l));
         for (Index j = 0; j < length(out); ++j) out(j, l) = walk.beta[j];
     }
 }
@@ -269,5 +269,5 @@ void bind_active_set(nb::module_& m) {
     nb::class_<ActiveSet>(m, "ActiveSet")
         .def(nb::init<>())
         .def("walk", walk, "hessian"_a, "table"_a, "priority"_a, "lambdas"_a, "anchors"_a, "gradients"_a, "starts"_a,
-             "fresh"_a, "tolerance"_a, "out"_a.noconvert(), "checkpoint"_a, WithoutGil());
+             "fresh"_a, "tolerances"_a, "out"_a.noconvert(), "checkpoint"_a, WithoutGil());
 }

@@ -37,6 +37,7 @@ Index length(const A& array, int axis = 0) {
 // one. It must not throw: GCC 12 cannot unwind through the dispatcher.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
 #define DISPATCHED __attribute__((target_clones("default", "arch=x86-64-v3"), flatten))
+#define HAS_AVX2_CLONES
 #elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define DISPATCHED __attribute__((target_clones("default", "fma"), flatten))
 #else
@@ -44,18 +45,22 @@ Index length(const A& array, int axis = 0) {
 #endif
 
 #ifdef __GNUC__
-#define UNROLLED _Pragma("GCC unroll 8")  // early enough for small arrays to become registers
+#define UNROLLED _Pragma("GCC unroll 16")  // early enough for small arrays to become registers
 typedef double Pack __attribute__((vector_size(32)));
 typedef double LoosePack __attribute__((vector_size(32), aligned(8)));
 inline void read(Pack& to, const double* from) { to = *reinterpret_cast<const LoosePack*>(from); }
 inline void write(double* to, const Pack& from) { *reinterpret_cast<LoosePack*>(to) = from; }
 inline void prefetch(const void* address) { __builtin_prefetch(address); }
+// A read that follows a write may wait for that write's address, so scattered writes have all theirs read first.
+inline void reads_before_writes() { asm volatile("" ::: "memory"); }
 #else
 #define UNROLLED
 struct Pack {
     double lane[4];
     double operator[](int k) const { return lane[k]; }
     Pack operator*(const Pack& x) const { return {{lane[0] * x[0], lane[1] * x[1], lane[2] * x[2], lane[3] * x[3]}}; }
+    Pack operator+(const Pack& x) const { return {{lane[0] + x[0], lane[1] + x[1], lane[2] + x[2], lane[3] + x[3]}}; }
+    Pack operator-(const Pack& x) const { return *this + x * -1.0; }
     Pack operator*(double x) const { return *this * Pack{{x, x, x, x}}; }
     void operator+=(const Pack& x) {
         for (int k = 0; k < 4; ++k) lane[k] += x[k];
@@ -64,6 +69,7 @@ struct Pack {
 inline void read(Pack& to, const double* from) { std::memcpy(&to, from, sizeof to); }
 inline void write(double* to, const Pack& from) { std::memcpy(to, &from, sizeof from); }
 inline void prefetch(const void*) {}
+inline void reads_before_writes() {}
 #endif
 inline void read(double& to, const double* from) { to = *from; }
 inline void write(double* to, double from) { *to = from; }
@@ -123,6 +129,18 @@ inline void add_scaled(double* to, const double* from, double times, Index n) {
     for (Index i = 0; i < n; ++i) to[i] += times * from[i];
 }
 
+// Zeros that start on a cache line, so that no vector straddles two.
+class Scratch {
+    std::vector<double> storage;
+
+public:
+    double* const data;
+    explicit Scratch(Index size)
+        : storage(size + 8), data(storage.data() + (0 - reinterpret_cast<std::uintptr_t>(storage.data())) % 64 / 8) {}
+};
+
+inline Index knobs[16] = {30, 88, 150, 8, 6, 100};
+inline Index knob(int k) { return knobs[k]; }
 // Calls back into Python ten times a second, so that Ctrl-C and cancellation reach a long kernel.
 class Pulse {
     using Clock = std::chrono::steady_clock;

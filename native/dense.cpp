@@ -1,111 +1,9 @@
-// Products with a dense X of any strides and several number types. Rows and columns are picked, centred and scaled as
-// they are read, so X is never copied, not even for a fold.
-#include "columns.hpp"
+// Products with a dense X, and copies of its tiles.
+#include "dense.hpp"
 
 namespace {
 
-using Matrix = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
 using StridedOut = nb::ndarray<double, nb::ndim<2>, nb::device::cpu>;
-
-// The lines of X along one axis, as offsets into its storage.
-struct Axis {
-    const Index* offset;
-    Index size;
-};
-
-// out[a] += sum over b of x[outer a + inner b] * table[b], for `Lines` values of a. Meanwhile it fetches the
-// `upcoming` lines, since the hardware does not see such short runs coming.
-template <class S, int Lines>
-void multiply_lines(const double* x, const Index* outer, Axis inner, const double* table, Index width, double* out,
-                    const Index* upcoming) {
-    S sum[Lines], row;
-    const double* line[Lines];
-    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].load(out + a * width), line[a] = x + outer[a];
-    for (Index b = 0; b < inner.size; ++b, table += width) {
-        row.load(table);
-        const Index at = inner.offset[b];
-        prefetch(x + upcoming[b & (Lines - 1)] + at);
-        UNROLLED for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at]);
-    }
-    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].store(out + a * width);
-}
-
-DISPATCHED void multiply(const double* x, Axis outer, Axis inner, bool inner_contiguous, const double* table,
-                         Index width, double* out) {
-    // Across the grain, only a few lines are open at once, so that each cache line is used whole.
-    const Index depth = inner_contiguous ? 1024 : 32, span = inner_contiguous ? 32 : 4096;
-    const Index lead = inner_contiguous ? 4 : 32, parts = (inner.size + depth - 1) / depth;
-    for (Index top = 0; top < outer.size; top += span)
-        for (Index k = 0; k < parts; ++k)
-            for_each_strip(width, [&](auto strip, Index at) {
-                using S = decltype(strip);
-                const Index b = inner.size * k / parts, end = std::min(top + span, outer.size);
-                const Axis part{inner.offset + b, inner.size * (k + 1) / parts - b};
-                const double* rows = table + b * width + at;
-                Index a = top;
-                for (; a + 4 <= end; a += 4)
-                    multiply_lines<S, 4>(x, outer.offset + a, part, rows, width, out + a * width + at,
-                                         outer.offset + std::min(a + lead, outer.size - 4));
-                for (; a < end; ++a)
-                    multiply_lines<S, 1>(x, outer.offset + a, part, rows, width, out + a * width + at,
-                                         outer.offset + a);
-            });
-}
-
-struct Dense {
-    Matrix x;
-    std::vector<Index> rows;
-    Columns map;
-    bool column_major, unbroken = true;
-
-    Dense(Matrix matrix, Indices picked, Indices source, Vector centre, Vector factor)
-        : x(matrix),
-          rows(picked.size()),
-          map{source, centre, factor},
-          column_major(std::abs(x.stride(0)) <= std::abs(x.stride(1))) {
-        for (Index i = 0; i < length(picked); ++i) {
-            rows[i] = picked(i) * x.stride(0);
-            unbroken = unbroken && rows[i] == rows[0] + i;
-        }
-    }
-
-    template <class Body>
-    void with_values(Body body) const {
-        const auto as = [&](auto zero) {
-            const bool match = x.dtype() == nb::dtype<decltype(zero)>();
-            if (match) body(static_cast<const decltype(zero)*>(x.data()));
-            return match;
-        };
-        as(0.0) || as(0.0f) || as(std::int64_t{}) || as(std::int32_t{}) || as(std::int16_t{}) || as(std::int8_t{}) ||
-            as(std::uint8_t{});
-    }
-};
-
-// Some of a design's columns, ready for a kernel. The intercept reads any column, with factor 0 and `base` 1.
-struct Selection {
-    std::vector<Index> offset;
-    std::vector<double> centre, factor, base;
-    bool unbroken = true;
-    // Whether panels must be copied out first: to widen them, or because centring after a product would lose digits.
-    bool staged;
-
-    Selection(const Dense& d, const Index* columns, Index m)
-        : offset(m), centre(m), factor(m), base(m), staged(d.x.dtype() != nb::dtype<double>()) {
-        const Index *source = d.map.source.data(), stride = d.x.stride(1);
-        const double *centres = d.map.centre.data(), *factors = d.map.factor.data();
-        for (Index c = 0; c < m; ++c) {
-            const Index j = columns[c];
-            offset[c] = source[j] * stride, centre[c] = centres[j], factor[c] = j ? factors[j] : 0, base[c] = j == 0;
-            unbroken = unbroken && (c == 0 || (c == 1 && base[0]) || (j && offset[c] == offset[c - 1] + 1));
-            staged = staged || std::abs(centre[c] * factor[c]) > 16;
-        }
-    }
-    Index size() const { return static_cast<Index>(offset.size()); }
-};
-
-struct Range {
-    Index first, size;
-};
 
 // Calls body(entry), where entry(k) is the line's k-th value. Unbroken lines get a loop that vectorizes.
 template <class T, class Body>
@@ -116,8 +14,7 @@ void along(const T* line, const Index* offset, bool unbroken, Body body) {
         body([=](Index k) -> double { return line[offset[k]]; });
 }
 
-// Copies a panel of the design to `out`, with X's own orientation and lines `stride` apart. Rows are scaled by `w`.
-DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
+DISPATCHED void copy_lines(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
                            double* out, Index stride) {
     const Index n = rows.size, m = columns.size, *row = d.rows.data() + rows.first,
                 *column = &used.offset[columns.first];
@@ -148,15 +45,15 @@ DISPATCHED void copy_panel(const Dense& d, const Selection& used, Range rows, Ra
 // out += Z table, or Z' table if `transposed`. Z is the design if `used.staged`, and X's bare columns if not.
 void multiply_selection(const Dense& d, const Selection& used, Range rows, bool transposed, const double* table,
                         Index width, double* out) {
-    const auto run = [&](const double* x, Axis down, Axis across, Index i, Index c) {
+    const auto run = [&](const auto* x, Axis down, Axis across, Index i, Index c) {
         if (transposed)
             multiply(x, across, down, d.column_major, table + i * width, width, out + c * width);
         else
             multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
     };
-    if (!used.staged)
-        return run(static_cast<const double*>(d.x.data()), {&d.rows[rows.first], rows.size},
-                   {used.offset.data(), used.size()}, 0, 0);
+    const auto in_place = [&](const auto* x) { run(x, {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0); };
+    if (!used.staged && d.x.dtype() == nb::dtype<float>()) return in_place(static_cast<const float*>(d.x.data()));
+    if (!used.staged) return in_place(static_cast<const double*>(d.x.data()));
     constexpr Index run_length = 520, lines = 32;
     const Index height = d.column_major ? run_length : lines, breadth = d.column_major ? lines : run_length;
     std::vector<Index> down(height), across(breadth);
@@ -174,7 +71,7 @@ void multiply_selection(const Dense& d, const Selection& used, Range rows, bool 
             d.column_major ? stage(at, line) : stage(line, at);
 }
 
-void product(const Dense& d, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
+DISPATCHED void product(const Dense& d, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
     const Index width = length(beta, 1), n = length(eta);
     std::vector<Index> places, nonzero;
     std::vector<double> constant(width);
@@ -195,7 +92,7 @@ void product(const Dense& d, const Indices& columns, const Table& beta, Index fi
     if (n) multiply_selection(d, used, {first, n}, false, table.data, width, eta.data());
 }
 
-DISPATCHED void sum_rows(const double* table, Index rows, Index width, double* total) {
+void sum_rows(const double* table, Index rows, Index width, double* total) {
     for_each_strip(width, [&](auto sum, Index at) {
         decltype(sum) row;
         for (Index i = 0; i < rows; ++i) row.load(table + i * width + at), sum.add(row, 1.0);
@@ -203,7 +100,7 @@ DISPATCHED void sum_rows(const double* table, Index rows, Index width, double* t
     });
 }
 
-void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first, const TableOut& out) {
+DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first, const TableOut& out) {
     const Index width = length(r, 1), n = length(r), batch = 1024;
     std::vector<double> total(width);
     sum_rows(r.data(), n, width, total.data());
@@ -259,6 +156,10 @@ DISPATCHED void power_sums(const Dense& d, const Indices& columns, const Vector&
 }
 
 }  // namespace
+
+void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+    copy_lines(d, used, rows, columns, w, out, stride);
+}
 
 void bind_dense(nb::module_& m) {
     nb::class_<Dense>(m, "Dense")

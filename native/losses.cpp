@@ -19,19 +19,41 @@ inline double two_to_low_bits(double x) {
     return x;
 }
 
-// e^x = 2^k e^r with |r| <= ln(2) / 2, where the series to r^12 is good to an ulp or two. It saturates above 709.
-template <class V>
-V fast_exp(const V& x) {
+// e^r on |r| <= ln(2) / 2 to 2e-17: its series, economized with Chebyshev's polynomials. Highest power first.
+constexpr double exp_series[] = {2.5105215165649368e-08, 2.7620086491464514e-07, 2.75572554044176e-06,
+                                 2.4801521299750923e-05, 0.00019841269874817515, 0.001388888891721154,
+                                 0.008333333333326136,   0.04166666666662413,    0.1666666666666667,
+                                 0.5000000000000001, 1, 1};
+
+// e^x = 2^k e^r, saturating above 709, for N vectors in step: one alone would wait on each multiplication.
+template <int N, class V, class Prepare>
+void exp_in_step(const double* from, double* to, Prepare prepare) {
+    constexpr int lanes = sizeof(V) / sizeof(double);
     const V zero{}, top = zero + 709, bottom = zero - 709.08;  // there k = -1023, whose bits make an exact 0
-    const V capped = top < x ? top : x, clamped = bottom > capped ? bottom : capped;
-    const double rounder = 6755399441055744.0;  // 1.5 * 2^52: adding it leaves k in the low bits
-    const V shifted = clamped * 1.4426950408889634 + rounder, k = shifted - rounder;
-    const V r = (clamped - k * ln2_high) - k * ln2_low, r2 = r * r, r4 = r2 * r2;
-    const V low = (1. / 2 + r * (1. / 6)) + r2 * (1. / 24 + r * (1. / 120));
-    const V middle = (1. / 720 + r * (1. / 5040)) + r2 * (1. / 40320 + r * (1. / 362880));
-    const V high = (1. / 3628800 + r * (1. / 39916800)) + r2 * (1. / 479001600);
-    return (1 + (r + r2 * (low + r4 * (middle + r4 * high)))) * two_to_low_bits(shifted);
+    const double rounder = 6755399441055744.0;                 // 1.5 * 2^52: adding it leaves k in the low bits
+    V shifted[N], r[N], sum[N];
+    UNROLLED for (int v = 0; v < N; ++v) {
+        const V x = prepare(at(zero, from + v * lanes));
+        const V capped = top < x ? top : x, clamped = bottom > capped ? bottom : capped;
+        shifted[v] = clamped * 1.4426950408889634 + rounder;
+        const V k = shifted[v] - rounder;
+        r[v] = (clamped - k * ln2_high) - k * ln2_low, sum[v] = zero + exp_series[0];
+    }
+    UNROLLED for (int d = 1; d < 12; ++d) UNROLLED for (int v = 0; v < N; ++v) sum[v] = sum[v] * r[v] + exp_series[d];
+    UNROLLED for (int v = 0; v < N; ++v) write(to + v * lanes, sum[v] * two_to_low_bits(shifted[v]));
 }
+
+// to = e^prepare(from).
+template <class Prepare>
+void exp_of(const double* from, double* to, Index n, Prepare prepare) {
+    Index e = 0;
+#ifdef __GNUC__
+    for (; e + 24 <= n; e += 24) exp_in_step<6, Pack>(from + e, to + e, prepare);
+#endif
+    for_each_vector(n - e, [=](auto v, Index k) { exp_in_step<1, decltype(v)>(from + e + k, to + e + k, prepare); });
+}
+
+constexpr auto itself = [](const auto& x) { return x; };
 
 // log(1 + e) for e in [0, 1], as twice the atanh of an s with |s| < 0.172.
 template <class V>
@@ -43,9 +65,7 @@ V log1p_of_unit(const V& e) {
     return halved * (ln2_high + ln2_low) + s * (low + z4 * (middle + z4 * (2. / 17 + z * (2. / 19))));
 }
 
-DISPATCHED void exponentiate(double* x, Index n) {
-    for_each_vector(n, [=](auto v, Index e) { write(x + e, fast_exp(at(v, x + e))); });
-}
+DISPATCHED void exponentiate(double* x, Index n) { exp_of(x, x, n, itself); }
 
 // Each loss below replaces eta (rows, points) by the weighted derivative, and adds to each point's loss. The costly
 // functions run in flat loops over a chunk that stays in cache, where their long chains of operations overlap.
@@ -54,46 +74,65 @@ constexpr Index chunk_entries = 768;
 // Adds body(V{}, row, entry) over a chunk's rows to each point's total.
 template <class Body>
 void sum_by_point(Index rows, Index width, double* total, Body body) {
-    for_each_vector(width, [=](auto sum, Index l) {
-        for (Index i = 0; i < rows; ++i) sum += body(sum, i, i * width + l);
-        write(total + l, at(sum, total + l) + sum);
+    for_each_vector(width, [=](auto even, Index l) {
+        auto odd = even;
+        Index i = 0;
+        for (; i + 2 <= rows; i += 2) even += body(even, i, i * width + l), odd += body(odd, i + 1, (i + 1) * width + l);
+        if (i < rows) even += body(even, i, i * width + l);
+        write(total + l, at(even, total + l) + (even + odd));
+    });
+}
+
+// Adds weight times the sum of log(1 + tail) over a chunk's rows, with one logarithm of their product. That product
+// is kept less 1, so that tiny tails count, and stays under 2^chunk_entries.
+void add_logs(const double* tail, Index rows, Index width, double weight, double* total) {
+    for_each_vector(width, [=](auto product, Index l) {
+        for (Index i = 0; i < rows; ++i) {
+            const auto next = at(product, tail + i * width + l);
+            product = product * (1 + next) + next;
+        }
+        double lanes[4];
+        write(lanes, product);
+        for (size_t k = 0; k < sizeof product / sizeof(double); ++k) total[l + k] += weight * std::log1p(lanes[k]);
     });
 }
 
 // The loss log(1 + e^eta) - y eta.
 DISPATCHED void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
-    const Index width = length(eta, 1), step = chunk_entries / width + 1;
-    std::vector<double> tails(step * width), logs(step * width);
-    double *tail = tails.data(), *log = logs.data();
+    const Index width = length(eta, 1), step = std::max<Index>(chunk_entries / width, 96);
+    const Scratch tails(step * width);
+    double* tail = tails.data;
     for (Index top = 0; top < length(eta); top += step) {
         const Index rows = std::min(step, length(eta) - top);
         double* x = eta.data() + top * width;
         const double *w = weights.data() + top, *yes = y.data() + top;
-        for_each_vector(rows * width, [=](auto v, Index e) {
-            const auto value = at(v, x + e);
-            write(tail + e, fast_exp(value < -value ? value : -value));
-        });
-        for_each_vector(rows * width, [=](auto v, Index e) { write(log + e, log1p_of_unit(at(v, tail + e))); });
+        exp_of(x, tail, rows * width, [](const auto& value) { return value < -value ? value : -value; });
         sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
             const decltype(v) zero{}, value = at(v, x + e), small = at(v, tail + e) / (1 + at(v, tail + e));
             const auto gap = (value > 0 ? zero + 1 : zero) - yes[i];
             write(x + e, w[i] * (gap + (value > 0 ? -small : small)));
-            return w[i] * (at(v, log + e) + gap * value);
+            return w[i] * gap * value;
         });
+        if (std::equal(w + 1, w + rows, w)) {
+            add_logs(tail, rows, width, *w, loss.data());
+            continue;
+        }
+        for_each_vector(rows * width, [=](auto v, Index e) { write(tail + e, log1p_of_unit(at(v, tail + e))); });
+        sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) { return w[i] * at(v, tail + e); });
     }
 }
 
 // The loss e^eta - y - y (eta - log y).
 DISPATCHED void poisson(const Vector& y, const Vector& log_y, const Vector& weights, const TableOut& eta,
                         const VectorOut& loss) {
-    const Index width = length(eta, 1), step = chunk_entries / width + 1;
-    std::vector<double> means(step * width);
-    double* mean = means.data();
+    const Index width = length(eta, 1), step = (chunk_entries / width + 5) / 6 * 6 + 6;
+    const Scratch means(step * width);
+    double* mean = means.data;
     for (Index top = 0; top < length(eta); top += step) {
         const Index rows = std::min(step, length(eta) - top);
         double* x = eta.data() + top * width;
         const double *w = weights.data() + top, *count = y.data() + top, *best = log_y.data() + top;
-        for_each_vector(rows * width, [=](auto v, Index e) { write(mean + e, fast_exp(at(v, x + e))); });
+        exp_of(x, mean, rows * width, itself);
         sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
             const auto excess = at(v, mean + e) - count[i], own = w[i] * (excess - count[i] * (at(v, x + e) - best[i]));
             write(x + e, w[i] * excess);
@@ -120,7 +159,7 @@ DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Arr
             for (Index k = 0; k < size; k += width) write(first + k, at(v, first + k) - most);
             return w[i] * shortfall;
         });
-        for_each_vector(rows * size, [=](auto v, Index e) { write(x + e, fast_exp(at(v, x + e))); });
+        exp_of(x, x, rows * size, itself);
         for (Index i = 0; i < rows; ++i)
             for_each_vector(width, [=](auto sum, Index l) {
                 double* first = x + i * size + l;

@@ -60,15 +60,44 @@ DISPATCHED void assess(const Table& table, const Vector& lambdas, const Table& b
     for (Index l = 0; l < width; ++l) worst[l] = poison[l] != 0 ? INFINITY : std::max(worst[l], worst_working[l]);
 }
 
-// For each coefficient, the lambda below which this gradient would move it from zero. Infinite if it has no kink.
-void entry_lambdas(const Table& table, const Vector& gradient, const VectorOut& out) {
+// Whether each coefficient, being zero, might violate its condition at some point, if gradient[j, l] can be off by
+// sizes[j] * blur[l].
+DISPATCHED void may_enter(const Table& table, const Vector& lambdas, const Table& gradient, const Vector& sizes,
+                          const Vector& blur, const Array<bool, 1>& out) {
     const Terms terms(table);
+    const Index width = length(lambdas);
+    const double *lambda = lambdas.data(), *off = blur.data();
     for (Index j = 0, count; j < terms.size; j += count) {
         count = terms.group_size(j);
-        const double* g = gradient.data() + j;
-        const bool alone = count == 1 || terms[j].lower == terms[j].upper;
-        const double pull = alone ? std::abs(terms[j].descent(0, 0, *g)) : std::sqrt(dot(g, g, count));
-        std::fill_n(out.data() + j, count, pull == 0 ? 0 : terms[j].l1 > 0 ? pull / terms[j].l1 : INFINITY);
+        const double *g = gradient.data() + j * width, *size = sizes.data() + j, l1 = terms[j].l1;
+        const double up = terms[j].upper > 0 ? -1 : 0, down = terms[j].lower < 0;
+        Index safe = 0;
+        if (count == 1) {
+#pragma omp simd reduction(+ : safe)
+            for (Index l = 0; l < width; ++l) safe += std::max(up * g[l], down * g[l]) + *size * off[l] <= lambda[l] * l1;
+        } else {
+            const double spread = std::sqrt(dot(size, size, count));
+            for (Index l = 0; l < width; ++l) {
+                double squares = 0;
+                for (Index k = 0; k < count; ++k) squares += g[k * width + l] * g[k * width + l];
+                safe += down * std::sqrt(squares) + spread * off[l] <= lambda[l] * l1;
+            }
+        }
+        std::fill_n(out.data() + j, count, safe < width);
+    }
+}
+
+// For each coefficient, the lambda below which this gradient would move it from zero. Infinite if it has no kink.
+DISPATCHED void entry_lambdas(const Table& table, const Vector& gradient, const VectorOut& out) {
+    const Terms terms(table);
+    const double* g = gradient.data();
+    double* entry = out.data();
+    for (Index j = 0, count; j < terms.size; j += count) {
+        count = terms.group_size(j);
+        const double up = terms[j].upper > 0 ? -1 : 0, down = terms[j].lower < 0;
+        const double pull = count == 1 ? std::abs(std::max(up * g[j], down * g[j])) : down * std::sqrt(dot(g + j, g + j, count));
+        entry[j] = pull > 0 ? pull / terms[j].l1 : 0;
+        for (Index k = 1; k < count; ++k) entry[j + k] = entry[j];
     }
 }
 
@@ -77,5 +106,6 @@ void entry_lambdas(const Table& table, const Vector& gradient, const VectorOut& 
 void bind_penalty(nb::module_& m) {
     m.def("assess", assess, "table"_a, "lambdas"_a, "beta"_a, "gradient"_a, "working"_a, "by_point"_a.noconvert(),
           "by_term"_a.noconvert(), WithoutGil());
+    m.def("may_enter", may_enter, "table"_a, "lambdas"_a, "gradient"_a, "sizes"_a, "blur"_a, "out"_a.noconvert(), WithoutGil());
     m.def("entry_lambdas", entry_lambdas, "table"_a, "gradient"_a, "out"_a.noconvert(), WithoutGil());
 }

@@ -14,7 +14,13 @@ struct Lines {
 
     template <class Body>
     void for_each_entry(Index line, Body body) const {
-        for (Index e = starts[line], end = starts[line + 1]; e < end; ++e) body(Index{places[e]}, values[e]);
+        Index e = starts[line], ahead[4];
+        const Index end = starts[line + 1];
+        for (; e + 4 <= end; e += 4) {
+            UNROLLED for (int k = 0; k < 4; ++k) ahead[k] = places[e + k];
+            UNROLLED for (int k = 0; k < 4; ++k) body(ahead[k], values[e + k]);
+        }
+        for (; e < end; ++e) body(Index{places[e]}, values[e]);
     }
 
     // sum += the line's entries times their rows of the table.
@@ -47,24 +53,27 @@ struct Sparse {
     Sparse(Vector v, Places p, Indices s, bool rows, Index columns, Indices source, Vector centre, Vector factor)
         : values(v), places(p), starts(s), by_row(rows), n_columns(columns), map{source, centre, factor} {}
     Lines lines() const { return {values.data(), places.data(), starts.data()}; }
+
+    // Calls body(row, column, value), in increasing order along each row and each column.
+    template <class Body>
+    void for_each_entry(Body body) const {
+        const Lines all = lines();
+        for (Index line = 0, count = length(starts) - 1; line < count; ++line)
+            if (by_row)
+                all.for_each_entry(line, [&](Index j, double value) { body(line, j, value); });
+            else
+                all.for_each_entry(line, [&](Index i, double value) { body(i, line, value); });
+    }
 };
 
 DISPATCHED void product(const Sparse& s, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
     const Index width = length(beta, 1), n = length(eta);
     const Lines lines = s.lines();
     std::vector<Index> used;
-    std::vector<double> constant(width);
     const Scratch table(s.by_row ? s.n_columns * width : 0);
-    for (Index c = 0; c < length(columns); ++c) {
-        const Index j = columns(c);
-        const double* row = beta.data() + c * width;
-        if (all_zero(row, width)) continue;
-        add_scaled(constant.data(), row, j ? -s.map.centre(j) * s.map.factor(j) : 1, width);
-        if (j && s.by_row)
-            add_scaled(table.data + s.map.source(j) * width, row, s.map.factor(j), width);
-        else if (j)
-            used.push_back(c);
-    }
+    const std::vector<double> constant = s.map.spread(columns, beta, s.by_row ? table.data : nullptr);
+    for (Index c = 0; c < length(columns) && !s.by_row; ++c)
+        if (columns(c) && !all_zero(beta.data() + c * width, width)) used.push_back(c);
     double* out = eta.data();
     if (!s.by_row) fill_rows(out, n, width, constant.data());
     for_each_strip(width, [&, width](auto start, Index at) {
@@ -114,7 +123,7 @@ DISPATCHED void add_transposed(const Sparse& s, const Indices& columns, const Ta
 // Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`.
 // An unwanted column has -1 on the left, and on the right a spare place, which is cheaper than a branch. With `half`,
 // both sides are the same columns, and only one of each pair of mirrored entries is added.
-void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first, const Vector& weights,
+DISPATCHED void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first, const Vector& weights,
               const TableOut& out) {
     const auto [values, places, starts] = s.lines();
     const Index width = length(out, 1), *down = left.data(), *across = right.data();
@@ -125,7 +134,12 @@ void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool h
             if (down[places[a]] < 0) continue;
             double* row = gram + down[places[a]] * width;
             const double weighted = w[i] * values[a];
-            for (Index b = half ? a : starts[first + i]; b < end; ++b) row[across[places[b]]] += weighted * values[b];
+            Index b = half ? a : starts[first + i], ahead[4];
+            for (; b + 4 <= end; b += 4) {
+                UNROLLED for (int k = 0; k < 4; ++k) ahead[k] = across[places[b + k]];
+                UNROLLED for (int k = 0; k < 4; ++k) row[ahead[k]] += weighted * values[b + k];
+            }
+            for (; b < end; ++b) row[across[places[b]]] += weighted * values[b];
         }
 }
 
@@ -148,6 +162,31 @@ void power_sums(const Sparse& s, const Vector& weights, const Vector& about, con
     }
 }
 
+// Raises each column's `rival` to the last earlier column that shares a row with it, and clears `indicator` where
+// it holds anything but ones. The other columns count as rivals, which only splits a factor that they interrupt.
+void find_rivals(const Sparse& s, Index n_rows, const Array<Index, 1>& rivals, const Array<bool, 1>& indicators) {
+    std::vector<std::int32_t> latest(n_rows, -1);
+    s.for_each_entry([rival = rivals.data(), indicator = indicators.data(), last = latest.data()](Index i, Index j, double value) {
+        if (value == 0) return;
+        if (value != 1) indicator[j] = false;
+        if (last[i] > rival[j]) rival[j] = last[i];
+        last[i] = static_cast<std::int32_t>(j);
+    });
+}
+
+// Writes each entry as its column's slot, in that column's factor; or, from slot `n_levels` on, as a dense value.
+void write_codes(const Sparse& s, const Indices& factors, const Indices& slots, Index n_levels,
+                 const Array<std::uint16_t, 2>& codes, const TableOut& dense) {
+    const Index *factor = factors.data(), *slot = slots.data(), count = length(codes, 1), width = length(dense, 1);
+    s.for_each_entry([=, code = codes.data(), values = dense.data()](Index i, Index j, double value) {
+        if (value == 0) return;
+        if (slot[j] < n_levels)
+            code[i * count + factor[j]] = static_cast<std::uint16_t>(slot[j]);
+        else
+            values[i * width + slot[j] - n_levels] = value;
+    });
+}
+
 }  // namespace
 
 void bind_sparse(nb::module_& m) {
@@ -157,5 +196,7 @@ void bind_sparse(nb::module_& m) {
         .def("add_transposed", add_transposed, "columns"_a, "r"_a, "first"_a, "out"_a.noconvert(), WithoutGil())
         .def("add_gram", add_gram, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),
              WithoutGil())
+        .def("find_rivals", find_rivals, "n_rows"_a, "rival"_a.noconvert(), "indicator"_a.noconvert(), WithoutGil())
+        .def("write_codes", write_codes, "factor"_a, "slot"_a, "n_levels"_a, "codes"_a.noconvert(), "dense"_a.noconvert(), WithoutGil())
         .def("power_sums", power_sums, "weights"_a, "about"_a, "out"_a.noconvert(), WithoutGil());
 }

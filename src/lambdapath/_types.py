@@ -1,6 +1,6 @@
 """Names for the arrays that pass between modules."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,3 +9,15 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Array = NDArray[Any]
+
+
+class Estimate(NamedTuple):
+    """A table whose entry (j, k) is off by no more than sizes[j] × blur[k]."""
+
+    values: Floats
+    sizes: Floats
+    blur: Floats
+
+    @classmethod
+    def exact(cls, values: Floats) -> "Estimate":
+        return cls(values, np.zeros(len(values)), np.zeros(values.shape[1]))

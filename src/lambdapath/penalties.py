@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lambdapath import _native
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._types import Estimate, Floats, Ints, Mask
 
 # The columns of a penalty's table, in the order of `Term` in native/penalty.hpp.
 L1, L2, LOWER, UPPER, GROUP, SLOPE_L1, SLOPE_L2, FLOOR, CEILING = range(9)
@@ -64,6 +64,11 @@ class Penalty:
         return (self.l1 == 0) & (self.l2 == 0)
 
     @cached_property
+    def smooth(self) -> Ints:
+        """The coefficients that no threshold holds at zero."""
+        return np.flatnonzero(self.l1 == 0)
+
+    @cached_property
     def unlimited(self) -> Mask:
         return np.isinf(self.lower) & np.isinf(self.upper)
 
@@ -104,6 +109,12 @@ class Penalty:
         """The λ below which this gradient would move each coefficient from zero."""
         out = np.empty(len(self))
         _native.entry_lambdas(self.table, np.ascontiguousarray(gradient), out)
+        return out
+
+    def may_enter(self, lambdas: Floats, estimate: Estimate) -> Mask:
+        """Whether each coefficient, being zero, might violate its condition at one of these points."""
+        out = np.empty(len(self), bool)
+        _native.may_enter(self.table, lambdas, *estimate, out)
         return out
 
     def assess(self, lambdas: Floats, beta: Floats, gradient: Floats, working: Mask, by_point: Floats) -> Floats:

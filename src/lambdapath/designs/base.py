@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats, Ints
+from lambdapath import _native, runtime
+from lambdapath._types import Array, Estimate, Floats, Ints
 from lambdapath.designs.moments import Moments
 
 TILE_ENTRIES = 2**15  # of the linear predictor, which then stays in cache between the two products
+
+Kernel = _native.Dense | _native.Sparse | _native.Factors
 
 
 class Compressed(NamedTuple):
@@ -27,7 +29,7 @@ class Compressed(NamedTuple):
 class Design(ABC):
     """Column 0 is all ones. Column j is (X[:, source[j]] − centre[j]) × factor[j]."""
 
-    kernel: _native.Dense | _native.Sparse
+    kernel: Kernel
 
     def __init__(self, n_rows: int, source: Ints, centre: Floats, scale: Floats) -> None:
         self.n_rows = n_rows
@@ -44,7 +46,7 @@ class Design(ABC):
 
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
         """Z[rows, columns] @ beta, for one of `tiles` or for all rows."""
-        eta = np.empty((rows.stop - rows.start, beta.shape[1]))
+        eta = _native.aligned_table(rows.stop - rows.start, beta.shape[1])
         kernel, columns = self._route(columns)
         kernel.product(columns, beta, rows.start, eta)
         return eta
@@ -54,13 +56,30 @@ class Design(ABC):
         kernel, columns = self._route(columns)
         kernel.add_transposed(columns, r, rows.start, out)
 
-    def _route(self, columns: Ints) -> tuple[_native.Dense | _native.Sparse, Ints]:
+    def estimate_transposed(self, r: Floats) -> Estimate:
+        """Z.T @ r, to within a stated bound."""
+        out = np.zeros((self.n_columns, r.shape[1]))
+
+        def fill(parts: Sequence[slice]) -> None:
+            for part in parts:
+                runtime.checkpoint()
+                self.add_transposed(np.arange(part.start, part.stop), r, slice(0, self.n_rows), out[part])
+
+        work = r.shape[1] * self.product_cost(np.arange(self.n_columns))
+        runtime.spread(fill, runtime.shares(row_tiles(self.n_columns, int(2e9 * self.n_columns / (work + 1)) + 1), work))
+        return Estimate.exact(out)
+
+    def _route(self, columns: Ints) -> tuple[Kernel, Ints]:
         """The kernel that reads these columns best, and its numbers for them."""
         return self.kernel, columns
 
     @abstractmethod
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        """Z[:, left].T @ diag(weights) @ Z[:, right], for weights ≥ 0, as curvature: it need not be exact."""
+        """Z[:, left].T @ diag(weights) @ Z[:, right], for weights ≥ 0."""
+
+    def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
+        """The same for one set of columns, near enough to steer by."""
+        return self.gram(weights, columns, columns)
 
     @abstractmethod
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:

@@ -6,18 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from lambdapath import _native, runtime
-from lambdapath._types import Array, Floats, Ints
+from lambdapath._types import Array, Estimate, Floats, Ints
 from lambdapath.designs.base import Compressed, Design, Matrix, row_tiles
+from lambdapath.designs.gram import GramSum, copy_tile, tile_rows
 from lambdapath.designs.moments import Moments
-
-
-def _tile_rows(columns: int) -> int:
-    """Enough rows for BLAS to reach full speed, and few enough to stay in cache and to answer Ctrl-C."""
-    return max(min(max(2**17 // columns, 1024), int(1e10 / columns**2)), 64)
+from lambdapath.designs.rounded import Sketch, rounded_gram
 
 
 def _is_well_conditioned(gram: Floats) -> bool:
-    if not ((gram.diagonal() > 1e-25) & (gram.diagonal() < 1e25)).all():
+    if not np.isfinite(gram.diagonal()).all():
         return False
     try:
         np.linalg.cholesky(gram - 1e-4 * np.diag(gram.diagonal()))
@@ -60,27 +57,23 @@ class DenseMatrix(Matrix):
         pivots = [y[rows[weights[rows].argmax()]] for rows in blocks]
         roots, columns = np.sqrt(weights), np.arange(p + 1)
 
-        def accumulate(stripes: Sequence[slice]) -> Floats:
-            products, buffer = np.zeros((len(blocks), size, size)), np.empty(min(2 * _tile_rows(size), n) * size)
+        def accumulate(stripes: Sequence[slice]) -> list[GramSum]:
+            totals = [GramSum(size) for _ in blocks]
             # The blocks interleave, so each stripe of X serves them all while it is in cache.
             for stripe in stripes:
-                for design, rows, pivot, total in zip(designs, blocks, pivots, products, strict=True):
-                    runtime.checkpoint()
+                for design, rows, pivot, total in zip(designs, blocks, pivots, totals, strict=True):
                     first, last = np.searchsorted(rows, [stripe.start, stripe.stop])
-                    for start in range(first, last, 2 * _tile_rows(size)):
-                        own = rows[start : min(last, start + 2 * _tile_rows(size))]
-                        tile = design.tile(columns, start, roots[own], buffer, y.shape[1])
-                        tile[:, p + 1 :] = (y[own] - pivot) * roots[own, None]
-                        total += tile.T @ tile
-            return products
+                    own = rows[first:last]
+                    total.add(design.kernel, columns, first, roots[own], y[own] - pivot)
+            return totals
 
-        stripes = row_tiles(n, _tile_rows(size) * len(blocks))
-        first, *rest = runtime.spread(accumulate, runtime.shares(stripes, n * size**2))
+        stripes = row_tiles(n, tile_rows(size) * max(len(blocks), 2 * (n > 4 * tile_rows(size))))
+        totals = map(GramSum.matrix, *runtime.spread(accumulate, runtime.shares(stripes, n * size**2)))
         return [
             Moments.about(
                 np.concatenate([design.centre[1:], pivot]), len(rows), total[0, 0], total[0, 1:], total[1:, 1:]
             )
-            for design, rows, pivot, total in zip(designs, blocks, pivots, sum(rest, first), strict=True)
+            for design, rows, pivot, total in zip(designs, blocks, pivots, totals, strict=True)
         ]
 
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
@@ -127,8 +120,7 @@ class _Shelf:
             if self._used + len(new) > room:
                 return None
             for part in row_tiles(len(new), 256):
-                tile = np.empty((n_rows, part.stop - part.start), order="F" if self._source.column_major else "C")
-                self._source.copy_tile(new[part], 0, np.ones(n_rows), tile)
+                tile = copy_tile(self._source, new[part], 0, np.ones(n_rows))
                 self._values[:, self._used + part.start : self._used + part.stop] = tile
             self._place[new] = self._used + np.arange(len(new))
             self._used += len(new)
@@ -140,9 +132,11 @@ class DenseDesign(Design):
 
     def __init__(self, matrix: DenseMatrix, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix.shape[0], source, centre, scale)
+        self._sketch: Sketch | None = None
+        self._sketch_is_small = matrix.values.itemsize >= 4
         self._well_conditioned = True  # until a Gram matrix shows otherwise
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
-        awkward = not self.kernel.column_major or matrix.values.dtype != np.float64
+        awkward = not self.kernel.column_major or matrix.values.dtype.kind != "f"
         # The shelf must stay smaller than X, and smaller than memory if X is on disk.
         room = min(self.n_columns * matrix.values.itemsize // 12, int(2**26 / self.n_rows))
         self._shelf = _Shelf(self, room) if awkward and self.n_columns > max(2 * self.n_rows, 1000) else None
@@ -151,48 +145,59 @@ class DenseDesign(Design):
         places = self._shelf.places(columns) if self._shelf else None
         return (self.kernel, columns) if places is None or not self._shelf else (self._shelf.kernel, places)
 
-    def tile(
-        self, columns: Ints, first: int, row_scale: Floats, buffer: Floats | None = None, spare: int = 0
-    ) -> Floats:
-        """Rows from `first` on, each times its scale, with `spare` unset columns at the right.
+    def tile(self, columns: Ints, first: int, row_scale: Floats) -> Floats:
+        return copy_tile(*self._route(columns), first, row_scale)
 
-        Reusing a `buffer` saves the page faults of fresh memory.
-        """
-        shape, (kernel, columns) = (len(row_scale), len(columns) + spare), self._route(columns)
-        out = np.ndarray(shape, buffer=buffer, order="F" if kernel.column_major else "C")
-        kernel.copy_tile(columns, first, row_scale, out[:, : len(columns)])
-        return out
+    def estimate_transposed(self, r: Floats) -> Estimate:
+        entries = self.n_rows * self.n_columns
+        # A sketch costs about as much as eight exact points. It must leave most of the memory free.
+        pays = self._sketch_is_small and r.shape[1] >= 8 and entries > 10**5
+        if self._sketch is None and pays and runtime.fits_in_memory(8.0 * entries):
+            self._sketch = Sketch(self.kernel, self.n_rows, self.n_columns)
+        return self._sketch.transposed_times(r) if self._sketch else super().estimate_transposed(r)
 
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        # Curvature only steers, so single precision will do if no direction is flat enough to drown in its rounding.
-        if left is right and self._single_pays(left):
-            gram = self._gram(weights, left, right, np.float32)
+        if left is not right:
+            return self._border(weights, left, right)
+        roots, (kernel, columns) = np.sqrt(weights), self._route(left)
+
+        def accumulate(tiles: Sequence[slice]) -> GramSum:
+            total, rows = GramSum(len(columns)), slice(tiles[0].start, tiles[-1].stop)
+            total.add(kernel, columns, rows.start, roots[rows], np.empty((rows.stop - rows.start, 0)))
+            return total
+
+        shares = runtime.shares(row_tiles(self.n_rows, 1024), self.n_rows * len(columns) ** 2)
+        return GramSum.matrix(*runtime.spread(accumulate, shares))
+
+    def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
+        if self._rounding_pays(columns):
+            gram = rounded_gram(*self._route(columns), np.sqrt(weights))
+            # Rounding will do unless some direction is flat enough to drown in it.
             self._well_conditioned = _is_well_conditioned(gram)
             if self._well_conditioned:
                 return gram
-        return self._gram(weights, left, right, np.float64)
+        return self.gram(weights, columns, columns)
 
-    def _single_pays(self, columns: Ints) -> bool:
-        return self._well_conditioned and 40 < len(columns) < 3000 and self.n_rows > max(2 * len(columns), 2000)
+    def _rounding_pays(self, columns: Ints) -> bool:
+        return self._well_conditioned and 40 < len(columns) < 3000 and self.n_rows > max(2 * len(columns), 1000)
 
-    def _gram(self, weights: Floats, left: Ints, right: Ints, precision: type) -> Floats:
-        roots, height = np.sqrt(weights), min(_tile_rows(max(len(left), len(right))), self.n_rows)
-
+    def _border(self, weights: Floats, left: Ints, right: Ints) -> Floats:
         def accumulate(tiles: Sequence[slice]) -> Floats:
-            total, buffers = np.zeros((len(left), len(right))), [np.empty(height * len(side)) for side in (left, right)]
+            total = np.zeros((len(right), len(left) + -len(left) % 4))
             for rows in tiles:
                 runtime.checkpoint()
-                tile: Array = self.tile(left, rows.start, roots[rows], buffers[0]).astype(precision, copy=False)
-                total += tile.T @ (tile if right is left else self.tile(right, rows.start, roots[rows], buffers[1]))
+                weighted = _native.aligned_table(rows.stop - rows.start, total.shape[1])
+                weighted[:, : len(left)], weighted[:, len(left) :] = self.tile(left, rows.start, weights[rows]), 0
+                self.add_transposed(right, weighted, rows, total)
             return total
 
-        tiles = row_tiles(self.n_rows, height)
+        tiles = row_tiles(self.n_rows, max(min(2**15 // len(left), 2048), 128))
         first, *rest = runtime.spread(accumulate, runtime.shares(tiles, self.n_rows * len(left) * len(right)))
-        return sum(rest, first)
+        return np.ascontiguousarray(sum(rest, first)[:, : len(left)].T)
 
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:
         total, ones = np.zeros((self.n_rows, self.n_rows)), np.ones(self.n_rows)
-        for part in row_tiles(len(columns), _tile_rows(self.n_rows)):
+        for part in row_tiles(len(columns), tile_rows(self.n_rows)):
             runtime.checkpoint()
             tile = self.tile(columns[part], 0, ones)
             tile *= np.sqrt(weights[part])
@@ -209,4 +214,4 @@ class DenseDesign(Design):
         return 2.0 * self.n_rows * len(columns)
 
     def gram_cost(self, columns: Ints) -> float:
-        return self.n_rows * len(columns) * ((0.6 if self._single_pays(columns) else 1.1) * len(columns) + 50.0)
+        return self.n_rows * len(columns) * ((0.4 if self._rounding_pays(columns) else 1.0) * len(columns) + 40.0)

@@ -18,7 +18,9 @@ MOST_ROWS_FOR_ROOT = 2000
 
 
 class RowHessian(RowsCurvature):
-    def __init__(self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats]) -> None:
+    def __init__(self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats], constant: bool) -> None:
+        """A `constant` Hessian is formed exactly, since one round then solves a point."""
+        self.constant = constant
         self.design, self.weights, self.centred, self.row_grams = design, weights, centred, row_grams
         self.n_outputs, self.rows = len(weights.diagonal), slice(0, design.n_rows)
         self.level = weights.level
@@ -27,7 +29,7 @@ class RowHessian(RowsCurvature):
         if self.weights.times:
             return self._through_operator(left, right)
         if self.n_outputs == 1:
-            return self.design.gram(self.weights.diagonal[0], left, right)
+            return self._gram(self.weights.diagonal[0], left, right)
         lefts = self._by_output(left)
         rights = lefts if right is left else self._by_output(right)
         blocks = [[np.zeros((len(a), len(b))) for b, _ in rights] for a, _ in lefts]
@@ -36,7 +38,7 @@ class RowHessian(RowsCurvature):
             down = np.union1d(lefts[pair[0]][1], lefts[pair[-1]][1])
             across = down if right is left else np.union1d(rights[pair[0]][1], rights[pair[-1]][1])
             if len(down) and len(across):
-                gram = self.design.gram(np.abs(self._pair(pair[0], pair[-1])), down, across)
+                gram = self._gram(np.abs(self._pair(pair[0], pair[-1])), down, across)
                 for k, m in product(pair, repeat=2):
                     part = gram[np.searchsorted(down, lefts[k][1])].take(np.searchsorted(across, rights[m][1]), axis=1)
                     blocks[k][m] += part if k == m else -part
@@ -99,6 +101,10 @@ class RowHessian(RowsCurvature):
             return None
         sizes, axes = np.linalg.eigh(self.weights.times(np.eye(self.design.n_rows)))
         return np.ascontiguousarray(axes * np.sqrt(np.where(sizes > 1e-13 * sizes[-1], sizes, 0)))
+
+    def _gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
+        rough = left is right and not self.constant
+        return self.design.rough_gram(weights, left) if rough else self.design.gram(weights, left, right)
 
     def _by_output(self, coordinates: Ints) -> list[tuple[Ints, Ints]]:
         """For each output: its places among the coordinates, and their columns, in increasing order."""

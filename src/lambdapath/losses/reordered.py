@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lambdapath._types import Floats, Ints
+from lambdapath._types import Estimate, Floats, Ints
 from lambdapath.solver.interfaces import Curvature, Loss, Profile, RowsCurvature, RowSpace, Scales
 
 
@@ -15,6 +15,10 @@ class Reordered(Loss):
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         return self.inner.evaluate(self.order[coordinates], beta)
+
+    def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
+        values, sizes, blur = self.inner.survey(self.order[coordinates], beta)
+        return Estimate(values[self.order], sizes[self.order], blur)
 
     def curvature(self, coordinates: Ints, beta: Floats) -> Curvature:
         return _ReorderedCurvature(self.inner.curvature(self.order[coordinates], beta), self.order)

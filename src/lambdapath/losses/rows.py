@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lambdapath import runtime
-from lambdapath._types import Array, Floats, Ints
+from lambdapath._types import Array, Estimate, Floats, Ints
 from lambdapath.designs import Design, Matrix, Moments
 from lambdapath.families import Family, Likelihood, Outcome
 from lambdapath.families.base import exp
@@ -75,10 +75,8 @@ class RowLoss(Loss):
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         count, outputs, design = beta.shape[1], self.n_outputs, self.design
-        # The kernels take four entries at a time, so spare points are cheaper than stragglers.
-        points = count if count == 1 or count * outputs % 4 == 0 else count + -count % 4
-        if points > count:
-            beta = beta.take(np.arange(points), axis=1, mode="clip")
+        beta = self._padded(beta)
+        points = beta.shape[1]
         columns, places, table = self._by_column(coordinates, beta)
 
         def accumulate(tiles: Sequence[slice]) -> tuple[Floats, Floats]:
@@ -98,6 +96,15 @@ class RowLoss(Loss):
             gradient += more_gradient
         return loss[:count], gradient.reshape(-1, points)[places, :count]
 
+    def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
+        if self.n_rows > 4 * self.design.n_columns:
+            return super().survey(coordinates, beta)  # in tiles, since all residuals at once would not stay in cache
+        count, residuals = beta.shape[1], self.predictor(coordinates, self._padded(beta))
+        self.likelihood.evaluate(residuals, slice(0, self.n_rows))
+        values, sizes, blur = self.design.estimate_transposed(residuals.reshape(self.n_rows, -1))
+        values = np.ascontiguousarray(values.reshape(self.size, -1)[:, :count])
+        return Estimate(values, sizes.repeat(self.n_outputs), blur.reshape(self.n_outputs, -1).max(axis=0)[:count])
+
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
         columns, _, table = self._by_column(coordinates, beta)
@@ -105,7 +112,7 @@ class RowLoss(Loss):
 
     def curvature(self, coordinates: Ints, beta: Floats) -> RowHessian:
         eta = self.predictor(coordinates, beta[:, None])[:, :, 0]
-        return RowHessian(self.design, self.likelihood.curvature(eta), self.centred, self.row_grams)
+        return RowHessian(self.design, self.likelihood.curvature(eta), self.centred, self.row_grams, self.quadratic)
 
     def scales(self, intercepts: Floats) -> Scales:
         return null_scales(*self.null_sums(intercepts), intercepts, self.quadratic)
@@ -137,6 +144,13 @@ class RowLoss(Loss):
             blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1]))
             + 200.0 * len(coordinates) ** 2
         )
+
+    def _padded(self, beta: Floats) -> Floats:
+        """The kernels take four entries at a time, so spare points are cheaper than stragglers."""
+        count = beta.shape[1]
+        if count == 1 or count * self.n_outputs % 4 == 0:
+            return beta
+        return beta.take(np.arange(count + -count % 4), axis=1, mode="clip")
 
     def _columns(self, coordinates: Ints) -> Ints:
         return coordinates if self.n_outputs == 1 else np.flatnonzero(np.bincount(coordinates // self.n_outputs))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints
+from lambdapath._types import Estimate, Floats, Ints
 
 
 class Scales(NamedTuple):
@@ -70,6 +70,12 @@ class Loss(ABC):
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         """Each point's loss, and its gradient on the coordinates. All others are zero."""
 
+    def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
+        """The gradient on every coordinate, to within a stated bound."""
+        whole = np.zeros((self.size, beta.shape[1]))
+        whole[coordinates] = beta
+        return Estimate.exact(self.evaluate(np.arange(self.size), whole)[1])
+
     @abstractmethod
     def curvature(self, coordinates: Ints, beta: Floats) -> Curvature: ...
 
@@ -122,6 +128,12 @@ class Points:
     def on(self, coordinates: Ints) -> "Points":
         """Narrows points that hold every coordinate."""
         return Points.of(coordinates, self.facts, self.beta[coordinates], self.gradient[coordinates])
+
+    def moved(self, coordinates: Ints, gradient: Floats) -> "Points":
+        """On other coordinates, among which are all that are nonzero."""
+        nonzero, beta = self.beta.any(axis=1), np.zeros(gradient.shape)
+        beta[np.searchsorted(coordinates, self.coordinates[nonzero])] = self.beta[nonzero]
+        return Points.of(coordinates, self.facts, beta, gradient)
 
     def widened(self, size: int) -> Floats:
         """Beta on every coordinate."""

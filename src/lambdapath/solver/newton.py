@@ -16,6 +16,7 @@ ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dens
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
 SUSPICIOUS_ROUNDS = 30
+K = [0.02, 0.1, 0.1, 0.2, 30, 4, 0.5, 1]
 
 
 def certified(
@@ -36,6 +37,7 @@ class Newton:
         self.working = WorkingSet(loss, penalty)
         self.give_up_below = -math.inf
         self._reach = LONGEST_WINDOW  # shortened while the model is a poor guide
+        self._first_error = 0.0  # the violation lately seen on a first visit
         self._failures = 0  # rounds in a row in which the first point gained nothing
         self._progress = self._rounds = 0.0  # since the curvature was taken
 
@@ -67,14 +69,23 @@ class Newton:
 
     def _step(self, window: Points, anchors: Points, visited: int, penalty: Penalty) -> tuple[Points, Floats, bool]:
         """Minimizes the models and evaluates the result. If an objective rose, only the points before it are kept."""
-        # An exact model may use most of the tolerance; another must leave room for its own error.
-        beta = self.working.walk(window, anchors, visited, (0.7 if self.loss.quadratic else 0.2) * self.tol)
+        beta = self.working.walk(window, anchors, visited, self._tolerances(window, visited))
         trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
         better = count_leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
+        if visited < better:
+            self._first_error = min(float(trial.facts[WORKING_KKT, visited]), K[2])
         if better == len(trial):
             return trial, violations, False
         self._reach = max(better, 1)
         return trial[:better] if better else self._search(window[:1], beta[:, :1], penalty), violations, True
+
+    def _tolerances(self, window: Points, visited: int) -> Floats:
+        """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
+        if self.loss.quadratic:
+            return np.full(len(window), 0.7 * self.tol)
+        tolerances = K[0] * np.minimum(window.facts[KKT], K[2])
+        tolerances[visited:] = K[1] * self._first_error
+        return np.maximum(tolerances, K[3] * self.tol)
 
     def _count_finished(self, points: Points, stuck: bool) -> int:
         """How many points lead that have converged, or that never will."""
@@ -93,7 +104,7 @@ class Newton:
         """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
         trouble = rose or self._failures > 1
         if trouble or self._is_stale(before, after, visited):
-            ahead = 0 if trouble else self._window_length() // 2
+            ahead = 0 if trouble else int(self._window_length() * K[6])
             self._refresh(after[min(done + ahead, len(after) - 1) :])
 
     def _begin(self, start: Points, penalty: Penalty) -> None:
@@ -113,9 +124,9 @@ class Newton:
     def _window_length(self) -> int:
         """A longer window shares a pass's fixed cost, but its far points start from worse guesses."""
         if self.loss.quadratic:
-            return min(self._reach, 4 if self.loss.has_rows else LONGEST_WINDOW)
+            return min(self._reach, K[5] if self.loss.has_rows else LONGEST_WINDOW)
         fixed, each = self._pass_cost
-        best = math.sqrt(30 * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
+        best = math.sqrt(K[4] * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
         return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)
 
     def _stuck(self, before: Points, after: Points) -> bool:
@@ -162,7 +173,7 @@ class Newton:
         """Admits what the gradient's trend says is about to enter."""
         if len(self.working.coordinates) == len(penalty):
             return
-        entry = penalty.entry_lambdas(forecast(trail, lam))
+        entry = penalty.entry_lambdas(forecast(trail.facts[LAMBDA], trail.gradient, lam))
         if entry.max(where=~self.working.members[trail.coordinates], initial=0) > lam:
             self._admit_best(trail.coordinates, entry, 0.97 * lam)
 
@@ -192,7 +203,7 @@ class Newton:
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
         round_cost = ROUND_OVERHEAD + self._pass_cost[0] + len(after) * (self._pass_cost[1] + self.working.walk_cost())
-        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
+        price = K[7] * (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 

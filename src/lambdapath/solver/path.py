@@ -8,10 +8,11 @@ from lambdapath._types import Floats, Ints, Mask
 from lambdapath.errors import NoOptimumError
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points
-from lambdapath.solver.newton import ROUND_OVERHEAD, Newton, certified, count_leading
-from lambdapath.solver.prediction import MEMORY, forecast
+from lambdapath.solver.newton import Newton, certified, count_leading
+from lambdapath.solver.prediction import MEMORY
+from lambdapath.solver.screening import Outlook, check_all, likely, screening_pays
 from lambdapath.solver.twins import redundant
-from lambdapath.solver.working_set import FEW, WorkingSet
+from lambdapath.solver.working_set import FEW
 
 MAX_ROUNDS = 200
 STRETCH = 12  # points for each check against all columns
@@ -51,29 +52,23 @@ class Solver:
         if not len(lambdas):
             return
         newton = Newton(self.loss, self.penalty, self.tol, self.max_rounds, self.noise)
-        known = self.null if start is None else self.point(start, lambdas[0])
-        visited = 0
+        first = self.null if start is None else self.point(start, lambdas[0])
+        known, visited = Outlook(first, first.gradient), 0
+        whole, screens = self.loss.pass_cost(self.everything)[1], screening_pays(self.loss, STRETCH)
         while len(lambdas):
             stretch = lambdas[: STRETCH if len(lambdas) > STRETCH + 4 else None]
-            pool = self._screen(newton.working, known, stretch, visited)
-            if len(pool) == self.loss.size:
-                yield from newton.converge(lambdas, known, visited)
+            pool = likely(newton.working, known, stretch, visited) if screens else self.everything
+            if pool is self.everything or self.loss.pass_cost(pool)[1] >= 0.6 * whole:
+                yield from newton.converge(lambdas, known.on(self.everything), visited)
                 return
             solved = Points.join(list(newton.converge(stretch, known.on(pool), visited)))
-            done, known = self._check(solved)
+            hopeless = (solved.facts[KKT] > self.tol) | (solved.facts[ROUNDS] >= self.max_rounds)
+            known = check_all(self.loss, self.penalty, solved)
+            done = count_leading(hopeless | (solved.facts[KKT] <= self.tol))  # more columns help only the others
             if done:
                 yield solved[:done]
+            known = known.since(max(min(done, len(solved) - MEMORY), 0))
             visited, lambdas = len(stretch) - done, lambdas[done:]
-
-    def _check(self, solved: Points) -> tuple[int, Points]:
-        """Certifies points against all columns. Returns how many lead without a new violator, and the latest few."""
-        beta, facts = solved.widened(self.loss.size), solved.facts
-        hopeless = (facts[KKT] > self.tol) | (facts[ROUNDS] >= self.max_rounds)  # more columns would not help these
-        gradient = self.loss.evaluate(self.everything, beta)[1]
-        self.penalty.assess(facts[LAMBDA], beta, gradient, np.zeros(self.loss.size, bool), facts[KKT:])
-        done = count_leading(hopeless | (facts[KKT] <= self.tol))
-        latest = slice(max(min(done, len(solved) - MEMORY), 0), None)
-        return done, Points.of(self.everything, facts[:, latest], beta[:, latest], gradient[:, latest])
 
     def point(self, beta: Floats, lam: float, penalty: Penalty | None = None) -> Points:
         """Evaluates and certifies any coefficients."""
@@ -171,24 +166,3 @@ class Solver:
         part = self.null.on(np.flatnonzero(self.null.beta[:, 0]))[np.zeros(len(lambdas), np.int64)]
         part.facts[:] = facts
         return part
-
-    def _screen(self, working: WorkingSet, known: Points, stretch: Floats, visited: int) -> Ints:
-        """The coordinates worth checking in every round of this stretch: all, if that is cheap."""
-        loss, penalty = self.loss, self.penalty
-        fixed, whole = loss.pass_cost(self.everything)
-        if not loss.screens or fixed + STRETCH * whole < 4 * ROUND_OVERHEAD:
-            return self.everything
-        # How near each is to entering at the stretch's end, or at a point that has just failed its check.
-        failed = range(len(known) - visited, len(known))
-        probes = [known.gradient[:, k] / (known.facts[LAMBDA, k] or 1e-300) for k in failed]
-        if visited < len(stretch):
-            probes.append(forecast(known, stretch[-1]) / (stretch[-1] or 1e-300))
-        urgency = np.max([penalty.entry_lambdas(probe) for probe in probes], axis=0)
-        active = (penalty.per_group(np.abs(known.beta[:, -max(visited, 1) :]).sum(axis=1)) > 0) | (penalty.l1 == 0)
-        urgency[active] = np.inf
-        if np.count_nonzero(working.members & (urgency < 0.6)) > 50 + len(working.coordinates) // 3:
-            working.keep(urgency >= 0.6)
-        most = min(1000 + 4 * int(np.count_nonzero(active)), loss.size - 1)
-        least = max(np.partition(urgency, -most)[-most] * (1 - 1e-6), 0.5)
-        pool = np.flatnonzero(working.members | (urgency >= least))
-        return pool if loss.pass_cost(pool)[1] < 0.6 * whole else self.everything

@@ -3,7 +3,6 @@
 import numpy as np
 
 from lambdapath._types import Floats
-from lambdapath.solver.interfaces import LAMBDA, Points
 
 MEMORY = 5  # points that an extrapolation may look back over
 POWERS = np.array([[0.0], [0.5], [1.0]])
@@ -28,10 +27,10 @@ def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
     return basis @ lambdas**POWERS
 
 
-def forecast(known: Points, lam: float) -> Floats:
+def forecast(lambdas: Floats, gradient: Floats, lam: float) -> Floats:
     """The gradient at a distant λ, on a straight line: over so many kinks, a parabola would only add noise."""
-    lambdas, first = known.facts[LAMBDA], max(len(known) - MEMORY, 0)
+    first = max(len(lambdas) - MEMORY, 0)
     if lambdas[first] <= lambdas[-1]:
-        return known.gradient[:, -1]
+        return gradient[:, -1]
     reach = min((lambdas[-1] - lam) / (lambdas[first] - lambdas[-1]), 4.0)
-    return known.gradient[:, -1] * (1 + reach) - known.gradient[:, first] * reach
+    return gradient[:, -1] * (1 + reach) - gradient[:, first] * reach

@@ -22,7 +22,7 @@ class Walk(NamedTuple):
     gradients: Floats
     starts: Floats
     fresh: int
-    tolerance: float
+    tolerances: Floats
 
 
 class Model(ABC):
@@ -61,7 +61,7 @@ class _Descent(Model):
                 guess = anchors[k] + 2 * before - earlier
                 beta[k] = np.where(self.penalty.per_group(guess * beta[k - 1 if k else 0]) > 0, guess, 0.0)
             np.clip(beta[k], self.penalty.lower, self.penalty.upper, out=beta[k])
-            sweeps += self._solve(lam, anchors[k], gradients[k], beta[k], walk.tolerance)
+            sweeps += self._solve(lam, anchors[k], gradients[k], beta[k], walk.tolerances[k])
             if k >= walk.fresh:
                 before, earlier = beta[k] - anchors[k], before
         self.sweeps = sweeps / len(beta)

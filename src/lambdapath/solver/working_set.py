@@ -69,7 +69,7 @@ class WorkingSet:
         """For one point."""
         return self._costs[1]
 
-    def walk(self, points: Points, anchors: Points, fresh: int, tolerance: float) -> Floats:
+    def walk(self, points: Points, anchors: Points, fresh: int, tolerances: Floats) -> Floats:
         """The minimum of each point's model, on the points' own coordinates."""
         beta = np.zeros(points.beta.shape)
         if not len(self.coordinates):
@@ -88,7 +88,7 @@ class WorkingSet:
             lambdas, gradients = lambdas / shrunk, gradients / shrunk
         starts = points.beta.take(places, axis=0)
         centres = starts if anchors is points else anchors.beta.take(places, axis=0)
-        beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerance))
+        beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerances))
         if self._model.sweeps and len(self.coordinates) > FEW:
             self._sweeps += (self._model.sweeps / self._hardness() - self._sweeps) / 2
             self._current = isinstance(self._model, self._choose(self.penalty.take(self.coordinates)))

@@ -1,0 +1,133 @@
+// Products with an X whose indicator columns are stored as one code for each row and factor, beside a few dense
+// columns. Every row then has the same work, in loops of a fixed length.
+#include "columns.hpp"
+
+namespace {
+
+using Code = std::uint16_t;
+constexpr Index block = 8;  // factors at a time, whose codes stay in registers
+
+template <int N = block, class Body>
+void with_count(Index count, Body body) {
+    if constexpr (N > 0) count >= N ? body(std::integral_constant<int, N>{}) : with_count<N - 1>(count, body);
+}
+
+// A table has a row for each of `n_levels` codes, and then one for each dense column. `map.source` points into it.
+struct Factors {
+    Array<const Code, 2> codes;
+    Table dense;
+    Index n_levels;
+    Columns map;
+
+    Factors(Array<const Code, 2> c, Table d, Index levels, Indices source, Vector centre, Vector factor)
+        : codes(c), dense(d), n_levels(levels), map{source, centre, factor} {}
+    Index table_rows() const { return n_levels + length(dense, 1); }
+
+    // out += the dense columns' rows from `first` on, or their transpose, times the table.
+    void multiply_dense(Index first, Index n, bool transposed, const double* table, Index width, double* out) const {
+        const Index m = length(dense, 1);
+        if (!m || !n) return;
+        std::vector<Index> down(n), across(m);
+        for (Index i = 0; i < n; ++i) down[i] = (first + i) * m;
+        for (Index c = 0; c < m; ++c) across[c] = c;
+        const Axis rows{down.data(), n}, columns{across.data(), m};
+        multiply(dense.data(), transposed ? columns : rows, transposed ? rows : columns, !transposed, table, width, out);
+    }
+
+    // Calls body(strip type, first entry, number of codes, first factor) to cover all factors and the width.
+    template <class Body>
+    void by_blocks(Index width, Body body) const {
+        for (Index f = 0, count = length(codes, 1); f < count; f += block)
+            with_count(count - f, [&](auto size) {
+                for_each_strip(width, [&](auto strip, Index at) { body(strip, at, size, f); });
+            });
+    }
+};
+
+DISPATCHED void product(const Factors& x, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
+    const Index width = length(beta, 1), n = length(eta), stride = length(x.codes, 1);
+    const Scratch table(x.table_rows() * width);
+    const std::vector<double> constant = x.map.spread(columns, beta, table.data);
+    x.by_blocks(width, [&, n, width, stride](auto sum, Index at, auto size, Index f) {
+        const Code* code = x.codes.data() + first * stride + f;
+        double* out = eta.data() + at;
+        const double *levels = table.data + at, *start = f ? out : &constant[at];
+        for (Index i = 0, step = f ? width : 0; i < n; ++i, code += stride, out += width, start += step) {
+            decltype(sum) row;
+            sum.load(start);
+            UNROLLED for (int k = 0; k < size.value; ++k) row.load(levels + code[k] * width), sum.add(row, 1.0);
+            sum.store(out);
+        }
+    });
+    x.multiply_dense(first, n, false, table.data + x.n_levels * width, width, eta.data());
+}
+
+DISPATCHED void add_transposed(const Factors& x, const Indices& columns, const Table& r, Index first,
+                               const TableOut& out) {
+    const Index width = length(r, 1), n = length(r), stride = length(x.codes, 1);
+    const Scratch table(x.table_rows() * width), total(width);
+    x.by_blocks(width, [&, n, width, stride](auto all, Index at, auto size, Index f) {
+        const Code* code = x.codes.data() + first * stride + f;
+        const double* from = r.data() + at;
+        double* levels = table.data + at;
+        for (Index i = 0; i < n; ++i, code += stride, from += width) {
+            decltype(all) row, sum;
+            double* to[size.value];
+            row.load(from), all.add(row, 1.0);
+            UNROLLED for (int k = 0; k < size.value; ++k) to[k] = levels + code[k] * width;
+            reads_before_writes();
+            UNROLLED for (int k = 0; k < size.value; ++k) sum.load(to[k]), sum.add(row, 1.0), sum.store(to[k]);
+        }
+        all.store(total.data + at);
+    });
+    x.multiply_dense(first, n, true, r.data(), width, table.data + x.n_levels * width);
+    x.map.collect(columns, table.data, total.data, out);
+}
+
+// Adds each row's weight to out[left[a], right[b]], for its codes a and b of two different factors. With `half`, both
+// sides are the same, and only one of two mirrored entries is added.
+DISPATCHED void add_pairs(const Factors& x, const Indices& left, const Indices& right, bool half, Index first,
+                          const Vector& weights, const TableOut& out) {
+    const Index count = length(x.codes, 1), width = length(out, 1), *down = left.data(), *across = right.data();
+    double* gram = out.data();
+    for (Index top = 0; top < length(weights); top += 4096) {
+        const Index n = std::min<Index>(4096, length(weights) - top);
+        const Code* codes = x.codes.data() + (first + top) * count;
+        const double* weight = weights.data() + top;
+        // Calls body(weight, codes, places on the right) for each row and block of the factors in [from, end).
+        const auto by_rows = [=](Index from, Index end, auto body) {
+            for (Index f = from; f < end; f += block)
+                with_count(end - f, [=](auto size) {
+                    for (Index i = 0; i < n; ++i) {
+                        Index place[size.value];
+                        UNROLLED for (int k = 0; k < size.value; ++k) place[k] = across[codes[i * count + f + k]];
+                        body(weight[i], codes + i * count, place, size);
+                    }
+                });
+        };
+        if (half)
+            by_rows(0, count, [=](double w, const Code*, const Index* place, auto size) {
+                reads_before_writes();
+                UNROLLED for (int a = 0; a < size.value; ++a)
+                    UNROLLED for (int b = 0; b < a; ++b) gram[place[a] * width + place[b]] += w;
+            });
+        for (Index a = 0; a < count; ++a)
+            for (auto [from, end] : {std::pair{Index{}, half ? a / block * block : a}, {a + 1, half ? 0 : count}})
+                by_rows(from, end, [=](double w, const Code* code, const Index* place, auto size) {
+                    double* row = gram + down[code[a]] * width;
+                    reads_before_writes();
+                    UNROLLED for (int b = 0; b < size.value; ++b) row[place[b]] += w;
+                });
+    }
+}
+
+}  // namespace
+
+void bind_factors(nb::module_& m) {
+    nb::class_<Factors>(m, "Factors")
+        .def(nb::init<Array<const Code, 2>, Table, Index, Indices, Vector, Vector>())
+        .def("product", product, "columns"_a, "beta"_a, "first"_a, "eta"_a.noconvert(), WithoutGil())
+        .def("add_transposed", add_transposed, "columns"_a, "r"_a, "first"_a, "out"_a.noconvert(), WithoutGil())
+        .def("add_pairs", add_pairs, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),
+             WithoutGil());
+}

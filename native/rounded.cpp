@@ -1,0 +1,100 @@
+// Products of lines rounded to 16-bit integers, which take a third of the time and a quarter of the bytes.
+// Each line is scaled to one length, so by Cauchy and Schwarz no sum of products leaves 32 bits.
+#include "dense.hpp"
+
+namespace {
+
+using Short = std::int16_t;
+constexpr double line_length = 32000;
+constexpr Index lanes = 16;  // a line is padded with zeros to a multiple of this
+
+// The size of one step, and its inverse. A line too small to square becomes zeros, and one too large NaN.
+std::pair<double, double> step_for(double squares) {
+    if (!(squares > 1e-290 && squares < 1e306)) return {squares < 1 ? 0 : NAN, 0};
+    return {std::sqrt(squares) / line_length, line_length / std::sqrt(squares)};
+}
+
+Short nearest(double x) { return static_cast<Short>(static_cast<int>(x + 32768.5) - 32768); }
+
+void round_columns(const double* panel, Index n, Index m, Short* out, Index stride, double* steps) {
+    for (Index c = 0; c < m; ++c, panel += n, out += stride) {
+        const auto [step, inverse] = step_for(dot(panel, panel, n));
+        const double times = inverse;
+        const Index count = times > 0 ? n : 0;
+        steps[c] = step;
+#pragma omp simd simdlen(16)
+        for (Index i = 0; i < count; ++i) out[i] = nearest(panel[i] * times);
+        std::fill(out + count, out + stride, Short{});
+    }
+}
+
+constexpr Index across = 32;  // columns in a panel of row-major X
+
+// The panel has `stride` rows, the last of them zeros. Turning eight at a time lets the compiler use shuffles.
+void round_rows(const double* panel, Index m, Short* out, Index stride, double* steps) {
+    double squares[across] = {}, times[across];
+    for (Index i = 0; i < stride; ++i)
+        UNROLLED for (Index c = 0; c < across; c += 4) {
+            const Pack x = at(Pack{}, panel + i * across + c);
+            write(squares + c, at(x, squares + c) + x * x);
+        }
+    for (Index c = 0; c < across; ++c) times[c] = step_for(squares[c]).second;
+    for (Index c = 0; c < m; ++c) steps[c] = step_for(squares[c]).first;
+    for (Index i = 0; i < stride; i += 8) {
+        Short rows[8][across], turned[across * 8];
+        for (int k = 0; k < 8; ++k)
+#pragma omp simd simdlen(16)
+            for (Index c = 0; c < across; ++c) rows[k][c] = nearest(times[c] > 0 ? panel[(i + k) * across + c] * times[c] : 0);
+#pragma omp simd simdlen(16)
+        for (Index c = 0; c < across; ++c) UNROLLED for (int k = 0; k < 8; ++k) turned[c * 8 + k] = rows[k][c];
+        for (Index c = 0; c < m; ++c) std::memcpy(out + c * stride + i, turned + c * 8, 8 * sizeof(Short));
+    }
+}
+
+// Rounds the design's columns on the rows from `first` on, each row times its scale, to lines[c] * steps[c].
+DISPATCHED void round_lines(const Dense& d, const Indices& columns, Index first, const Vector& scale,
+                            const Array<Short, 2>& lines, const VectorOut& steps) {
+    const Index n = length(scale), stride = length(lines, 1), batch = d.column_major ? 4 : across;
+    const Selection used(d, columns.data(), length(columns));
+    const Scratch panel(batch * stride);
+    for (Index c = 0; c < used.size(); c += batch) {
+        const Index m = std::min(batch, used.size() - c);
+        copy_panel(d, used, {first, n}, {c, m}, scale.data(), panel.data, d.column_major ? n : across);
+        if (d.column_major)
+            round_columns(panel.data, n, m, lines.data() + c * stride, stride, steps.data() + c);
+        else
+            round_rows(panel.data, m, lines.data() + c * stride, stride, steps.data() + c);
+    }
+}
+
+// out[a, b] += the product of left line a and right line b. With `half`, those above the diagonal may be left out.
+DISPATCHED void add_rounded(const Array<const Short, 2>& left, const Vector& left_steps,
+                            const Array<const Short, 2>& right, const Vector& right_steps, bool half,
+                            const TableOut& out) {
+    const Index n = length(left, 1) / lanes * lanes, rows = length(left), width = length(right);
+    const double *down = left_steps.data(), *along = right_steps.data();
+    const Index kept = std::max<Index>(3, 3200 / std::max(n, lanes)) * 4;  // right lines that stay in the nearest cache
+    for (Index from = 0; from < width; from += kept)
+        for (Index a = half ? from : 0; a < rows; a += 2)
+            for (Index b = from; b < std::min({from + kept, width, half ? a + 2 : width}); b += 4) {
+                const Short *x[2], *y[4];
+                int sum[2][4] = {};
+                UNROLLED for (int j = 0; j < 2; ++j) x[j] = left.data() + std::min(a + j, rows - 1) * n;
+                UNROLLED for (int k = 0; k < 4; ++k) y[k] = right.data() + std::min(b + k, width - 1) * n;
+                for (Index i = 0; i < n; ++i)
+                    UNROLLED for (int j = 0; j < 2; ++j) UNROLLED for (int k = 0; k < 4; ++k) sum[j][k] += x[j][i] * y[k][i];
+                double* to = out.data() + a * width + b;
+                UNROLLED for (int j = 0; j < 2; ++j)
+                    UNROLLED for (int k = 0; k < 4; ++k)
+                        if (a + j < rows && b + k < width) to[j * width + k] += sum[j][k] * down[a + j] * along[b + k];
+            }
+}
+
+}  // namespace
+
+void bind_rounded(nb::module_& m) {
+    m.attr("LINE_LENGTH") = line_length;
+    m.attr("LINE_LANES") = lanes;
+    m.def("round_lines", round_lines, "x"_a, "columns"_a, "first"_a, "scale"_a, "lines"_a.noconvert(), "steps"_a.noconvert(), WithoutGil());
+    m.def("add_rounded", add_rounded, "left"_a, "left_steps"_a, "right"_a, "right_steps"_a, "half"_a, "out"_a.noconvert(), WithoutGil());
+}
