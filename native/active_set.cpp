@@ -77,8 +77,8 @@ public:
         match_support();
         for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
             pulse(10.0 * m * m);
-            // A factor costs about size / 30 steps: renew it once a stale shift has wasted as many.
-            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / knob(0) - 2) refactor();
+            // A factor costs about size / 12 steps: renew it once a stale shift has wasted as many.
+            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / 12 - 2) refactor();
             if (!newton_step()) continue;
             catch_up(false);
             if (!admit_violators()) break;
@@ -122,7 +122,7 @@ private:
     void offer(std::vector<int> candidates, bool force = false) {
         if (candidates.empty()) return;
         // A large factor has to last, so it is made for a little further down the path.
-        if (members.empty()) set.shift = lambda * (Index(candidates.size()) > knob(2) ? knob(1) * 0.01 : 1);
+        if (members.empty()) set.shift = lambda * (candidates.size() > 150 ? 0.82 : 1);
         std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
         for (size_t from = 0; from < candidates.size(); from += 96) {
             pulse();
@@ -186,7 +186,7 @@ private:
         const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
         // Stopping at each of many crossings would cost a solve apiece, so a few steps clip them all. Only a few:
         // such a step may raise the objective.
-        const bool clip = reach < best && a > knob(5) && clips_left-- > 0;
+        const bool clip = reach < best && a > 100 && clips_left-- > 0;
         const double t = clip ? best : std::min(best, reach);
         for (int i = 0; i < a; ++i) {
             const int j = members[i];
@@ -221,7 +221,7 @@ private:
         }
         if (violators.empty()) return unsettled;
         // Correlated violators stand in for one another, so offering all would mostly add work.
-        const size_t most = std::max<size_t>(knob(4), members.size() / knob(3));
+        const size_t most = std::max<size_t>(6, members.size() / 8);
         if (violators.size() > most) {
             std::nth_element(sizes.begin(), sizes.begin() + most - 1, sizes.end(), std::greater<>());
             const auto minor = [&](int j) { return urgency(j) < sizes[most - 1] * (1 - 1e-6); };

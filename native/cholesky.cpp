@@ -2,13 +2,11 @@
 
 namespace {
 
-void (*dtrsv)(const char*, const char*, const char*, const int*, const double*, const int*, double*, const int*);
 void (*dtrsm)(const char*, const char*, const char*, const char*, const int*, const int*, const double*, const double*,
               const int*, double*, const int*);
 void (*dsyrk)(const char*, const char*, const int*, const int*, const double*, const double*, const int*, const double*,
               double*, const int*);
 
-const int unit = 1;
 const double one = 1, minus_one = -1;
 
 // A pivot this small against its diagonal entry is rounding error: the variable depends on the others.
@@ -28,18 +26,46 @@ DISPATCHED void fold(double* lower, Index capacity, Index first, Index size, dou
     }
 }
 
-// Solves L x = v from row `first` on, and then L' x = v. For a small factor, calling BLAS costs more than this.
-DISPATCHED void solve_small(const double* lower, Index capacity, Index first, Index size, double* v) {
-    for (Index j = first; j < size; ++j) {
-        const double* column = lower + j * capacity;
-        v[j] *= 1 / column[j];
-        add_scaled(v + j + 1, column + j + 1, -v[j], size - j - 1);
+// The two triangular solves take four columns at a time, so that v is read a quarter as often.
+// This one solves L x = v, where v is zero before `first`.
+DISPATCHED void forward(const double* lower, Index capacity, Index first, Index size, double* v) {
+    for (Index j = first / 4 * 4; j < size; j += 4) {
+        const double* block = lower + j * capacity;
+        double x[4];
+        UNROLLED for (int k = 0; k < 4; ++k) {
+            if (j + k == size) return;
+            x[k] = v[j + k];
+            UNROLLED for (int c = 0; c < k; ++c) x[k] -= block[c * capacity + j + k] * x[c];
+            v[j + k] = x[k] *= 1 / block[k * capacity + j + k];
+        }
+        for_each_vector(size - j - 4, [&](auto kind, Index i) {
+            auto rest = at(kind, v + j + 4 + i);
+            UNROLLED for (int c = 0; c < 4; ++c) rest += at(kind, block + c * capacity + j + 4 + i) * -x[c];
+            write(v + j + 4 + i, rest);
+        });
     }
-    for (Index j = size - 1; j >= 0; --j) {
+}
+
+// Solves L' x = v.
+DISPATCHED void backward(const double* lower, Index capacity, Index size, double* v) {
+    Index j = size;
+    for (; j >= 4; j -= 4) {
+        const double* block = lower + (j - 4) * capacity;
+        Pack sums[4] = {};
+        for (Index i = size - 4; i >= j; i -= 4)
+            UNROLLED for (int c = 0; c < 4; ++c) sums[c] += at(Pack{}, block + c * capacity + i) * at(Pack{}, v + i);
+        double x[4];
+        UNROLLED for (int c = 3; c >= 0; --c) {
+            const double* column = block + c * capacity + j - 4;
+            x[c] = v[j - 4 + c] - ((sums[c][0] + sums[c][1]) + (sums[c][2] + sums[c][3]));
+            UNROLLED for (int k = 3; k > c; --k) x[c] -= column[k] * x[k];
+            x[c] *= 1 / column[c];
+        }
+        write(v + j - 4, Pack{x[0], x[1], x[2], x[3]});
+    }
+    while (j-- > 0) {
         const double* column = lower + j * capacity;
-        double sum = v[j];
-        for (Index i = size - 1; i > j; --i) sum -= column[i] * v[i];
-        v[j] = sum * (1 / column[j]);
+        v[j] = (v[j] - dot(column + j + 1, v + j + 1, size - j - 1)) / column[j];
     }
 }
 
@@ -60,7 +86,7 @@ void load_blas() {
         if (!std::strstr(capsule.name(), ", int *")) throw nb::import_error("SciPy's BLAS must use 32-bit integers");
         function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(capsule.data());
     };
-    find("dtrsv", dtrsv), find("dtrsm", dtrsm), find("dsyrk", dsyrk);
+    find("dtrsm", dtrsm), find("dsyrk", dsyrk);
 }
 
 void Cholesky::reserve(int needed) {
@@ -74,11 +100,7 @@ void Cholesky::reserve(int needed) {
 void Cholesky::solve(double* v) const {
     // When only the newest variables have a residual, the forward solve is theirs alone.
     const int first = static_cast<int>(std::find_if(v, v + count, [](double x) { return x != 0; }) - v);
-    const int rest = count - first;
-    if (rest == 0) return;
-    if (count < 40) return solve_small(lower.get(), capacity, first, count, v);
-    dtrsv("L", "N", "N", &rest, column(first) + first, &capacity, v + first, &unit);
-    dtrsv("L", "T", "N", &count, column(0), &capacity, v, &unit);
+    if (first < count) forward(lower.get(), capacity, first, count, v), backward(lower.get(), capacity, count, v);
 }
 
 std::vector<int> Cholesky::append(int k, double* border, double* corner, bool force) {
@@ -89,7 +111,7 @@ std::vector<int> Cholesky::append(int k, double* border, double* corner, bool fo
         if (k > 3)
             dtrsm("L", "L", "N", "N", &count, &k, &one, column(0), &capacity, border, &count);
         else
-            for (Index j = 0; j < k; ++j) dtrsv("L", "N", "N", &count, column(0), &capacity, border + j * count, &unit);
+            for (Index j = 0; j < k; ++j) forward(lower.get(), capacity, 0, count, border + j * count);
         dsyrk("L", "T", &k, &count, &minus_one, border, &count, &one, corner, &k);
     }
     std::vector<int> taken;

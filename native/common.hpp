@@ -139,8 +139,6 @@ public:
         : storage(size + 8), data(storage.data() + (0 - reinterpret_cast<std::uintptr_t>(storage.data())) % 64 / 8) {}
 };
 
-inline Index knobs[16] = {30, 88, 150, 8, 6, 100};
-inline Index knob(int k) { return knobs[k]; }
 // Calls back into Python ten times a second, so that Ctrl-C and cancellation reach a long kernel.
 class Pulse {
     using Clock = std::chrono::steady_clock;

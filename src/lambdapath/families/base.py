@@ -152,9 +152,12 @@ class Likelihood:
         return loss.reshape(eta.shape[1:]).sum(axis=0) / 2
 
     def _curvature(self, eta: Floats) -> RowWeights:
-        second = np.broadcast_to(self.family.curvature(self.outcome.y, eta), eta.shape).T
+        second = np.empty(eta.shape[::-1])
+        second.T[:] = self.family.curvature(self.outcome.y, eta)
         # A loss with flat stretches still needs a direction; the line search then finds the length.
-        return RowWeights(np.ascontiguousarray(np.maximum(second, 1e-12 * second.max() or 1e-6) * self.outcome.weights))
+        np.maximum(second, 1e-12 * second.max() or 1e-6, out=second)
+        second *= self.outcome.weights
+        return RowWeights(second)
 
 
 def exp(x: Any) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -74,27 +75,25 @@ class RowLoss(Loss):
         self.row_grams: dict[bytes, Floats] = {}
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        count, outputs, design = beta.shape[1], self.n_outputs, self.design
-        beta = self._padded(beta)
-        points = beta.shape[1]
+        count, beta = beta.shape[1], self._padded(beta)
         columns, places, table = self._by_column(coordinates, beta)
+        tiles = [slice(0, self.n_rows)] if self.likelihood.rows_interact else self.design.tiles(table.shape[1])
+        if len(tiles) == 1:
+            loss, gradient = self._pass(columns, table, tiles)
+        else:
+            shares = runtime.shares(tiles, beta.shape[1] * self.pass_cost(coordinates)[1])
+            parts = runtime.spread(partial(self._pass, columns, table), shares)
+            loss, gradient = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
+        return loss[:count], gradient.reshape(-1, beta.shape[1])[places, :count]
 
-        def accumulate(tiles: Sequence[slice]) -> tuple[Floats, Floats]:
-            loss, gradient = np.zeros(points), np.zeros(table.shape)
-            for rows in tiles:
-                runtime.checkpoint()
-                eta = design.product(columns, table, rows)
-                loss += self.likelihood.evaluate(eta.reshape(-1, outputs, points), rows)
-                design.add_transposed(columns, eta, rows, gradient)
-            return loss, gradient
-
-        tiles = [slice(0, self.n_rows)] if self.likelihood.rows_interact else design.tiles(table.shape[1])
-        shares = [tiles] if len(tiles) == 1 else runtime.shares(tiles, points * self.pass_cost(coordinates)[1])
-        (loss, gradient), *others = runtime.spread(accumulate, shares)
-        for more_loss, more_gradient in others:
-            loss += more_loss
-            gradient += more_gradient
-        return loss[:count], gradient.reshape(-1, points)[places, :count]
+    def _pass(self, columns: Ints, table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
+        losses, gradient = [], np.zeros(table.shape)
+        for rows in tiles:
+            runtime.checkpoint()
+            eta = self.design.product(columns, table, rows)
+            losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
+            self.design.add_transposed(columns, eta, rows, gradient)
+        return sum(losses[1:], losses[0]), gradient
 
     def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
         if self.n_rows > 4 * self.design.n_columns:

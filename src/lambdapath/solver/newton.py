@@ -9,14 +9,13 @@ from lambdapath import runtime
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
-from lambdapath.solver.prediction import MEMORY, extrapolation, forecast
+from lambdapath.solver.prediction import MEMORY, extrapolated, forecast
 from lambdapath.solver.working_set import WorkingSet
 
 ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
 SUSPICIOUS_ROUNDS = 30
-K = [0.02, 0.1, 0.1, 0.2, 30, 4, 0.5, 1]
 
 
 def certified(
@@ -55,7 +54,7 @@ class Newton:
         while len(lambdas):
             runtime.checkpoint()
             window, anchors = _next_window(trail, visited, self._within_reach(lambdas), bold=not rose)
-            if visited < len(window):
+            if visited < len(window) and len(self.working.coordinates) < len(penalty):
                 self._anticipate(trail, window.facts[LAMBDA, -1], penalty)
             trial, violations, rose = self._step(window, anchors, visited, penalty)
             grew = self._admit_violators(trial, violations)
@@ -73,7 +72,7 @@ class Newton:
         trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
         better = count_leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
         if visited < better:
-            self._first_error = min(float(trial.facts[WORKING_KKT, visited]), K[2])
+            self._first_error = trial.facts[WORKING_KKT, visited]
         if better == len(trial):
             return trial, violations, False
         self._reach = max(better, 1)
@@ -83,35 +82,39 @@ class Newton:
         """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
         if self.loss.quadratic:
             return np.full(len(window), 0.7 * self.tol)
-        tolerances = K[0] * np.minimum(window.facts[KKT], K[2])
-        tolerances[visited:] = K[1] * self._first_error
-        return np.maximum(tolerances, K[3] * self.tol)
+        tolerances = 0.03 * window.facts[KKT]
+        tolerances[visited:] = 0.3 * self._first_error
+        return np.maximum(np.minimum(tolerances, 0.005), 0.2 * self.tol)
 
     def _count_finished(self, points: Points, stuck: bool) -> int:
         """How many points lead that have converged, or that never will."""
         self._failures = self._failures + 1 if stuck else 0
-        finished = (points.facts[KKT] <= self.tol) | (points.facts[ROUNDS] >= self.max_rounds)
-        finished[0] |= self._failures > 6 or points.facts[LOSS, 0] < self.give_up_below
-        if finished[0]:
+        kkt, rounds = points.facts[KKT].tolist(), points.facts[ROUNDS].tolist()
+        done = int(self._failures > 6 or points.facts[LOSS, 0] < self.give_up_below)
+        while done < len(kkt) and (kkt[done] <= self.tol or rounds[done] >= self.max_rounds):
+            done += 1
+        if done:
             self._failures = 0
         if self._failures > 1:
             self._reach = 1
-        if points.facts[ROUNDS, 0] == SUSPICIOUS_ROUNDS:
+        if rounds[0] == SUSPICIOUS_ROUNDS:
             self.working.distrust_descent()
-        return count_leading(finished)
+        return done
 
     def _review_curvature(self, before: Points, after: Points, visited: int, done: int, rose: bool) -> None:
         """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
         trouble = rose or self._failures > 1
         if trouble or self._is_stale(before, after, visited):
-            ahead = 0 if trouble else int(self._window_length() * K[6])
+            ahead = 0 if trouble else self._window_length() // 2
             self._refresh(after[min(done + ahead, len(after) - 1) :])
 
     def _begin(self, start: Points, penalty: Penalty) -> None:
         pool, self._movable = start.coordinates, penalty.lower < penalty.upper
         self._pass_cost, self._whole_hessian = self.loss.pass_cost(pool), self.loss.hessian_cost(pool)
-        self._admit(pool, self._movable & ((penalty.l1 == 0) | (penalty.per_group(np.abs(start.beta).sum(axis=1)) > 0)))
-        self._admit_all_if_cheap(pool)
+        if not self._admit_all_if_cheap(pool):
+            nonzero = penalty.per_group(np.abs(start.beta).sum(axis=1)) > 0
+            self._admit(pool, self._movable & (nonzero | (penalty.l1 == 0)))
+            self._admit_all_if_cheap(pool)
         if self.working.curvature is None:
             self._refresh(start)
 
@@ -124,9 +127,9 @@ class Newton:
     def _window_length(self) -> int:
         """A longer window shares a pass's fixed cost, but its far points start from worse guesses."""
         if self.loss.quadratic:
-            return min(self._reach, K[5] if self.loss.has_rows else LONGEST_WINDOW)
+            return min(self._reach, 4 if self.loss.has_rows else LONGEST_WINDOW)
         fixed, each = self._pass_cost
-        best = math.sqrt(K[4] * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
+        best = math.sqrt(30 * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
         return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)
 
     def _stuck(self, before: Points, after: Points) -> bool:
@@ -153,11 +156,13 @@ class Newton:
             self.working.admit(new)
         return len(new) > 0
 
-    def _admit_all_if_cheap(self, pool: Ints) -> None:
+    def _admit_all_if_cheap(self, pool: Ints) -> bool:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
         fixed = self._pass_cost[0]
-        if self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(self.working.coordinates) + 2 * fixed:
+        cheap = self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(self.working.coordinates) + 2 * fixed
+        if cheap:
             self._admit(pool, self._movable)
+        return cheap
 
     def _admit_best(self, pool: Ints, score: Floats, least: float) -> bool:
         """Admits the highest scores above `least`, but not so many that the set grows by much more than half."""
@@ -171,8 +176,6 @@ class Newton:
 
     def _anticipate(self, trail: Points, lam: float, penalty: Penalty) -> None:
         """Admits what the gradient's trend says is about to enter."""
-        if len(self.working.coordinates) == len(penalty):
-            return
         entry = penalty.entry_lambdas(forecast(trail.facts[LAMBDA], trail.gradient, lam))
         if entry.max(where=~self.working.members[trail.coordinates], initial=0) > lam:
             self._admit_best(trail.coordinates, entry, 0.97 * lam)
@@ -193,9 +196,8 @@ class Newton:
         if not compared:
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
             return False
-        pairs = zip(before.facts[KKT, :compared].tolist(), after.facts[WORKING_KKT, :compared].tolist(), strict=True)
-        gains = [-math.log(min(max(new / old, 1e-3), 2)) if 0 < old < math.inf else 0 for old, new in pairs]
-        progress = sum(gains) / compared
+        shares = after.facts[WORKING_KKT, :compared] / before.facts[KKT, :compared]
+        progress = -math.log(math.prod(np.fmax(np.fmin(shares, 2), 1e-3).tolist())) / compared
         self._progress += progress
         self._rounds += 1
         if self._rounds == 1 and progress < math.log(2.5):
@@ -203,7 +205,7 @@ class Newton:
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
         round_cost = ROUND_OVERHEAD + self._pass_cost[0] + len(after) * (self._pass_cost[1] + self.working.walk_cost())
-        price = K[7] * (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
+        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 
@@ -211,22 +213,19 @@ def _next_window(trail: Points, visited: int, lambdas: Floats, bold: bool) -> tu
     """The visited points, then copies of the last; and their models' anchors, which for the copies are extrapolated."""
     first = len(trail) - visited
     window = Points(trail.coordinates, trail.data.take(np.arange(first, first + len(lambdas)), axis=1, mode="clip"))
-    window.facts[LAMBDA] = lambdas
-    window.facts[ROUNDS, visited:] = 0
-    window.facts[ROUNDS] += 1
-    weights = extrapolation(trail.facts[LAMBDA], lambdas[visited:]) if bold and visited < len(lambdas) else None
-    if weights is None:
-        return window, window
-    anchors = window.data.copy()
-    anchors[:, visited:] = trail.data @ weights
-    return window, Points(trail.coordinates, anchors)
+    window.facts[LAMBDA], rounds = lambdas, window.facts[ROUNDS]
+    rounds[visited:] = 0
+    rounds += 1
+    return window, extrapolated(trail, window, lambdas[visited:]) if bold and visited < len(lambdas) else window
 
 
 def _advance(trail: Points, visited: int, trial: Points, done: int) -> tuple[Points, int]:
     """The trail after a round, and how many of its points are open. Those that it did not reach stay."""
     first = len(trail) - visited
-    behind, waiting = trail[max(first + len(trial) - MEMORY, 0) : first], trail[first + len(trial) :]
-    return Points.join([part for part in (behind, trial, waiting) if len(part)]), len(trial) + len(waiting) - done
+    end = first + len(trial)
+    parts = trail.data[:, max(end - MEMORY, 0) : first], trial.data, trail.data[:, end:]
+    data = trial.data if len(trial) >= max(MEMORY, visited) else np.concatenate(parts, axis=1)
+    return Points(trail.coordinates, data), max(len(trial), visited) - done
 
 
 def count_leading(flags: Mask) -> int:

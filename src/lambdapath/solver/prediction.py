@@ -1,30 +1,29 @@
 """Guessing points further down the path from those before them."""
 
-import numpy as np
+import math
 
+from lambdapath import _native
 from lambdapath._types import Floats
+from lambdapath.solver.interfaces import LAMBDA, Points
 
 MEMORY = 5  # points that an extrapolation may look back over
-POWERS = np.array([[0.0], [0.5], [1.0]])
 
 
-def extrapolation(known: Floats, lambdas: Floats) -> Floats | None:
-    """Weights (known, lambdas) for a parabola in √λ through the last known points. None where that is too bold.
+def extrapolated(trail: Points, window: Points, lambdas: Floats) -> Points:
+    """The window, with its last points, at `lambdas`, on a parabola in √λ through the trail's, unless that is too bold.
 
     The same mix of betas and of gradients is a consistent pair to third order, so it can anchor a model.
     """
+    known, end = trail.facts[LAMBDA].tolist(), float(lambdas[-1])
+    if len(known) < 3 or end < 0.1 * known[-1]:
+        return window
     gap = 2 if len(known) >= MEMORY else 1
-    if len(known) < 3 or lambdas[-1] < 0.1 * known[-1]:
-        return None
-    a, b, c = (float(known[-1 - k * gap]) ** 0.5 for k in range(3))
-    if not (1.001 * a < b < c / 1.001 and a - float(lambdas[-1]) ** 0.5 < 16 * min(b - a, c - b)):
-        return None
-    # Lagrange's three polynomials, by their coefficients of 1, √λ and λ.
-    basis = np.zeros((len(known), 3))
-    for k, (own, p, q) in enumerate(((a, b, c), (b, a, c), (c, a, b))):
-        size = (own - p) * (own - q)
-        basis[-1 - k * gap] = p * q / size, -(p + q) / size, 1 / size
-    return basis @ lambdas**POWERS
+    a, b, c = map(math.sqrt, known[::-gap][:3])
+    if not (1.001 * a < b < c / 1.001 and a - math.sqrt(end) < 16 * min(b - a, c - b)):
+        return window
+    anchors = window.data.copy()
+    _native.extrapolate(trail.data, gap, lambdas, anchors)
+    return Points(window.coordinates, anchors)
 
 
 def forecast(lambdas: Floats, gradient: Floats, lam: float) -> Floats:

@@ -14,6 +14,10 @@ FEW = 400  # coefficients, up to which an exact factor is always cheap
 LARGEST_EIGENPROBLEM = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
 
 
+def _places(members: Ints, pool: Ints) -> Ints | slice:
+    return slice(None) if len(members) == len(pool) and (members == pool).all() else pool.searchsorted(members)
+
+
 class WorkingSet:
     def __init__(self, loss: Loss, penalty: Penalty) -> None:
         self.loss, self.penalty = loss, penalty
@@ -24,6 +28,8 @@ class WorkingSet:
         self._storage = np.empty((0, 0))  # the Hessian of the first `_formed` coordinates, with room to grow
         self._formed = 0
         self._current = False  # whether `_model` is of these coordinates and this curvature
+        self._pool: Ints | None = None  # the coordinates of the last points walked, and the members' places there
+        self._places: Ints | slice = slice(0)
         self._costs = 0.0, 0.0  # of renewing the model, and of walking one point on it
         self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
         self._active, self._lambda = 0, 0.0
@@ -71,24 +77,24 @@ class WorkingSet:
 
     def walk(self, points: Points, anchors: Points, fresh: int, tolerances: Floats) -> Floats:
         """The minimum of each point's model, on the points' own coordinates."""
-        beta = np.zeros(points.beta.shape)
         if not len(self.coordinates):
-            return beta
-        self._active, self._lambda = int(np.count_nonzero(points.beta[:, -1])), points.facts[LAMBDA, -1]
+            return np.zeros(points.beta.shape)
+        if len(self.coordinates) > FEW:
+            self._active, self._lambda = int(np.count_nonzero(points.beta[:, -1])), points.facts[LAMBDA, -1]
         if not self._current:
-            self._model = self._build()
-            self._current = True
+            self._model, self._current, self._pool = self._build(), True, None
             self._learn_elasticity()
         assert self._model is not None
-        places = np.searchsorted(points.coordinates, self.coordinates)
-        lambdas, gradients = points.facts[LAMBDA], anchors.gradient.take(places, axis=0)
+        if points.coordinates is not self._pool:
+            self._pool, self._places = points.coordinates, _places(self.coordinates, points.coordinates)
+        lambdas, gradients, starts = points.facts[LAMBDA], anchors.gradient[self._places], points.beta[self._places]
         if self._elasticity:
             # A classifier's curvature falls with its loss. Scaling the stale Hessian to match is dividing the rest.
             shrunk = np.minimum(np.maximum(anchors.facts[LOSS] / self._loss_there, 0.1), 10) ** self._elasticity
             lambdas, gradients = lambdas / shrunk, gradients / shrunk
-        starts = points.beta.take(places, axis=0)
-        centres = starts if anchors is points else anchors.beta.take(places, axis=0)
-        beta[places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerances))
+        centres = starts if anchors is points else anchors.beta[self._places]
+        beta = np.zeros(points.beta.shape)
+        beta[self._places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerances))
         if self._model.sweeps and len(self.coordinates) > FEW:
             self._sweeps += (self._model.sweeps / self._hardness() - self._sweeps) / 2
             self._current = isinstance(self._model, self._choose(self.penalty.take(self.coordinates)))
