@@ -9,7 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
   native/module.cpp native/multiply.cpp native/dense.cpp native/gram.cpp native/rounded.cpp native/sparse.cpp
   native/factors.cpp native/losses.cpp native/survival.cpp native/penalty.cpp native/cholesky.cpp
-  native/prediction.cpp native/active_set.cpp native/descent.cpp)
+  native/window.cpp native/active_set.cpp native/descent.cpp)
 target_compile_features(_native PRIVATE cxx_std_17)
 
 if(NOT MSVC)

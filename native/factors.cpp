@@ -12,15 +12,16 @@ void with_count(Index count, Body body) {
     if constexpr (N > 0) count >= N ? body(std::integral_constant<int, N>{}) : with_count<N - 1>(count, body);
 }
 
-// A table has a row for each of `n_levels` codes, and then one for each dense column. `map.source` points into it.
+// The arrays are those of `Coded`. A table has a row for each level, and then one for each dense column. `map.source` points into it.
 struct Factors {
-    Array<const Code, 2> codes;
+    Array<const Code, 2> codes, bundles;
+    Array<const Index, 2> combinations;
     Table dense;
     Index n_levels;
     Columns map;
 
-    Factors(Array<const Code, 2> c, Table d, Index levels, Indices source, Vector centre, Vector factor)
-        : codes(c), dense(d), n_levels(levels), map{source, centre, factor} {}
+    Factors(Array<const Code, 2> c, Array<const Code, 2> b, Array<const Index, 2> k, Table d, Index levels, Indices source, Vector centre, Vector factor)
+        : codes(c), bundles(b), combinations(k), dense(d), n_levels(levels), map{source, centre, factor} {}
     Index table_rows() const { return n_levels + length(dense, 1); }
 
     // out += the dense columns' rows from `first` on, or their transpose, times the table.
@@ -34,10 +35,29 @@ struct Factors {
         multiply(dense.data(), transposed ? columns : rows, transposed ? rows : columns, !transposed, table, width, out);
     }
 
-    // Calls body(strip type, first entry, number of codes, first factor) to cover all factors and the width.
+    // Adds each level's row to those of its combinations, or the other way round.
+    template <bool Transposed>
+    void combine(double* by_level, double* by_combination, Index width) const {
+        const Index count = length(combinations), depth = length(combinations, 1), *levels = combinations.data();
+        for_each_strip(width, [=](auto row, Index at) {
+            for (Index c = 0; c < count; ++c) {
+                decltype(row) sum{}, part;
+                if (Transposed) row.load(by_combination + c * width + at);
+                for (Index k = c * depth; k < (c + 1) * depth; ++k) {
+                    double* level = by_level + levels[k] * width + at;
+                    if (levels[k] == 0) continue;
+                    part.load(level);
+                    Transposed ? (part.add(row, 1.0), part.store(level)) : sum.add(part, 1.0);
+                }
+                if (!Transposed) sum.store(by_combination + c * width + at);
+            }
+        });
+    }
+
+    // Calls body(strip type, first entry, number of codes, first bundle) to cover all bundles and the width.
     template <class Body>
     void by_blocks(Index width, Body body) const {
-        for (Index f = 0, count = length(codes, 1); f < count; f += block)
+        for (Index f = 0, count = length(bundles, 1); f < count; f += block)
             with_count(count - f, [&](auto size) {
                 for_each_strip(width, [&](auto strip, Index at) { body(strip, at, size, f); });
             });
@@ -45,13 +65,14 @@ struct Factors {
 };
 
 DISPATCHED void product(const Factors& x, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
-    const Index width = length(beta, 1), n = length(eta), stride = length(x.codes, 1);
-    const Scratch table(x.table_rows() * width);
+    const Index width = length(beta, 1), n = length(eta), stride = length(x.bundles, 1);
+    const Scratch table(x.table_rows() * width), combined(length(x.combinations) * width);
     const std::vector<double> constant = x.map.spread(columns, beta, table.data);
+    x.combine<false>(table.data, combined.data, width);
     x.by_blocks(width, [&, n, width, stride](auto sum, Index at, auto size, Index f) {
-        const Code* code = x.codes.data() + first * stride + f;
+        const Code* code = x.bundles.data() + first * stride + f;
         double* out = eta.data() + at;
-        const double *levels = table.data + at, *start = f ? out : &constant[at];
+        const double *levels = combined.data + at, *start = f ? out : &constant[at];
         for (Index i = 0, step = f ? width : 0; i < n; ++i, code += stride, out += width, start += step) {
             decltype(sum) row;
             sum.load(start);
@@ -64,12 +85,12 @@ DISPATCHED void product(const Factors& x, const Indices& columns, const Table& b
 
 DISPATCHED void add_transposed(const Factors& x, const Indices& columns, const Table& r, Index first,
                                const TableOut& out) {
-    const Index width = length(r, 1), n = length(r), stride = length(x.codes, 1);
-    const Scratch table(x.table_rows() * width), total(width);
+    const Index width = length(r, 1), n = length(r), stride = length(x.bundles, 1);
+    const Scratch table(x.table_rows() * width), combined(length(x.combinations) * width), total(width);
     x.by_blocks(width, [&, n, width, stride](auto all, Index at, auto size, Index f) {
-        const Code* code = x.codes.data() + first * stride + f;
+        const Code* code = x.bundles.data() + first * stride + f;
         const double* from = r.data() + at;
-        double* levels = table.data + at;
+        double* levels = combined.data + at;
         for (Index i = 0; i < n; ++i, code += stride, from += width) {
             decltype(all) row, sum;
             double* to[size.value];
@@ -80,6 +101,7 @@ DISPATCHED void add_transposed(const Factors& x, const Indices& columns, const T
         }
         all.store(total.data + at);
     });
+    x.combine<true>(table.data, combined.data, width);
     x.multiply_dense(first, n, true, r.data(), width, table.data + x.n_levels * width);
     x.map.collect(columns, table.data, total.data, out);
 }
@@ -125,7 +147,7 @@ DISPATCHED void add_pairs(const Factors& x, const Indices& left, const Indices& 
 
 void bind_factors(nb::module_& m) {
     nb::class_<Factors>(m, "Factors")
-        .def(nb::init<Array<const Code, 2>, Table, Index, Indices, Vector, Vector>())
+        .def(nb::init<Array<const Code, 2>, Array<const Code, 2>, Array<const Index, 2>, Table, Index, Indices, Vector, Vector>())
         .def("product", product, "columns"_a, "beta"_a, "first"_a, "eta"_a.noconvert(), WithoutGil())
         .def("add_transposed", add_transposed, "columns"_a, "r"_a, "first"_a, "out"_a.noconvert(), WithoutGil())
         .def("add_pairs", add_pairs, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),

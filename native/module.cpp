@@ -7,7 +7,7 @@ void bind_sparse(nb::module_&);
 void bind_factors(nb::module_&);
 void bind_losses(nb::module_&);
 void bind_survival(nb::module_&);
-void bind_prediction(nb::module_&);
+void bind_window(nb::module_&);
 void bind_penalty(nb::module_&);
 void bind_active_set(nb::module_&);
 void bind_descent(nb::module_&);
@@ -21,6 +21,6 @@ static nb::ndarray<nb::numpy, double, nb::ndim<2>> aligned_table(size_t rows, si
 
 NB_MODULE(_native, m) {
     m.def("aligned_table", aligned_table);
-    for (auto bind : {bind_dense, bind_gram, bind_rounded, bind_sparse, bind_factors, bind_losses, bind_survival, bind_prediction, bind_penalty, bind_active_set, bind_descent})
+    for (auto bind : {bind_dense, bind_gram, bind_rounded, bind_sparse, bind_factors, bind_losses, bind_survival, bind_window, bind_penalty, bind_active_set, bind_descent})
         bind(m);
 }

@@ -174,16 +174,15 @@ void find_rivals(const Sparse& s, Index n_rows, const Array<Index, 1>& rivals, c
     });
 }
 
-// Writes each entry as its column's slot, in that column's factor; or, from slot `n_levels` on, as a dense value.
-void write_codes(const Sparse& s, const Indices& factors, const Indices& slots, Index n_levels,
-                 const Array<std::uint16_t, 2>& codes, const TableOut& dense) {
-    const Index *factor = factors.data(), *slot = slots.data(), count = length(codes, 1), width = length(dense, 1);
+// Adds each entry's step to its row's code at its place. A column whose step is 0 goes to that place in `dense`.
+void write_codes(const Sparse& s, const Indices& places, const Indices& steps, const Array<std::uint16_t, 2>& codes,
+                 const TableOut& dense) {
+    const Index *place = places.data(), *step = steps.data(), count = length(codes, 1), width = length(dense, 1);
     s.for_each_entry([=, code = codes.data(), values = dense.data()](Index i, Index j, double value) {
-        if (value == 0) return;
-        if (slot[j] < n_levels)
-            code[i * count + factor[j]] = static_cast<std::uint16_t>(slot[j]);
-        else
-            values[i * width + slot[j] - n_levels] = value;
+        if (step[j] == 0)
+            values[i * width + place[j]] = value;
+        else if (value != 0)
+            code[i * count + place[j]] += static_cast<std::uint16_t>(step[j]);
     });
 }
 
@@ -197,6 +196,6 @@ void bind_sparse(nb::module_& m) {
         .def("add_gram", add_gram, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),
              WithoutGil())
         .def("find_rivals", find_rivals, "n_rows"_a, "rival"_a.noconvert(), "indicator"_a.noconvert(), WithoutGil())
-        .def("write_codes", write_codes, "factor"_a, "slot"_a, "n_levels"_a, "codes"_a.noconvert(), "dense"_a.noconvert(), WithoutGil())
+        .def("write_codes", write_codes, "place"_a, "step"_a, "codes"_a.noconvert(), "dense"_a.noconvert(), WithoutGil())
         .def("power_sums", power_sums, "weights"_a, "about"_a, "out"_a.noconvert(), WithoutGil());
 }

@@ -18,17 +18,22 @@ DISPATCHED void spread_maximum(const Indices& tails, const Indices& heads, const
 DISPATCHED void spread_sum(const Indices& tails, const Indices& heads, const Table& gains, bool backwards,
                            const TableOut& table) {
     const Index width = length(table, 1), edges = length(tails);
-    for (Index k = 0; k < edges; ++k) {
-        const Index e = backwards ? edges - 1 - k : k;
-        double *to = table.data() + heads(e) * width, *from = table.data() + tails(e) * width;
-        if (backwards) std::swap(to, from);
-        if (length(gains, 1) == 1) {
-            add_scaled(to, from, gains(e, 0), width);
-            continue;
-        }
-        const double* gain = gains.data() + e * width;
+    const Index *sources = (backwards ? heads : tails).data(), *targets = (backwards ? tails : heads).data();
+    const Index first = backwards ? edges - 1 : 0, step = backwards ? -1 : 1;
+    const double* gain = gains.data();
+    double* nodes = table.data();
+    if (length(gains, 1) == 1)
+        return for_each_strip(width, [=](auto sum, Index at) {
+            for (Index k = 0, e = first; k < edges; ++k, e += step) {
+                decltype(sum) row;
+                double* to = nodes + targets[e] * width + at;
+                row.load(nodes + sources[e] * width + at), sum.load(to), sum.add(row, gain[e]), sum.store(to);
+            }
+        });
+    for (Index k = 0, e = first; k < edges; ++k, e += step) {
+        double *to = nodes + targets[e] * width, *from = nodes + sources[e] * width;
 #pragma omp simd
-        for (Index l = 0; l < width; ++l) to[l] += gain[l] * from[l];
+        for (Index l = 0; l < width; ++l) to[l] += gain[e * width + l] * from[l];
     }
 }
 

@@ -25,16 +25,16 @@ class Penalty:
 
     @classmethod
     def build(
-        cls, l1_share: float, l2_share: float, factor: Floats, size: Floats, lower: Floats, upper: Floats, group: Ints
+        cls, l1_share: float, l2_share: float, factor: Floats, size: Floats, lower: Floats, upper: Floats, group: Ints, grouped: bool
     ) -> "Penalty":
         table = np.empty((len(factor), 9))
-        penalized = factor > 0
-        slope = np.where(penalized, factor, factor.min(where=penalized, initial=np.inf) if penalized.any() else 0.0)
+        positive = factor[factor > 0]
+        slope = np.maximum(factor, positive.min()) if len(positive) else factor
         table[:, L1], table[:, L2] = l1_share * factor * np.sqrt(size), l2_share * factor
         table[:, LOWER], table[:, UPPER], table[:, GROUP] = lower, upper, group
         table[:, SLOPE_L1], table[:, SLOPE_L2] = l1_share * slope, l2_share * slope
         table[:, FLOOR] = table[:, CEILING] = 1.0
-        return cls(table, len(np.unique(group)) < len(group) if (np.diff(group) <= 0).any() else False)
+        return cls(table, grouped)
 
     def __len__(self) -> int:
         return len(self.table)

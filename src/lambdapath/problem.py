@@ -34,7 +34,7 @@ class Problem:
         fits_intercept = options.intercept and family.has_intercept
         centred = options.intercept or not family.has_intercept
         size = self.deviations if centred else np.hypot(self.deviations, self.means)
-        columns = np.flatnonzero((size > 0) & (terms.factor < np.inf) & (terms.lower < terms.upper))
+        columns = ((size > 0) & (terms.factor < np.inf) & (terms.lower < terms.upper)).nonzero()[0]
         if not centred:
             self.deviations = np.where(self.deviations > 0, self.deviations, size)
         scale = self.deviations[columns] if options.standardize else np.ones(len(columns))
@@ -159,16 +159,16 @@ class Problem:
     def _gather(self, parts: Sequence[Points], count: int) -> tuple[Floats, Ints]:
         """(points, outputs, 1 + used columns) on the fitting scale, and those columns' places in `scaling`."""
         outputs = self.n_outputs
-        nonzero = [part.beta.any(axis=1) for part in parts]
-        places = [self.order[part.coordinates[rows]] for part, rows in zip(parts, nonzero, strict=True)]
+        nonzero = [part.beta.any(axis=1).nonzero()[0] for part in parts]
+        places = [np.divmod(self.order[part.coordinates[rows]], outputs) for part, rows in zip(parts, nonzero, strict=True)]
         used = np.zeros(len(self.scaling.columns) + 1, bool)
-        used[0] = used[np.concatenate(places) // outputs] = True
-        position = np.cumsum(used) - 1
-        beta, first = np.zeros((count, outputs, position[-1] + 1)), 0
-        for part, rows, place in zip(parts, nonzero, places, strict=True):
-            beta[first : first + len(part), place % outputs, position[place // outputs]] = part.beta[rows].T
+        used[0] = used[np.concatenate([column for column, _ in places])] = True
+        columns = used.nonzero()[0]
+        beta, first = np.zeros((count, outputs, len(columns))), 0
+        for part, rows, (column, output) in zip(parts, nonzero, places, strict=True):
+            beta[first : first + len(part), output, columns.searchsorted(column)] = part.beta[rows].T
             first += len(part)
-        return beta, np.flatnonzero(used[1:])
+        return beta, columns[1:] - 1
 
     def _within_limits(self, beta: Floats) -> Floats:
         return np.clip(beta[self.order], self.solver.penalty.lower, self.solver.penalty.upper)
@@ -219,10 +219,10 @@ class Problem:
         terms, outputs, (columns, _, scale, *_) = self.terms, self.n_outputs, self.scaling
         alpha, room = self.options.l1_ratio, np.inf if fits_intercept else 0.0
         order = np.arange((len(columns) + 1) * outputs)
-        column, group = order // outputs, order - outputs
+        group, grouped = order - outputs, False
 
         def table(intercept: float, values: Array) -> Floats:
-            return np.concatenate([[intercept], values])[column]
+            return np.concatenate([[intercept], values]).repeat(outputs)
 
         factor, size = table(0.0, terms.factor[columns]), np.ones(len(order))
         together = outputs > 1 and self.options.family.groups_outputs
@@ -232,27 +232,29 @@ class Problem:
             shared = table(0, label[columns]).astype(np.int64) * outputs + (0 if together else order % outputs)
             group = np.where(factor > 0, shared, np.where(group < 0, group, shared.max() + 1 + order))
             order = np.argsort(group, kind="stable")
+            grouped = len(np.unique(group)) < len(group)
         lower, upper = table(-room, terms.lower[columns] * scale), table(room, terms.upper[columns] * scale)
         l2_share = (1 - alpha) / (self.response_sd if self.options.scale_y and self.response_sd > 0 else 1.0)
-        return order, Penalty.build(alpha, l2_share, factor, size, lower, upper, group).take(order)
+        return order, Penalty.build(alpha, l2_share, factor, size, lower, upper, group, grouped).take(order)
 
 
 def _deviations(sample: Sample, schema: Schema) -> Floats:
     """Each column's standard deviation: 0 if it varies by no more than rounding."""
     variance = sample.summary.variance
-    extreme = ~(variance < 1e300) | ((variance > 0) & (variance < 1e-280) & (np.abs(sample.summary.mean) < 1e-120))
+    size = np.abs(sample.summary.mean)
+    extreme = ~(variance < 1e300) | ((variance > 0) & (variance < 1e-280) & (size < 1e-120))
     if extreme.any():
         raise ValueError(
             f"X's {schema.describe(int(extreme.argmax()))} is too large or too small to square. Rescale it."
         )
     deviations = np.sqrt(variance)
-    return np.where(deviations > 4e-16 * np.abs(sample.summary.mean), deviations, 0.0)
+    return np.where(deviations > 4e-16 * size, deviations, 0.0)
 
 
 def _response_sd(sample: Sample, options: Options) -> float:
     if not options.family.least_squares:
         return 1.0
-    square = float((sample.response.variance + (0 if options.intercept else sample.response.mean**2)).mean())
+    square = float((sample.response.variance + (0 if options.intercept else sample.response.mean**2)).sum()) / sample.n_outputs
     if not (square == 0 or 1e-250 < square < 1e250):
         raise ValueError("y is too large or too small to square. Rescale it.")
     return square**0.5

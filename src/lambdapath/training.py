@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -141,8 +141,9 @@ class Source:
         changed = DataChangedError(
             "The training data have changed since this path was fitted. Fit it again, or use a λ on its grid."
         )
+        options = replace(self.options, trace=False, solver="auto", step=None, warm_start=True)
         try:
-            problem = Problem(self.training.sample(), self.terms, self.options, self.training.schema)
+            problem = Problem(self.training.sample(), self.terms, options, self.training.schema)
         except ValueError as error:
             raise (error if isinstance(error, MemoryError) else changed) from error
         found, blur = problem.fingerprint()

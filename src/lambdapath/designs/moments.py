@@ -1,6 +1,7 @@
 """Weighted means and cross-products, which merge without cancellation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,11 +23,11 @@ class Moments:
         shift = sums / weight
         scatter = products - _products(shift, sums, products.ndim)
         # Squares that underflow must not make a column look constant.
-        lost = np.flatnonzero((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0))
+        lost = ((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0)).nonzero()[0]
         scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
         return cls(rows, weight, pivot + shift, scatter)
 
-    @property
+    @cached_property
     def variance(self) -> Floats:
         return np.maximum(self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal(), 0) / self.weight
 

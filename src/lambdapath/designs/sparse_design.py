@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from lambdapath import _native, runtime
 from lambdapath._types import Floats, Ints, Mask
-from lambdapath.designs.base import Compressed, Design, row_tiles
+from lambdapath.designs.base import TILE_ENTRIES, Compressed, Design, row_tiles
 from lambdapath.designs.factors import Coded
 from lambdapath.designs.storage import Storage, arrays, kernel_of
 
@@ -24,11 +24,6 @@ class _ImplicitlyCentred(Design):
     @cached_property
     def _counts(self) -> Ints:
         return np.concatenate([[0], self.matrix.counts[self.source[1:]]])
-
-    def tiles(self, width: int) -> list[slice]:
-        if not self.matrix.tall:
-            return [slice(0, self.n_rows)]
-        return row_tiles(self.n_rows, max(super().tiles(width)[0].stop, 4 * self.matrix.shape[1]))
 
     @abstractmethod
     def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
@@ -86,6 +81,11 @@ class SparseDesign(_ImplicitlyCentred):
         super().__init__(matrix, source, centre, scale)
         self.kernel = kernel_of(matrix.by_row if matrix.tall else matrix.by_column, self.source, self.centre, self.factor)
 
+    def tiles(self, width: int) -> list[slice]:
+        if not self.matrix.tall:
+            return [slice(0, self.n_rows)]
+        return row_tiles(self.n_rows, max(super().tiles(width)[0].stop, 4 * self.matrix.shape[1]))
+
     def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
         kernel, width, stored = self.kernel, self.matrix.shape[1], self.source
         if not self.matrix.tall:
@@ -114,13 +114,16 @@ class FactorDesign(_ImplicitlyCentred):
 
     def __init__(self, matrix: Storage, coded: Coded, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix, source, centre, scale)
-        self.coded, self.slot = coded, coded.slot[self.source]
-        self.kernel = _native.Factors(coded.codes, coded.dense, coded.n_levels, self.slot, self.centre, self.factor)
+        self.coded, self.slot, self.n_levels = coded, coded.slot[self.source], len(coded.factor_of_level)
+        self.kernel = _native.Factors(*coded[:4], self.n_levels, self.slot, self.centre, self.factor)
+
+    def tiles(self, width: int) -> list[slice]:
+        return row_tiles(self.n_rows, max(TILE_ENTRIES // width, 8 * len(self.coded.combinations), 256))
 
     def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
         coded, spare = self.coded, self.coded.codes.shape[1]
         # Unwanted levels go to a spare place for each factor, so that their additions need not queue for one.
-        places = [len(side) + coded.factor_of_code for side in (left, right)]
+        places = [len(side) + coded.factor_of_level for side in (left, right)]
         for place, columns in zip(places, (left, right), strict=True):
             levels = np.flatnonzero((columns > 0) & ~self._is_dense(columns))
             place[self.slot[columns[levels]]] = levels
@@ -139,20 +142,20 @@ class FactorDesign(_ImplicitlyCentred):
         return gram
 
     def _is_dense(self, columns: Ints) -> Mask:
-        return (columns > 0) & (self.slot[columns] >= self.coded.n_levels)
+        return (columns > 0) & (self.slot[columns] >= self.n_levels)
 
     def _against_dense(self, weights: Floats, columns: Ints, dense: Ints) -> Floats:
         out = np.zeros((len(columns), len(dense)))
         for rows in self.tiles(len(dense)) if len(dense) else ():
             runtime.checkpoint()
-            values = self.coded.dense[rows].take(self.slot[dense] - self.coded.n_levels, axis=1) - self.centre[dense]
+            values = self.coded.dense[rows].take(self.slot[dense] - self.n_levels, axis=1) - self.centre[dense]
             values *= weights[rows, None]
             self.add_transposed(columns, values, rows, out)
         return out * self.factor[dense]
 
     def product_cost(self, columns: Ints) -> float:
-        return 4.0 * self.coded.codes.size + 2.0 * self.coded.dense.size
+        return 4.0 * self.coded.bundles.size + 2.0 * self.coded.dense.size
 
     def gram_cost(self, columns: Ints) -> float:
-        passes = 8 + 3 * self.coded.codes.shape[1] + 2 * np.count_nonzero(self._is_dense(columns))
-        return float(passes * self.product_cost(columns) + 300.0 * len(columns) ** 2)
+        passes, pairs = 8 + 2 * np.count_nonzero(self._is_dense(columns)), self.coded.codes.shape[1] ** 2 / 2
+        return float(passes * self.product_cost(columns) + 30 * pairs * self.n_rows + 300.0 * len(columns) ** 2)

@@ -36,11 +36,13 @@ class RowWeights:
 
     With a coupling, each row of that block sums to zero.
     Where rows interact, `times` multiplies by the whole Hessian, and the diagonal only bounds it.
+    If `outline` finds a few columns V, then diag(diagonal) − V V' is a close bound.
     """
 
     diagonal: Floats
     coupling: Floats | None = None
     times: Callable[[Floats], Floats] | None = None
+    outline: Callable[[], Floats | None] | None = None
 
     @property
     def level(self) -> float:

@@ -1,6 +1,7 @@
 """Cox's partial likelihood."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -91,7 +92,7 @@ class PartialLikelihood(Likelihood):
         return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:
-        sets, (risks, _, gains, sums) = self.sets, self._sums(eta)
+        sets, (risks, level, gains, sums) = self.sets, self._sums(eta)
         hazard = sets.term_weights[:, None] / sums
         diagonal = risks * sets.to_rows(gains, hazard)
 
@@ -101,7 +102,23 @@ class PartialLikelihood(Likelihood):
             spread += diagonal * vectors
             return spread
 
-        return RowWeights(diagonal.T, times=times)
+        return RowWeights(diagonal.T, times=times, outline=partial(self._outline, risks, gains, sums, len(level) == 1))
+
+    def _outline(self, risks: Floats, gains: Floats, sums: Floats, one_scale: bool) -> Floats | None:
+        """The Hessian is the diagonal less Σ w p p', for each term's shares p of its risk set.
+
+        Large, nested risk sets change slowly, so each of a few runs of terms can stand as its mean p.
+        """
+        sets, weights = self.sets, self.sets.term_weights
+        if not sets.nested or not one_scale or len(np.unique(sets.time_strata)) > 12:
+            return None
+        if not weights @ (sets.to_terms(gains, risks**2) / sums**2)[:, 0] < 0.01 * weights.sum():
+            return None  # a few rows dominate their risk sets
+        part = (20 * (weights.cumsum() - weights) / weights.sum()).astype(int)
+        run = np.cumsum(np.diff(part + sets.time_strata[sets.term_times], prepend=-1) != 0) - 1
+        by_term = np.zeros((len(run), run[-1] + 4 - run[-1] % 4))
+        by_term[np.arange(len(run)), run] = weights / sums[:, 0] / np.sqrt(np.bincount(run, weights))[run]
+        return risks * sets.to_rows(gains, by_term)
 
     def log_cumulative_hazard(self, eta: Floats) -> Floats:
         """At each of `sets.times`, for a row with η = 0. `eta` is (rows, points), without the offset."""

@@ -53,7 +53,8 @@ class RiskSets:
 
         # Rows at risk from their stratum's first event need one running sum, backwards in time.
         early = opens[first]
-        running = at_time if early.all() else self._new_nodes(count)
+        self.nested = bool(early.all())
+        running = at_time if self.nested else self._new_nodes(count)
         self._link(rows[early], running[last[early]])
         later = np.flatnonzero(~opens)[::-1]
         self._link(running[later], running[later - 1])

@@ -26,6 +26,10 @@ class RowHessian(RowsCurvature):
         self.level = weights.level
 
     def block(self, left: Ints, right: Ints) -> Floats:
+        if self._outline is not None:
+            across = self._transposed(right, self._outline)
+            down = across if left is right else self._transposed(left, self._outline)
+            return self._gram(self.weights.diagonal[0], left, right) - down @ across.T
         if self.weights.times:
             return self._through_operator(left, right)
         if self.n_outputs == 1:
@@ -93,6 +97,10 @@ class RowHessian(RowsCurvature):
             lambda beta: axes.T @ self.design.product(coordinates, beta, self.rows),
             lambda values: self._transposed(coordinates, axes @ values),
         )
+
+    @cached_property
+    def _outline(self) -> Floats | None:
+        return self.weights.outline() if self.weights.outline else None
 
     @cached_property
     def _root(self) -> Floats | None:

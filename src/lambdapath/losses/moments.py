@@ -41,8 +41,9 @@ class MomentSample(Sample):
         mean, scatter, outputs = self.moments.mean, self.moments.scatter, self.n_outputs
         bias = intercepts + coefs @ mean[columns] - mean[-outputs:]
         flat = coefs.reshape(len(coefs) * outputs, len(columns))
-        fitted = (flat @ scatter[np.ix_(columns, columns)]).reshape(coefs.shape)
-        spread = (coefs * (fitted - 2 * scatter[-outputs:, columns])).sum(axis=2) + scatter.diagonal()[-outputs:]
+        fitted = (flat @ scatter.take(columns, axis=0).take(columns, axis=1)).reshape(coefs.shape)
+        fitted -= 2 * scatter[-outputs:].take(columns, axis=1)
+        spread = np.einsum("lkj,lkj->lk", coefs, fitted) + scatter.diagonal()[-outputs:]
         return (np.maximum(spread, 0) / self.moments.weight + bias**2).sum(axis=1)
 
 
@@ -53,15 +54,17 @@ class MomentLoss(Loss, Curvature):
         """`products` is the mean of v v' for v = (1, z, y)."""
         self.gram, self.target = products[:-n_outputs, :-n_outputs], products[:-n_outputs, -n_outputs:]
         self.squares = products.diagonal()[-n_outputs:]
+        self._total = float(self.squares.sum())
         self.size, self.n_outputs, self.n_rows = self.target.size, n_outputs, n_rows
         self.start = self.target[0]
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        whole = np.zeros((self.size, beta.shape[1]))
+        whole, target = np.zeros((self.size, beta.shape[1])), self.target.reshape(-1, 1)
         whole[coordinates] = beta
-        target = self.target.reshape(-1, 1)
-        gradient = (self.gram @ whole.reshape(len(self.gram), -1)).reshape(whole.shape) - target
-        return ((whole * (gradient - target)).sum(axis=0) + self.squares.sum()) / 2, gradient[coordinates]
+        gradient = (self.gram @ whole.reshape(len(self.gram), -1)).reshape(whole.shape)
+        gradient -= target
+        value = np.einsum("jl,jl->l", whole, gradient - target)
+        return (value + self._total) / 2, gradient.take(coordinates, axis=0)
 
     def curvature(self, coordinates: Ints, beta: Floats) -> Curvature:
         return self
@@ -72,14 +75,13 @@ class MomentLoss(Loss, Curvature):
             return self.gram[left // outputs].take(right // outputs, axis=1) * (
                 left[:, None] % outputs == right % outputs
             )
-        if left is right and np.array_equal(left, np.arange(self.size)):
+        if left is right and len(left) == self.size and (left[1:] > left[:-1]).all():
             return self.gram
         return self.gram[left].take(right, axis=1)
 
     def scales(self, intercepts: Floats) -> Scales:
-        return Scales(
-            float(np.sqrt(max((self.squares + intercepts * (intercepts - 2 * self.target[0])).mean(), 0))), 1.0
-        )
+        squares = self._total + float(intercepts @ (intercepts - 2 * self.target[0]))
+        return Scales(max(squares / self.n_outputs, 0) ** 0.5, 1.0)
 
     def read_cost(self, coordinates: Ints) -> float:
         return 2.0 * len(self.gram) * len(coordinates)

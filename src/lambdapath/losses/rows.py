@@ -137,7 +137,7 @@ class RowLoss(Loss):
     def hessian_cost(self, coordinates: Ints) -> float:
         outputs, columns = self.n_outputs, self._columns(coordinates)
         if outputs == 1:
-            return self.design.gram_cost(columns) * (3 if self.likelihood.rows_interact else 1)
+            return self.design.gram_cost(columns) * (2 if self.likelihood.rows_interact else 1)
         blocks = outputs if self.quadratic else outputs * (outputs - 1) / 2
         return (
             blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1]))

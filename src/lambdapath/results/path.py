@@ -76,8 +76,7 @@ class Path(Readable):
             problem.n_rows,
             problem.response_sd,
         )
-        later = replace(options, trace=False, solver="auto", step=None, warm_start=True)
-        source = Source(training, later, problem.terms, problem.fingerprint()[0])
+        source = Source(training, options, problem.terms, problem.fingerprint()[0])
         refits = problem.refit(solution) if options.relax and len(solution) else None
         terms = problem.terms
         selectable = (terms.factor > 0) & (options.l1_ratio > 0)

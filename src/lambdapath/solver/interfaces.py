@@ -98,7 +98,7 @@ class Loss(ABC):
         return 0.0
 
 
-LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(N_FACTS := 6)
+LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(N_FACTS := 6)  # as in native/window.cpp
 
 
 class Points:

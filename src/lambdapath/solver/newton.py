@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdapath import runtime
+from lambdapath import _native, runtime
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
@@ -13,6 +13,7 @@ from lambdapath.solver.prediction import MEMORY, extrapolated, forecast
 from lambdapath.solver.working_set import WorkingSet
 
 ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
+BATCH = 20 * ROUND_OVERHEAD  # work between reports of finished points
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
 SUSPICIOUS_ROUNDS = 30
@@ -38,6 +39,7 @@ class Newton:
         self._reach = LONGEST_WINDOW  # shortened while the model is a poor guide
         self._first_error = 0.0  # the violation lately seen on a first visit
         self._failures = 0  # rounds in a row in which the first point gained nothing
+        self._gain = 0.0  # the last round's, as a mean log of the fall in violation
         self._progress = self._rounds = 0.0  # since the curvature was taken
 
     def evaluate(self, coordinates: Ints, penalty: Penalty, beta: Floats, facts: Floats) -> tuple[Points, Floats]:
@@ -50,7 +52,8 @@ class Newton:
         """
         penalty = self.penalty.take(trail.coordinates)
         self._begin(trail[-max(visited, 1) :], penalty)
-        rose = False
+        finished: list[Floats] = []
+        rose, work = False, 0.0
         while len(lambdas):
             runtime.checkpoint()
             window, anchors = _next_window(trail, visited, self._within_reach(lambdas), bold=not rose)
@@ -59,20 +62,22 @@ class Newton:
             trial, violations, rose = self._step(window, anchors, visited, penalty)
             grew = self._admit_violators(trial, violations)
             done = self._count_finished(trial, stuck=visited > 0 and not grew and self._stuck(window, trial))
-            if done:
-                yield trial[:done]
-            lambdas = lambdas[done:]
+            finished += [trial.data[:, :done]] if done else []
+            lambdas, work = lambdas[done:], work + self._round_cost(len(trial))
+            if finished and (work > BATCH or not len(lambdas)):
+                yield Points(trail.coordinates, np.concatenate(finished, axis=1))
+                finished, work = [], 0.0
             if len(lambdas) and not self.loss.quadratic:
-                self._review_curvature(window, trial, visited, done, rose)
+                self._review_curvature(trial, visited, done, rose)
             trail, visited = _advance(trail, visited, trial, done)
 
     def _step(self, window: Points, anchors: Points, visited: int, penalty: Penalty) -> tuple[Points, Floats, bool]:
         """Minimizes the models and evaluates the result. If an objective rose, only the points before it are kept."""
         beta = self.working.walk(window, anchors, visited, self._tolerances(window, visited))
         trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
-        better = count_leading((trial.objective <= window.objective + self.noise) | (trial.facts[KKT] <= self.tol))
+        better, self._gain = _native.compare(window.data, trial.data, visited, self.noise, self.tol)
         if visited < better:
-            self._first_error = trial.facts[WORKING_KKT, visited]
+            self._first_error = trial.facts.item(WORKING_KKT, visited)
         if better == len(trial):
             return trial, violations, False
         self._reach = max(better, 1)
@@ -101,10 +106,10 @@ class Newton:
             self.working.distrust_descent()
         return done
 
-    def _review_curvature(self, before: Points, after: Points, visited: int, done: int, rose: bool) -> None:
+    def _review_curvature(self, after: Points, visited: int, done: int, rose: bool) -> None:
         """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
         trouble = rose or self._failures > 1
-        if trouble or self._is_stale(before, after, visited):
+        if trouble or self._is_stale(after, visited):
             ahead = 0 if trouble else self._window_length() // 2
             self._refresh(after[min(done + ahead, len(after) - 1) :])
 
@@ -186,37 +191,34 @@ class Newton:
         outside = points.facts[KKT] > np.maximum(points.facts[WORKING_KKT], self.tol)
         return bool(outside.any()) and self._admit_best(points.coordinates, violations, self.tol)
 
+    def _round_cost(self, points: int) -> float:
+        return ROUND_OVERHEAD + self._pass_cost[0] + points * (self._pass_cost[1] + self.working.walk_cost())
+
     def _refresh(self, points: Points) -> None:
         self.working.refresh(points)
         self._progress = self._rounds = 0.0
 
-    def _is_stale(self, before: Points, after: Points, visited: int) -> bool:
+    def _is_stale(self, after: Points, visited: int) -> bool:
         """Whether the last round gained less than the average since the Hessian was formed, counting what that cost."""
-        compared = min(visited, len(after))
-        if not compared:
+        if not visited:
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
             return False
-        shares = after.facts[WORKING_KKT, :compared] / before.facts[KKT, :compared]
-        progress = -math.log(math.prod(np.fmax(np.fmin(shares, 2), 1e-3).tolist())) / compared
+        progress = self._gain
         self._progress += progress
         self._rounds += 1
         if self._rounds == 1 and progress < math.log(2.5):
             self._reach = max(len(after) // 2, 1)
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
-        round_cost = ROUND_OVERHEAD + self._pass_cost[0] + len(after) * (self._pass_cost[1] + self.working.walk_cost())
-        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / round_cost
+        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / self._round_cost(len(after))
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 
 def _next_window(trail: Points, visited: int, lambdas: Floats, bold: bool) -> tuple[Points, Points]:
     """The visited points, then copies of the last; and their models' anchors, which for the copies are extrapolated."""
-    first = len(trail) - visited
-    window = Points(trail.coordinates, trail.data.take(np.arange(first, first + len(lambdas)), axis=1, mode="clip"))
-    window.facts[LAMBDA], rounds = lambdas, window.facts[ROUNDS]
-    rounds[visited:] = 0
-    rounds += 1
-    return window, extrapolated(trail, window, lambdas[visited:]) if bold and visited < len(lambdas) else window
+    window = Points(trail.coordinates, np.empty((len(trail.data), len(lambdas))))
+    _native.fill_window(trail.data, visited, lambdas, window.data)
+    return window, extrapolated(trail, window, visited) if bold and visited < len(lambdas) else window
 
 
 def _advance(trail: Points, visited: int, trial: Points, done: int) -> tuple[Points, int]:

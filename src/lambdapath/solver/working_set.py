@@ -93,11 +93,14 @@ class WorkingSet:
             shrunk = np.minimum(np.maximum(anchors.facts[LOSS] / self._loss_there, 0.1), 10) ** self._elasticity
             lambdas, gradients = lambdas / shrunk, gradients / shrunk
         centres = starts if anchors is points else anchors.beta[self._places]
-        beta = np.zeros(points.beta.shape)
-        beta[self._places] = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerances))
+        found = self._model.minimize(Walk(lambdas, centres, gradients, starts, fresh, tolerances))
         if self._model.sweeps and len(self.coordinates) > FEW:
             self._sweeps += (self._model.sweeps / self._hardness() - self._sweeps) / 2
             self._current = isinstance(self._model, self._choose(self.penalty.take(self.coordinates)))
+        if isinstance(self._places, slice):
+            return np.ascontiguousarray(found)
+        beta = np.zeros(points.beta.shape)
+        beta[self._places] = found
         return beta
 
     def _build(self) -> Model:

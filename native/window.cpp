@@ -1,0 +1,60 @@
+// A round's arithmetic on its window of points. On a small problem, NumPy's calls for it would outweigh the pass.
+#include <nanobind/stl/pair.h>
+
+#include "common.hpp"
+
+namespace {
+
+enum Fact { LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY };  // the first rows of `Points.data`
+
+// Copies the trail's last `visited` points and then repeats its last, each at its lambda and one round further on.
+void fill_window(const Strided& trail, Index visited, const Vector& lambdas, const TableOut& window) {
+    const Index last = length(trail, 1) - 1, first = last + 1 - visited, width = length(lambdas);
+    const auto from = trail.view();
+    const auto to = window.view();
+    for (Index j = 0; j < length(window); ++j)
+        for (Index l = 0; l < width; ++l) to(j, l) = from(j, std::min(first + l, last));
+    for (Index l = 0; l < width; ++l) to(LAMBDA, l) = lambdas(l), to(ROUNDS, l) = l < visited ? to(ROUNDS, l) + 1 : 1;
+}
+
+// Moves the points from `fresh` on to a parabola in the root of lambda through three of the trail's: the last, and
+// those `gap` and twice `gap` before it.
+DISPATCHED void extrapolate(const Strided& trail, Index gap, Index fresh, const TableOut& points) {
+    const Index last = length(trail, 1) - 1, width = length(points, 1), count = width - fresh;
+    const Index node[3] = {last, last - gap, last - 2 * gap};
+    std::vector<double> weights(3 * count);
+    for (int k = 0; k < 3; ++k) {
+        const auto root = [&](int after) { return std::sqrt(trail(LAMBDA, node[(k + after) % 3])); };
+        const double p = root(1), q = root(2), size = (root(0) - p) * (root(0) - q);
+        for (Index l = 0; l < count; ++l) {
+            const double x = std::sqrt(points(LAMBDA, fresh + l));
+            weights[k * count + l] = (x - p) * (x - q) / size;
+        }
+    }
+    const double* w = weights.data();
+    for (Index j = 0; j < length(points); ++j) {
+        const double a = trail(j, node[0]), b = trail(j, node[1]), c = trail(j, node[2]);
+        double* to = points.data() + j * width + fresh;
+        for (Index l = 0; l < count; ++l) to[l] = a * w[l] + b * w[count + l] + c * w[2 * count + l];
+    }
+}
+
+// How many points lead that converged, or whose objective rose by no more than `noise`; and for the visited among
+// those, the mean log of the factor by which the violation fell.
+std::pair<Index, double> compare(const Table& before, const Table& after, Index visited, double noise, double tol) {
+    const auto objective = [](const Table& t, Index l) { return t(LOSS, l) + t(LAMBDA, l) * t(PENALTY, l); };
+    Index kept = 0;
+    while (kept < length(after, 1) && (objective(after, kept) <= objective(before, kept) + noise || after(KKT, kept) <= tol)) ++kept;
+    const Index compared = std::min(visited, kept);
+    double left = 1;
+    for (Index l = 0; l < compared; ++l) left *= std::fmax(std::fmin(after(WORKING_KKT, l) / before(KKT, l), 2), 1e-3);
+    return {kept, compared ? -std::log(left) / compared : 0};
+}
+
+}  // namespace
+
+void bind_window(nb::module_& m) {
+    m.def("fill_window", fill_window, "trail"_a, "visited"_a, "lambdas"_a, "window"_a.noconvert());
+    m.def("extrapolate", extrapolate, "trail"_a, "gap"_a, "fresh"_a, "points"_a.noconvert());
+    m.def("compare", compare, "before"_a, "after"_a, "visited"_a, "noise"_a, "tol"_a);
+}
