@@ -112,10 +112,14 @@ private:
         std::fill(moved.begin(), moved.end(), 0.0);
     }
 
-    void drop(int position) {
-        is_member[members[position]] = false;
-        members.erase(members.begin() + position);
-        set.factor.remove(position);
+    // Drops the members at the positions for which leaves(position) is true.
+    template <class Leaves>
+    void drop(Leaves leaves) {
+        std::vector<int> positions;
+        for (int i = 0; i < set.factor.size(); ++i)
+            if (leaves(i)) positions.push_back(i), is_member[members[i]] = false;
+        members.erase(std::remove_if(members.begin(), members.end(), [&](int j) { return !is_member[j]; }), members.end());
+        set.factor.remove(positions);
     }
 
     // Adds all that are independent of the members. Of identical columns, the first is offered first.
@@ -149,8 +153,7 @@ private:
 
     // Makes the members the coefficients that are free to move. One that depends on the others is set to zero.
     void match_support() {
-        for (int position = set.factor.size() - 1; position >= 0; --position)
-            if (!is_free(members[position])) drop(position);
+        drop([&](int i) { return !is_free(members[i]); });
         std::vector<int> missing;
         for (int j = 0; j < m; ++j)
             if (!is_member[j] && is_free(j)) missing.push_back(j);
@@ -179,8 +182,7 @@ private:
             if (room < reach) reach = room, blocker = i;
         }
         if (reach <= 0) {  // newcomers that head the wrong way leave together
-            for (int i = a - 1; i >= 0; --i)
-                if (step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0) drop(i);
+            drop([&](int i) { return step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0; });
             return false;
         }
         const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
@@ -194,14 +196,14 @@ private:
             residual[j] = (1 - t) * residual[j] + t * stale * terms[j].l2 * step[i];
         }
         if (best < reach) return true;
-        for (int i = a - 1; i >= 0; --i) {
+        drop([&](int i) {
             const int j = members[i];
             const double back = step[i] == 0 ? 0 : stop(j, step[i]) - beta[j];
-            if (i != blocker && !(clip && back * step[i] < 0)) continue;
+            if (i != blocker && !(clip && back * step[i] < 0)) return false;
             beta[j] = stop(j, step[i]), moved[j] += back;
-            drop(i);
             for (int k : members) residual[k] -= entry(j, k) * back;
-        }
+            return true;
+        });
         return false;
     }
 

@@ -12,16 +12,14 @@ const double one = 1, minus_one = -1;
 // A pivot this small against its diagonal entry is rounding error: the variable depends on the others.
 constexpr double dependent = 1e-11, least_pivot = 1e-13;
 
-// Plane rotations that fold `spike` into the columns from `first` on, moving each one step up and to the left.
-DISPATCHED void fold(double* lower, Index capacity, Index first, Index size, double* spike) {
-    for (Index j = first; j < size; ++j) {
-        const double* from = lower + (j + 1) * capacity + 1;
-        double* to = lower + j * capacity;
-        const double norm = std::sqrt(from[j] * from[j] + spike[j] * spike[j]), c = from[j] / norm, s = spike[j] / norm;
+// Plane rotations that fold each spike into this column, whose diagonal is entry j.
+DISPATCHED void fold(double* column, Index j, Index size, double* spikes, Index count) {
+    for (double* spike = spikes; spike < spikes + count * size; spike += size) {
+        const double norm = std::sqrt(column[j] * column[j] + spike[j] * spike[j]), c = column[j] / norm, s = spike[j] / norm;
 #pragma omp simd
         for (Index i = j; i < size; ++i) {
-            const double a = from[i], b = spike[i];
-            to[i] = c * a + s * b, spike[i] = c * b - s * a;
+            const double a = column[i], b = spike[i];
+            column[i] = c * a + s * b, spike[i] = c * b - s * a;
         }
     }
 }
@@ -57,7 +55,7 @@ DISPATCHED void backward(const double* lower, Index capacity, Index size, double
         double x[4];
         UNROLLED for (int c = 3; c >= 0; --c) {
             const double* column = block + c * capacity + j - 4;
-            x[c] = v[j - 4 + c] - ((sums[c][0] + sums[c][1]) + (sums[c][2] + sums[c][3]));
+            x[c] = v[j - 4 + c] - total(sums[c]);
             UNROLLED for (int k = 3; k > c; --k) x[c] -= column[k] * x[k];
             x[c] *= 1 / column[c];
         }
@@ -130,11 +128,22 @@ std::vector<int> Cholesky::append(int k, double* border, double* corner, bool fo
     return taken;
 }
 
-void Cholesky::remove(int position) {
-    if (position == --count) return;
-    spike.resize(count);
-    std::copy(column(position) + position + 1, column(position) + count + 1, spike.begin() + position);
-    for (Index j = 0; j < position; ++j)
-        std::copy(column(j) + position + 1, column(j) + count + 1, column(j) + position);
-    fold(lower.get(), capacity, position, count, spike.data());
+// One pass over the factor serves all, since reading it is most of the cost.
+void Cholesky::remove(const std::vector<int>& positions) {
+    const Index leaving = positions.size(), left = count - leaving;
+    std::vector<double> spikes(leaving * left);
+    for (Index j = 0, gone = 0; j < count && leaving; ++j) {
+        const bool leaves = gone < leaving && positions[gone] == j;
+        double *from = column(j), *to = leaves ? spikes.data() + gone * left : column(j - gone);
+        for (Index k = gone, top = j; k <= leaving; ++k) {  // the rows that stay, a run at a time
+            const Index end = k < leaving ? positions[k] : count;
+            if (end > top && (to != from || k > 0)) std::copy(from + top, from + end, to + top - k);
+            top = end + 1;
+        }
+        if (leaves)
+            ++gone;
+        else if (gone)
+            fold(to, j - gone, left, spikes.data(), gone);
+    }
+    count = static_cast<int>(left);
 }

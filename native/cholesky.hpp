@@ -11,7 +11,6 @@ void load_blas();
 class Cholesky {
     std::unique_ptr<double[]> lower;  // column-major
     int capacity = 0, count = 0;
-    std::vector<double> spike;
 
     double* column(Index j) const { return lower.get() + j * capacity; }
     void reserve(int needed);
@@ -27,5 +26,6 @@ public:
     // matrix; both are overwritten. Returns those taken: all but the linearly dependent, unless `force` is set.
     std::vector<int> append(int k, double* border, double* corner, bool force);
 
-    void remove(int position);
+    // The positions are in increasing order.
+    void remove(const std::vector<int>& positions);
 };

@@ -4,10 +4,6 @@
 
 #include "common.hpp"
 
-inline bool all_zero(const double* row, Index width) {
-    return std::all_of(row, row + width, [](double value) { return value == 0; });
-}
-
 struct Columns {
     Indices source;
     Vector centre, factor;

@@ -94,6 +94,12 @@ void for_each_strip(Index width, Body body) {
     for (; at < width; ++at) body(Strip<double, 1>{}, at);
 }
 
+// Calls body with the lesser of `count` and N as a constant, so that its loops unroll.
+template <int N, class Body>
+void with_count(Index count, Body body) {
+    if constexpr (N > 0) count >= N ? body(std::integral_constant<int, N>{}) : with_count<N - 1>(count, body);
+}
+
 // Calls body(V{}, k) to cover entries 0 to n.
 template <class Body>
 void for_each_vector(Index n, Body body) {
@@ -111,6 +117,10 @@ V at(const V&, const double* from) {
     return value;
 }
 
+inline double total(const Pack& x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
+inline Pack widen(const float* x) { return Pack{x[0], x[1], x[2], x[3]}; }
+
 inline double dot(const double* a, const double* b, Index n) {
     // Four chains, because one would wait on the latency of each addition.
     Pack sums[4] = {}, x, y;
@@ -119,7 +129,7 @@ inline double dot(const double* a, const double* b, Index n) {
         UNROLLED for (int k = 0; k < 4; ++k) read(x, a + i + 4 * k), read(y, b + i + 4 * k), sums[k] += x * y;
     for (; i + 4 <= n; i += 4) read(x, a + i), read(y, b + i), sums[0] += x * y;
     sums[0] += sums[1], sums[2] += sums[3], sums[0] += sums[2];
-    double sum = (sums[0][0] + sums[0][1]) + (sums[0][2] + sums[0][3]);
+    double sum = total(sums[0]);
     for (; i < n; ++i) sum += a[i] * b[i];
     return sum;
 }
@@ -127,6 +137,10 @@ inline double dot(const double* a, const double* b, Index n) {
 inline void add_scaled(double* to, const double* from, double times, Index n) {
 #pragma omp simd
     for (Index i = 0; i < n; ++i) to[i] += times * from[i];
+}
+
+inline bool all_zero(const double* row, Index width) {
+    return std::all_of(row, row + width, [](double value) { return value == 0; });
 }
 
 // Zeros that start on a cache line, so that no vector straddles two.

@@ -7,11 +7,6 @@ namespace {
 using Code = std::uint16_t;
 constexpr Index block = 8;  // factors at a time, whose codes stay in registers
 
-template <int N = block, class Body>
-void with_count(Index count, Body body) {
-    if constexpr (N > 0) count >= N ? body(std::integral_constant<int, N>{}) : with_count<N - 1>(count, body);
-}
-
 // The arrays are those of `Coded`. A table has a row for each level, and then one for each dense column. `map.source` points into it.
 struct Factors {
     Array<const Code, 2> codes, bundles;
@@ -58,7 +53,7 @@ struct Factors {
     template <class Body>
     void by_blocks(Index width, Body body) const {
         for (Index f = 0, count = length(bundles, 1); f < count; f += block)
-            with_count(count - f, [&](auto size) {
+            with_count<block>(count - f, [&](auto size) {
                 for_each_strip(width, [&](auto strip, Index at) { body(strip, at, size, f); });
             });
     }
@@ -119,7 +114,7 @@ DISPATCHED void add_pairs(const Factors& x, const Indices& left, const Indices& 
         // Calls body(weight, codes, places on the right) for each row and block of the factors in [from, end).
         const auto by_rows = [=](Index from, Index end, auto body) {
             for (Index f = from; f < end; f += block)
-                with_count(end - f, [=](auto size) {
+                with_count<block>(end - f, [=](auto size) {
                     for (Index i = 0; i < n; ++i) {
                         Index place[size.value];
                         UNROLLED for (int k = 0; k < size.value; ++k) place[k] = across[codes[i * count + f + k]];

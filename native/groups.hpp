@@ -30,7 +30,7 @@ struct Bounds {
     std::vector<double> bound;
     std::vector<std::vector<double>> axes;  // by a group's first coefficient: the bound's basis, if not the usual one
 
-    explicit Bounds(Index size) : bound(size), axes(size) {}
+    void resize(Index size) { bound.resize(size), axes.resize(size); }
 
     // A group's norm is the same in any basis, and in its block's eigenvectors the bound is all but exact.
     // `entry` is asked for the upper triangle, row by row. Returns false where the size rules this out.
@@ -52,11 +52,13 @@ struct Bounds {
     }
 };
 
-// Overwrites z with the minimizer of sum (e b^2 / 2 - z b) + kink |b|, where e = bound + ridge.
-inline void shrink_group(double* z, const double* bound, Index count, double kink, double ridge) {
+// Overwrites z with the minimizer of sum (e b^2 / 2 - z b) + kink |b|, where e = bound + ridge. `guess` is at |b|.
+inline void shrink_group(double* z, const double* bound, Index count, double kink, double ridge, double guess) {
     const double pull = std::sqrt(dot(z, z, count)), most = *std::max_element(bound, bound + count) + ridge;
     if (pull <= kink || most <= 0) return std::fill(z, z + count, 0.0);
-    double norm = (pull - kink) / most;  // below the root, from where Newton's method rises monotonically
+    // Newton's first step lands below the root, and from there it rises monotonically.
+    const double least = (pull - kink) / most;
+    double norm = kink > 0 ? std::max(least, guess) : least;
     for (int steps = 0; steps < 50 && kink > 0; ++steps) {
         double sum = 0, slope = 0;
         for (Index k = 0; k < count; ++k) {
@@ -64,8 +66,9 @@ inline void shrink_group(double* z, const double* bound, Index count, double kin
             sum += share, slope += share * e * inverse;
         }
         const double change = sum * (std::sqrt(sum) - 1) / slope;
-        if (!(change > 1e-14 * norm)) break;
-        norm += change;
+        if (!std::isfinite(change)) break;
+        norm = std::max(norm + change, least);
+        if (std::abs(change) < 1e-7 * norm) break;  // what is left is its square
     }
     for (Index k = 0; k < count; ++k) z[k] = z[k] == 0 ? 0 : z[k] * norm / ((bound[k] + ridge) * norm + kink);
 }

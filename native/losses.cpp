@@ -97,6 +97,20 @@ void add_logs(const double* tail, Index rows, Index width, double weight, double
     });
 }
 
+// The loss (y - eta)^2 / 2, where y is (rows, outputs) and eta is (rows, outputs, points).
+DISPATCHED void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
+    const Index outputs = length(eta, 1), width = length(eta, 2);
+    for (Index k = 0; k < outputs; ++k) {
+        const double *w = weights.data(), *target = y.data() + k;
+        sum_by_point(length(eta), width, loss.data(), [=, x = eta.data()](auto v, Index i, Index e) {
+            double* entry = x + e + (i * (outputs - 1) + k) * width;
+            const auto gap = at(v, entry) - target[i * outputs];
+            write(entry, gap * w[i]);
+            return gap * gap * (w[i] / 2);
+        });
+    }
+}
+
 // The loss log(1 + e^eta) - y eta.
 DISPATCHED void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
     const Index width = length(eta, 1), step = std::max<Index>(chunk_entries / width, 96);
@@ -177,6 +191,7 @@ DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Arr
 void bind_losses(nb::module_& m) {
     using AnyShape = nb::ndarray<double, nb::any_contig, nb::device::cpu>;
     m.def("exponentiate", [](const AnyShape& x) { exponentiate(x.data(), x.size()); }, "x"_a.noconvert(), WithoutGil());
+    m.def("squared_error", squared_error, "y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("logistic", logistic, "y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("poisson", poisson, "y"_a, "log_y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a.noconvert(), "totals"_a.noconvert(),

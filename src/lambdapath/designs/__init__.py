@@ -1,8 +1,8 @@
 """Products with X. Nothing else in the package reads it."""
 
 from lambdapath.designs.base import Compressed, Design, Matrix
-from lambdapath.designs.dense import DenseMatrix
+from lambdapath.designs.dense import DenseDesign, DenseMatrix
 from lambdapath.designs.moments import Moments
 from lambdapath.designs.sparse import SparseMatrix
 
-__all__ = ["Compressed", "DenseMatrix", "Design", "Matrix", "Moments", "SparseMatrix"]
+__all__ = ["Compressed", "DenseDesign", "DenseMatrix", "Design", "Matrix", "Moments", "SparseMatrix"]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lambdapath import _native
 from lambdapath._types import Array, Floats
-from lambdapath.families.base import Family
+from lambdapath.families.base import Family, Likelihood, Outcome
 from lambdapath.vectors import as_numbers
 
 
@@ -29,3 +30,15 @@ class Gaussian(Family):
 
     def encode(self, y: Array, classes: Array | None) -> Floats:
         return as_numbers(y, "y").reshape(len(y), y.shape[1] if y.ndim == 2 else 1)
+
+    def bind(self, outcome: Outcome) -> Likelihood:
+        return _Squares(self, outcome)
+
+
+class _Squares(Likelihood):
+    row_cost = 20.0
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        loss = np.zeros(eta.shape[2])
+        _native.squared_error(self.outcome.y[rows], self.outcome.weights[rows], eta, loss)
+        return loss

@@ -8,7 +8,7 @@ import numpy as np
 
 from lambdapath import runtime
 from lambdapath._types import Floats, Ints
-from lambdapath.designs import Design
+from lambdapath.designs import DenseDesign, Design
 from lambdapath.families import RowWeights
 from lambdapath.solver.interfaces import Profile, RowsCurvature, RowSpace
 
@@ -54,22 +54,25 @@ class RowHessian(RowsCurvature):
         cross = np.zeros((len(coordinates), outputs))
         for k, (places, columns) in enumerate(self._by_output(coordinates)[:outputs]):
             cross[places] = self._transposed(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
-        return Profile(np.linalg.pinv(self._corner(), rcond=1e-10, hermitian=True).astype(float), cross)
+        return Profile(self._corner_root @ self._corner_root.T, cross)
+
+    def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:
+        if self._root is not None:
+            return self._transposed(coordinates, self._root)
+        if self.n_outputs > 1 or not isinstance(self.design, DenseDesign):
+            return None
+        roots = np.sqrt(self.weights.diagonal[0])
+        columns = np.ascontiguousarray(self.design.tile(coordinates, 0, roots).T)
+        if self.centred:
+            columns -= (profile.cross @ profile.inverse) * roots
+        return columns
 
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
-        if (root := self._root) is not None:
-            n, m, ones = len(root), len(coordinates), np.ones(len(coordinates))
-            values = self._transposed(coordinates, root).ravel()
-            dense = values, np.empty(0, np.int32), n * np.arange(m + 1), np.arange(m), np.zeros(m, np.int64), ones
-            return (*dense, np.ones((1, n)), np.empty((0, 0)), np.empty((m, 0)))
         columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
         found, output = self.design.compressed(columns), coordinates % self.n_outputs
         low_rank = profile.cross
         if self.centred:
-            sizes, axes = np.linalg.eigh(profile.inverse)
-            low_rank = (low_rank - found.shift[position, None] * self._corner()[output]) @ (
-                axes * np.sqrt(sizes.clip(0))
-            )
+            low_rank = (low_rank - found.shift[position, None] * self._corner[output]) @ self._corner_root
         coupling = np.empty((0, 0)) if self.weights.coupling is None else self.weights.coupling
         return (
             *found[:3],
@@ -125,6 +128,13 @@ class RowHessian(RowsCurvature):
         own = self.weights.diagonal[k] * (k == m)
         return own if self.weights.coupling is None else own - self.weights.coupling[k] * self.weights.coupling[m]
 
+    @cached_property
+    def _corner_root(self) -> Floats:
+        """R with R R' the corner's pseudo-inverse."""
+        sizes, axes = np.linalg.eigh(self._corner)
+        return axes / np.sqrt(np.where(sizes > 1e-10 * sizes.max(initial=0), sizes, np.inf))
+
+    @cached_property
     def _corner(self) -> Floats:
         """The intercepts' block."""
         if not self.centred:

@@ -56,6 +56,9 @@ class _ReorderedCurvature(RowsCurvature):
     def profile(self, coordinates: Ints) -> Profile:
         return self.inner.profile(self.order[coordinates])
 
+    def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:
+        return self.inner.dense_form(self.order[coordinates], profile)
+
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
         return self.inner.column_form(self.order[coordinates], profile)
 

@@ -50,6 +50,10 @@ class RowsCurvature(Curvature):
     def profile(self, coordinates: Ints) -> Profile: ...
 
     @abstractmethod
+    def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:
+        """A, with A A' the profiled Hessian and a row for each coordinate, unless `column_form` is smaller."""
+
+    @abstractmethod
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
         """The arrays that `_native.ImplicitDescent` takes."""
 

@@ -147,11 +147,21 @@ class ColumnModel(_Profiled, _Descent):
     """Coordinate descent on the columns themselves, for when their Gram matrix would outweigh them."""
 
     MOST_SWEEPS = 500
+    descent: _native.DenseDescent | _native.ImplicitDescent
 
-    def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints) -> None:
+    def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints, earlier: Model | None) -> None:
+        """`earlier` is as for `FactorModel`."""
         super().__init__(curvature, penalty, coordinates)
-        arrays: Any = (*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
-        self.descent = _native.ImplicitDescent(*arrays)
+        old, dense = 0, _native.DenseDescent()
+        if isinstance(earlier, ColumnModel) and isinstance(earlier.descent, _native.DenseDescent):
+            old, dense = len(earlier.coordinates), earlier.descent
+        columns = curvature.dense_form(self.coordinates[old:], self.profile._replace(cross=self.profile.cross[old:]))
+        if columns is None:
+            arrays: Any = (*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
+            self.descent = _native.ImplicitDescent(*arrays)
+        else:
+            dense.extend(columns, self.penalty.table[old:])
+            self.descent = dense
 
     def _minimize(self, walk: Walk) -> Floats:
         return _Descent.minimize(self, walk)

@@ -108,8 +108,11 @@ class WorkingSet:
         method = self._choose(penalty)
         if method is RidgeModel or method is ColumnModel:
             assert isinstance(self.curvature, RowsCurvature)
-            self.coordinates, self._formed, self._storage = np.sort(self.coordinates), 0, np.empty((0, 0))
-            return method(self.curvature, self.penalty.take(self.coordinates), self.coordinates)
+            self._formed, self._storage = 0, np.empty((0, 0))
+            if penalty.is_intercept[penalty.is_intercept.sum() :].any():  # these models want the intercepts first
+                self.coordinates, self._model = np.sort(self.coordinates), None
+            given = self.curvature, self.penalty.take(self.coordinates), self.coordinates
+            return RidgeModel(*given) if method is RidgeModel else ColumnModel(*given, self._model)
         if method is GramModel:
             return GramModel(self._hessian(), penalty)
         return FactorModel(self._hessian(), penalty, self.coordinates, self._model)
