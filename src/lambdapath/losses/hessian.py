@@ -1,5 +1,6 @@
 """The Hessian in the coefficients, from a design and the family's Hessian in η."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import combinations, product
 from typing import Any
@@ -15,6 +16,12 @@ from lambdapath.solver.interfaces import Profile, RowsCurvature, RowSpace
 CHUNK = 24  # columns at a time, where they must be written out
 
 MOST_ROWS_FOR_ROOT = 2000
+
+
+def column_layout(coordinates: Ints, n_outputs: int) -> tuple[Ints, Ints]:
+    """The coordinates' columns, and their places in a flat table of those columns by output."""
+    columns, position = np.unique(coordinates // n_outputs, return_inverse=True)
+    return columns, position * n_outputs + coordinates % n_outputs
 
 
 class RowHessian(RowsCurvature):
@@ -34,6 +41,9 @@ class RowHessian(RowsCurvature):
             return self._through_operator(left, right)
         if self.n_outputs == 1:
             return self._gram(self.weights.diagonal[0], left, right)
+        if len(outputs := np.unique(np.concatenate([left, right]) % self.n_outputs)) == 1:
+            down, weights = left // self.n_outputs, np.abs(self._pair(outputs[0], outputs[0]))
+            return self._gram(weights, down, down if right is left else right // self.n_outputs)
         lefts = self._by_output(left)
         rights = lefts if right is left else self._by_output(right)
         blocks = [[np.zeros((len(a), len(b))) for b, _ in rights] for a, _ in lefts]
@@ -48,6 +58,29 @@ class RowHessian(RowsCurvature):
                     blocks[k][m] += part if k == m else -part
         rows, columns = (np.argsort(np.concatenate([places for places, _ in side])) for side in (lefts, rights))
         return np.block(blocks)[rows].take(columns, axis=1)
+
+    def by_output(self, coordinates: Ints) -> list[Ints]:
+        outputs = coordinates % self.n_outputs
+        return [np.flatnonzero(outputs == k) for k in range(self.n_outputs)]
+
+    def operator(self, coordinates: Ints) -> Callable[[Floats], Floats]:
+        columns, places = column_layout(coordinates, self.n_outputs)
+        diagonal = self.weights.diagonal.T.copy()
+        coupling = None if self.weights.coupling is None else self.weights.coupling.T.copy()
+
+        def times(vector: Floats) -> Floats:
+            table, out = np.zeros((2, len(columns), self.n_outputs))
+            table.ravel()[places] = vector
+            for rows in self.design.tiles(self.n_outputs):
+                runtime.checkpoint()
+                eta = self.design.product(columns, table, rows)
+                shared = 0 if coupling is None else np.einsum("ik,ik->i", coupling[rows], eta)[:, None] * coupling[rows]
+                eta *= diagonal[rows]
+                eta -= shared
+                self.design.add_transposed(columns, eta, rows, out)
+            return out.ravel()[places]
+
+        return times
 
     def profile(self, coordinates: Ints) -> Profile:
         outputs = self.n_outputs if self.centred else 0

@@ -1,5 +1,6 @@
 """A loss with its coordinates permuted, so that each group's coefficients are neighbours."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lambdapath._types import Estimate, Floats, Ints
@@ -52,6 +53,12 @@ class _ReorderedCurvature(RowsCurvature):
     def block(self, left: Ints, right: Ints) -> Floats:
         mapped = self.order[left]
         return self.inner.block(mapped, mapped if right is left else self.order[right])
+
+    def by_output(self, coordinates: Ints) -> list[Ints]:
+        return self.inner.by_output(self.order[coordinates])
+
+    def operator(self, coordinates: Ints) -> Callable[[Floats], Floats]:
+        return self.inner.operator(self.order[coordinates])
 
     def profile(self, coordinates: Ints) -> Profile:
         return self.inner.profile(self.order[coordinates])

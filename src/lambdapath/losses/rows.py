@@ -11,7 +11,7 @@ from lambdapath._types import Array, Estimate, Floats, Ints
 from lambdapath.designs import Design, Matrix, Moments
 from lambdapath.families import Family, Likelihood, Outcome
 from lambdapath.families.base import exp
-from lambdapath.losses.hessian import RowHessian
+from lambdapath.losses.hessian import RowHessian, column_layout
 from lambdapath.losses.sample import Sample, Scaling, column_moments
 from lambdapath.solver.interfaces import Loss, Scales
 
@@ -158,8 +158,7 @@ class RowLoss(Loss):
         """The coordinates' columns, their places in a table of (column, output) by point, and that table by column."""
         if self.n_outputs == 1:
             return coordinates, slice(None), beta
-        columns, position = np.unique(coordinates // self.n_outputs, return_inverse=True)
-        places = position * self.n_outputs + coordinates % self.n_outputs
+        columns, places = column_layout(coordinates, self.n_outputs)
         table = np.zeros((len(columns) * self.n_outputs, beta.shape[1]))
         table[places] = beta
         return columns, places, table.reshape(len(columns), -1)

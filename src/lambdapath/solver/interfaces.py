@@ -47,6 +47,14 @@ class RowsCurvature(Curvature):
     """A Hessian whose rows of X are at hand, so that it can be used without being formed."""
 
     @abstractmethod
+    def by_output(self, coordinates: Ints) -> list[Ints]:
+        """Each output's places among these coordinates."""
+
+    @abstractmethod
+    def operator(self, coordinates: Ints) -> Callable[[Floats], Floats]:
+        """Multiplies a vector by the Hessian, where rows do not interact."""
+
+    @abstractmethod
     def profile(self, coordinates: Ints) -> Profile: ...
 
     @abstractmethod

@@ -7,6 +7,7 @@ import numpy as np
 from lambdapath import runtime
 from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
+from lambdapath.solver.blocks import STEP_SWEEPS, BlockModel
 from lambdapath.solver.interfaces import LAMBDA, LOSS, Curvature, Loss, Points, RowsCurvature
 from lambdapath.solver.quadratic import ColumnModel, FactorModel, GramModel, Model, RidgeModel, Walk
 
@@ -113,6 +114,10 @@ class WorkingSet:
                 self.coordinates, self._model = np.sort(self.coordinates), None
             given = self.curvature, self.penalty.take(self.coordinates), self.coordinates
             return RidgeModel(*given) if method is RidgeModel else ColumnModel(*given, self._model)
+        if method is BlockModel:
+            assert isinstance(self.curvature, RowsCurvature)
+            self._formed, self._storage = 0, np.empty((0, 0))
+            return BlockModel(self.curvature, penalty, self.coordinates, self._model)
         if method is GramModel:
             return GramModel(self._hessian(), penalty)
         return FactorModel(self._hessian(), penalty, self.coordinates, self._model)
@@ -133,6 +138,9 @@ class WorkingSet:
         if loss.has_rows:
             read = loss.read_cost(self.coordinates)
             costs[ColumnModel] = 20 * read, 6 * sweeps * read
+            if (outputs := loss.n_outputs) > 1 and not penalty.grouped and runtime.fits_in_memory(48.0 * size**2 / outputs):
+                step = loss.pass_cost(self.coordinates)[1] + 40.0 * size**2 / outputs + 3e6 * outputs
+                costs[BlockModel] = 2 * hessian / outputs + factor / outputs**2, sweeps / STEP_SWEEPS * step
             costs = {RidgeModel: (12.0 * loss.n_rows**3, 2 * read)} if self._is_wide_ridge(penalty) else costs
         if FactorModel in costs and active > 0.7 * loss.n_rows * loss.n_outputs and not penalty.l2.any():
             costs = {FactorModel: costs[FactorModel]}  # only it keeps a lasso's columns independent
