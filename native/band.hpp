@@ -79,7 +79,7 @@ public:
         if (h.dense || length(h.weight) > 1) return;
         double cover = 0;
         for (Index j = 0; j < terms.size; ++j) {
-            const Index start = h.starts(h.column(j)), end = h.starts(h.column(j) + 1);
+            const Index start = h.entries[j].first, end = start + h.entries[j].count;
             if (terms.group_size(j) > 1) return;
             top.push_back(end > start ? h.places(start) : 0), bottom.push_back(end > start ? h.places(end - 1) : 0);
             cover += bottom[j] - top[j];

@@ -119,8 +119,6 @@ V at(const V&, const double* from) {
 
 inline double total(const Pack& x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 
-inline Pack widen(const float* x) { return Pack{x[0], x[1], x[2], x[3]}; }
-
 inline double dot(const double* a, const double* b, Index n) {
     // Four chains, because one would wait on the latency of each addition.
     Pack sums[4] = {}, x, y;

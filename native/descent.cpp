@@ -2,8 +2,14 @@
 #include <deque>
 
 #include "band.hpp"
+#include "dense_columns.hpp"
 
 namespace {
+
+struct Group {
+    Index first, size;
+    double asleep_until = 0;  // a group far below its threshold is passed over until the drift reaches this
+};
 
 struct Iterate {
     std::vector<double> beta, state;
@@ -11,14 +17,16 @@ struct Iterate {
 
 template <class H>
 class Descent {
+    using Cursor = typename H::Cursor;
     static constexpr size_t depth = 8;
     const H& h;
     const Terms terms;
     const double lambda, tolerance, *anchor, *gradient;
     const Index m;
-    std::vector<Index> all, active;  // groups, by their first coefficients
+    std::vector<Group> groups;
+    double largest = 0;
+    double drift = 0;  // the sweeps' worst violations so far, added up: a measure of how far any slope has moved
     std::vector<double> slopes, turned, before;
-    bool whole = true;  // whether the next sweep includes the groups that are zero
     bool exact = false;  // whether Newton's step has just settled the others
     std::deque<Iterate> results;  // of the latest sweeps
     std::deque<std::vector<double>> steps, overlaps;
@@ -49,41 +57,41 @@ class Descent {
 
     // Updates the groups whose violation is above `least`, and returns the worst met. Both are shares of the tolerance.
     // If `least` is infinite it only looks, and stops at the first violator.
-    double sweep(const std::vector<Index>& groups, double least) {
-        const double largest = terms.largest(now.beta.data());
+    double sweep(double least) {
+        if (sweeps < 2 || least >= 1) largest = terms.largest(now.beta.data());
         double worst = 0, *z = slopes.data();
-        for (Index j : groups) {
-            const Index count = terms.group_size(j);
-            const double* beta = &now.beta[j];
-            h.slopes(j, count, now.state.data(), z);
+        Cursor cursor(h, now.state.data(), gradient);
+        for (auto& [j, count, asleep_until] : groups) {
+            if (asleep_until > drift) continue;
+            const Term& term = terms[j];
+            const double *beta = &now.beta[j], unit = 1 / (tolerance * term.divisor(lambda, largest));
+            cursor.slopes(j, count, z);
             for (Index k = 0; k < count; ++k) z[k] += gradient[j + k];
-            const double descent = count == 1 ? std::abs(terms[j].descent(lambda, *beta, *z)) : terms[j].group_descent(lambda, beta, z, count, 1);
-            const double share = descent / (tolerance * terms[j].divisor(lambda, largest));
+            if (const double slack = all_zero(beta, count) ? lambda * term.l1 - term.pull(z, count) : 0; slack > 0) {
+                asleep_until = drift + slack * unit / 2;
+                continue;
+            }
+            const double share = unit * (count == 1 ? std::abs(term.descent(lambda, *beta, *z)) : term.group_descent(lambda, beta, z, count, 1));
             worst = std::max(worst, share);
-            if (share > least) minimize_group(j, count, z), set(now, j, count, z);
+            if (share > least) minimize_group(j, count, z), set(now, cursor, j, count, z);
             if (least == INFINITY && worst > 1) break;
         }
+        drift += worst;
         return worst;
     }
 
     // Gives a group these coefficients, which are overwritten.
-    void set(Iterate& x, Index j, Index count, double* values) const {
+    void set(Iterate& x, Cursor& cursor, Index j, Index count, double* values) const {
         if (std::equal(values, values + count, &x.beta[j])) return;
         for (Index k = 0; k < count; ++k) values[k] -= std::exchange(x.beta[j + k], values[k]);
-        h.moves(j, count, values, x.state.data());
+        cursor.moves(j, count, values);
     }
 
-    void set_all(Iterate& x, const double* values, const std::vector<Index>& groups) {
-        for (Index j : groups) {
-            const Index count = terms.group_size(j);
-            std::copy_n(values + j, count, slopes.data()), set(x, j, count, slopes.data());
-        }
-    }
-
-    void find_active() {
-        active.clear();
-        for (Index j : all)
-            if (!all_zero(&now.beta[j], terms.group_size(j))) active.push_back(j);
+    void set_all(Iterate& x, const double* values) {
+        Cursor cursor(h, x.state.data(), gradient);
+        for (const Group& g : groups)
+            if (!std::equal(values + g.first, values + g.first + g.size, &x.beta[g.first]))
+                std::copy_n(values + g.first, g.size, slopes.data()), set(x, cursor, g.first, g.size, slopes.data());
     }
 
     double energy(const Iterate& x) {
@@ -93,8 +101,8 @@ class Descent {
 
     bool take_if_better(Iterate& trial) {
         double rise = energy(trial) - energy(now);
-        for (Index j : active) {
-            const Index count = terms.group_size(j);
+        for (const auto& [j, count, asleep_until] : groups) {
+            if (asleep_until > drift) continue;
             const double *to = &trial.beta[j], *from = &now.beta[j];
             double squares = 0, old = 0, growth = 0;  // in differences, so that a tiny gain is not lost in rounding
             for (Index k = 0; k < count; ++k) {
@@ -138,13 +146,13 @@ class Descent {
             add_scaled(trial.beta.data(), results[a].beta.data(), mix[a], m);
             add_scaled(trial.state.data(), results[a].state.data(), mix[a], h.state_size());
         }
-        for (Index j : all) {  // what is zero stays so, and what would pass through zero stops there
-            const Index count = terms.group_size(j);
+        before = trial.beta;
+        for (const auto& [j, count, _] : groups) {  // what is zero stays so, and what would pass through zero stops there
             double along = 0;
-            for (Index k = j; k < j + count; ++k) along += now.beta[k] * (terms[j].l1 > 0 ? trial.beta[k] : now.beta[k]);
-            for (Index k = 0; k < count; ++k) slopes[k] = along > 0 ? std::clamp(trial.beta[j + k], terms[j].lower, terms[j].upper) : 0;
-            set(trial, j, count, slopes.data());
+            for (Index k = j; k < j + count; ++k) along += now.beta[k] * (terms[j].l1 > 0 ? before[k] : now.beta[k]);
+            for (Index k = j; k < j + count; ++k) before[k] = along > 0 ? std::clamp(before[k], terms[j].lower, terms[j].upper) : 0;
         }
+        set_all(trial, before.data());
         take_if_better(trial);
     }
 
@@ -152,7 +160,7 @@ class Descent {
         if constexpr (std::is_same_v<H, MaybeBanded>)
             return h.band.exists() && h.band.improve(terms, lambda, now.beta.data(), gradient, now.state.data(), [&](const auto& beta) {
                 Iterate trial = now;
-                set_all(trial, beta.data(), active);
+                set_all(trial, beta.data());
                 return take_if_better(trial);
             });
         return false;
@@ -165,20 +173,20 @@ public:
     Descent(const H& hessian, const Table& table, double at, double within, const Vector& centre, const Vector& slope)
         : h(hessian), terms(table), lambda(at), tolerance(within), anchor(centre.data()), gradient(slope.data()),
           m(terms.size), slopes(m), turned(m), now{{anchor, anchor + m}, std::vector<double>(h.state_size())} {
-        for (Index j = 0; j < m; j += terms.group_size(j)) all.push_back(j);
+        groups.reserve(m);
+        for (Index j = 0; j < m; j += groups.back().size) groups.push_back({j, terms.group_size(j)});
     }
 
-    void start_from(const double* beta) { set_all(now, beta, all), find_active(), exact = newton_step(); }
+    void start_from(const double* beta) { set_all(now, beta), exact = newton_step(); }
 
-    // One sweep and what follows from it. Returns whether the tolerance has been reached.
+    // One sweep and what follows from it. Returns whether the tolerance, or the limit of rounding, has been reached.
     bool advance() {
         before = now.beta;
-        const double worst = sweep(whole ? all : active, exact ? 1 : 0.02);
+        const double worst = sweep(exact ? 1 : 0.02);
         // Later updates of a sweep disturb earlier ones, so only a sweep that changes nothing can confirm.
-        if (++sweeps, (exact && worst <= 1) || (whole && worst <= 1.3 && sweep(all, INFINITY) <= 1)) return true;
-        if (whole) find_active();
+        if (++sweeps, (exact && worst <= 1) || (worst <= 1.2 && sweep(INFINITY) <= 1)) return true;
+        if (worst < Cursor::precision * drift) return true;
         exact = newton_step();
-        whole = exact || worst <= 1.2 || sweeps == 3 || sweeps % 8 == 0;
         if (sweeps > 1 && !exact) extrapolate();
         return false;
     }

@@ -5,19 +5,25 @@
 #include "groups.hpp"
 #include "penalty.hpp"
 
-// For the forms that gain nothing from taking a group's coefficients together.
+// The usual way to work on a state: in place, a coefficient at a time. `DenseColumns` has its own.
 template <class H>
-struct OneByOne : Bounds {
-    void slopes(Index first, Index count, const double* state, double* out) const {
-        for (Index k = 0; k < count; ++k) out[k] = static_cast<const H*>(this)->slope(first + k, state);
+struct InPlace {
+    const H& h;
+    double* state;
+    static constexpr double precision = 0;  // the share of a violation that rounding may leave
+
+    InPlace(const H& hessian, double* numbers, const double*) : h(hessian), state(numbers) {}
+    void slopes(Index first, Index count, double* out) const {
+        for (Index k = 0; k < count; ++k) out[k] = h.slope(first + k, state);
     }
-    void moves(Index first, Index count, const double* by, double* state) const {
+    void moves(Index first, Index count, const double* by) {
         for (Index k = 0; k < count; ++k)
-            if (by[k] != 0) static_cast<const H*>(this)->move(first + k, by[k], state);
+            if (by[k] != 0) h.move(first + k, by[k], state);
     }
 };
 
-struct Explicit : OneByOne<Explicit> {
+struct Explicit : Bounds {
+    using Cursor = InPlace<Explicit>;
     Strided hessian;
 
     Explicit(Strided h, const Table& table) : hessian(h) {
@@ -36,12 +42,17 @@ struct Explicit : OneByOne<Explicit> {
     void move(Index j, double by, double* state) const { add_scaled(state, &hessian(j, 0), by, state_size()); }
 };
 
-// H = X' (diag(weight) - coupling coupling') X - low_rank low_rank', where coefficient j has column `column[j]` and
+// H = X' (diag(weight) - coupling coupling') X - low_rank low_rank', where coefficient j has column `c[j]` and
 // output `output[j]`. Without `places` the columns are dense.
-struct Implicit : OneByOne<Implicit> {
+struct Implicit : Bounds {
+    using Cursor = InPlace<Implicit>;
+    struct Entries {
+        Index first, count, top;  // `top` is their first row if they have no gaps, and otherwise -1
+    };
+    std::vector<Entries> entries;
     Vector values;
     Array<const std::int32_t, 1> places;
-    Indices starts, column, output;
+    Indices output;
     Vector factor;
     Table weight, coupling, low_rank;
     Index n, rank;
@@ -51,8 +62,6 @@ struct Implicit : OneByOne<Implicit> {
              Table u, const Table& table)
         : values(v),
           places(p),
-          starts(s),
-          column(c),
           output(o),
           factor(f),
           weight(w),
@@ -62,6 +71,11 @@ struct Implicit : OneByOne<Implicit> {
           rank(length(u, 1)),
           coupled(k.size() > 0), dense(p.size() == 0) {
         resize(length(c));
+        for (Index j = 0; j < length(c); ++j) {
+            const Index first = s(c(j)), count = s(c(j) + 1) - first;
+            const Index top = dense || !count ? 0 : p(first + count - 1) - p(first) == count - 1 ? p(first) : -1;
+            entries.push_back({first, count, top});
+        }
         const Terms terms(table);
         std::vector<double> row_sums, moved;
         for (Index first = 0, count; first < terms.size; first += count) {
@@ -94,18 +108,11 @@ struct Implicit : OneByOne<Implicit> {
         return weight.data()[at] - (coupled ? coupling.data()[at] * coupling.data()[at] : 0);
     }
 
-    // The first row of these stored entries, if they have no gaps; otherwise -1.
-    Index unbroken_from(Index first, Index count) const {
-        if (dense || count == 0) return 0;
-        const std::int32_t* place = places.data() + first;
-        return place[count - 1] - *place == count - 1 ? *place : -1;
-    }
-
     template <class Body>
     void for_each_entry(Index j, Body body) const {
-        const Index first = starts(column(j)), count = starts(column(j) + 1) - first;
+        const Index first = entries[j].first, count = entries[j].count, top = entries[j].top;
         const double* x = values.data() + first;
-        if (const Index top = unbroken_from(first, count); top >= 0) {
+        if (top >= 0) {
 #pragma omp simd
             for (Index i = 0; i < count; ++i) body(top + i, x[i]);
         } else {
@@ -133,10 +140,10 @@ struct Implicit : OneByOne<Implicit> {
 
     double slope(Index j, const double* state) const {
         const double *own = state + output(j) * n, *shared = state + weight.size() + rank;
-        const Index first = starts(column(j)), count = starts(column(j) + 1) - first;
+        const Index first = entries[j].first, count = entries[j].count, top = entries[j].top;
         const double *x = values.data() + first, *c = coupled ? &coupling(output(j), 0) : nullptr;
         double sum = 0;
-        if (const Index top = unbroken_from(first, count); top >= 0) {
+        if (top >= 0) {
             sum = dot(x, own + top, count);
             if (coupled) {
 #pragma omp simd reduction(+ : sum)
@@ -165,72 +172,5 @@ struct Implicit : OneByOne<Implicit> {
         add(state + output(j) * n, &weight(output(j), 0));
         if (coupled) add(state + weight.size() + rank, &coupling(output(j), 0));
         for (Index r = 0; r < rank; ++r) state[weight.size() + r] += by * low_rank(j, r);
-    }
-};
-
-// H = A' A for dense columns, which can be added to. Reading them is a sweep's whole cost, so they are kept in single
-// precision. That H is still a Gram matrix, of columns within 1e-7 of the true ones.
-struct DenseColumns : Bounds {
-    static constexpr int together = 6;
-    Index n = 0;  // padded to whole vectors
-    std::vector<std::vector<float>> values;
-    std::vector<double> factor;
-
-    void extend(const Table& columns, const Table& table) {
-        const Terms terms(table);
-        const Index old = factor.size(), rows = length(columns, 1);
-        n = (rows + 7) / 8 * 8, resize(old + terms.size);
-        for (Index j = 0; j < terms.size; ++j) {
-            const double *x = &columns(j, 0), size = std::sqrt(bound[old + j] = dot(x, x, rows));
-            const double inverse = size > 0 ? 1 / size : 0;
-            float* to = values.emplace_back(n).data();
-            for (Index i = 0; i < rows; ++i) to[i] = static_cast<float>(x[i] * inverse);
-            factor.push_back(size);
-        }
-        for (Index first = 0, count; first < terms.size; first += count) {
-            count = terms.group_size(first);
-            const auto entry = [&](Index j, Index k) { return dot(&columns(j - old, 0), &columns(k - old, 0), rows); };
-            if (count == 1 || rotate(old + first, count, entry)) continue;
-            for (Index j = old + first; j < old + first + count; ++j)
-                for (Index k = old + first; k < j; ++k) {
-                    const double off = std::abs(entry(j, k));  // Gershgorin's bound
-                    bound[j] += off, bound[k] += off;
-                }
-        }
-    }
-
-    Index state_size() const { return n; }
-    double energy(const double*, const double* state) const { return dot(state, state, n) / 2; }
-
-    template <class Body>
-    void in_batches(Index first, Index count, Body body) const {
-        for (Index k = 0; k < count; k += together)
-            with_count<together>(count - k, [&](auto size) {
-                const float* x[size.value];
-                UNROLLED for (int c = 0; c < size.value; ++c) x[c] = values[first + k + c].data();
-                body(x, k, size);
-            });
-    }
-
-    void slopes(Index first, Index count, const double* state, double* out) const {
-        in_batches(first, count, [&, rows = n](const float* const* x, Index k, auto size) {
-            Pack sums[size.value][2] = {};
-            for (Index i = 0; i < rows; i += 8)
-                UNROLLED for (int h = 0; h < 2; ++h)
-                    UNROLLED for (int c = 0; c < size.value; ++c) sums[c][h] += widen(x[c] + i + 4 * h) * at(Pack{}, state + i + 4 * h);
-            UNROLLED for (int c = 0; c < size.value; ++c) out[k + c] = total(sums[c][0] + sums[c][1]) * factor[first + k + c];
-        });
-    }
-
-    void moves(Index first, Index count, const double* by, double* state) const {
-        in_batches(first, count, [&, rows = n](const float* const* x, Index k, auto size) {
-            double times[size.value];
-            UNROLLED for (int c = 0; c < size.value; ++c) times[c] = by[k + c] * factor[first + k + c];
-            for (Index i = 0; i < rows; i += 4) {
-                Pack sum = at(Pack{}, state + i);
-                UNROLLED for (int c = 0; c < size.value; ++c) sum += widen(x[c] + i) * times[c];
-                write(state + i, sum);
-            }
-        });
     }
 };

@@ -69,18 +69,18 @@ DISPATCHED void may_enter(const Table& table, const Vector& lambdas, const Table
     const double *lambda = lambdas.data(), *off = blur.data();
     for (Index j = 0, count; j < terms.size; j += count) {
         count = terms.group_size(j);
-        const double *g = gradient.data() + j * width, *size = sizes.data() + j, l1 = terms[j].l1;
-        const double up = terms[j].upper > 0 ? -1 : 0, down = terms[j].lower < 0;
+        const Term term = terms[j];
+        const double *g = gradient.data() + j * width, *size = sizes.data() + j, l1 = term.l1;
         Index safe = 0;
         if (count == 1) {
 #pragma omp simd reduction(+ : safe)
-            for (Index l = 0; l < width; ++l) safe += std::max(up * g[l], down * g[l]) + *size * off[l] <= lambda[l] * l1;
+            for (Index l = 0; l < width; ++l) safe += term.pull(g + l) + *size * off[l] <= lambda[l] * l1;
         } else {
             const double spread = std::sqrt(dot(size, size, count));
             for (Index l = 0; l < width; ++l) {
                 double squares = 0;
                 for (Index k = 0; k < count; ++k) squares += g[k * width + l] * g[k * width + l];
-                safe += down * std::sqrt(squares) + spread * off[l] <= lambda[l] * l1;
+                safe += (term.lower < 0) * std::sqrt(squares) + spread * off[l] <= lambda[l] * l1;
             }
         }
         std::fill_n(out.data() + j, count, safe < width);
@@ -94,8 +94,7 @@ DISPATCHED void entry_lambdas(const Table& table, const Vector& gradient, const 
     double* entry = out.data();
     for (Index j = 0, count; j < terms.size; j += count) {
         count = terms.group_size(j);
-        const double up = terms[j].upper > 0 ? -1 : 0, down = terms[j].lower < 0;
-        const double pull = count == 1 ? std::abs(std::max(up * g[j], down * g[j])) : down * std::sqrt(dot(g + j, g + j, count));
+        const double pull = terms[j].pull(g + j, count);
         entry[j] = pull > 0 ? pull / terms[j].l1 : 0;
         for (Index k = 1; k < count; ++k) entry[j + k] = entry[j];
     }

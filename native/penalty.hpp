@@ -21,7 +21,13 @@ struct Term {
         return (up > 0 && beta < upper ? up : 0) - (down > 0 && beta > lower ? down : 0);
     }
 
-    // The same as a length, for the group of `size` coefficients that starts here.
+    // How hard the gradient pulls a group of `size` coefficients away from zero, in the directions that are allowed.
+    double pull(const double* gradient, Index size = 1) const {
+        const double up = upper > 0 ? -1 : 0, down = lower < 0;
+        return size == 1 ? std::max(up * *gradient, down * *gradient) : down * std::sqrt(dot(gradient, gradient, size));
+    }
+
+    // `descent` as a length, for the group of `size` coefficients that starts here.
     double group_descent(double lambda, const double* beta, const double* gradient, Index size, Index stride) const {
         if (lower == upper) return 0;  // the only limits that a group can have
         double norm = 0, sum = 0;

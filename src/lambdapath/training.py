@@ -117,9 +117,7 @@ def level_totals(matrix: Matrix, outcome: Outcome, schema: Schema, solution: Sol
     exposure = outcome.weights[:, None] * (1.0 if outcome.offset is None else np.exp(outcome.offset))
 
     def totals(values: Floats) -> Floats:
-        out = np.zeros((design.n_columns, values.shape[1]))
-        design.add_transposed(np.arange(design.n_columns), values, slice(0, len(values)), out)
-        return out.T
+        return design.transposed_times(np.arange(design.n_columns), values).T
 
     fitted = []
     for points in row_tiles(len(solution), 8):

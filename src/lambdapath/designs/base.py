@@ -69,6 +69,11 @@ class Design(ABC):
         runtime.spread(fill, runtime.shares(row_tiles(self.n_columns, int(2e9 * self.n_columns / (work + 1)) + 1), work))
         return Estimate.exact(out)
 
+    def transposed_times(self, columns: Ints, r: Floats) -> Floats:
+        out = np.zeros((len(columns), r.shape[1]))
+        self.add_transposed(columns, r, slice(0, self.n_rows), out)
+        return out
+
     def _route(self, columns: Ints) -> tuple[Kernel, Ints]:
         """The kernel that reads these columns best, and its numbers for them."""
         return self.kernel, columns

@@ -14,13 +14,12 @@ from lambdapath.designs.rounded import Sketch, rounded_gram
 
 
 def _is_well_conditioned(gram: Floats) -> bool:
-    if not np.isfinite(gram.diagonal()).all():
-        return False
-    try:
-        np.linalg.cholesky(gram - 1e-4 * np.diag(gram.diagonal()))
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    from scipy.linalg.lapack import spotrf
+
+    sizes = np.sqrt(gram.diagonal())
+    scaled = np.divide(gram / sizes, sizes[:, None], out=np.empty(gram.shape, np.float32))
+    np.fill_diagonal(scaled, 1 - 1e-4)
+    return bool(np.isfinite(scaled).all()) and spotrf(scaled.T, overwrite_a=True, clean=False)[1] == 0
 
 
 class DenseMatrix(Matrix):

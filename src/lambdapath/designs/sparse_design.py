@@ -33,9 +33,7 @@ class _ImplicitlyCentred(Design):
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
         both, places = np.unique(np.concatenate([left, right]), return_inverse=True)
         on_left, on_right = places[: len(left)], places[len(left) :]
-        sums = np.zeros((len(both), 1))
-        self.add_transposed(both, weights[:, None], slice(0, self.n_rows), sums)
-        shift = self._shift(both)
+        sums, shift = self.transposed_times(both, weights[:, None]), self._shift(both)
         raw_sums = sums[:, 0] - shift * weights.sum()
 
         gram = self._stored_gram(weights, left, right, raw_sums[on_left] / self.factor[left])

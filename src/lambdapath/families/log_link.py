@@ -76,6 +76,25 @@ class Gamma(_LogLink):
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return exp(np.log(y) - eta)
 
+    def bind(self, outcome: Outcome) -> Likelihood:
+        return _Amounts(self, outcome)
+
+
+class _Amounts(Likelihood):
+    """The gamma loss is Poisson's for a count of 1, at log y − η."""
+
+    row_cost = 100.0
+
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self._log_y = log_or_zero(outcome.y)[:, :, None]
+
+    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        loss, ones = np.zeros(eta.shape[2]), np.ones(len(eta))
+        np.subtract(self._log_y[rows], eta, out=eta)
+        _native.poisson(ones, 0 * ones, -self.outcome.weights[rows], eta[:, 0], loss)  # the sign turns the derivative
+        return -loss
+
 
 @dataclass(frozen=True)
 class Tweedie(_LogLink):

@@ -34,8 +34,8 @@ class RowHessian(RowsCurvature):
 
     def block(self, left: Ints, right: Ints) -> Floats:
         if self._outline is not None:
-            across = self._transposed(right, self._outline)
-            down = across if left is right else self._transposed(left, self._outline)
+            across = self.design.transposed_times(right, self._outline)
+            down = across if left is right else self.design.transposed_times(left, self._outline)
             return self._gram(self.weights.diagonal[0], left, right) - down @ across.T
         if self.weights.times:
             return self._through_operator(left, right)
@@ -69,16 +69,13 @@ class RowHessian(RowsCurvature):
         coupling = None if self.weights.coupling is None else self.weights.coupling.T.copy()
 
         def times(vector: Floats) -> Floats:
-            table, out = np.zeros((2, len(columns), self.n_outputs))
+            table = np.zeros((len(columns), self.n_outputs))
             table.ravel()[places] = vector
-            for rows in self.design.tiles(self.n_outputs):
-                runtime.checkpoint()
-                eta = self.design.product(columns, table, rows)
-                shared = 0 if coupling is None else np.einsum("ik,ik->i", coupling[rows], eta)[:, None] * coupling[rows]
-                eta *= diagonal[rows]
-                eta -= shared
-                self.design.add_transposed(columns, eta, rows, out)
-            return out.ravel()[places]
+            eta = self.design.product(columns, table, self.rows)
+            shared = 0 if coupling is None else np.einsum("ik,ik->i", coupling, eta)[:, None] * coupling
+            eta *= diagonal
+            eta -= shared
+            return self.design.transposed_times(columns, eta).ravel()[places]
 
         return times
 
@@ -86,12 +83,12 @@ class RowHessian(RowsCurvature):
         outputs = self.n_outputs if self.centred else 0
         cross = np.zeros((len(coordinates), outputs))
         for k, (places, columns) in enumerate(self._by_output(coordinates)[:outputs]):
-            cross[places] = self._transposed(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
+            cross[places] = self.design.transposed_times(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
         return Profile(self._corner_root @ self._corner_root.T, cross)
 
     def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:
         if self._root is not None:
-            return self._transposed(coordinates, self._root)
+            return self.design.transposed_times(coordinates, self._root)
         if self.n_outputs > 1 or not isinstance(self.design, DenseDesign):
             return None
         roots = np.sqrt(self.weights.diagonal[0])
@@ -131,7 +128,7 @@ class RowHessian(RowsCurvature):
         return RowSpace(
             eigenvalues.clip(0),
             lambda beta: axes.T @ self.design.product(coordinates, beta, self.rows),
-            lambda values: self._transposed(coordinates, axes @ values),
+            lambda values: self.design.transposed_times(coordinates, axes @ values),
         )
 
     @cached_property
@@ -175,11 +172,6 @@ class RowHessian(RowsCurvature):
         corner, coupling = np.diag(self.weights.diagonal.sum(axis=1)), self.weights.coupling
         return corner if coupling is None else corner - coupling @ coupling.T
 
-    def _transposed(self, columns: Ints, values: Floats) -> Floats:
-        out = np.zeros((len(columns), values.shape[1]))
-        self.design.add_transposed(columns, values, self.rows, out)
-        return out
-
     def _through_operator(self, left: Ints, right: Ints) -> Floats:
         assert self.weights.times
         out = np.empty((len(left), len(right)))
@@ -187,7 +179,7 @@ class RowHessian(RowsCurvature):
             runtime.checkpoint()
             chunk, rest = left[first : first + CHUNK], first if right is left else 0
             applied = self.weights.times(self.design.product(chunk, np.eye(len(chunk)), self.rows))
-            out[first : first + CHUNK, rest:] = self._transposed(right[rest:], applied).T
+            out[first : first + CHUNK, rest:] = self.design.transposed_times(right[rest:], applied).T
             if right is left:
                 out[first + CHUNK :, first : first + CHUNK] = out[first : first + CHUNK, first + CHUNK :].T
         return out

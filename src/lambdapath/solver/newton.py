@@ -89,7 +89,7 @@ class Newton:
             return np.full(len(window), 0.7 * self.tol)
         tolerances = 0.03 * window.facts[KKT]
         tolerances[visited:] = 0.3 * self._first_error
-        return np.maximum(np.minimum(tolerances, 0.005), 0.2 * self.tol)
+        return np.maximum(np.minimum(tolerances, 0.01), 0.2 * self.tol)
 
     def _count_finished(self, points: Points, stuck: bool) -> int:
         """How many points lead that have converged, or that never will."""
@@ -163,8 +163,8 @@ class Newton:
 
     def _admit_all_if_cheap(self, pool: Ints) -> bool:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
-        fixed = self._pass_cost[0]
-        cheap = self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(self.working.coordinates) + 2 * fixed
+        members, fixed = self.working.coordinates, self._pass_cost[0]
+        cheap = self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(members) + 2 * fixed
         if cheap:
             self._admit(pool, self._movable)
         return cheap

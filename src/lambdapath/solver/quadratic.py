@@ -162,6 +162,7 @@ class ColumnModel(_Profiled, _Descent):
         else:
             dense.extend(columns, self.penalty.table[old:])
             self.descent = dense
+        self.extensible = columns is not None
 
     def _minimize(self, walk: Walk) -> Floats:
         return _Descent.minimize(self, walk)

@@ -31,6 +31,7 @@ class WorkingSet:
         self._current = False  # whether `_model` is of these coordinates and this curvature
         self._pool: Ints | None = None  # the coordinates of the last points walked, and the members' places there
         self._places: Ints | slice = slice(0)
+        self._room = 0.0  # bytes that have been seen to be free
         self._costs = 0.0, 0.0  # of renewing the model, and of walking one point on it
         self._sweeps = 5.0  # what descent needs for a point, if well conditioned: a guess until it has been tried
         self._active, self._lambda = 0, 0.0
@@ -110,7 +111,8 @@ class WorkingSet:
         if method is RidgeModel or method is ColumnModel:
             assert isinstance(self.curvature, RowsCurvature)
             self._formed, self._storage = 0, np.empty((0, 0))
-            if penalty.is_intercept[penalty.is_intercept.sum() :].any():  # these models want the intercepts first
+            extends = isinstance(self._model, ColumnModel) and self._model.extensible
+            if not extends or penalty.is_intercept[penalty.is_intercept.sum() :].any():  # intercepts must come first
                 self.coordinates, self._model = np.sort(self.coordinates), None
             given = self.curvature, self.penalty.take(self.coordinates), self.coordinates
             return RidgeModel(*given) if method is RidgeModel else ColumnModel(*given, self._model)
@@ -132,13 +134,13 @@ class WorkingSet:
         active, sweeps = self._expected_active(), self._sweeps * self._hardness()
         factor = active**3 / 2
         costs: dict[type[Model], tuple[float, float]] = {}
-        if not loss.has_rows or runtime.fits_in_memory(48.0 * size**2):
+        if not loss.has_rows or self._fits(48.0 * size**2):
             costs[GramModel] = hessian, min(16 * sweeps * active * size, 10 * factor)
             costs |= {} if penalty.grouped else {FactorModel: (hessian + factor, 60.0 * active**2)}
         if loss.has_rows:
             read = loss.read_cost(self.coordinates)
             costs[ColumnModel] = 20 * read, 6 * sweeps * read
-            if (outputs := loss.n_outputs) > 1 and not penalty.grouped and runtime.fits_in_memory(48.0 * size**2 / outputs):
+            if (outputs := loss.n_outputs) > 1 and not penalty.grouped and self._fits(48.0 * size**2 / outputs):
                 step = loss.pass_cost(self.coordinates)[1] + 40.0 * size**2 / outputs + 3e6 * outputs
                 costs[BlockModel] = 2 * hessian / outputs + factor / outputs**2, sweeps / STEP_SWEEPS * step
             costs = {RidgeModel: (12.0 * loss.n_rows**3, 2 * read)} if self._is_wide_ridge(penalty) else costs
@@ -150,6 +152,12 @@ class WorkingSet:
         )
         self._costs = costs[method]
         return method
+
+    def _fits(self, size: float) -> bool:
+        """Asks the system only as the need doubles, since this comes up in every round."""
+        if size > self._room and runtime.fits_in_memory(2 * size):
+            self._room = 2 * size
+        return size <= self._room or runtime.fits_in_memory(size)
 
     def _is_wide_ridge(self, penalty: Penalty) -> bool:
         loss = self.loss
