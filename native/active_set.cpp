@@ -85,7 +85,7 @@ public:
         }
         for (int j : members)  // rounding must not leave a coefficient alive at its threshold
             if (terms[j].l1 > 0 &&
-                std::abs(beta[j]) * entry(j, j) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
+                std::abs(beta[j]) * (entry(j, j) + lambda * terms[j].l2) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
                 beta[j] = 0;
     }
 

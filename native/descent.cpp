@@ -1,5 +1,6 @@
 // The penalized quadratic by block coordinate descent, sped up by Anderson's mixing or by banded Newton steps.
 #include <deque>
+#include <random>
 
 #include "band.hpp"
 #include "dense_columns.hpp"
@@ -24,7 +25,7 @@ class Descent {
     const double lambda, tolerance, *anchor, *gradient;
     const Index m;
     std::vector<Group> groups;
-    double largest = 0;
+    double largest = 0, worst_before = INFINITY;
     double drift = 0;  // the sweeps' worst violations so far, added up: a measure of how far any slope has moved
     std::vector<double> slopes, turned, before;
     bool exact = false;  // whether Newton's step has just settled the others
@@ -156,6 +157,12 @@ class Descent {
         take_if_better(trial);
     }
 
+    // On columns that share a strong factor, any one order crawls, and a change of order now and then does not.
+    void reorder() {
+        std::shuffle(groups.begin(), groups.end(), std::minstd_rand(static_cast<unsigned>(sweeps)));
+        results.clear(), steps.clear(), overlaps.clear();
+    }
+
     bool newton_step() {
         if constexpr (std::is_same_v<H, MaybeBanded>)
             return h.band.exists() && h.band.improve(terms, lambda, now.beta.data(), gradient, now.state.data(), [&](const auto& beta) {
@@ -188,6 +195,7 @@ public:
         if (worst < Cursor::precision * drift) return true;
         exact = newton_step();
         if (sweeps > 1 && !exact) extrapolate();
+        if (sweeps % 12 == 2 && worst > 0.5 * std::exchange(worst_before, worst)) reorder();
         return false;
     }
 };

@@ -67,8 +67,9 @@ class WorkingSet:
                 self._elasticity = min(max(math.log(self.curvature.level / self._former[0]) / fall, 0.0), 1.2)
 
     def distrust_descent(self) -> None:
-        """Turns to the factor from now on, if it fits in memory."""
-        self._sweeps, self._current = 1e12, False
+        """If descent is crawling, turns to the factor from now on, provided that it fits in memory."""
+        if self._model and (self._model.sweeps or 0) > 100:
+            self._sweeps, self._current = 1e12, False
 
     def refresh_cost(self) -> float:
         return self._costs[0]
