@@ -19,10 +19,11 @@ class Band {
     double solve(Index from, Index end) {
         for (Index a = from; a < end; ++a) {
             double *row = lower.data() + base[a], pivot = gram[base[a] + a], x = residual[a], u = centring[a];
-            for (Index b = first[a]; b < a && !stopped[a]; ++b) {
+            const Index left = std::max(first[a], from);
+            for (Index b = left; b < a && !stopped[a]; ++b) {
                 const double* above = lower.data() + base[b];
                 double entry = gram[base[a] + b];
-                for (Index c = first[a]; c < b && above[b] != 0; ++c) entry -= row[c] * above[c];
+                for (Index c = left; c < b && above[b] != 0; ++c) entry -= row[c] * above[c];
                 row[b] = entry *= above[b];
                 pivot -= entry * entry, x -= entry * step[b], u -= entry * shift[b];
             }
@@ -31,7 +32,7 @@ class Band {
         }
         for (Index a = end - 1; a >= from; --a) {
             const double *row = lower.data() + base[a], x = step[a] *= row[a];
-            for (Index b = first[a]; b < a && x != 0; ++b) step[b] -= row[b] * x;
+            for (Index b = std::max(first[a], from); b < a && x != 0; ++b) step[b] -= row[b] * x;
         }
         return dot(&shift[from], &shift[from], end - from);
     }
@@ -50,6 +51,22 @@ class Band {
             for (Index a = from; a < end; ++a) beta[free[a]] += reach * step[a], residual[a] *= 1 - reach;
             if (blocker >= 0) beta[free[blocker]] = at, stopped[blocker] = true;
             if (blocker < 0 || tries == 50) return overlap;
+        }
+    }
+
+    // Each stop costs a solve of the whole run, so most are first found in short pieces of it, with the rest held.
+    void settle_pieces(const Terms& terms, Index from, Index end, double* beta) {
+        const Index piece = 96;
+        for (Index start = from; end - from > 2 * piece && start < end; start += piece / 2) {
+            const Index stop = std::min(start + piece, end);
+            double moved[piece];
+            for (Index a = start; a < stop; ++a) moved[a - start] = -beta[free[a]];
+            settle(terms, start, stop, beta);
+            for (Index a = start; a < stop; ++a) {
+                const double by = moved[a - start] + beta[free[a]];
+                for (Index b = first[a]; b < start; ++b) residual[b] -= gram[base[a] + b] * by;
+                for (Index b = stop; b < end && first[b] <= a; ++b) residual[b] -= gram[base[b] + a] * by;
+            }
         }
     }
 
@@ -111,6 +128,7 @@ public:
             double overlap = 0, wanted = 0;
             for (Index from = 0, end = 1; from < size; from = end++) {
                 while (end < size && first[end] < end) ++end;
+                if (!pass) settle_pieces(terms, from, end, trial.data());
                 overlap += settle(terms, from, end, trial.data());
             }
             if (!pass) safe = trial;
