@@ -14,29 +14,38 @@ void along(const T* line, const Index* offset, bool unbroken, Body body) {
         body([=](Index k) -> double { return line[offset[k]]; });
 }
 
-DISPATCHED void copy_lines(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
-                           double* out, Index stride) {
-    const Index n = rows.size, m = columns.size, *row = d.rows.data() + rows.first,
-                *column = &used.offset[columns.first];
+DISPATCHED void copy_columns(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+    // Across the grain, a few rows and columns at a time, so that each cache line is used whole.
+    const Index height = d.column_major ? rows.size : 64, breadth = 16;
+    d.with_values([&](auto x) {
+        for (Index left = 0; left < columns.size; left += breadth)
+            for (Index top = 0; top < rows.size; top += height)
+                for (Index c = left; c < std::min(left + breadth, columns.size); ++c) {
+                    const Index j = columns.first + c, n = std::min(height, rows.size - top);
+                    along(x + used.offset[j], &d.rows[rows.first + top], d.unbroken, [&](auto entry) {
+                        double* to = out + c * stride + top;
+                        const double mean = used.centre[j], times = used.factor[j], plus = used.base[j], *scale = w + top;
+#pragma omp simd
+                        for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - mean) * times + plus) * scale[i];
+                    });
+                }
+    });
+}
+
+// The same for row-major X, with the rows `stride` apart.
+DISPATCHED void copy_rows(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+    const Index m = columns.size, *row = d.rows.data() + rows.first, *column = &used.offset[columns.first];
     const double *centre = &used.centre[columns.first], *factor = &used.factor[columns.first];
     const double* base = &used.base[columns.first];
+    const Index lead = base[0] != 0;  // a leading intercept need not break the run
     d.with_values([&](auto x) {
-        for (Index c = 0; c < m && d.column_major; ++c)
-            along(x + column[c], row, d.unbroken, [&](auto entry) {
-                double* to = out + c * stride;
-                const double mean = centre[c], times = factor[c], plus = base[c];
-#pragma omp simd
-                for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - mean) * times + plus) * w[i];
-            });
-        const Index lead = base[0] != 0;  // a leading intercept need not break the run
-        for (Index i = 0; i < n && !d.column_major; ++i) {
+        for (Index i = 0; i < rows.size; ++i) {
             double* to = out + i * stride;
             const double scale = to[0] = w[i];
             if (m > lead)
                 along(x + row[i], column + lead, used.unbroken, [&](auto entry) {
 #pragma omp simd
-                    for (Index c = lead; c < m; ++c)
-                        to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
+                    for (Index c = lead; c < m; ++c) to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
                 });
         }
     });
@@ -63,7 +72,7 @@ void multiply_selection(const Dense& d, const Selection& used, Range rows, bool 
     const Scratch panel(run_length * lines);
     const auto stage = [&](Index i, Index c) {
         const Index n = std::min(height, rows.size - i), m = std::min(breadth, used.size() - c);
-        copy_panel(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data, run_length);
+        (d.column_major ? copy_columns : copy_rows)(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data, run_length);
         run(panel.data, {down.data(), n}, {across.data(), m}, i, c);
     };
     for (Index line = 0; line < (d.column_major ? used.size() : rows.size); line += lines)
@@ -117,11 +126,12 @@ DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Tab
     }
 }
 
-// Copies rows of the design, each times its scale, into `out`, which must have X's orientation.
+// Copies rows of the design, each times its scale, into `out`, which is column-major or has X's orientation.
 void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale, const StridedOut& out) {
     if (out.size() == 0) return;
     const Selection used(d, columns.data(), length(columns));
-    copy_panel(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(), out.stride(d.column_major));
+    const bool by_column = d.column_major || (out.stride(0) == 1 && length(out) > 1);
+    (by_column ? copy_columns : copy_rows)(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(), out.stride(by_column));
 }
 
 // The weighted sums of each centred column and of its square.
@@ -157,8 +167,8 @@ DISPATCHED void power_sums(const Dense& d, const Indices& columns, const Vector&
 
 }  // namespace
 
-void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
-    copy_lines(d, used, rows, columns, w, out, stride);
+void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+    copy_columns(d, used, rows, columns, w, out, stride);
 }
 
 void bind_dense(nb::module_& m) {

@@ -61,5 +61,5 @@ struct Range {
     Index first, size;
 };
 
-// Copies a panel of the design to `out`, with X's own orientation and lines `stride` apart. Rows are scaled by `w`.
-void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride);
+// Copies a panel of the design to `out`, with its columns `stride` apart. Rows are scaled by `w`.
+void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride);

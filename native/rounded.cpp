@@ -28,42 +28,16 @@ void round_columns(const double* panel, Index n, Index m, Short* out, Index stri
     }
 }
 
-constexpr Index across = 32;  // columns in a panel of row-major X
-
-// The panel has `stride` rows, the last of them zeros. Turning eight at a time lets the compiler use shuffles.
-void round_rows(const double* panel, Index m, Short* out, Index stride, double* steps) {
-    double squares[across] = {}, times[across];
-    for (Index i = 0; i < stride; ++i)
-        UNROLLED for (Index c = 0; c < across; c += 4) {
-            const Pack x = at(Pack{}, panel + i * across + c);
-            write(squares + c, at(x, squares + c) + x * x);
-        }
-    for (Index c = 0; c < across; ++c) times[c] = step_for(squares[c]).second;
-    for (Index c = 0; c < m; ++c) steps[c] = step_for(squares[c]).first;
-    for (Index i = 0; i < stride; i += 8) {
-        Short rows[8][across], turned[across * 8];
-        for (int k = 0; k < 8; ++k)
-#pragma omp simd simdlen(16)
-            for (Index c = 0; c < across; ++c) rows[k][c] = nearest(times[c] > 0 ? panel[(i + k) * across + c] * times[c] : 0);
-#pragma omp simd simdlen(16)
-        for (Index c = 0; c < across; ++c) UNROLLED for (int k = 0; k < 8; ++k) turned[c * 8 + k] = rows[k][c];
-        for (Index c = 0; c < m; ++c) std::memcpy(out + c * stride + i, turned + c * 8, 8 * sizeof(Short));
-    }
-}
-
 // Rounds the design's columns on the rows from `first` on, each row times its scale, to lines[c] * steps[c].
 DISPATCHED void round_lines(const Dense& d, const Indices& columns, Index first, const Vector& scale,
                             const Array<Short, 2>& lines, const VectorOut& steps) {
-    const Index n = length(scale), stride = length(lines, 1), batch = d.column_major ? 4 : across;
+    const Index n = length(scale), stride = length(lines, 1), batch = d.column_major ? 4 : 16;
     const Selection used(d, columns.data(), length(columns));
-    const Scratch panel(batch * stride);
+    const Scratch panel(batch * n);
     for (Index c = 0; c < used.size(); c += batch) {
-        const Index m = std::min(batch, used.size() - c);
-        copy_panel(d, used, {first, n}, {c, m}, scale.data(), panel.data, d.column_major ? n : across);
-        if (d.column_major)
-            round_columns(panel.data, n, m, lines.data() + c * stride, stride, steps.data() + c);
-        else
-            round_rows(panel.data, m, lines.data() + c * stride, stride, steps.data() + c);
+        const Range part{c, std::min(batch, used.size() - c)};
+        copy_by_column(d, used, {first, n}, part, scale.data(), panel.data, n);
+        round_columns(panel.data, n, part.size, lines.data() + c * stride, stride, steps.data() + c);
     }
 }
 
@@ -81,6 +55,8 @@ DISPATCHED void add_rounded(const Array<const Short, 2>& left, const Vector& lef
                 int sum[2][4] = {};
                 UNROLLED for (int j = 0; j < 2; ++j) x[j] = left.data() + std::min(a + j, rows - 1) * n;
                 UNROLLED for (int k = 0; k < 4; ++k) y[k] = right.data() + std::min(b + k, width - 1) * n;
+                if (b == from && !half && a + 8 <= rows)  // a sketch comes from far memory
+ for (Index i = 0; i < 2 * n; i += 32) prefetch(x[0] + 6 * n + i);
                 for (Index i = 0; i < n; ++i)
                     UNROLLED for (int j = 0; j < 2; ++j) UNROLLED for (int k = 0; k < 4; ++k) sum[j][k] += x[j][i] * y[k][i];
                 double* to = out.data() + a * width + b;

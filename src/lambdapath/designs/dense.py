@@ -118,9 +118,7 @@ class _Shelf:
             new = columns[self._place[columns] < 0] if len(columns) < room else columns
             if self._used + len(new) > room:
                 return None
-            for part in row_tiles(len(new), 256):
-                tile = copy_tile(self._source, new[part], 0, np.ones(n_rows))
-                self._values[:, self._used + part.start : self._used + part.stop] = tile
+            self._source.copy_tile(new, 0, np.ones(n_rows), self._values[:, self._used : self._used + len(new)])
             self._place[new] = self._used + np.arange(len(new))
             self._used += len(new)
             return self._place[columns]
@@ -170,7 +168,9 @@ class DenseDesign(Design):
 
     def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
         if self._rounding_pays(columns):
-            gram = rounded_gram(*self._route(columns), np.sqrt(weights))
+            order = np.argsort(columns)  # X's own, in which its rows are read fastest
+            back = np.argsort(order)
+            gram = rounded_gram(*self._route(columns[order]), np.sqrt(weights))[back].take(back, axis=1)
             # Rounding will do unless some direction is flat enough to drown in it.
             self._well_conditioned = _is_well_conditioned(gram)
             if self._well_conditioned:

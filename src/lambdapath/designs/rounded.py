@@ -1,5 +1,6 @@
 """Dense columns rounded to 16-bit integers, for products that only steer or screen."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,18 +61,41 @@ class Sketch:
 
         self.lines = runtime.spread(rounded, self.parts)
         squares = [np.square([lines.steps for lines in part]).sum(axis=0) for part in self.lines]
+        # Rounding moves a line of h entries by at most √h / 2 steps, and both factors of a product are rounded.
+        self._rounding = 1.05 * min(n_rows, HEIGHT) ** 0.5 / _native.LINE_LENGTH
         self.lengths = _native.LINE_LENGTH * np.sqrt(np.concatenate(squares))
 
     def transposed_times(self, r: Floats) -> Estimate:
-        """Rounding moves a line of h entries by at most √h / 2 steps, and both factors are rounded."""
-        (n, width), unit = r.shape, np.abs(r).max(axis=0) + 1e-300
-        own = np.arange(width + 1)
-        kernel = _native.Dense(r / unit, np.arange(n), np.maximum(own - 1, 0), np.zeros(width + 1), np.ones(width + 1))
+        """Residuals along a path are nearly dependent, so a few directions stand for all, and the rest is blur."""
+        unit = np.abs(r).max(axis=0) + 1e-300
+        r = r / unit
+        basis, mix, missed = _principal(r)
+        blur = missed + self._rounding * np.linalg.norm(basis, axis=0) @ np.abs(mix)
+        return Estimate(self._times(basis) @ (mix * unit), self.lengths, blur * unit)
+
+    def _times(self, r: Floats) -> Floats:
+        (n, width), own = r.shape, np.arange(r.shape[1] + 1)
+        kernel = _native.Dense(r, np.arange(n), np.maximum(own - 1, 0), np.zeros(width + 1), np.ones(width + 1))
         out = np.zeros((len(self.lengths), width))
         for k, rows in enumerate(self.tiles):
-            integers, steps = Lines.of(kernel, own[1:], rows.start, np.ones(rows.stop - rows.start))
+            residuals = Lines.of(kernel, own[1:], rows.start, np.ones(rows.stop - rows.start))
             for part, lines in zip(self.parts, self.lines, strict=True):
                 runtime.checkpoint()
-                _native.add_rounded(*lines[k], integers, steps * unit, False, out[part])
-        share = 1.05 * min(n, HEIGHT) ** 0.5 / _native.LINE_LENGTH
-        return Estimate(out, self.lengths, share * unit * np.linalg.norm(r / unit, axis=0))
+                _native.add_rounded(*lines[k], *residuals, False, out[part])
+        return out
+
+
+def _principal(r: Floats) -> tuple[Floats, Floats, Floats]:
+    """A basis and a mix whose product is near r, and the length by which it misses each column.
+
+    Among many columns, λ is at least about 2.5 / √n of the residual's size, and this blurs a tenth of that.
+    """
+    overlaps, (n, width) = r.T @ r, r.shape
+    if not np.isfinite(overlaps).all():
+        return r, np.eye(width), np.zeros(width)
+    sizes, axes = np.linalg.eigh(overlaps)
+    left_out = (axes**2 * sizes).cumsum(axis=1)  # of each column, by the weakest directions
+    spare = np.count_nonzero((left_out <= 0.25**2 / n * overlaps.diagonal()[:, None]).all(axis=0))
+    kept = axes[:, -4 * max(math.ceil((width - spare) / 4), 1) :]  # the kernel takes four at a time
+    basis = r @ kept
+    return basis, kept.T, 1.001 * np.linalg.norm(r - basis @ kept.T, axis=0)

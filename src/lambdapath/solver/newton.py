@@ -210,7 +210,7 @@ class Newton:
             self._reach = max(len(after) // 2, 1)
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
-        price = (ROUND_OVERHEAD + self.working.refresh_cost()) / self._round_cost(len(after))
+        price = (ROUND_OVERHEAD / 2 + self.working.refresh_cost()) / self._round_cost(len(after))
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 

@@ -130,14 +130,14 @@ class WorkingSet:
         loss, size = self.loss, len(penalty)
         hessian = loss.hessian_cost(self.coordinates)
         if size <= FEW:
-            self._costs = hessian + size**3 / 3, 15.0 * size**2
+            self._costs = hessian + size**3 / 3, 25.0 * size**2
             return GramModel if penalty.grouped else FactorModel
         active, sweeps = self._expected_active(), self._sweeps * self._hardness()
         factor = active**3 / 2
         costs: dict[type[Model], tuple[float, float]] = {}
         if not loss.has_rows or self._fits(48.0 * size**2):
             costs[GramModel] = hessian, min(16 * sweeps * active * size, 10 * factor)
-            costs |= {} if penalty.grouped else {FactorModel: (hessian + factor, 60.0 * active**2)}
+            costs |= {} if penalty.grouped else {FactorModel: (hessian + factor, 80.0 * active**2)}
         if loss.has_rows:
             read = loss.read_cost(self.coordinates)
             costs[ColumnModel] = 20 * read, 6 * sweeps * read
