@@ -84,8 +84,8 @@ public:
             if (!admit_violators()) break;
         }
         for (int j : members)  // rounding must not leave a coefficient alive at its threshold
-            if (terms[j].l1 > 0 &&
-                std::abs(beta[j]) * (entry(j, j) + lambda * terms[j].l2) < 1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
+            if (terms[j].l1 > 0 && std::abs(beta[j]) * (entry(j, j) + lambda * terms[j].l2) <
+                                       1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
                 beta[j] = 0;
     }
 
@@ -118,7 +118,8 @@ private:
         std::vector<int> positions;
         for (int i = 0; i < set.factor.size(); ++i)
             if (leaves(i)) positions.push_back(i), is_member[members[i]] = false;
-        members.erase(std::remove_if(members.begin(), members.end(), [&](int j) { return !is_member[j]; }), members.end());
+        members.erase(std::remove_if(members.begin(), members.end(), [&](int j) { return !is_member[j]; }),
+                      members.end());
         set.factor.remove(positions);
     }
 
@@ -251,8 +252,8 @@ bool same_column(const Strided& table, Index a, Index b) {
 
 // Solves each point's model in turn. Those from `fresh` on start where the one before them ended.
 void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
-          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh, const Vector& tolerances,
-          const TableOut& out, nb::handle checkpoint) {
+          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh,
+          const Vector& tolerances, const TableOut& out, nb::handle checkpoint) {
     if (length(hessian) > 1 && hessian.stride(1) != 1) throw nb::value_error("the Hessian's rows must be contiguous");
     Pulse pulse(checkpoint);
     Walk walk(set, hessian, table, priority, pulse);

@@ -45,7 +45,9 @@ class Band {
             Index blocker = -1;
             for (Index a = from; a < end; ++a) {
                 const Term& term = terms[free[a]];
-                const double b = beta[free[a]], stop = term.l1 > 0 && b * step[a] < 0 ? 0 : step[a] > 0 ? term.upper : term.lower;
+                const double b = beta[free[a]], stop = term.l1 > 0 && b * step[a] < 0 ? 0
+                                                       : step[a] > 0                  ? term.upper
+                                                                                      : term.lower;
                 if (step[a] != 0 && (stop - b) / step[a] < reach) reach = (stop - b) / step[a], blocker = a, at = stop;
             }
             for (Index a = from; a < end; ++a) beta[free[a]] += reach * step[a], residual[a] *= 1 - reach;
@@ -83,7 +85,8 @@ class Band {
         if (entries > 64 * static_cast<Index>(free.size())) return false;
         gram.resize(entries), lower.resize(entries);
         for (size_t a = 0; a < free.size(); ++a) {
-            h.for_each_entry(free[a], [&, f = h.factor(free[a])](Index i, double x) { spread[i] = x * f * h.weight(0, i); });
+            h.for_each_entry(free[a],
+                             [&, f = h.factor(free[a])](Index i, double x) { spread[i] = x * f * h.weight(0, i); });
             for (size_t b = first[a]; b <= a; ++b) gram[base[a] + b] = h.slope(free[b], spread.data());
             h.for_each_entry(free[a], [&](Index i, double) { spread[i] = 0; });
             gram[base[a] + a] += lambda * terms[free[a]].l2;
@@ -111,10 +114,12 @@ public:
 
     // Calls accept(trial) with a bold step from `beta`, and failing that a safe one. Returns whether it took either.
     template <class Accept>
-    bool improve(const Terms& terms, double lambda, const double* beta, const double* gradient, const double* state, Accept accept) {
+    bool improve(const Terms& terms, double lambda, const double* beta, const double* gradient, const double* state,
+                 Accept accept) {
         if (!form(terms, lambda, beta)) return false;
         const Index size = free.size();
-        stopped.assign(size, false), residual.resize(size), centring.resize(size), step.resize(size), shift.resize(size);
+        stopped.assign(size, false), residual.resize(size), centring.resize(size), step.resize(size),
+            shift.resize(size);
         for (Index a = 0; a < size; ++a) {
             const Index j = free[a];
             residual[a] = terms[j].descent(lambda, beta[j], gradient[j] + h.slope(j, state));
@@ -143,7 +148,8 @@ public:
 struct MaybeBanded : Implicit {
     mutable Band band;  // only its scratch space changes
 
-    MaybeBanded(Vector v, Array<const std::int32_t, 1> p, Indices s, Indices c, Indices o, Vector f, Table w, Table k, Table u, const Table& table)
+    MaybeBanded(Vector v, Array<const std::int32_t, 1> p, Indices s, Indices c, Indices o, Vector f, Table w, Table k,
+                Table u, const Table& table)
         : Implicit(v, p, s, c, o, f, w, k, u, table), band(*this, Terms(table)) {}
     MaybeBanded(const MaybeBanded&) = delete;
 };

@@ -15,7 +15,8 @@ constexpr double dependent = 1e-11, least_pivot = 1e-13;
 // Plane rotations that fold each spike into this column, whose diagonal is entry j.
 DISPATCHED void fold(double* column, Index j, Index size, double* spikes, Index count) {
     for (double* spike = spikes; spike < spikes + count * size; spike += size) {
-        const double norm = std::sqrt(column[j] * column[j] + spike[j] * spike[j]), c = column[j] / norm, s = spike[j] / norm;
+        const double norm = std::sqrt(column[j] * column[j] + spike[j] * spike[j]), c = column[j] / norm,
+                     s = spike[j] / norm;
 #pragma omp simd
         for (Index i = j; i < size; ++i) {
             const double a = column[i], b = spike[i];

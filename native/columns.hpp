@@ -41,8 +41,7 @@ struct Axis {
 
 // out[a] += sum over b of x[outer a + inner b] * table[b], where `out` and `table` have rows of this width.
 template <class T>
-void multiply(const T* x, Axis outer, Axis inner, bool inner_contiguous, const double* table, Index width,
-              double* out);
+void multiply(const T* x, Axis outer, Axis inner, bool inner_contiguous, const double* table, Index width, double* out);
 
 inline void fill_rows(double* table, Index rows, Index width, const double* row) {
     for_each_strip(width, [&](auto strip, Index at) {

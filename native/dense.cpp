@@ -14,7 +14,8 @@ void along(const T* line, const Index* offset, bool unbroken, Body body) {
         body([=](Index k) -> double { return line[offset[k]]; });
 }
 
-DISPATCHED void copy_columns(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+DISPATCHED void copy_columns(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
+                             double* out, Index stride) {
     // Across the grain, a few rows and columns at a time, so that each cache line is used whole.
     const Index height = d.column_major ? rows.size : 64, breadth = 16;
     d.with_values([&](auto x) {
@@ -24,7 +25,8 @@ DISPATCHED void copy_columns(const Dense& d, const Selection& used, Range rows, 
                     const Index j = columns.first + c, n = std::min(height, rows.size - top);
                     along(x + used.offset[j], &d.rows[rows.first + top], d.unbroken, [&](auto entry) {
                         double* to = out + c * stride + top;
-                        const double mean = used.centre[j], times = used.factor[j], plus = used.base[j], *scale = w + top;
+                        const double mean = used.centre[j], times = used.factor[j], plus = used.base[j],
+                                     *scale = w + top;
 #pragma omp simd
                         for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - mean) * times + plus) * scale[i];
                     });
@@ -33,7 +35,8 @@ DISPATCHED void copy_columns(const Dense& d, const Selection& used, Range rows, 
 }
 
 // The same for row-major X, with the rows `stride` apart.
-DISPATCHED void copy_rows(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+DISPATCHED void copy_rows(const Dense& d, const Selection& used, Range rows, Range columns, const double* w,
+                          double* out, Index stride) {
     const Index m = columns.size, *row = d.rows.data() + rows.first, *column = &used.offset[columns.first];
     const double *centre = &used.centre[columns.first], *factor = &used.factor[columns.first];
     const double* base = &used.base[columns.first];
@@ -45,7 +48,8 @@ DISPATCHED void copy_rows(const Dense& d, const Selection& used, Range rows, Ran
             if (m > lead)
                 along(x + row[i], column + lead, used.unbroken, [&](auto entry) {
 #pragma omp simd
-                    for (Index c = lead; c < m; ++c) to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
+                    for (Index c = lead; c < m; ++c)
+                        to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
                 });
         }
     });
@@ -60,7 +64,9 @@ void multiply_selection(const Dense& d, const Selection& used, Range rows, bool 
         else
             multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
     };
-    const auto in_place = [&](const auto* x) { run(x, {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0); };
+    const auto in_place = [&](const auto* x) {
+        run(x, {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0);
+    };
     if (!used.staged && d.x.dtype() == nb::dtype<float>()) return in_place(static_cast<const float*>(d.x.data()));
     if (!used.staged) return in_place(static_cast<const double*>(d.x.data()));
     constexpr Index run_length = 520, lines = 32;
@@ -72,7 +78,8 @@ void multiply_selection(const Dense& d, const Selection& used, Range rows, bool 
     const Scratch panel(run_length * lines);
     const auto stage = [&](Index i, Index c) {
         const Index n = std::min(height, rows.size - i), m = std::min(breadth, used.size() - c);
-        (d.column_major ? copy_columns : copy_rows)(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data, run_length);
+        (d.column_major ? copy_columns : copy_rows)(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data,
+                                                    run_length);
         run(panel.data, {down.data(), n}, {across.data(), m}, i, c);
     };
     for (Index line = 0; line < (d.column_major ? used.size() : rows.size); line += lines)
@@ -109,7 +116,8 @@ void sum_rows(const double* table, Index rows, Index width, double* total) {
     });
 }
 
-DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first, const TableOut& out) {
+DISPATCHED void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first,
+                               const TableOut& out) {
     const Index width = length(r, 1), n = length(r), batch = 1024;
     std::vector<double> total(width);
     sum_rows(r.data(), n, width, total.data());
@@ -131,7 +139,8 @@ void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector
     if (out.size() == 0) return;
     const Selection used(d, columns.data(), length(columns));
     const bool by_column = d.column_major || (out.stride(0) == 1 && length(out) > 1);
-    (by_column ? copy_columns : copy_rows)(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(), out.stride(by_column));
+    (by_column ? copy_columns : copy_rows)(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(),
+                                           out.stride(by_column));
 }
 
 // The weighted sums of each centred column and of its square.
@@ -167,7 +176,8 @@ DISPATCHED void power_sums(const Dense& d, const Indices& columns, const Vector&
 
 }  // namespace
 
-void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride) {
+void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out,
+                    Index stride) {
     copy_columns(d, used, rows, columns, w, out, stride);
 }
 

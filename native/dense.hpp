@@ -44,7 +44,11 @@ struct Selection {
     bool staged;
 
     Selection(const Dense& d, const Index* columns, Index m)
-        : offset(m), centre(m), factor(m), base(m), staged(d.x.dtype() != nb::dtype<double>() && d.x.dtype() != nb::dtype<float>()) {
+        : offset(m),
+          centre(m),
+          factor(m),
+          base(m),
+          staged(d.x.dtype() != nb::dtype<double>() && d.x.dtype() != nb::dtype<float>()) {
         const Index *source = d.map.source.data(), stride = d.x.stride(1);
         const double *centres = d.map.centre.data(), *factors = d.map.factor.data();
         for (Index c = 0; c < m; ++c) {
@@ -62,4 +66,5 @@ struct Range {
 };
 
 // Copies a panel of the design to `out`, with its columns `stride` apart. Rows are scaled by `w`.
-void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out, Index stride);
+void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out,
+                    Index stride);

@@ -76,9 +76,11 @@ public:
     static constexpr double precision = 1e-5;
 
     // The anchor's gradient gives the scale that keeps the state within a float's range.
-    Cursor(const DenseColumns& hessian, double* numbers, const double* gradient) : h(hessian), state(numbers), start(h.n), moved(h.n) {
+    Cursor(const DenseColumns& hessian, double* numbers, const double* gradient)
+        : h(hessian), state(numbers), start(h.n), moved(h.n) {
         for (size_t j = 0; j < h.factor.size(); ++j)
-            if (std::abs(gradient[j]) > unit * h.factor[j] && h.factor[j] > 0) unit = std::abs(gradient[j]) / h.factor[j];
+            if (std::abs(gradient[j]) > unit * h.factor[j] && h.factor[j] > 0)
+                unit = std::abs(gradient[j]) / h.factor[j];
         unit = unit > 0 ? unit : 1;
         for (Index i = 0; i < h.n; ++i) start[i] = static_cast<float>(state[i] * (1 / unit));
     }
@@ -87,27 +89,31 @@ public:
     }
 
     void slopes(Index first, Index count, double* out) const {
-        in_batches(first, count, [&, n = h.n, a = start.data(), b = moved.data()](const float* const* x, Index k, auto size) {
-            Floats sums[size.value][2] = {};
-            for (Index i = 0; i < n; i += 2 * lanes)
-                UNROLLED for (int half = 0; half < 2; ++half) {
-                    const Floats now = floats_at(a + i + half * lanes) + floats_at(b + i + half * lanes);
-                    UNROLLED for (int c = 0; c < size.value; ++c) sums[c][half] = sums[c][half] + floats_at(x[c] + i + half * lanes) * now;
-                }
-            UNROLLED for (int c = 0; c < size.value; ++c) {
-                const Floats s = sums[c][0] + sums[c][1];
-                out[k + c] = (((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]))) * h.factor[first + k + c] * unit;
-            }
-        });
+        in_batches(first, count,
+                   [&, n = h.n, a = start.data(), b = moved.data()](const float* const* x, Index k, auto size) {
+                       Floats sums[size.value][2] = {};
+                       for (Index i = 0; i < n; i += 2 * lanes) UNROLLED for (int half = 0; half < 2; ++half) {
+                               const Floats now = floats_at(a + i + half * lanes) + floats_at(b + i + half * lanes);
+                               UNROLLED for (int c = 0; c < size.value; ++c) sums[c][half] =
+                                   sums[c][half] + floats_at(x[c] + i + half * lanes) * now;
+                           }
+                       UNROLLED for (int c = 0; c < size.value; ++c) {
+                           const Floats s = sums[c][0] + sums[c][1];
+                           out[k + c] = (((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]))) *
+                                        h.factor[first + k + c] * unit;
+                       }
+                   });
     }
 
     void moves(Index first, Index count, const double* by) {
         in_batches(first, count, [&, n = h.n, to = moved.data()](const float* const* x, Index k, auto size) {
             float times[size.value];
-            UNROLLED for (int c = 0; c < size.value; ++c) times[c] = static_cast<float>(by[k + c] * h.factor[first + k + c] / unit);
+            UNROLLED for (int c = 0; c < size.value; ++c) times[c] =
+                static_cast<float>(by[k + c] * h.factor[first + k + c] / unit);
             // The columns that come next are fetched meanwhile: these are in cache, and the bus would be idle.
             const float* next[size.value];
-            UNROLLED for (int c = 0; c < size.value; ++c) next[c] = h.values[std::min<size_t>(first + count + k + c, h.values.size() - 1)].data();
+            UNROLLED for (int c = 0; c < size.value; ++c) next[c] =
+                h.values[std::min<size_t>(first + count + k + c, h.values.size() - 1)].data();
             for (Index top = 0; top < n; top += 2 * lanes) {
                 UNROLLED for (int c = 0; c < size.value; ++c) prefetch(next[c] + top);
 #pragma omp simd

@@ -28,7 +28,7 @@ class Descent {
     double largest = 0, worst_before = INFINITY;
     double drift = 0;  // the sweeps' worst violations so far, added up: a measure of how far any slope has moved
     std::vector<double> slopes, turned, before;
-    bool exact = false;  // whether Newton's step has just settled the others
+    bool exact = false;           // whether Newton's step has just settled the others
     std::deque<Iterate> results;  // of the latest sweeps
     std::deque<std::vector<double>> steps, overlaps;
 
@@ -72,7 +72,8 @@ class Descent {
                 asleep_until = drift + slack * unit / 2;
                 continue;
             }
-            const double share = unit * (count == 1 ? std::abs(term.descent(lambda, *beta, *z)) : term.group_descent(lambda, beta, z, count, 1));
+            const double share = unit * (count == 1 ? std::abs(term.descent(lambda, *beta, *z))
+                                                    : term.group_descent(lambda, beta, z, count, 1));
             worst = std::max(worst, share);
             if (share > least) minimize_group(j, count, z), set(now, cursor, j, count, z);
             if (least == INFINITY && worst > 1) break;
@@ -110,7 +111,8 @@ class Descent {
                 rise += gradient[j + k] * (to[k] - from[k]), growth += (to[k] - from[k]) * (to[k] + from[k]);
                 squares += to[k] * to[k], old += from[k] * from[k];
             }
-            if (growth != 0) rise += lambda * growth * (terms[j].l1 / (std::sqrt(squares) + std::sqrt(old)) + terms[j].l2 / 2);
+            if (growth != 0)
+                rise += lambda * growth * (terms[j].l1 / (std::sqrt(squares) + std::sqrt(old)) + terms[j].l2 / 2);
         }
         if (rise < 0) std::swap(now, trial);
         return rise < 0;
@@ -148,10 +150,12 @@ class Descent {
             add_scaled(trial.state.data(), results[a].state.data(), mix[a], h.state_size());
         }
         before = trial.beta;
-        for (const auto& [j, count, _] : groups) {  // what is zero stays so, and what would pass through zero stops there
+        for (const auto& [j, count, _] :
+             groups) {  // what is zero stays so, and what would pass through zero stops there
             double along = 0;
             for (Index k = j; k < j + count; ++k) along += now.beta[k] * (terms[j].l1 > 0 ? before[k] : now.beta[k]);
-            for (Index k = j; k < j + count; ++k) before[k] = along > 0 ? std::clamp(before[k], terms[j].lower, terms[j].upper) : 0;
+            for (Index k = j; k < j + count; ++k)
+                before[k] = along > 0 ? std::clamp(before[k], terms[j].lower, terms[j].upper) : 0;
         }
         set_all(trial, before.data());
         take_if_better(trial);
@@ -165,11 +169,12 @@ class Descent {
 
     bool newton_step() {
         if constexpr (std::is_same_v<H, MaybeBanded>)
-            return h.band.exists() && h.band.improve(terms, lambda, now.beta.data(), gradient, now.state.data(), [&](const auto& beta) {
-                Iterate trial = now;
-                set_all(trial, beta.data());
-                return take_if_better(trial);
-            });
+            return h.band.exists() &&
+                   h.band.improve(terms, lambda, now.beta.data(), gradient, now.state.data(), [&](const auto& beta) {
+                       Iterate trial = now;
+                       set_all(trial, beta.data());
+                       return take_if_better(trial);
+                   });
         return false;
     }
 
@@ -178,8 +183,16 @@ public:
     Index sweeps = 0;
 
     Descent(const H& hessian, const Table& table, double at, double within, const Vector& centre, const Vector& slope)
-        : h(hessian), terms(table), lambda(at), tolerance(within), anchor(centre.data()), gradient(slope.data()),
-          m(terms.size), slopes(m), turned(m), now{{anchor, anchor + m}, std::vector<double>(h.state_size())} {
+        : h(hessian),
+          terms(table),
+          lambda(at),
+          tolerance(within),
+          anchor(centre.data()),
+          gradient(slope.data()),
+          m(terms.size),
+          slopes(m),
+          turned(m),
+          now{{anchor, anchor + m}, std::vector<double>(h.state_size())} {
         groups.reserve(m);
         for (Index j = 0; j < m; j += groups.back().size) groups.push_back({j, terms.group_size(j)});
     }
@@ -200,7 +213,7 @@ public:
     }
 };
 
-#define DISPATCH_FOR(H) \
+#define DISPATCH_FOR(H)                                                                          \
     DISPATCHED void start(Descent<H>& descent, const double* beta) { descent.start_from(beta); } \
     DISPATCHED bool advance(Descent<H>& descent) { return descent.advance(); }
 DISPATCH_FOR(Explicit)

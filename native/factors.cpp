@@ -7,7 +7,8 @@ namespace {
 using Code = std::uint16_t;
 constexpr Index block = 8;  // factors at a time, whose codes stay in registers
 
-// The arrays are those of `Coded`. A table has a row for each level, and then one for each dense column. `map.source` points into it.
+// The arrays are those of `Coded`. A table has a row for each level, and then one for each dense column. `map.source`
+// points into it.
 struct Factors {
     Array<const Code, 2> codes, bundles;
     Array<const Index, 2> combinations;
@@ -15,7 +16,8 @@ struct Factors {
     Index n_levels;
     Columns map;
 
-    Factors(Array<const Code, 2> c, Array<const Code, 2> b, Array<const Index, 2> k, Table d, Index levels, Indices source, Vector centre, Vector factor)
+    Factors(Array<const Code, 2> c, Array<const Code, 2> b, Array<const Index, 2> k, Table d, Index levels,
+            Indices source, Vector centre, Vector factor)
         : codes(c), bundles(b), combinations(k), dense(d), n_levels(levels), map{source, centre, factor} {}
     Index table_rows() const { return n_levels + length(dense, 1); }
 
@@ -27,7 +29,8 @@ struct Factors {
         for (Index i = 0; i < n; ++i) down[i] = (first + i) * m;
         for (Index c = 0; c < m; ++c) across[c] = c;
         const Axis rows{down.data(), n}, columns{across.data(), m};
-        multiply(dense.data(), transposed ? columns : rows, transposed ? rows : columns, !transposed, table, width, out);
+        multiply(dense.data(), transposed ? columns : rows, transposed ? rows : columns, !transposed, table, width,
+                 out);
     }
 
     // Adds each level's row to those of its combinations, or the other way round.
@@ -125,8 +128,8 @@ DISPATCHED void add_pairs(const Factors& x, const Indices& left, const Indices& 
         if (half)
             by_rows(0, count, [=](double w, const Code*, const Index* place, auto size) {
                 reads_before_writes();
-                UNROLLED for (int a = 0; a < size.value; ++a)
-                    UNROLLED for (int b = 0; b < a; ++b) gram[place[a] * width + place[b]] += w;
+                UNROLLED for (int a = 0; a < size.value; ++a) UNROLLED for (int b = 0; b < a; ++b)
+                    gram[place[a] * width + place[b]] += w;
             });
         for (Index a = 0; a < count; ++a)
             for (auto [from, end] : {std::pair{Index{}, half ? a / block * block : a}, {a + 1, half ? 0 : count}})
@@ -142,7 +145,8 @@ DISPATCHED void add_pairs(const Factors& x, const Indices& left, const Indices& 
 
 void bind_factors(nb::module_& m) {
     nb::class_<Factors>(m, "Factors")
-        .def(nb::init<Array<const Code, 2>, Array<const Code, 2>, Array<const Index, 2>, Table, Index, Indices, Vector, Vector>())
+        .def(nb::init<Array<const Code, 2>, Array<const Code, 2>, Array<const Index, 2>, Table, Index, Indices, Vector,
+                      Vector>())
         .def("product", product, "columns"_a, "beta"_a, "first"_a, "eta"_a.noconvert(), WithoutGil())
         .def("add_transposed", add_transposed, "columns"_a, "r"_a, "first"_a, "out"_a.noconvert(), WithoutGil())
         .def("add_pairs", add_pairs, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),

@@ -13,7 +13,8 @@ void add_block(const double* left, const double* right, Index rows, double* out)
         row.load(right + i);
         UNROLLED for (int a = 0; a < 4; ++a) sum[a].add(row, left[i + a]);
     }
-    UNROLLED for (int a = 0; a < 4; ++a) row.load(out + a * breadth), row.add(sum[a], 1.0), row.store(out + a * breadth);
+    UNROLLED for (int a = 0; a < 4; ++a) row.load(out + a * breadth), row.add(sum[a], 1.0),
+        row.store(out + a * breadth);
 }
 
 template <class T>
@@ -90,6 +91,7 @@ bool rivals_blas() {
 void bind_gram(nb::module_& m) {
     m.attr("GRAM_BLOCK") = breadth;
     m.attr("GRAM_RIVALS_BLAS") = rivals_blas();
-    m.def("add_gram", add_gram, "x"_a, "columns"_a, "first"_a, "scale"_a, "extra"_a, "blocks"_a.noconvert(), WithoutGil());
+    m.def("add_gram", add_gram, "x"_a, "columns"_a, "first"_a, "scale"_a, "extra"_a, "blocks"_a.noconvert(),
+          WithoutGil());
     m.def("unpack_gram", unpack_gram, "blocks"_a, "out"_a.noconvert(), WithoutGil());
 }

@@ -69,7 +69,8 @@ struct Implicit : Bounds {
           low_rank(u),
           n(length(w, 1)),
           rank(length(u, 1)),
-          coupled(k.size() > 0), dense(p.size() == 0) {
+          coupled(k.size() > 0),
+          dense(p.size() == 0) {
         resize(length(c));
         for (Index j = 0; j < length(c); ++j) {
             const Index first = s(c(j)), count = s(c(j) + 1) - first;

@@ -8,29 +8,41 @@ constexpr double ln2_high = 0.693147180369123816490, ln2_low = 1.908214929270587
 // The formulas below are written once, for V a double or a Pack of them.
 #ifdef __GNUC__
 typedef std::uint64_t PackBits __attribute__((vector_size(32)));
-inline Pack two_to_low_bits(const Pack& x) { return (Pack)(((PackBits)x + 1023) << 52); }
+inline Pack two_to_low_bits(const Pack& x) { return (Pack)((PackBits)x << 52); }
 #endif
 
 inline double two_to_low_bits(double x) {
     std::uint64_t bits;
     std::memcpy(&bits, &x, sizeof x);
-    bits = (bits + 1023) << 52;
+    bits <<= 52;
     std::memcpy(&x, &bits, sizeof x);
     return x;
 }
 
 // e^r on |r| <= ln(2) / 2 to 2e-17: its series, economized with Chebyshev's polynomials. Highest power first.
-constexpr double exp_series[] = {2.5105215165649368e-08, 2.7620086491464514e-07, 2.75572554044176e-06,
-                                 2.4801521299750923e-05, 0.00019841269874817515, 0.001388888891721154,
-                                 0.008333333333326136,   0.04166666666662413,    0.1666666666666667,
-                                 0.5000000000000001, 1, 1};
+constexpr double exp_series[] = {2.5105215165649368e-08,
+                                 2.7620086491464514e-07,
+                                 2.75572554044176e-06,
+                                 2.4801521299750923e-05,
+                                 0.00019841269874817515,
+                                 0.001388888891721154,
+                                 0.008333333333326136,
+                                 0.04166666666662413,
+                                 0.1666666666666667,
+                                 0.5000000000000001,
+                                 1,
+                                 1};
+
+// At the lowest, k = -1023, whose bits make an exact 0. Against constants, GCC would compare and blend, at twice
+// the cost of a minimum.
+const volatile double highest = 709, lowest = -709.08;
 
 // e^x = 2^k e^r, saturating above 709, for N vectors in step: one alone would wait on each multiplication.
 template <int N, class V, class Prepare>
 void exp_in_step(const double* from, double* to, Prepare prepare) {
     constexpr int lanes = sizeof(V) / sizeof(double);
-    const V zero{}, top = zero + 709, bottom = zero - 709.08;  // there k = -1023, whose bits make an exact 0
-    const double rounder = 6755399441055744.0;                 // 1.5 * 2^52: adding it leaves k in the low bits
+    const V zero{}, top = zero + highest, bottom = zero + lowest;
+    const double rounder = 6755399441055744.0 + 1023;  // 1.5 * 2^52: adding it leaves k's exponent bits at the low end
     V shifted[N], r[N], sum[N];
     UNROLLED for (int v = 0; v < N; ++v) {
         const V x = prepare(at(zero, from + v * lanes));
@@ -77,14 +89,15 @@ void sum_by_point(Index rows, Index width, double* total, Body body) {
     for_each_vector(width, [=](auto even, Index l) {
         auto odd = even;
         Index i = 0;
-        for (; i + 2 <= rows; i += 2) even += body(even, i, i * width + l), odd += body(odd, i + 1, (i + 1) * width + l);
+        for (; i + 2 <= rows; i += 2)
+            even += body(even, i, i * width + l), odd += body(odd, i + 1, (i + 1) * width + l);
         if (i < rows) even += body(even, i, i * width + l);
         write(total + l, at(even, total + l) + (even + odd));
     });
 }
 
 // Adds weight times the sum of log(1 + tail) over a chunk's rows, with one logarithm of their product. That product
-// is kept less 1, so that tiny tails count, and stays under 2^chunk_entries.
+// is kept less 1, so that tiny tails count, and a chunk is too short for it to overflow.
 void add_logs(const double* tail, Index rows, Index width, double weight, double* total) {
     for_each_vector(width, [=](auto product, Index l) {
         for (Index i = 0; i < rows; ++i) {
@@ -98,7 +111,8 @@ void add_logs(const double* tail, Index rows, Index width, double weight, double
 }
 
 // The loss (y - eta)^2 / 2, where y is (rows, outputs) and eta is (rows, outputs, points).
-DISPATCHED void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
+DISPATCHED void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta,
+                              const VectorOut& loss) {
     const Index outputs = length(eta, 1), width = length(eta, 2);
     for (Index k = 0; k < outputs; ++k) {
         const double *w = weights.data(), *target = y.data() + k;
@@ -155,15 +169,15 @@ DISPATCHED void poisson(const Vector& y, const Vector& log_y, const Vector& weig
     }
 }
 
-// The loss log(sum of e^eta) - eta of the row's own class, where eta is (rows, classes, points). Leaves the log to
-// the caller: `totals` gets each sum, relative to the largest term, and `loss` the rest.
+// The loss log(sum of e^eta) - eta of the row's own class, where eta is (rows, classes, points).
 DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta,
-                        const TableOut& totals, const VectorOut& loss) {
+                        const VectorOut& loss) {
     const Index outputs = length(eta, 1), width = length(eta, 2), size = outputs * width,
-                step = chunk_entries / size + 1;
+                step = std::min<Index>(4 * chunk_entries / size + 1, 32);
+    const Scratch rests(step * width);  // each sum, relative to its largest term, less 1
     for (Index top = 0; top < length(eta); top += step) {
         const Index rows = std::min(step, length(eta) - top), *own = classes.data() + top;
-        double *x = eta.data() + top * size, *total = totals.data() + top * width;
+        double *x = eta.data() + top * size, *rest = rests.data;
         const double* w = weights.data() + top;
         sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
             double* first = x + e + i * (size - width);
@@ -181,8 +195,13 @@ DISPATCHED void softmax(const Indices& classes, const Vector& weights, const Arr
                 const auto share = w[i] / sum;
                 for (Index k = 0; k < size; k += width) write(first + k, at(sum, first + k) * share);
                 write(first + own[i] * width, at(sum, first + own[i] * width) - w[i]),
-                    write(total + i * width + l, sum);
+                    write(rest + i * width + l, sum - 1);
             });
+        if (std::equal(w + 1, w + rows, w))
+            add_logs(rest, rows, width, *w, loss.data());
+        else
+            for (Index i = 0; i < rows; ++i)
+                for (Index l = 0; l < width; ++l) loss(l) += w[i] * std::log(1 + rest[i * width + l]);
     }
 }
 
@@ -194,6 +213,5 @@ void bind_losses(nb::module_& m) {
     m.def("squared_error", squared_error, "y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("logistic", logistic, "y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
     m.def("poisson", poisson, "y"_a, "log_y"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
-    m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a.noconvert(), "totals"_a.noconvert(),
-          "loss"_a.noconvert(), WithoutGil());
+    m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a.noconvert(), "loss"_a.noconvert(), WithoutGil());
 }

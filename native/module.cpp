@@ -21,6 +21,7 @@ static nb::ndarray<nb::numpy, double, nb::ndim<2>> aligned_table(size_t rows, si
 
 NB_MODULE(_native, m) {
     m.def("aligned_table", aligned_table);
-    for (auto bind : {bind_dense, bind_gram, bind_rounded, bind_sparse, bind_factors, bind_losses, bind_survival, bind_window, bind_penalty, bind_active_set, bind_descent})
+    for (auto bind : {bind_dense, bind_gram, bind_rounded, bind_sparse, bind_factors, bind_losses, bind_survival,
+                      bind_window, bind_penalty, bind_active_set, bind_descent})
         bind(m);
 }

@@ -105,6 +105,7 @@ DISPATCHED void entry_lambdas(const Table& table, const Vector& gradient, const 
 void bind_penalty(nb::module_& m) {
     m.def("assess", assess, "table"_a, "lambdas"_a, "beta"_a, "gradient"_a, "working"_a, "by_point"_a.noconvert(),
           "by_term"_a.noconvert(), WithoutGil());
-    m.def("may_enter", may_enter, "table"_a, "lambdas"_a, "gradient"_a, "sizes"_a, "blur"_a, "out"_a.noconvert(), WithoutGil());
+    m.def("may_enter", may_enter, "table"_a, "lambdas"_a, "gradient"_a, "sizes"_a, "blur"_a, "out"_a.noconvert(),
+          WithoutGil());
     m.def("entry_lambdas", entry_lambdas, "table"_a, "gradient"_a, "out"_a.noconvert(), WithoutGil());
 }

@@ -56,13 +56,14 @@ DISPATCHED void add_rounded(const Array<const Short, 2>& left, const Vector& lef
                 UNROLLED for (int j = 0; j < 2; ++j) x[j] = left.data() + std::min(a + j, rows - 1) * n;
                 UNROLLED for (int k = 0; k < 4; ++k) y[k] = right.data() + std::min(b + k, width - 1) * n;
                 if (b == from && !half && a + 8 <= rows)  // a sketch comes from far memory
- for (Index i = 0; i < 2 * n; i += 32) prefetch(x[0] + 6 * n + i);
+                    for (Index i = 0; i < 2 * n; i += 32) prefetch(x[0] + 6 * n + i);
                 for (Index i = 0; i < n; ++i)
-                    UNROLLED for (int j = 0; j < 2; ++j) UNROLLED for (int k = 0; k < 4; ++k) sum[j][k] += x[j][i] * y[k][i];
+                    UNROLLED for (int j = 0; j < 2; ++j) UNROLLED for (int k = 0; k < 4; ++k) sum[j][k] +=
+                        x[j][i] * y[k][i];
                 double* to = out.data() + a * width + b;
                 UNROLLED for (int j = 0; j < 2; ++j)
-                    UNROLLED for (int k = 0; k < 4; ++k)
-                        if (a + j < rows && b + k < width) to[j * width + k] += sum[j][k] * down[a + j] * along[b + k];
+                    UNROLLED for (int k = 0; k < 4; ++k) if (a + j < rows && b + k < width) to[j * width + k] +=
+                    sum[j][k] * down[a + j] * along[b + k];
             }
 }
 
@@ -71,6 +72,8 @@ DISPATCHED void add_rounded(const Array<const Short, 2>& left, const Vector& lef
 void bind_rounded(nb::module_& m) {
     m.attr("LINE_LENGTH") = line_length;
     m.attr("LINE_LANES") = lanes;
-    m.def("round_lines", round_lines, "x"_a, "columns"_a, "first"_a, "scale"_a, "lines"_a.noconvert(), "steps"_a.noconvert(), WithoutGil());
-    m.def("add_rounded", add_rounded, "left"_a, "left_steps"_a, "right"_a, "right_steps"_a, "half"_a, "out"_a.noconvert(), WithoutGil());
+    m.def("round_lines", round_lines, "x"_a, "columns"_a, "first"_a, "scale"_a, "lines"_a.noconvert(),
+          "steps"_a.noconvert(), WithoutGil());
+    m.def("add_rounded", add_rounded, "left"_a, "left_steps"_a, "right"_a, "right_steps"_a, "half"_a,
+          "out"_a.noconvert(), WithoutGil());
 }

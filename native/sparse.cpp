@@ -123,8 +123,8 @@ DISPATCHED void add_transposed(const Sparse& s, const Indices& columns, const Ta
 // Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`.
 // An unwanted column has -1 on the left, and on the right a spare place, which is cheaper than a branch. With `half`,
 // both sides are the same columns, and only one of each pair of mirrored entries is added.
-DISPATCHED void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first, const Vector& weights,
-              const TableOut& out) {
+DISPATCHED void add_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first,
+                         const Vector& weights, const TableOut& out) {
     const auto [values, places, starts] = s.lines();
     const Index width = length(out, 1), *down = left.data(), *across = right.data();
     const double* w = weights.data();
@@ -144,21 +144,24 @@ DISPATCHED void add_gram(const Sparse& s, const Indices& left, const Indices& ri
 }
 
 // For each column of X, sums over its stored entries: of 1, w, w (x - about) and w (x - about)^2.
-void power_sums(const Sparse& s, const Vector& weights, const Vector& about, const TableOut& out) {
+DISPATCHED void power_sums(const Sparse& s, const Vector& weights, const Vector& about, const TableOut& out) {
     const Lines lines = s.lines();
     const double *weight = weights.data(), *pivot = about.data();
-    const auto add = [&](double* sums, Index i, Index j, double value) {
-        const double w = weight[i], x = value - pivot[j];
-        sums[0] += 1, sums[1] += w, sums[2] += w * x, sums[3] += w * x * x;
-    };
     double* table = out.data();
+    const auto terms = [=](Index i, Index j, double value) {
+        const double w = weight[i], x = value - pivot[j];
+        return Pack{1, w, w * x, w * x * x};
+    };
     for (Index line = 0; line + 1 < length(s.starts); ++line) {
-        double sums[4] = {};
+        Pack even{}, odd{};
         if (s.by_row)
-            lines.for_each_entry(line, [&](Index j, double value) { add(table + 4 * j, line, j, value); });
+            lines.for_each_entry(line, [&](Index j, double value) {
+                write(table + 4 * j, at(even, table + 4 * j) + terms(line, j, value));
+            });
         else
-            lines.for_each_entry(line, [&](Index i, double value) { add(sums, i, line, value); }),
-                std::copy_n(sums, 4, table + 4 * line);
+            lines.for_each_entry(line,
+                                 [&](Index i, double value) { even += terms(i, line, value), std::swap(even, odd); }),
+                write(table + 4 * line, even + odd);
     }
 }
 
@@ -166,12 +169,13 @@ void power_sums(const Sparse& s, const Vector& weights, const Vector& about, con
 // it holds anything but ones. The other columns count as rivals, which only splits a factor that they interrupt.
 void find_rivals(const Sparse& s, Index n_rows, const Array<Index, 1>& rivals, const Array<bool, 1>& indicators) {
     std::vector<std::int32_t> latest(n_rows, -1);
-    s.for_each_entry([rival = rivals.data(), indicator = indicators.data(), last = latest.data()](Index i, Index j, double value) {
-        if (value == 0) return;
-        if (value != 1) indicator[j] = false;
-        if (last[i] > rival[j]) rival[j] = last[i];
-        last[i] = static_cast<std::int32_t>(j);
-    });
+    s.for_each_entry(
+        [rival = rivals.data(), indicator = indicators.data(), last = latest.data()](Index i, Index j, double value) {
+            if (value == 0) return;
+            if (value != 1) indicator[j] = false;
+            if (last[i] > rival[j]) rival[j] = last[i];
+            last[i] = static_cast<std::int32_t>(j);
+        });
 }
 
 // Adds each entry's step to its row's code at its place. A column whose step is 0 goes to that place in `dense`.
@@ -196,6 +200,7 @@ void bind_sparse(nb::module_& m) {
         .def("add_gram", add_gram, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a.noconvert(),
              WithoutGil())
         .def("find_rivals", find_rivals, "n_rows"_a, "rival"_a.noconvert(), "indicator"_a.noconvert(), WithoutGil())
-        .def("write_codes", write_codes, "place"_a, "step"_a, "codes"_a.noconvert(), "dense"_a.noconvert(), WithoutGil())
+        .def("write_codes", write_codes, "place"_a, "step"_a, "codes"_a.noconvert(), "dense"_a.noconvert(),
+             WithoutGil())
         .def("power_sums", power_sums, "weights"_a, "about"_a, "out"_a.noconvert(), WithoutGil());
 }

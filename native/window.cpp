@@ -44,7 +44,9 @@ DISPATCHED void extrapolate(const Strided& trail, Index gap, Index fresh, const 
 std::pair<Index, double> compare(const Table& before, const Table& after, Index visited, double noise, double tol) {
     const auto objective = [](const Table& t, Index l) { return t(LOSS, l) + t(LAMBDA, l) * t(PENALTY, l); };
     Index kept = 0;
-    while (kept < length(after, 1) && (objective(after, kept) <= objective(before, kept) + noise || after(KKT, kept) <= tol)) ++kept;
+    while (kept < length(after, 1) &&
+           (objective(after, kept) <= objective(before, kept) + noise || after(KKT, kept) <= tol))
+        ++kept;
     const Index compared = std::min(visited, kept);
     double left = 1;
     for (Index l = 0; l < compared; ++l) left *= std::fmax(std::fmin(after(WORKING_KKT, l) / before(KKT, l), 2), 1e-3);

@@ -1,5 +1,8 @@
 """Every family with every penalty, against CVXPY and against the optimality conditions."""
 
+from collections import defaultdict
+from itertools import product
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -10,6 +13,9 @@ from oracle import FAMILIES, SHARED_NORM, SURVIVAL, assert_optimal, close, make,
 from sklearn.linear_model import enet_path
 
 import lambdapath as lp
+from lambdapath.solver.blocks import BlockModel
+from lambdapath.solver.quadratic import ColumnModel, GramModel
+from lambdapath.solver.working_set import WorkingSet
 
 PENALTIES = {
     "lasso": {},
@@ -20,6 +26,26 @@ PENALTIES = {
     "group mix": {"groups": [0, 1, 0, 2, 1, 1], "l1_ratio": 0.5, "penalty_factor": [1, 2, 1, 0, 2, 2]},
     "raw": {"standardize": False, "intercept": False},
 }
+
+
+def last_points(path, count=2):
+    """Every sixth, since the oracle is slow."""
+    assert path.converged.all()
+    return lp.Path(**vars(path) | {"solution": path.solution[np.arange(len(path.lambdas))[::-6][:count][::-1]]})
+
+
+@pytest.fixture
+def walks(monkeypatch):
+    """The sweeps that each walk took, by method."""
+    seen, walk = defaultdict(list), WorkingSet.walk
+
+    def recorded(self, *arguments):
+        beta = walk(self, *arguments)
+        seen[type(self._model).__name__].append(self._model and self._model.sweeps)
+        return beta
+
+    monkeypatch.setattr(WorkingSet, "walk", recorded)
+    return seen
 
 
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
@@ -136,15 +162,68 @@ def test_shapes_that_take_other_routes(kind, n, p, density, options):
         lambda_min_ratio=0.1 if p > 100 and options.get("l1_ratio") != 0 else None,
         **options,
     )
-    assert path.converged.all()
-    some = lp.Path(**vars(path) | {"solution": path.solution[np.arange(1, len(path.lambdas), 6)]})
-    assert_optimal(some, kind, X, y, **options)
+    assert_optimal(last_points(path, 5), kind, X, y, **options)
 
 
-def test_the_certificate_is_the_true_violation():
-    X, y = make("logit", 60, 200)
+def blurred_spikes(n, order):
+    rng, lags = np.random.default_rng(0), np.arange(-8, 9)
+    X = sp.diags_array(np.exp(-((lags / 3) ** 2)), offsets=lags, shape=(n, n)).toarray()
+    return X[:, order], X @ (rng.exponential(size=n) * (rng.random(n) < 0.03)) + 0.1 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize("options", [{"lower": 0.0}, {"intercept": False}, {"l1_ratio": 0.9, "upper": 0.3}])
+def test_deconvolution_needs_few_sweeps(options, walks):
+    X, y = blurred_spikes(1500, np.random.default_rng(1).permutation(1500))
+    path = lp.fit_path(sp.csc_array(X), y, n_lambdas=20, lambda_min_ratio=0.002, **options)
+    assert_optimal(last_points(path), "gaussian", X, y, **options)
+    assert 0 < max(walks["ColumnModel"]) < 30
+
+
+def test_groups_that_share_a_strong_factor_do_not_crawl(walks):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 2000)) + 2 * rng.normal(size=(60, 1))
+    y = X[:, :3] + rng.normal(size=(60, 3))
+    path = lp.fit_path(X, y, l1_ratio=0.3, n_lambdas=20, lambda_min_ratio=0.005)
+    assert_optimal(last_points(path), "responses", X, y, l1_ratio=0.3)
+    assert 0 < max(walks["ColumnModel"]) < 400
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("options", [{"tol": 1e-9}, {"l1_ratio": 0.5, "lower": -0.1, "intercept": False}])
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [
+        (BlockModel, "multinomial"),
+        *product([ColumnModel, GramModel], ["gaussian", "logit", "multinomial", "breslow"]),
+    ],
+)
+def test_each_method_alone_solves_a_path(method, kind, options, store, monkeypatch):
+    monkeypatch.setattr(WorkingSet, "_choose", lambda self, penalty: method)
+    X, y = make(kind, 100, 120, density=0.5)
+    path = lp.fit_path(store(X), y, family=FAMILIES[kind], n_lambdas=10, lambda_min_ratio=0.1, **options)
+    assert_optimal(path, kind, X, y, **options)
+
+
+@pytest.mark.parametrize("kind", ["breslow", "efron"])
+def test_a_large_cox_model_with_strata(kind):
+    X, y = make(kind, 3000, 50)
+    strata = np.arange(3000) % 3
+    path = lp.fit_path(X, y, family=FAMILIES[kind], n_lambdas=30, strata=strata)
+    assert_optimal(last_points(path), kind, X, y, strata=strata)
+    assert path.n_iter.max() < 15
+
+
+@pytest.mark.parametrize("unit", [1e10, 1e60])
+def test_a_ridge_term_that_dwarfs_the_curvature(unit):
+    X, y = make(n=60, p=200)
+    assert_optimal(lp.fit_path(X, unit * y, l1_ratio=0.5, lambda_min_ratio=0.1), "gaussian", X, unit * y, l1_ratio=0.5)
+
+
+@pytest.mark.parametrize("p", [200, 3000])
+def test_the_certificate_is_the_true_violation(p):
+    X, y = make("logit", 60, p)
     with pytest.warns(lp.ConvergenceWarning, match="max_iter=1") as caught:
-        path = lp.fit_path(X, y, family="binomial", n_lambdas=8, max_iter=1)
+        path = lp.fit_path(X, y, family="binomial", n_lambdas=13, max_iter=1)
     assert len(caught) == 1
     assert caught[0].filename == __file__
     assert not path.converged.all()

@@ -25,7 +25,15 @@ class Penalty:
 
     @classmethod
     def build(
-        cls, l1_share: float, l2_share: float, factor: Floats, size: Floats, lower: Floats, upper: Floats, group: Ints, grouped: bool
+        cls,
+        l1_share: float,
+        l2_share: float,
+        factor: Floats,
+        size: Floats,
+        lower: Floats,
+        upper: Floats,
+        group: Ints,
+        grouped: bool,
     ) -> "Penalty":
         table = np.empty((len(factor), 9))
         positive = factor[factor > 0]

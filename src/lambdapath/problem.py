@@ -159,8 +159,10 @@ class Problem:
     def _gather(self, parts: Sequence[Points], count: int) -> tuple[Floats, Ints]:
         """(points, outputs, 1 + used columns) on the fitting scale, and those columns' places in `scaling`."""
         outputs = self.n_outputs
-        nonzero = [part.beta.any(axis=1).nonzero()[0] for part in parts]
-        places = [np.divmod(self.order[part.coordinates[rows]], outputs) for part, rows in zip(parts, nonzero, strict=True)]
+        nonzero = [np.nonzero(part.beta.any(axis=1))[0] for part in parts]
+        places = [
+            np.divmod(self.order[part.coordinates[rows]], outputs) for part, rows in zip(parts, nonzero, strict=True)
+        ]
         used = np.zeros(len(self.scaling.columns) + 1, bool)
         used[0] = used[np.concatenate([column for column, _ in places])] = True
         columns = used.nonzero()[0]
@@ -254,7 +256,10 @@ def _deviations(sample: Sample, schema: Schema) -> Floats:
 def _response_sd(sample: Sample, options: Options) -> float:
     if not options.family.least_squares:
         return 1.0
-    square = float((sample.response.variance + (0 if options.intercept else sample.response.mean**2)).sum()) / sample.n_outputs
+    square = (
+        float((sample.response.variance + (0 if options.intercept else sample.response.mean**2)).sum())
+        / sample.n_outputs
+    )
     if not (square == 0 or 1e-250 < square < 1e250):
         raise ValueError("y is too large or too small to square. Rescale it.")
     return square**0.5

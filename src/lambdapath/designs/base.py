@@ -66,7 +66,9 @@ class Design(ABC):
                 self.add_transposed(np.arange(part.start, part.stop), r, slice(0, self.n_rows), out[part])
 
         work = r.shape[1] * self.product_cost(np.arange(self.n_columns))
-        runtime.spread(fill, runtime.shares(row_tiles(self.n_columns, int(2e9 * self.n_columns / (work + 1)) + 1), work))
+        runtime.spread(
+            fill, runtime.shares(row_tiles(self.n_columns, int(2e9 * self.n_columns / (work + 1)) + 1), work)
+        )
         return Estimate.exact(out)
 
     def transposed_times(self, columns: Ints, r: Floats) -> Floats:

@@ -170,7 +170,7 @@ class DenseDesign(Design):
         if self._rounding_pays(columns):
             order = np.argsort(columns)  # X's own, in which its rows are read fastest
             back = np.argsort(order)
-            gram = rounded_gram(*self._route(columns[order]), np.sqrt(weights))[back].take(back, axis=1)
+            gram = rounded_gram(*self._route(columns[order]), np.sqrt(weights)).take(back, axis=0).take(back, axis=1)
             # Rounding will do unless some direction is flat enough to drown in it.
             self._well_conditioned = _is_well_conditioned(gram)
             if self._well_conditioned:

@@ -7,7 +7,8 @@ import numpy as np
 from lambdapath import _native
 from lambdapath._types import Array, Floats, Ints
 
-MOST_WASTE = 3  # codes and dense entries for each stored entry
+MOST_WASTE = 2  # codes and dense entries for each stored entry
+MOST_LEVELS = 2**14  # so that 16 bits can number them, and their combinations
 MOST_COMBINATIONS = 600  # of a bundle's levels, so that their table stays in cache
 
 
@@ -31,11 +32,13 @@ def as_factors(kernel: _native.Sparse, shape: tuple[int, int], entries: int) -> 
     rival, indicator = np.full(n_columns, -1), np.ones(n_columns, bool)
     kernel.find_rivals(n_rows, rival, indicator)
     columns, firsts = np.flatnonzero(indicator), [-1]
+    if not 0 < len(columns) <= MOST_LEVELS:
+        return None
     for column, clash in zip(columns.tolist(), rival[columns].tolist(), strict=True):
         if clash >= firsts[-1]:
             firsts.append(column)
     n_factors, n_dense = len(firsts) - 1, n_columns - len(columns)
-    if not 0 < n_factors <= MOST_WASTE * entries / n_rows - n_dense or len(columns) + n_factors > 2**15:
+    if n_factors + n_dense > MOST_WASTE * (1 + entries / n_rows):
         return None
 
     factor = np.searchsorted(firsts[1:], columns, "right") - 1
@@ -51,7 +54,9 @@ def as_factors(kernel: _native.Sparse, shape: tuple[int, int], entries: int) -> 
         kernel.write_codes(place, step, codes, dense)
         return codes
 
-    bundle, steps, starts, combinations = _bundle(sizes, min(MOST_COMBINATIONS, n_rows // 50, 2**15 // n_factors))
+    bundle, steps, starts, combinations = _bundle(
+        sizes, min(MOST_COMBINATIONS, n_rows // 50, 2 * MOST_LEVELS // n_factors)
+    )
     codes = written(nones, np.arange(n_factors), np.ones(n_factors, np.int64))
     return Coded(codes, written(starts, bundle, steps), combinations, dense, np.arange(n_factors).repeat(sizes), slot)
 

@@ -50,6 +50,9 @@ class SparseMatrix(Storage, Matrix):
         kernel.power_sums(weights, np.zeros(p), sums)
         pivot = sums[:, 2] / total
         self.counts = sums[:, 0].astype(np.int64)
+        # Sums about zero lose few digits, unless a mean is large against its spread.
+        if (total * pivot**2 <= 0.9 * sums[:, 3]).all() and np.isfinite(sums[:, 3]).all():
+            return Moments.about(np.zeros(p), n, total, sums[:, 2], sums[:, 3])
         sums[:] = 0
         kernel.power_sums(weights, pivot, sums)
         zeros = np.where(sums[:, 0] < n, np.maximum(total - sums[:, 1], 0), 0)

@@ -31,8 +31,8 @@ class _ImplicitlyCentred(Design):
         pair of entries need only add up to its value."""
 
     def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        both, places = np.unique(np.concatenate([left, right]), return_inverse=True)
-        on_left, on_right = places[: len(left)], places[len(left) :]
+        both = left if left is right else np.concatenate([left, right])
+        on_left, on_right = slice(len(left)), slice(len(both) - len(right), None)
         sums, shift = self.transposed_times(both, weights[:, None]), self._shift(both)
         raw_sums = sums[:, 0] - shift * weights.sum()
 
@@ -41,13 +41,13 @@ class _ImplicitlyCentred(Design):
             stripe = gram[top : top + STRIPE, top:] + gram[top:, top : top + STRIPE].T
             np.fill_diagonal(stripe, stripe.diagonal() / 2)
             gram[top : top + STRIPE, top:], gram[top:, top : top + STRIPE] = stripe, stripe.T
-        gram *= self.factor[left, None]
-        gram *= self.factor[right]
 
         # With z = x + shift: z'Wz = x'Wx + shift (1'Wz) + (x'W1) shift'.
         down, across = np.column_stack([shift, raw_sums])[on_left], np.stack([sums[:, 0], shift])[:, on_right]
         for top in range(0, len(left), STRIPE):
-            gram[top : top + STRIPE] += down[top : top + STRIPE] @ across
+            stripe = gram[top : top + STRIPE]
+            stripe *= self.factor[left[top : top + STRIPE], None] * self.factor[right]
+            stripe += down[top : top + STRIPE] @ across
         return gram
 
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:
@@ -77,7 +77,9 @@ class SparseDesign(_ImplicitlyCentred):
 
     def __init__(self, matrix: Storage, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix, source, centre, scale)
-        self.kernel = kernel_of(matrix.by_row if matrix.tall else matrix.by_column, self.source, self.centre, self.factor)
+        self.kernel = kernel_of(
+            matrix.by_row if matrix.tall else matrix.by_column, self.source, self.centre, self.factor
+        )
 
     def tiles(self, width: int) -> list[slice]:
         if not self.matrix.tall:

@@ -67,7 +67,7 @@ class Multinomial(Family):
 
 
 class _Softmax(Likelihood):
-    row_cost = 200.0
+    row_cost = 120.0
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
@@ -77,10 +77,12 @@ class _Softmax(Likelihood):
         return np.log(2) * self.outcome.weights.min() if self.outcome.offset is None else 0.0
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        weights, totals, loss = self.outcome.weights[rows], np.empty((len(eta), eta.shape[2])), np.zeros(eta.shape[2])
-        _native.softmax(self._class[rows], weights, eta, totals, loss)
-        return loss + weights @ np.log(totals, out=totals)
+        loss = np.zeros(eta.shape[2])
+        _native.softmax(self._class[rows], self.outcome.weights[rows], eta, loss)
+        return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:
-        chance = np.ascontiguousarray(self.family.mean(eta).T)
+        by_class = np.ascontiguousarray(eta.T)
+        chance = exp(by_class - by_class.max(axis=0))
+        chance /= chance.sum(axis=0)
         return RowWeights(chance * self.outcome.weights, chance * np.sqrt(self.outcome.weights))

@@ -20,12 +20,23 @@ MOST_ROWS_FOR_ROOT = 2000
 
 def column_layout(coordinates: Ints, n_outputs: int) -> tuple[Ints, Ints]:
     """The coordinates' columns, and their places in a flat table of those columns by output."""
-    columns, position = np.unique(coordinates // n_outputs, return_inverse=True)
-    return columns, position * n_outputs + coordinates % n_outputs
+    column, output = np.divmod(coordinates, n_outputs)
+    used = np.bincount(column) > 0
+    return used.nonzero()[0], (used.cumsum() - 1)[column] * n_outputs + output
+
+
+def _union(first: Ints, second: Ints) -> Ints:
+    return np.bincount(np.concatenate([first, second])).nonzero()[0]
+
+
+def _picked(gram: Floats, held: Ints, wanted: Ints, axis: int) -> Floats:
+    return gram if len(wanted) == len(held) else gram.take(held.searchsorted(wanted), axis=axis)
 
 
 class RowHessian(RowsCurvature):
-    def __init__(self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats], constant: bool) -> None:
+    def __init__(
+        self, design: Design, weights: RowWeights, centred: bool, row_grams: dict[bytes, Floats], constant: bool
+    ) -> None:
         """A `constant` Hessian is formed exactly, since one round then solves a point."""
         self.constant = constant
         self.design, self.weights, self.centred, self.row_grams = design, weights, centred, row_grams
@@ -34,30 +45,32 @@ class RowHessian(RowsCurvature):
 
     def block(self, left: Ints, right: Ints) -> Floats:
         if self._outline is not None:
-            across = self.design.transposed_times(right, self._outline)
-            down = across if left is right else self.design.transposed_times(left, self._outline)
-            return self._gram(self.weights.diagonal[0], left, right) - down @ across.T
+            other = self.design.transposed_times(right, self._outline)
+            own = other if left is right else self.design.transposed_times(left, self._outline)
+            return self._gram(self.weights.diagonal[0], left, right) - own @ other.T
         if self.weights.times:
             return self._through_operator(left, right)
         if self.n_outputs == 1:
             return self._gram(self.weights.diagonal[0], left, right)
-        if len(outputs := np.unique(np.concatenate([left, right]) % self.n_outputs)) == 1:
+        if len(outputs := _union(left % self.n_outputs, right % self.n_outputs)) == 1:
             down, weights = left // self.n_outputs, np.abs(self._pair(outputs[0], outputs[0]))
             return self._gram(weights, down, down if right is left else right // self.n_outputs)
         lefts = self._by_output(left)
         rights = lefts if right is left else self._by_output(right)
-        blocks = [[np.zeros((len(a), len(b))) for b, _ in rights] for a, _ in lefts]
+        tops, starts = (np.cumsum([0] + [len(places) for places, _ in side]) for side in (lefts, rights))
+        blocks = np.zeros((len(left), len(right)))
         for pair in combinations(range(self.n_outputs), 1 if self.weights.coupling is None else 2):
             # Coupled rows sum to zero, so the Hessian is a sum over pairs of outputs, each moving against the other.
-            down = np.union1d(lefts[pair[0]][1], lefts[pair[-1]][1])
-            across = down if right is left else np.union1d(rights[pair[0]][1], rights[pair[-1]][1])
+            down = _union(lefts[pair[0]][1], lefts[pair[-1]][1])
+            across = down if right is left else _union(rights[pair[0]][1], rights[pair[-1]][1])
             if len(down) and len(across):
                 gram = self._gram(np.abs(self._pair(pair[0], pair[-1])), down, across)
                 for k, m in product(pair, repeat=2):
-                    part = gram[np.searchsorted(down, lefts[k][1])].take(np.searchsorted(across, rights[m][1]), axis=1)
-                    blocks[k][m] += part if k == m else -part
+                    part = _picked(_picked(gram, down, lefts[k][1], 0), across, rights[m][1], 1)
+                    block = blocks[tops[k] : tops[k + 1], starts[m] : starts[m + 1]]
+                    (np.add if k == m else np.subtract)(block, part, out=block)
         rows, columns = (np.argsort(np.concatenate([places for places, _ in side])) for side in (lefts, rights))
-        return np.block(blocks)[rows].take(columns, axis=1)
+        return blocks.take(rows, axis=0).take(columns, axis=1)
 
     def by_output(self, coordinates: Ints) -> list[Ints]:
         outputs = coordinates % self.n_outputs
@@ -83,7 +96,9 @@ class RowHessian(RowsCurvature):
         outputs = self.n_outputs if self.centred else 0
         cross = np.zeros((len(coordinates), outputs))
         for k, (places, columns) in enumerate(self._by_output(coordinates)[:outputs]):
-            cross[places] = self.design.transposed_times(columns, np.column_stack([self._pair(k, m) for m in range(outputs)]))
+            cross[places] = self.design.transposed_times(
+                columns, np.column_stack([self._pair(k, m) for m in range(outputs)])
+            )
         return Profile(self._corner_root @ self._corner_root.T, cross)
 
     def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:

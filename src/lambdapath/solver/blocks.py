@@ -27,7 +27,11 @@ class BlockModel(Model):
 
     def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints, earlier: Model | None) -> None:
         """`earlier` is as for `FactorModel`."""
-        self.penalty, self.times, self.places = penalty, curvature.operator(coordinates), curvature.by_output(coordinates)
+        self.penalty, self.times, self.places = (
+            penalty,
+            curvature.operator(coordinates),
+            curvature.by_output(coordinates),
+        )
         self.blocks: list[FactorModel] = []
         self.units = np.empty(len(coordinates))
         for k, places in enumerate(self.places):

@@ -10,7 +10,7 @@ from lambdapath._types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
 from lambdapath.solver.prediction import MEMORY, extrapolated, forecast
-from lambdapath.solver.working_set import WorkingSet
+from lambdapath.solver.working_set import FEW, WorkingSet
 
 ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
 BATCH = 20 * ROUND_OVERHEAD  # work between reports of finished points
@@ -164,7 +164,8 @@ class Newton:
     def _admit_all_if_cheap(self, pool: Ints) -> bool:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
         members, fixed = self.working.coordinates, self._pass_cost[0]
-        cheap = self._whole_hessian <= ROUND_OVERHEAD + 2 * self.loss.hessian_cost(members) + 2 * fixed
+        times = 10 if len(pool) < 1.5 * FEW else 2  # many idle members would slow every walk
+        cheap = self._whole_hessian <= ROUND_OVERHEAD + times * self.loss.hessian_cost(members) + 2 * fixed
         if cheap:
             self._admit(pool, self._movable)
         return cheap

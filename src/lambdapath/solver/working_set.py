@@ -140,7 +140,7 @@ class WorkingSet:
             costs |= {} if penalty.grouped else {FactorModel: (hessian + factor, 80.0 * active**2)}
         if loss.has_rows:
             read = loss.read_cost(self.coordinates)
-            costs[ColumnModel] = 20 * read, 6 * sweeps * read
+            costs[ColumnModel] = 20 * read, (6 if loss.n_outputs == 1 or loss.quadratic else 18) * sweeps * read
             if (outputs := loss.n_outputs) > 1 and not penalty.grouped and self._fits(48.0 * size**2 / outputs):
                 step = loss.pass_cost(self.coordinates)[1] + 40.0 * size**2 / outputs + 3e6 * outputs
                 costs[BlockModel] = 2 * hessian / outputs + factor / outputs**2, sweeps / STEP_SWEEPS * step
