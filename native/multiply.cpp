@@ -3,16 +3,18 @@
 
 namespace {
 
-// out[a] += sum over b of x[outer a + inner b] * table[b], for `Lines` values of a. Meanwhile it fetches the
-// `upcoming` lines, since the hardware does not see such short runs coming.
+// out[a] += sum over b of x[outer a + inner b] * table[b], for `Lines` values of a, `apart` apart. Meanwhile it fetches
+// the `upcoming` lines, since the hardware does not see such short runs coming.
 template <class S, int Lines, class T>
 void multiply_lines(const T* x, const Index* outer, Index apart, Axis inner, const double* table, Index width,
                     double* out, const Index* upcoming, const T* later) {
     S sum[Lines], row;
     const T* line[Lines];
     Index coming[Lines];
-    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].load(out + a * apart * width), line[a] = x + outer[a * apart],
-                                                                                   coming[a] = upcoming[a * apart];
+    UNROLLED for (int a = 0; a < Lines; ++a) {
+        sum[a].load(out + a * apart * width);
+        line[a] = x + outer[a * apart], coming[a] = upcoming[a * apart];
+    }
     for (Index b = 0; b < inner.size; ++b, table += width) {
         row.load(table);
         const Index at = inner.offset[b];

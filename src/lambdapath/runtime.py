@@ -119,7 +119,7 @@ def spread(
 
 def shares(items: Sequence[Item], work: float) -> list[Sequence[Item]]:
     """Splits items among the threads, where `work` flops would repay handing them over."""
-    count = max(1, min(_current.get().threads, len(items), int(work / 2e7)))
+    count = max(1, min(_current.get().threads, len(items), int(work / 4e7)))
     return [items[len(items) * k // count : len(items) * (k + 1) // count] for k in range(count)]
 
 
