@@ -213,6 +213,18 @@ def test_a_large_cox_model_with_strata(kind):
     assert path.n_iter.max() < 15
 
 
+@pytest.mark.parametrize("column", ["marks the first deaths", "marks the last", "is nearly the stratum"])
+def test_cox_directions_that_runs_of_event_times_misjudge(column):
+    rng = np.random.default_rng(0)
+    X, strata = rng.normal(size=(4000, 60)), rng.integers(3, size=4000) * (column == "is nearly the stratum")
+    time = rng.exponential(np.exp(-X[:, 1]))
+    rank = time.argsort().argsort()
+    X[:, 0] = {"marks the first deaths": rank < 30, "marks the last": rank > 3960}.get(column, strata + 1e-4 * X[:, 0])
+    factor = np.r_[not strata.any(), np.ones(59)]
+    path = lp.fit_path(X, np.column_stack([time, np.ones(4000)]), family="cox", strata=strata, penalty_factor=factor)
+    assert path.converged.all()
+
+
 @pytest.mark.parametrize("unit", [1e10, 1e60])
 def test_a_ridge_term_that_dwarfs_the_curvature(unit):
     X, y = make(n=60, p=200)

@@ -41,6 +41,24 @@ def test_held_out_rows_cannot_move_their_fold(kind, p, options, store):
     assert (spoiled.fold_paths[0].coefs != clean.fold_paths[0].coefs).any()
 
 
+@pytest.mark.parametrize("storage", ["rounded", "coded"])
+def test_held_out_rows_cannot_change_how_their_fold_is_stored(storage):
+    rng = np.random.default_rng(0)
+    X = (
+        rng.normal(size=(90, 6000))
+        if storage == "rounded"
+        else np.eye(8)[rng.integers(8, size=(3000, 5))].reshape(-1, 40)
+    )
+    y, folds = rng.poisson(np.exp(X[:, 0])), np.arange(len(X)) % 3
+    store = np.asarray if storage == "rounded" else sp.csr_array
+    clean, spoiled = (
+        lp.cv_path(store(a), y, family="poisson", folds=folds, lambdas=np.geomspace(1, 0.05, 30), n_threads=2)
+        for a in (X, X * np.where(folds == 1, 3, 1)[:, None])
+    )
+    assert clean.fold_paths[1].coefs.any()
+    np.testing.assert_array_equal(spoiled.fold_paths[1].coefs, clean.fold_paths[1].coefs)
+
+
 @pytest.mark.parametrize(
     ("kind", "metric", "reference"),
     [

@@ -1,7 +1,9 @@
-"""Dense X, in any layout. It is read in place and never copied whole."""
+"""Dense X, in any layout. It is read in place."""
 
+import mmap
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,10 @@ def _is_well_conditioned(gram: Floats) -> bool:
     scaled = np.divide(gram / sizes, sizes[:, None], out=np.empty(gram.shape, np.float32))
     np.fill_diagonal(scaled, 1 - 1e-4)
     return bool(np.isfinite(scaled).all()) and spotrf(scaled.T, overwrite_a=True, clean=False)[1] == 0
+
+
+def _is_mapped(values: Any) -> bool:
+    return _is_mapped(values.base) if isinstance(values, np.ndarray) else isinstance(values, mmap.mmap)
 
 
 class DenseMatrix(Matrix):
@@ -130,7 +136,8 @@ class DenseDesign(Design):
     def __init__(self, matrix: DenseMatrix, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix.shape[0], source, centre, scale)
         self._sketch: Sketch | None = None
-        self._sketch_is_small = matrix.values.itemsize >= 4
+        on_disk = _is_mapped(matrix.values)
+        self._sketch_is_small = matrix.values.itemsize >= 4 and not (on_disk and matrix.entries > 2**26)
         self._well_conditioned = True  # until a Gram matrix shows otherwise
         self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
         awkward = not self.kernel.column_major or matrix.values.dtype.kind != "f"
@@ -146,10 +153,10 @@ class DenseDesign(Design):
         return copy_tile(*self._route(columns), first, row_scale)
 
     def estimate_transposed(self, r: Floats) -> Estimate:
-        entries = self.n_rows * self.n_columns
-        # A sketch costs about as much as eight exact points. It must leave most of the memory free.
+        entries, run = self.n_rows * self.n_columns, runtime.current()
+        # A sketch costs about as much as eight exact points. With those of other folds, it must leave most memory free.
         pays = self._sketch_is_small and r.shape[1] >= 8 and entries > 10**5
-        if self._sketch is None and pays and runtime.fits_in_memory(8.0 * entries):
+        if self._sketch is None and pays and runtime.fits_in_memory(8.0 * entries * run.cores / run.threads):
             self._sketch = Sketch(self.kernel, self.n_rows, self.n_columns)
         return self._sketch.transposed_times(r) if self._sketch else super().estimate_transposed(r)
 

@@ -7,7 +7,7 @@ import numpy as np
 from lambdapath import _native
 from lambdapath._types import Array, Floats, Ints
 
-MOST_WASTE = 2  # codes and dense entries for each stored entry
+MOST_WASTE = 1.3  # codes and dense entries for each stored entry
 MOST_LEVELS = 2**14  # so that 16 bits can number them, and their combinations
 MOST_COMBINATIONS = 600  # of a bundle's levels, so that their table stays in cache
 
@@ -38,7 +38,7 @@ def as_factors(kernel: _native.Sparse, shape: tuple[int, int], entries: int) -> 
         if clash >= firsts[-1]:
             firsts.append(column)
     n_factors, n_dense = len(firsts) - 1, n_columns - len(columns)
-    if n_factors + n_dense > MOST_WASTE * (1 + entries / n_rows):
+    if n_factors + n_dense > MOST_WASTE * entries / n_rows + 5:
         return None
 
     factor = np.searchsorted(firsts[1:], columns, "right") - 1

@@ -36,7 +36,7 @@ class RowWeights:
 
     With a coupling, each row of that block sums to zero.
     Where rows interact, `times` multiplies by the whole Hessian, and the diagonal only bounds it.
-    If `outline` finds a few columns V, then diag(diagonal) − V V' is a close bound.
+    If `outline` finds a few columns V, then diag(diagonal) − V V' is a bound, and usually a close one.
     """
 
     diagonal: Floats
@@ -128,6 +128,7 @@ class Likelihood:
     """Half the weighted deviance of some rows. `eta` is (rows, outputs, points), without the offset."""
 
     rows_interact: ClassVar[bool] = False
+    outlines = False  # whether its curvature offers an `outline`
     row_cost: ClassVar[float] = 300.0  # of one row, output and point, in flops of a dense product
 
     def __init__(self, family: Family, outcome: Outcome) -> None:

@@ -69,7 +69,7 @@ class Cox(Family):
 
 
 class PartialLikelihood(Likelihood):
-    rows_interact = True
+    rows_interact = outlines = True
 
     def __init__(self, family: Cox, outcome: Outcome) -> None:
         super().__init__(family, outcome)
@@ -110,7 +110,7 @@ class PartialLikelihood(Likelihood):
         Large, nested risk sets change slowly, so each of a few runs of terms can stand as its mean p.
         """
         sets, weights = self.sets, self.sets.term_weights
-        if not sets.nested or not one_scale or len(np.unique(sets.time_strata)) > 12:
+        if not (self.outlines and sets.nested and one_scale) or len(np.unique(sets.time_strata)) > 12:
             return None
         if not weights @ (sets.to_terms(gains, risks**2) / sums**2)[:, 0] < 0.01 * weights.sum():
             return None  # a few rows dominate their risk sets

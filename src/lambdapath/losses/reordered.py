@@ -27,6 +27,9 @@ class Reordered(Loss):
     def scales(self, intercepts: Floats) -> Scales:
         return self.inner.scales(intercepts)
 
+    def distrust_curvature(self) -> bool:
+        return self.inner.distrust_curvature()
+
     def separable_below(self) -> float:
         return self.inner.separable_below()
 

@@ -124,6 +124,10 @@ class RowLoss(Loss):
         self.likelihood.evaluate(eta[:, :, None], slice(0, self.n_rows))
         return float((eta**2 / self.likelihood.outcome.weights[:, None]).sum()) / self.n_outputs, curvature
 
+    def distrust_curvature(self) -> bool:
+        outlined, self.likelihood.outlines = self.likelihood.outlines, False
+        return outlined
+
     def separable_below(self) -> float:
         return self.likelihood.separable_below()
 

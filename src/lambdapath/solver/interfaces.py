@@ -105,6 +105,10 @@ class Loss(ABC):
     @abstractmethod
     def hessian_cost(self, coordinates: Ints) -> float: ...
 
+    def distrust_curvature(self) -> bool:
+        """Gives up any shortcut that may misjudge some direction. Returns whether there was one."""
+        return False
+
     def separable_below(self) -> float:
         """A loss below this proves that no finite point minimizes it."""
         return 0.0

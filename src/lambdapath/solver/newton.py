@@ -16,7 +16,8 @@ ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dens
 BATCH = 20 * ROUND_OVERHEAD  # work between reports of finished points
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
-SUSPICIOUS_ROUNDS = 30
+SLOW_ROUNDS = 8  # for one point, after which the curvature's shortcuts are suspected
+SUSPICIOUS_ROUNDS = 30  # and after which descent is
 
 
 def certified(
@@ -109,6 +110,8 @@ class Newton:
     def _review_curvature(self, after: Points, visited: int, done: int, rose: bool) -> None:
         """In trouble, renews it at the first open point. If it is only stale, in the middle of the next window."""
         trouble = rose or self._failures > 1
+        if self._failures > 1 or (done < len(after) and after.facts[ROUNDS, done] >= SLOW_ROUNDS):
+            trouble |= self.loss.distrust_curvature()
         if trouble or self._is_stale(after, visited):
             ahead = 0 if trouble else self._window_length() // 2
             self._refresh(after[min(done + ahead, len(after) - 1) :])
