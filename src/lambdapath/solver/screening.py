@@ -60,6 +60,7 @@ def likely(working: WorkingSet, known: Outlook, stretch: Floats, visited: int) -
     urgency[points.coordinates[used]] = urgency[penalty.smooth] = np.inf
     if np.count_nonzero(urgency[working.coordinates] < 0.6) > 50 + len(working.coordinates) // 3:
         working.keep(urgency >= 0.6)
-    candidates, most = urgency[urgency >= 0.5], 1000 + 4 * int(np.count_nonzero(urgency == np.inf))
+    most, candidates = 1000 + 4 * int(np.count_nonzero(urgency == np.inf)), urgency[urgency >= 0.5]
+    most = min(max(most, int(np.count_nonzero(candidates >= 0.9))), 3 * most)  # more, if many are about to enter
     least = np.partition(candidates, -most)[-most] * (1 - 1e-6) if len(candidates) > most else 0.5
     return np.flatnonzero(working.members | (urgency >= least))
