@@ -17,23 +17,18 @@ void fill_window(const Strided& trail, Index visited, const Vector& lambdas, con
     for (Index l = 0; l < width; ++l) to(LAMBDA, l) = lambdas(l), to(ROUNDS, l) = l < visited ? to(ROUNDS, l) + 1 : 1;
 }
 
-// Moves the points from `fresh` on to a parabola in the root of lambda through three of the trail's: the last, and
-// those `gap` and twice `gap` before it.
-DISPATCHED void extrapolate(const Strided& trail, Index gap, Index fresh, const TableOut& points) {
-    const Index last = length(trail, 1) - 1, width = length(points, 1), count = width - fresh;
-    const Index node[3] = {last, last - gap, last - 2 * gap};
+// Moves the points from `fresh` on to a parabola in lambda through the trail's last three.
+DISPATCHED void extrapolate(const Strided& trail, Index fresh, const TableOut& points) {
+    const Index first = length(trail, 1) - 3, width = length(points, 1), count = width - fresh;
     std::vector<double> weights(3 * count);
     for (int k = 0; k < 3; ++k) {
-        const auto root = [&](int after) { return std::sqrt(trail(LAMBDA, node[(k + after) % 3])); };
-        const double p = root(1), q = root(2), size = (root(0) - p) * (root(0) - q);
-        for (Index l = 0; l < count; ++l) {
-            const double x = std::sqrt(points(LAMBDA, fresh + l));
-            weights[k * count + l] = (x - p) * (x - q) / size;
-        }
+        const auto node = [&](int after) { return trail(LAMBDA, first + (k + after) % 3); };
+        const double own = node(0), p = node(1), q = node(2), *x = &points(LAMBDA, 0) + fresh;
+        for (Index l = 0; l < count; ++l) weights[k * count + l] = (x[l] - p) / (own - p) * ((x[l] - q) / (own - q));
     }
     const double* w = weights.data();
     for (Index j = 0; j < length(points); ++j) {
-        const double a = trail(j, node[0]), b = trail(j, node[1]), c = trail(j, node[2]);
+        const double a = trail(j, first), b = trail(j, first + 1), c = trail(j, first + 2);
         double* to = points.data() + j * width + fresh;
         for (Index l = 0; l < count; ++l) to[l] = a * w[l] + b * w[count + l] + c * w[2 * count + l];
     }
@@ -57,6 +52,6 @@ std::pair<Index, double> compare(const Table& before, const Table& after, Index 
 
 void bind_window(nb::module_& m) {
     m.def("fill_window", fill_window, "trail"_a, "visited"_a, "lambdas"_a, "window"_a.noconvert());
-    m.def("extrapolate", extrapolate, "trail"_a, "gap"_a, "fresh"_a, "points"_a.noconvert());
+    m.def("extrapolate", extrapolate, "trail"_a, "fresh"_a, "points"_a.noconvert());
     m.def("compare", compare, "before"_a, "after"_a, "visited"_a, "noise"_a, "tol"_a);
 }

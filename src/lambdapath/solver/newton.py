@@ -86,8 +86,8 @@ class Newton:
 
     def _tolerances(self, window: Points, visited: int) -> Floats:
         """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
-        if self.loss.quadratic:
-            return np.full(len(window), 0.7 * self.tol)
+        if self.loss.quadratic or self.working.walk_cost() < ROUND_OVERHEAD / 100:
+            return np.array([(0.7 if self.loss.quadratic else 0.2) * self.tol]).repeat(len(window))
         tolerances = 0.03 * window.facts[KKT]
         tolerances[visited:] = 0.3 * self._first_error
         return np.maximum(np.minimum(tolerances, 0.01), 0.2 * self.tol)

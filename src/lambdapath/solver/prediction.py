@@ -6,23 +6,22 @@ from lambdapath import _native
 from lambdapath._types import Floats
 from lambdapath.solver.interfaces import LAMBDA, Points
 
-MEMORY = 5  # points that an extrapolation may look back over
+MEMORY = 5  # points that a forecast may look back over
 
 
 def extrapolated(trail: Points, window: Points, fresh: int) -> Points:
-    """The window, with its points from `fresh` on moved to a parabola in √λ through the trail, if that is not too bold.
+    """The window, with its points from `fresh` on moved to a parabola through the trail's last three, unless too bold.
 
     The same mix of betas and of gradients is a consistent pair to third order, so it can anchor a model.
     """
-    known, end = trail.facts[LAMBDA].tolist(), window.facts.item(LAMBDA, -1)
+    known, end = trail.facts[LAMBDA, -3:].tolist(), window.facts.item(LAMBDA, -1)
     if len(known) < 3 or end < 0.1 * known[-1]:
         return window
-    gap = 2 if len(known) >= MEMORY else 1
-    a, b, c = map(math.sqrt, known[::-gap][:3])
+    a, b, c = map(math.sqrt, known[::-1])
     if not (1.001 * a < b < c / 1.001 and a - math.sqrt(end) < 16 * min(b - a, c - b)):
         return window
     anchors = window.data.copy()
-    _native.extrapolate(trail.data, gap, fresh, anchors)
+    _native.extrapolate(trail.data, fresh, anchors)
     return Points(window.coordinates, anchors)
 
 
