@@ -14,21 +14,29 @@ class Band {
     std::vector<double> gram, lower, spread, residual, centring, step, shift;
     std::vector<char> stopped;
 
-    // Factors the rows in [from, end) that are not stopped, and solves for `step`. A dependent one does not move.
-    // Returns u' G^-1 u for the centring's vector u.
-    double solve(Index from, Index end) {
+    // Factors row a of the run that starts at `from`. One that is stopped, or depends on the others, does not move.
+    void factor_row(Index from, Index a) {
+        double *row = lower.data() + base[a], pivot = gram[base[a] + a], u = centring[a];
+        for (Index left = std::max(first[a], from), b = left; b < a; ++b) {
+            const double* above = lower.data() + base[b];
+            double entry = stopped[a] ? 0 : gram[base[a] + b];
+            for (Index c = left; c < b && above[b] != 0 && !stopped[a]; ++c) entry -= row[c] * above[c];
+            row[b] = entry *= above[b];
+            pivot -= entry * entry, u -= entry * shift[b];
+        }
+        row[a] = !stopped[a] && pivot > 1e-11 * gram[base[a] + a] ? 1 / std::sqrt(pivot) : 0;  // kept inverted
+        shift[a] = u * row[a];
+    }
+
+    // Solves the run [from, end) for `step`, factoring anew from row `changed` on. Returns u' G^-1 u for the
+    // centring's vector u.
+    double solve(Index from, Index end, Index changed) {
         for (Index a = from; a < end; ++a) {
-            double *row = lower.data() + base[a], pivot = gram[base[a] + a], x = residual[a], u = centring[a];
-            const Index left = std::max(first[a], from);
-            for (Index b = left; b < a && !stopped[a]; ++b) {
-                const double* above = lower.data() + base[b];
-                double entry = gram[base[a] + b];
-                for (Index c = left; c < b && above[b] != 0; ++c) entry -= row[c] * above[c];
-                row[b] = entry *= above[b];
-                pivot -= entry * entry, x -= entry * step[b], u -= entry * shift[b];
-            }
-            row[a] = !stopped[a] && pivot > 1e-11 * gram[base[a] + a] ? 1 / std::sqrt(pivot) : 0;  // kept inverted
-            step[a] = x * row[a], shift[a] = u * row[a];
+            if (a >= changed) factor_row(from, a);
+            const double* row = lower.data() + base[a];
+            double x = residual[a];
+            for (Index b = std::max(first[a], from); b < a && row[a] != 0; ++b) x -= row[b] * step[b];
+            step[a] = x * row[a];
         }
         for (Index a = end - 1; a >= from; --a) {
             const double *row = lower.data() + base[a], x = step[a] *= row[a];
@@ -38,9 +46,10 @@ class Band {
     }
 
     // Steps these rows towards their minimum, stopping each at zero or a limit as it gets there. Returns as `solve`.
-    double settle(const Terms& terms, Index from, Index end, double* beta) {
+    double settle(const Terms& terms, Index from, Index end, Index changed, double* beta) {
         for (int tries = 0;; ++tries) {
-            const double overlap = solve(from, end);
+            const double overlap = solve(from, end, changed);
+            if (tries == 50) return overlap;
             double reach = 1, at = 0;
             Index blocker = -1;
             for (Index a = from; a < end; ++a) {
@@ -51,8 +60,8 @@ class Band {
                 if (step[a] != 0 && (stop - b) / step[a] < reach) reach = (stop - b) / step[a], blocker = a, at = stop;
             }
             for (Index a = from; a < end; ++a) beta[free[a]] += reach * step[a], residual[a] *= 1 - reach;
-            if (blocker >= 0) beta[free[blocker]] = at, stopped[blocker] = true;
-            if (blocker < 0 || tries == 50) return overlap;
+            if (blocker < 0) return overlap;
+            beta[free[blocker]] = at, stopped[blocker] = true, changed = blocker;
         }
     }
 
@@ -63,7 +72,7 @@ class Band {
             const Index stop = std::min(start + piece, end);
             double moved[piece];
             for (Index a = start; a < stop; ++a) moved[a - start] = -beta[free[a]];
-            settle(terms, start, stop, beta);
+            settle(terms, start, stop, start, beta);
             for (Index a = start; a < stop; ++a) {
                 const double by = moved[a - start] + beta[free[a]];
                 for (Index b = first[a]; b < start; ++b) residual[b] -= gram[base[a] + b] * by;
@@ -118,8 +127,8 @@ public:
                  Accept accept) {
         if (!form(terms, lambda, beta)) return false;
         const Index size = free.size();
-        stopped.assign(size, false), residual.resize(size), centring.resize(size), step.resize(size),
-            shift.resize(size);
+        stopped.assign(size, false);
+        for (auto* numbers : {&residual, &centring, &step, &shift}) numbers->resize(size);
         for (Index a = 0; a < size; ++a) {
             const Index j = free[a];
             residual[a] = terms[j].descent(lambda, beta[j], gradient[j] + h.slope(j, state));
@@ -131,12 +140,14 @@ public:
         double intercept = 0;
         for (int pass = 0; pass < (h.rank ? 3 : 1); ++pass) {
             double overlap = 0, wanted = 0;
+            const auto stops = std::count(stopped.begin(), stopped.end(), true);
             for (Index from = 0, end = 1; from < size; from = end++) {
                 while (end < size && first[end] < end) ++end;
                 if (!pass) settle_pieces(terms, from, end, trial.data());
-                overlap += settle(terms, from, end, trial.data());
+                overlap += settle(terms, from, end, pass ? end : from, trial.data());
             }
             if (!pass) safe = trial;
+            if (pass && std::count(stopped.begin(), stopped.end(), true) == stops) break;  // then it was exact
             for (Index a = 0; a < size; ++a) wanted += centring[a] * (trial[free[a]] - beta[free[a]]);
             const double change = (wanted - intercept) / std::max(1 - overlap, 1e-9);
             add_scaled(residual.data(), centring.data(), change, size), intercept += change;

@@ -150,8 +150,8 @@ class Descent {
             add_scaled(trial.state.data(), results[a].state.data(), mix[a], h.state_size());
         }
         before = trial.beta;
-        for (const auto& [j, count, _] :
-             groups) {  // what is zero stays so, and what would pass through zero stops there
+        // What is zero stays so, and what would pass through zero stops there.
+        for (const auto& [j, count, _] : groups) {
             double along = 0;
             for (Index k = j; k < j + count; ++k) along += now.beta[k] * (terms[j].l1 > 0 ? before[k] : now.beta[k]);
             for (Index k = j; k < j + count; ++k)
@@ -204,7 +204,8 @@ public:
         before = now.beta;
         const double worst = sweep(exact ? 1 : 0.02);
         // Later updates of a sweep disturb earlier ones, so only a sweep that changes nothing can confirm.
-        if (++sweeps, (exact && worst <= 1) || (worst <= 1.2 && sweep(INFINITY) <= 1)) return true;
+        ++sweeps;
+        if ((exact && worst <= 1) || (worst <= 1.2 && sweep(INFINITY) <= 1)) return true;
         if (worst < Cursor::precision * drift) return true;
         exact = newton_step();
         if (sweeps > 1 && !exact) extrapolate();
