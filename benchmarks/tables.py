@@ -46,7 +46,7 @@ def chart(paths, folds, file):
     ax.set_xscale("log")
     ax.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1×", "2×", "5×", "10×", "20×", "50×", "100×"])
     ax.set_yticks(rows, [f"{result['name']} ({result['shape']})" for result in paths], fontsize=9)
-    ax.set(xlim=(0.9, 130), ylim=(len(paths) - 0.4, -0.6), xlabel="glmnet's time over lambdapath's, one thread each")
+    ax.set(xlim=(0.9, 170), ylim=(len(paths) - 0.4, -0.6), xlabel="glmnet's time over lambdapath's, one thread each")
     ax.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
     figure.savefig(file, dpi=130)

@@ -173,7 +173,7 @@ private:
         for (int i = 0; i < a; ++i) step[i] = residual[members[i]];
         set.factor.solve(step.data());
         const double stale = set.shift - lambda;
-        double gain = 0, excess = 0, reach = INFINITY;
+        double gain = 0, excess = 0, overshoot = 0, reach = INFINITY;
         int blocker = -1;
         for (int i = 0; i < a; ++i) {
             if (step[i] == 0) continue;
@@ -181,6 +181,7 @@ private:
             gain += residual[j] * step[i], excess += stale * terms[j].l2 * step[i] * step[i];
             const double room = (stop(j, step[i]) - beta[j]) / step[i];
             if (room < reach) reach = room, blocker = i;
+            if (room < 1) overshoot += entry(j, j) * (1 - room) * step[i] * (1 - room) * step[i];
         }
         if (reach <= 0) {  // newcomers that head the wrong way leave together
             drop([&](int i) { return step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0; });
@@ -188,8 +189,8 @@ private:
         }
         const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
         // Stopping at each of many crossings would cost a solve apiece, so a few steps clip them all. Only a few:
-        // such a step may raise the objective.
-        const bool clip = reach < best && a > 100 && clips_left-- > 0;
+        // such a step may raise the objective. Along a flat direction the step is huge, and clipping would wreck it.
+        const bool clip = reach < best && a > 100 && overshoot < 1e3 * gain && clips_left-- > 0;
         const double t = clip ? best : std::min(best, reach);
         for (int i = 0; i < a; ++i) {
             const int j = members[i];
