@@ -113,6 +113,10 @@ class Penalty:
             return values
         return np.repeat(np.add.reduceat(values, self.group_starts), np.diff(self.group_starts, append=len(self)))
 
+    def in_use(self, beta: Floats) -> Mask:
+        """Whether each coefficient's group is nonzero at any of these points."""
+        return self.per_group(np.abs(beta).sum(axis=1)) > 0
+
     def entry_lambdas(self, gradient: Floats) -> Floats:
         """The λ below which this gradient would move each coefficient from zero."""
         out = np.empty(len(self))

@@ -124,9 +124,10 @@ class _Shelf:
             new = columns[self._place[columns] < 0] if len(columns) < room else columns
             if self._used + len(new) > room:
                 return None
-            self._source.copy_tile(new, 0, np.ones(n_rows), self._values[:, self._used : self._used + len(new)])
-            self._place[new] = self._used + np.arange(len(new))
-            self._used += len(new)
+            if len(new):
+                self._source.copy_tile(new, 0, np.ones(n_rows), self._values[:, self._used : self._used + len(new)])
+                self._place[new] = self._used + np.arange(len(new))
+                self._used += len(new)
             return self._place[columns]
 
 

@@ -87,7 +87,7 @@ class Newton:
     def _tolerances(self, window: Points, visited: int) -> Floats:
         """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
         if self.loss.quadratic or self.working.walk_cost() < ROUND_OVERHEAD / 100:
-            return np.array([(0.7 if self.loss.quadratic else 0.2) * self.tol]).repeat(len(window))
+            return np.full(len(window), (0.7 if self.loss.quadratic else 0.2) * self.tol)
         tolerances = 0.03 * window.facts[KKT]
         tolerances[visited:] = 0.3 * self._first_error
         return np.maximum(np.minimum(tolerances, 0.01), 0.2 * self.tol)
@@ -120,8 +120,7 @@ class Newton:
         pool, self._movable = start.coordinates, penalty.lower < penalty.upper
         self._pass_cost, self._whole_hessian = self.loss.pass_cost(pool), self.loss.hessian_cost(pool)
         if not self._admit_all_if_cheap(pool):
-            nonzero = penalty.per_group(np.abs(start.beta).sum(axis=1)) > 0
-            self._admit(pool, self._movable & (nonzero | (penalty.l1 == 0)))
+            self._admit(pool, self._movable & (penalty.in_use(start.beta) | (penalty.l1 == 0)))
             self._admit_all_if_cheap(pool)
         if self.working.curvature is None:
             self._refresh(start)

@@ -162,7 +162,10 @@ class ColumnModel(_Profiled, _Descent):
         else:
             dense.extend(columns, self.penalty.table[old:])
             self.descent = dense
-        self.extensible = columns is not None
+
+    @property
+    def extensible(self) -> bool:
+        return isinstance(self.descent, _native.DenseDescent)
 
     def _minimize(self, walk: Walk) -> Floats:
         return _Descent.minimize(self, walk)

@@ -32,7 +32,7 @@ def check_all(loss: Loss, penalty: Penalty, solved: Points) -> Outlook:
     doubtful, gradient = penalty.may_enter(lambdas, estimate), estimate.values
     gradient[pool], doubtful[pool] = solved.gradient, False
     if doubtful.any():
-        doubtful[pool[penalty.take(pool).per_group(np.abs(solved.beta).sum(axis=1)) > 0]] = True
+        doubtful[pool[penalty.take(pool).in_use(solved.beta)]] = True
         wider = np.flatnonzero(doubtful)
         points = solved.moved(wider, gradient[wider])
         if estimate.blur.any():
@@ -56,7 +56,7 @@ def likely(working: WorkingSet, known: Outlook, stretch: Floats, visited: int) -
     if visited < len(stretch):
         probes.append((forecast(lambdas, gradient, stretch[-1]), stretch[-1]))
     urgency = np.max([penalty.entry_lambdas(probe) / (lam or 1e-300) for probe, lam in probes], axis=0)
-    used = penalty.take(points.coordinates).per_group(np.abs(points.beta).sum(axis=1)) > 0
+    used = penalty.take(points.coordinates).in_use(points.beta)
     urgency[points.coordinates[used]] = urgency[penalty.smooth] = np.inf
     if np.count_nonzero(urgency[working.coordinates] < 0.6) > 50 + len(working.coordinates) // 3:
         working.keep(urgency >= 0.6)
