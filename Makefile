@@ -23,7 +23,7 @@ sanitize:
 	$(PYTHON) -m venv .venv-sanitize
 	.venv-sanitize/bin/pip install -q ".[dev]" -C build-dir=build/sanitize -C cmake.define.LAMBDAPATH_SANITIZE=ON -C install.strip=false
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		.venv-sanitize/bin/python -m pytest -q --capture=sys $(addprefix tests/test_,designs.py optimality.py paths.py families.py validation.py bad_input.py tables.py)
+		.venv-sanitize/bin/python -m pytest -q --capture=sys $(addprefix tests/,designs families solver problem selection inputs)
 
 figures: .venv/built
 	$(BIN)/lambdapath demo --plot docs/images/path.png

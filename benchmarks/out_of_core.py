@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from measure import markdown
 
 import lambdapath as lp
-from lambdapath.partitioned import passes
+from lambdapath.backends.dask import passes
 
 FILES, ROWS, COLUMNS = 100, 100_000, 50  # 41 MB a file
 DASK_GLM = """

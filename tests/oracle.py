@@ -88,7 +88,7 @@ def residuals(kind, y, eta, w, strata=None):
 
 def violations(
     path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None,
-    lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True,
+    lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True, scale_y=None,
 ):  # fmt: skip
     """Each point's worst violation of the optimality conditions, as a share of the penalty's slope."""
     n, p = X.shape
@@ -100,6 +100,10 @@ def violations(
     sd = np.where(constant, 0 if centred else np.abs(mean), np.sqrt(w @ (X - mean) ** 2))
     live, s = (sd > 0) & (v < np.inf), np.where(standardize & (sd > 0), sd, 1)
     least = v[live & (v > 0)].min(initial=np.inf)
+    ridge = 1 - l1_ratio
+    if scale_y or (scale_y is None and kind in ("gaussian", "responses") and 0 < l1_ratio < 1 and standardize):
+        gap = y.reshape(n, -1) - (0 if offset is None else offset.reshape(n, -1))
+        ridge /= np.sqrt((w @ (gap - intercept * (w @ gap)) ** 2).mean())
     lower, upper, found = np.broadcast_to(lower, p), np.broadcast_to(upper, p), []
     for lam, coef, constant_term in zip(path.lambdas, path.coefs, path.intercepts, strict=True):
         coef = np.atleast_2d(coef).T
@@ -107,7 +111,7 @@ def violations(
         assert ((lower[:, None] <= coef) & (coef <= upper[:, None])).all()
         r = residuals(kind, y, X @ coef + constant_term + (0 if offset is None else offset.reshape(n, -1)), w, strata)
         beta, pull = coef * s[:, None], (X - mean * centred).T @ r / s[:, None]
-        slope = lam * (l1_ratio + (1 - l1_ratio) * np.abs(beta).max())
+        slope = lam * (l1_ratio + ridge * np.abs(beta).max())
         worst = np.abs(r.sum(axis=0)).max() / least if intercept else 0
         for label in set(groups[live]):
             own = np.flatnonzero((groups == label) & live)
@@ -115,7 +119,7 @@ def violations(
             kink = lam * factor * l1_ratio * np.sqrt((groups == label).sum())
             for outputs in [slice(None)] if kind in SHARED_NORM and l1_ratio > 0 else range(coef.shape[1]):
                 b = beta[own][:, outputs].ravel()
-                push = pull[own][:, outputs].ravel() - lam * factor * (1 - l1_ratio) * b
+                push = pull[own][:, outputs].ravel() - lam * factor * ridge * b
                 push = (
                     push - kink * b / np.linalg.norm(b)
                     if b.any()

@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lambdapath.adaptive import AdaptiveLasso
+from lambdapath.api.fitting import cv_path, fit_path
+from lambdapath.api.starts import compare_starts
 from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
 from lambdapath.families import Binomial, Cox, Family, Multinomial, NegativeBinomial, Tweedie
-from lambdapath.fitting import cv_path, fit_path
+from lambdapath.problem.adaptive import AdaptiveLasso
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path
 from lambdapath.results.saving import load
-from lambdapath.selection import select_lambda
-from lambdapath.starts import compare_starts
+from lambdapath.selection.rules import select_lambda
 
 if TYPE_CHECKING:
-    from lambdapath.estimators import PathClassifier, PathRegressor, PathSurvival
+    from lambdapath.api.estimators import PathClassifier, PathRegressor, PathSurvival
 
 __version__ = "0.1.0"
 
@@ -45,6 +45,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'lambdapath' has no attribute {name!r}")
-    from lambdapath import estimators  # scikit-learn takes a second to import
+    from lambdapath.api import estimators  # scikit-learn takes a second to import
 
     return getattr(estimators, name)

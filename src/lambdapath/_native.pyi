@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from lambdapath._types import Array, Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
 
 class _Products:
     def product(self, columns: Ints, beta: Floats, first: int, eta: Floats) -> None: ...

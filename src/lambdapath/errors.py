@@ -1,15 +1,108 @@
-"""The package's own warnings and errors."""
+"""The package's own warnings and errors.
 
+An input error is a sequence of parts: text, rows, arguments and remedies. Python and the shell each word those in
+their own way, so no layer has to read or rewrite another's sentences.
+"""
+
+import copy
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
 
-class ConvergenceWarning(UserWarning):
-    """Some λ did not reach the tolerance, or a relaxed refit has no finite optimum."""
+@dataclass(frozen=True)
+class Row:
+    """A row of the caller's data, counted from 0."""
+
+    index: int
+
+    def __str__(self) -> str:
+        return f"row {self.index}"
 
 
-class NoOptimumError(ValueError):
+@dataclass(frozen=True)
+class Argument:
+    """An argument by its Python name, and the table's columns that it came from, if any."""
+
+    name: str
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(map(repr, self.columns))})" if self.columns else self.name
+
+
+class Use:
+    """A remedy: the options that would get past an error. `drop` lists columns to leave out."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"X.drop(columns={value!r})" if name == "drop" else f"{name}={value!r}"
+            for name, value in self.options.items()
+        )
+
+
+Part = str | Row | Argument | Use
+
+
+class InputError(ValueError):
+    """A mistake in the arguments or the data. `column` and `cell` say where, if they are known."""
+
+    def __init__(self, *parts: Part, column: str | None = None, cell: Any = None) -> None:
+        super().__init__(*parts)
+        self.column = column
+        self.cell = cell
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    @property
+    def row(self) -> int | None:
+        return next((part.index for part in self.args if isinstance(part, Row)), None)
+
+    @property
+    def role(self) -> str | None:
+        return next((part.name for part in self.args if isinstance(part, Argument)), None)
+
+    @property
+    def remedy(self) -> dict[str, Any]:
+        """The options of the first remedy that it offers."""
+        return next((part.options for part in self.args if isinstance(part, Use)), {})
+
+    def within(self, place: str) -> Self:
+        """The same error, said to have arisen in a fold, a partition or the like."""
+        return self._with_parts([f"In {place}: ", *self.args])
+
+    def counted_from(self, first_row: int) -> Self:
+        """The same error, for rows that were a part of the data that starts at `first_row`."""
+        return self._changed(Row, lambda row: Row(first_row + row.index))
+
+    def naming(self, argument: Argument) -> Self:
+        """The same error, with the columns that this argument came from."""
+        return self._changed(Argument, lambda part: argument if part.name == argument.name else part)
+
+    def _changed(self, kind: type, change: Callable[[Any], Part]) -> Self:
+        return self._with_parts([change(part) if isinstance(part, kind) else part for part in self.args])
+
+    def _with_parts(self, parts: list[Part]) -> Self:
+        error = copy.copy(self)
+        error.args = tuple(parts)
+        return error.with_traceback(self.__traceback__)
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument or a cell of the wrong type."""
+
+
+class NoOptimumError(InputError):
     """The objective has no finite minimum on these rows."""
 
 
@@ -18,12 +111,19 @@ class DataChangedError(ValueError):
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The problem needs more working memory than the machine has free."""
+    """The problem needs more working memory than the process may take."""
 
 
-def warn_unconverged(message: str) -> None:
+class ConvergenceWarning(UserWarning):
+    """Some λ did not reach the tolerance, or a relaxed refit has no finite optimum."""
+
+
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warns at the line that called into the package."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    package = os.path.dirname(__file__) + os.sep
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        level += 1
+        frame = frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -11,13 +11,13 @@ import numpy as np
 import typer
 
 import lambdapath as lp
+from lambdapath._support.files import check_writable, replacing
+from lambdapath._support.vectors import is_partitioned
 from lambdapath.cli import printing
 from lambdapath.cli.options import Fitting, Outputs, Reading, names, numbers, option, with_groups
-from lambdapath.files import check_writable, replacing
-from lambdapath.inputs.options import choice, suggestion
+from lambdapath.inputs.arguments import choice, suggestion
 from lambdapath.inputs.text import as_float
 from lambdapath.results.views import output_labels
-from lambdapath.vectors import is_partitioned
 
 app = typer.Typer(
     help="Fast, certified lasso, ridge and elastic-net paths.",

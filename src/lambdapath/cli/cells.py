@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lambdapath.vectors import listing
+from lambdapath._support.vectors import listing
 
 HEADER_WITHIN = 30  # rows
 SEPARATORS = "\t;|,"

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from lambdapath.families import BUILT_IN, Family
-from lambdapath.inputs.options import choice
+from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.text import as_float
 
 
@@ -76,7 +76,7 @@ class Fitting:
         None
     )
     standardize: Annotated[bool, _model("Penalize each column per standard deviation.")] = True
-    scale_y: Annotated[bool, _model("Free a gaussian mix from the target's units.")] = False
+    scale_y: Annotated[bool | None, _model("Free a gaussian mix from the target's units.")] = None
     intercept: Annotated[bool, _model("Fit an intercept.")] = True
     relax: Annotated[bool, _model("Also refit the selected columns without a penalty.")] = False
     max_features: Annotated[int | None, _model("End the path before more columns than this enter.")] = None
@@ -88,7 +88,7 @@ class Fitting:
 
     def keywords(self, columns: list[str]) -> dict[str, Any]:
         """For `fit_path`, apart from y."""
-        from lambdapath.adaptive import AdaptiveLasso
+        from lambdapath.problem.adaptive import AdaptiveLasso
 
         settings = {name: getattr(self, name) for name in ("power", "theta", "link", "ties", "grouped")}
         keywords = {name: value for name, value in vars(self).items() if name not in {"target", "drop", *settings}}

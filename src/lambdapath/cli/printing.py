@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lambdapath._support.vectors import TextError
 from lambdapath.inputs.tables import MissingColumnError
 from lambdapath.inputs.text import NotNumbersError
-from lambdapath.reading.words import printable
+from lambdapath.present.words import printable
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.path import Path
 from lambdapath.results.views import output_labels
-from lambdapath.vectors import TextError
 
 MOST_LISTED = 40
 

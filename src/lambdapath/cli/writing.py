@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from lambdapath.files import replacing
-from lambdapath.reading.words import printable
+from lambdapath._support.files import replacing
+from lambdapath.present.words import printable
 
 SUFFIXES = ("", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx")
 SHEET_ROWS = 2**20 - 1

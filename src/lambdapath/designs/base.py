@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Array, Estimate, Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.moments import Moments
 
 TILE_ENTRIES = 2**15  # of the linear predictor, which then stays in cache between the two products
 
-Kernel = _native.Dense | _native.Sparse | _native.Factors
+Kernel = native.Dense | native.Sparse | native.Factors
 
 
 class Compressed(NamedTuple):
@@ -46,7 +47,7 @@ class Design(ABC):
 
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
         """Z[rows, columns] @ beta, for one of `tiles` or for all rows."""
-        eta = _native.aligned_table(rows.stop - rows.start, beta.shape[1])
+        eta = native.aligned_table(rows.stop - rows.start, beta.shape[1])
         kernel, columns = self._route(columns)
         kernel.product(columns, beta, rows.start, eta)
         return eta

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Array, Estimate, Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.base import Compressed, Design, Matrix, row_tiles
 from lambdapath.designs.gram import GramSum, copy_tile, tile_rows
 from lambdapath.designs.moments import Moments
@@ -113,9 +114,7 @@ class _Shelf:
         self._values, self._place = np.empty((design.n_rows, room + 1), order="F"), np.full(design.n_columns, -1)
         self._values[:, 0], self._place[0] = 1, 0
         every = np.arange(room + 1)
-        self.kernel = _native.Dense(
-            self._values, np.arange(design.n_rows), every, np.zeros(room + 1), np.ones(room + 1)
-        )
+        self.kernel = native.Dense(self._values, np.arange(design.n_rows), every, np.zeros(room + 1), np.ones(room + 1))
 
     def places(self, columns: Ints) -> Ints | None:
         """None if they would not fit."""
@@ -132,7 +131,7 @@ class _Shelf:
 
 
 class DenseDesign(Design):
-    kernel: _native.Dense
+    kernel: native.Dense
 
     def __init__(self, matrix: DenseMatrix, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix.shape[0], source, centre, scale)
@@ -140,13 +139,13 @@ class DenseDesign(Design):
         on_disk = _is_mapped(matrix.values)
         self._sketch_is_small = matrix.values.itemsize >= 4 and not (on_disk and matrix.entries > 2**26)
         self._well_conditioned = True  # until a Gram matrix shows otherwise
-        self.kernel = _native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
+        self.kernel = native.Dense(matrix.values, matrix.rows, self.source, self.centre, self.factor)
         awkward = not self.kernel.column_major or matrix.values.dtype.kind != "f"
         # The shelf must stay smaller than X, and smaller than memory if X is on disk.
         room = min(self.n_columns * matrix.values.itemsize // 12, int(2**26 / self.n_rows))
         self._shelf = _Shelf(self, room) if awkward and self.n_columns > max(2 * self.n_rows, 1000) else None
 
-    def _route(self, columns: Ints) -> tuple[_native.Dense, Ints]:
+    def _route(self, columns: Ints) -> tuple[native.Dense, Ints]:
         places = self._shelf.places(columns) if self._shelf else None
         return (self.kernel, columns) if places is None or not self._shelf else (self._shelf.kernel, places)
 
@@ -193,7 +192,7 @@ class DenseDesign(Design):
             total = np.zeros((len(right), len(left) + -len(left) % 4))
             for rows in tiles:
                 runtime.checkpoint()
-                weighted = _native.aligned_table(rows.stop - rows.start, total.shape[1])
+                weighted = native.aligned_table(rows.stop - rows.start, total.shape[1])
                 weighted[:, : len(left)], weighted[:, len(left) :] = self.tile(left, rows.start, weights[rows]), 0
                 self.add_transposed(right, weighted, rows, total)
             return total

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats, Ints
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats, Ints
 
 MOST_WASTE = 1.3  # codes and dense entries for each stored entry
 MOST_LEVELS = 2**14  # so that 16 bits can number them, and their combinations
@@ -26,7 +26,7 @@ class Coded(NamedTuple):
     slot: Ints  # each column's level; or its place in `dense`, counting on from the levels
 
 
-def as_factors(kernel: _native.Sparse, shape: tuple[int, int], entries: int) -> Coded | None:
+def as_factors(kernel: native.Sparse, shape: tuple[int, int], entries: int) -> Coded | None:
     """None where X is not of that kind."""
     n_rows, n_columns = shape
     rival, indicator = np.full(n_columns, -1), np.ones(n_columns, bool)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lambdapath._types import Floats
+from lambdapath._support.types import Floats
 
 
 @dataclass(frozen=True)

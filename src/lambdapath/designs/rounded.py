@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Array, Estimate, Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.base import row_tiles
 
 HEIGHT = 1024  # rows that share a scale. A typical entry then keeps three to four digits
@@ -20,16 +21,16 @@ class Lines(NamedTuple):
     steps: Floats
 
     @classmethod
-    def of(cls, kernel: _native.Dense, columns: Ints, first: int, row_scale: Floats) -> "Lines":
-        padded = len(row_scale) + -len(row_scale) % _native.LINE_LANES
+    def of(cls, kernel: native.Dense, columns: Ints, first: int, row_scale: Floats) -> "Lines":
+        padded = len(row_scale) + -len(row_scale) % native.LINE_LANES
         room = np.empty(len(columns) * padded + 32, np.int16)
         integers = room[-room.ctypes.data % 64 // 2 :][: len(columns) * padded].reshape(len(columns), padded)
         lines = cls(integers, np.empty(len(columns)))
-        _native.round_lines(kernel, columns, first, row_scale, *lines)
+        native.round_lines(kernel, columns, first, row_scale, *lines)
         return lines
 
 
-def rounded_gram(kernel: _native.Dense, columns: Ints, roots: Floats) -> Floats:
+def rounded_gram(kernel: native.Dense, columns: Ints, roots: Floats) -> Floats:
     """The exact Gram matrix of rounded columns, so it is never indefinite."""
 
     def accumulate(tiles: Sequence[slice]) -> Floats:
@@ -37,7 +38,7 @@ def rounded_gram(kernel: _native.Dense, columns: Ints, roots: Floats) -> Floats:
         for rows in tiles:
             runtime.checkpoint()
             lines = Lines.of(kernel, columns, rows.start, roots[rows])
-            _native.add_rounded(*lines, *lines, True, total)
+            native.add_rounded(*lines, *lines, True, total)
         return total
 
     shares = runtime.shares(row_tiles(len(roots), HEIGHT), len(roots) * len(columns) ** 2 / 2)
@@ -49,7 +50,7 @@ def rounded_gram(kernel: _native.Dense, columns: Ints, roots: Floats) -> Floats:
 class Sketch:
     """A whole design, rounded once."""
 
-    def __init__(self, kernel: _native.Dense, n_rows: int, n_columns: int) -> None:
+    def __init__(self, kernel: native.Dense, n_rows: int, n_columns: int) -> None:
         self.tiles, self.parts = row_tiles(n_rows, HEIGHT), row_tiles(n_columns, 2**15)
 
         def rounded(part: slice) -> list[Lines]:
@@ -62,8 +63,8 @@ class Sketch:
         self.lines = runtime.spread(rounded, self.parts)
         squares = [np.square([lines.steps for lines in part]).sum(axis=0) for part in self.lines]
         # Rounding moves a line of h entries by at most √h / 2 steps, and both factors of a product are rounded.
-        self._rounding = 1.05 * min(n_rows, HEIGHT) ** 0.5 / _native.LINE_LENGTH
-        self.lengths = _native.LINE_LENGTH * np.sqrt(np.concatenate(squares))
+        self._rounding = 1.05 * min(n_rows, HEIGHT) ** 0.5 / native.LINE_LENGTH
+        self.lengths = native.LINE_LENGTH * np.sqrt(np.concatenate(squares))
 
     def transposed_times(self, r: Floats) -> Estimate:
         """Residuals along a path are nearly dependent, so a few directions stand for all, and the rest is blur."""
@@ -75,13 +76,13 @@ class Sketch:
 
     def _times(self, r: Floats) -> Floats:
         (n, width), own = r.shape, np.arange(r.shape[1] + 1)
-        kernel = _native.Dense(r, np.arange(n), np.maximum(own - 1, 0), np.zeros(width + 1), np.ones(width + 1))
+        kernel = native.Dense(r, np.arange(n), np.maximum(own - 1, 0), np.zeros(width + 1), np.ones(width + 1))
         out = np.zeros((len(self.lengths), width))
         for k, rows in enumerate(self.tiles):
             residuals = Lines.of(kernel, own[1:], rows.start, np.ones(rows.stop - rows.start))
             for part, lines in zip(self.parts, self.lines, strict=True):
                 runtime.checkpoint()
-                _native.add_rounded(*lines[k], *residuals, False, out[part])
+                native.add_rounded(*lines[k], *residuals, False, out[part])
         return out
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from lambdapath._types import Floats, Ints
+from lambdapath._support.types import Floats, Ints
 from lambdapath.designs.base import Design, Matrix
 from lambdapath.designs.factors import Coded, as_factors
 from lambdapath.designs.moments import Moments

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from lambdapath import _native, runtime
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.designs.base import TILE_ENTRIES, Compressed, Design, row_tiles
 from lambdapath.designs.factors import Coded
 from lambdapath.designs.storage import Storage, arrays, kernel_of
@@ -73,7 +74,7 @@ class _ImplicitlyCentred(Design):
 class SparseDesign(_ImplicitlyCentred):
     """Read along its longer side."""
 
-    kernel: _native.Sparse
+    kernel: native.Sparse
 
     def __init__(self, matrix: Storage, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix, source, centre, scale)
@@ -110,12 +111,12 @@ class SparseDesign(_ImplicitlyCentred):
 
 
 class FactorDesign(_ImplicitlyCentred):
-    kernel: _native.Factors
+    kernel: native.Factors
 
     def __init__(self, matrix: Storage, coded: Coded, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(matrix, source, centre, scale)
         self.coded, self.slot, self.n_levels = coded, coded.slot[self.source], len(coded.factor_of_level)
-        self.kernel = _native.Factors(*coded[:4], self.n_levels, self.slot, self.centre, self.factor)
+        self.kernel = native.Factors(*coded[:4], self.n_levels, self.slot, self.centre, self.factor)
 
     def tiles(self, width: int) -> list[slice]:
         return row_tiles(self.n_rows, max(TILE_ENTRIES // width, 8 * len(self.coded.combinations), 256))

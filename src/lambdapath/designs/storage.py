@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Floats, Ints
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints
 
 _ONES_ONLY = np.zeros(1, np.int64), np.zeros(1), np.ones(1)
 
@@ -45,6 +45,6 @@ def arrays(values: Any) -> tuple[Floats, Any, Ints]:
     return values.data, values.indices.astype(np.int32, copy=False), values.indptr.astype(np.int64, copy=False)
 
 
-def kernel_of(values: Any, *columns: Any) -> _native.Sparse:
+def kernel_of(values: Any, *columns: Any) -> native.Sparse:
     """`columns` are a design's source, centre and factor, which only products need."""
-    return _native.Sparse(*arrays(values), values.format == "csr", values.shape[1], *columns or _ONES_ONLY)
+    return native.Sparse(*arrays(values), values.format == "csr", values.shape[1], *columns or _ONES_ONLY)

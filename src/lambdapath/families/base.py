@@ -1,14 +1,15 @@
 """A family is a loss in the linear predictor. Bound to some rows, it is a likelihood."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats, Ints
-from lambdapath.vectors import as_numbers
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats, Ints
+from lambdapath._support.vectors import as_numbers
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,13 @@ class Family:
     classifies: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
+    takes_strata: ClassVar[bool] = False
     metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+
+    @classmethod
+    def settings(cls) -> list[str]:
+        """The names of the constructor's arguments."""
+        return list(inspect.signature(cls).parameters)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """The unit deviance: twice the loss, and 0 at a perfect fit."""
@@ -166,7 +173,7 @@ class Likelihood:
 def exp(x: Any) -> Floats:
     """Several times faster than NumPy's where that is not vectorized, and finite for any finite x."""
     out = np.array(x, dtype=float)
-    _native.exponentiate(out)
+    native.exponentiate(out)
     return out
 
 

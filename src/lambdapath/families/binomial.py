@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import codes_of, listing, refuse
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, x_log_x
-from lambdapath.vectors import codes_of, listing, refuse
 
 # Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
 Side = tuple[Floats, Floats, Floats]
@@ -135,5 +135,5 @@ class _Logistic(_Binary):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])
-        _native.logistic(self._y[rows], self.outcome.weights[rows], eta[:, 0], loss)
+        native.logistic(self._y[rows], self.outcome.weights[rows], eta[:, 0], loss)
         return loss + self._constants[rows].sum() if self._has_shares else loss

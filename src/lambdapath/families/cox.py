@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from lambdapath._types import Array, Floats
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import as_numbers, refuse
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp, x_log_x
 from lambdapath.families.risk_sets import RiskSets
-from lambdapath.vectors import as_numbers, refuse
 
 FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0
 
@@ -22,6 +22,7 @@ class Cox(Family):
 
     name = "cox"
     saturates = True
+    takes_strata = True
     has_intercept = False
     metrics = ("deviance", "c_index")
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import as_numbers
 from lambdapath.families.base import Family, Likelihood, Outcome
-from lambdapath.vectors import as_numbers
 
 
 @dataclass(frozen=True)
@@ -40,5 +40,5 @@ class _Squares(Likelihood):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])
-        _native.squared_error(self.outcome.y[rows], self.outcome.weights[rows], eta, loss)
+        native.squared_error(self.outcome.y[rows], self.outcome.weights[rows], eta, loss)
         return loss

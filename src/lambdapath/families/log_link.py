@@ -6,11 +6,11 @@ from numbers import Real
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Array, Floats
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import refuse
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, log_or_zero
-from lambdapath.vectors import refuse
 
 
 class _LogLink(Family):
@@ -55,7 +55,7 @@ class _Counts(Likelihood):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])
-        _native.poisson(self._y[rows], self._log_y[rows], self.outcome.weights[rows], eta[:, 0], loss)
+        native.poisson(self._y[rows], self._log_y[rows], self.outcome.weights[rows], eta[:, 0], loss)
         return loss
 
 
@@ -92,7 +92,7 @@ class _Amounts(Likelihood):
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss, ones = np.zeros(eta.shape[2]), np.ones(len(eta))
         np.subtract(self._log_y[rows], eta, out=eta)
-        _native.poisson(ones, 0 * ones, -self.outcome.weights[rows], eta[:, 0], loss)  # the sign turns the derivative
+        native.poisson(ones, 0 * ones, -self.outcome.weights[rows], eta[:, 0], loss)  # the sign turns the derivative
         return -loss
 
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Array, Floats
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import codes_of, listing
 from lambdapath.errors import NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
-from lambdapath.vectors import codes_of, listing
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class _Softmax(Likelihood):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])
-        _native.softmax(self._class[rows], self.outcome.weights[rows], eta, loss)
+        native.softmax(self._class[rows], self.outcome.weights[rows], eta, loss)
         return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:

@@ -6,8 +6,8 @@ sum relative to the largest e^η that reaches it, so a linear predictor that spa
 
 import numpy as np
 
-from lambdapath import _native
-from lambdapath._types import Floats, Ints
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints
 from lambdapath.families.base import Outcome, exp
 
 
@@ -98,18 +98,18 @@ class RiskSets:
             return exp(eta - level), level, self._shares[:, None]
         level = np.full((self.n_nodes, eta.shape[1]), -1e300)
         level[: self.n_rows] = eta
-        _native.spread_maximum(self.tails, self.heads, level)
+        native.spread_maximum(self.tails, self.heads, level)
         gains = exp(level[self.tails] - level[self.heads]) * self._shares[:, None]
         return np.ones(eta.shape), level[self.terms], gains
 
     def to_terms(self, gains: Floats, by_row: Floats) -> Floats:
         table = np.zeros((self.n_nodes, by_row.shape[1]))
         table[: self.n_rows] = by_row
-        _native.spread_sum(self.tails, self.heads, gains, False, table)
+        native.spread_sum(self.tails, self.heads, gains, False, table)
         return table[self.terms]
 
     def to_rows(self, gains: Floats, by_term: Floats) -> Floats:
         table = np.zeros((self.n_nodes, by_term.shape[1]))
         table[self.terms] = by_term
-        _native.spread_sum(self.tails, self.heads, gains, True, table)
+        native.spread_sum(self.tails, self.heads, gains, True, table)
         return table[: self.n_rows]

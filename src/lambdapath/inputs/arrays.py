@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lambdapath import runtime
+from lambdapath._support import runtime
+from lambdapath._support.vectors import as_array, as_numbers
 from lambdapath.designs import DenseMatrix, Matrix, SparseMatrix
-from lambdapath.vectors import as_array, as_numbers
 
 READ_IN_PLACE = (np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint8)
 LONGEST_SPARSE_SIDE = 2**31 - 1

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array, Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support.vectors import listing
 from lambdapath.designs import Moments
 from lambdapath.families import Family, Outcome
 from lambdapath.inputs import encoding
+from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.arrays import as_matrix
 from lambdapath.inputs.features import Features, refuse_gaps, rows_with_gaps
-from lambdapath.inputs.options import Options, choice
+from lambdapath.inputs.options import Options
 from lambdapath.inputs.roles import Roles
 from lambdapath.inputs.schema import Schema
 from lambdapath.inputs.survey import WHEN_TRAINING, Given, survey
 from lambdapath.inputs.tables import Labels, Table, as_table, table_of
-from lambdapath.vectors import listing
 
 NO_ROWS = "No row is left to fit: the weights or exposures are all zero, or every row has a missing value."
 WHEN_PREDICTING = "Fill them, or fit with missing='impute'."

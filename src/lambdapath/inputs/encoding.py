@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lambdapath import runtime
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath._support.vectors import listing
 from lambdapath.designs import DenseMatrix, Matrix, SparseMatrix
+from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.arrays import as_matrix
-from lambdapath.inputs.options import suggestion
 from lambdapath.inputs.schema import MISSING_LEVEL, Schema, Variable
 from lambdapath.inputs.tables import Labels, LevelCounts, Table
 from lambdapath.inputs.text import NotNumbersError, as_float, check_case, check_factor
-from lambdapath.vectors import listing
 
 GAP, UNSEEN = -1, -2
 Columns = dict[str, "Floats | Labels"]

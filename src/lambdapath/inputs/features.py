@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.designs import Matrix
 from lambdapath.inputs.schema import Schema
 

@@ -1,158 +1,246 @@
-"""The options of a fit, each honoured or refused."""
+"""Every option, spelt once: its default, its check, its help and how a shell gives it.
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from difflib import get_close_matches
-from numbers import Integral, Real
-from typing import Any
+The signatures of the functions and estimators, their docstrings and the command line are all made from these groups.
+"""
 
-import numpy as np
+from dataclasses import Field, dataclass, field, fields
+from enum import Enum, auto
+from functools import cache, partial
+from typing import Any, TypeVar
 
-from lambdapath._types import Floats
-from lambdapath.families import BUILT_IN, Cox, Family
-from lambdapath.vectors import as_numbers, listing
+from lambdapath._support.types import Floats
+from lambdapath.errors import Argument, InputError, InputTypeError, Use
+from lambdapath.families import BUILT_IN, Family, Gaussian
+from lambdapath.inputs import arguments as check
 
-SOLVERS = ("auto", "coordinate_descent", "proximal_gradient")
+Group = TypeVar("Group")
+
 NO_ALPHA = (
     "There is no argument `alpha`, because it means the mix in R and the strength in scikit-learn. "
     "Use l1_ratio for the mix (1 is the lasso, 0 is ridge) and lambdas for the strength."
 )
-ROW_OPTIONS = ("weights", "offset", "exposure", "strata")
+
+
+class Shell(Enum):
+    """How a command line gives an option."""
+
+    FLAG = auto()
+    WHOLE = auto()
+    NUMBER = auto()
+    NUMBERS = auto()
+    WORD = auto()
+    COLUMN = auto()
+    COLUMNS = auto()
+    WHOLE_OR_COLUMN = auto()
+    NUMBER_BY_COLUMN = auto()
+    LABEL_BY_COLUMN = auto()
+    NOT_AT_ALL = auto()
+
+
+def option(default: Any, check: check.Check, shell: Shell, help: str) -> Any:
+    """A field of a group. Where the default is None, so may the value be."""
+    return field(default=default, metadata={"check": check, "shell": shell, "help": help})
+
+
+def _one_of(*allowed: str) -> check.Check:
+    return partial(check.choice, allowed=allowed)
+
+
+_count = partial(check.whole, least=0)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The model"""
+
+    family: Family = option(Gaussian(), check.as_family, Shell.WORD, f"One of {', '.join(BUILT_IN)}.")
+    l1_ratio: float = option(1.0, check.mix, Shell.NUMBERS, "1 is the lasso, 0 ridge. Cross-validation takes several.")
+    standardize: bool = option(True, check.flag, Shell.FLAG, "Penalize each column per standard deviation.")
+    scale_y: bool | None = option(
+        None, check.flag, Shell.FLAG, "Divide the ridge term by sd(y). By default, for a standardized gaussian mix."
+    )
+    intercept: bool = option(True, check.flag, Shell.FLAG, "Fit an intercept. It is never penalized.")
+    relax: bool = option(False, check.flag, Shell.FLAG, "Also refit each λ's columns without a penalty.")
+
+    @property
+    def divides_ridge(self) -> bool:
+        """Whether the ridge term is divided by sd(y). Ridge and the lasso are free of y's units without that."""
+        if self.scale_y is not None:
+            return self.scale_y
+        return self.family.least_squares and 0 < self.l1_ratio < 1 and bool(self.standardize)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The grid of λ"""
+
+    lambdas: Floats | None = option(None, check.as_lambdas, Shell.NUMBERS, "A grid of your own, in any order.")
+    n_lambdas: int = option(100, check.whole, Shell.WHOLE, "The automatic grid's length.")
+    lambda_min_ratio: float | None = option(
+        None, check.fraction, Shell.NUMBER, "Where the automatic grid ends, as a share of where it starts."
+    )
+    max_features: int | None = option(None, _count, Shell.WHOLE, "End the path before more columns than this enter.")
+
+    @property
+    def length(self) -> int:
+        return self.n_lambdas if self.lambdas is None else len(self.lambdas)
+
+
+@dataclass(frozen=True)
+class PerRow:
+    """Values for each row"""
+
+    weights: Any = option(None, check.as_given, Shell.COLUMN, "Each row's weight, in any units.")
+    offset: Any = option(None, check.as_given, Shell.COLUMN, "Added to the linear predictor.")
+    exposure: Any = option(None, check.as_given, Shell.COLUMN, "For a log link: fits y / exposure, weighted by it.")
+    strata: Any = option(None, check.as_given, Shell.COLUMN, "For cox: each row's stratum.")
+
+
+@dataclass(frozen=True)
+class PerColumn:
+    """Values for each column"""
+
+    penalty_factor: Any = option(
+        None, check.as_given, Shell.NUMBER_BY_COLUMN, "Multiplies a column's penalty: 0 frees it, inf leaves it out."
+    )
+    lower: Any = option(None, check.as_given, Shell.NUMBER_BY_COLUMN, "A limit on a coefficient, at most 0.")
+    upper: Any = option(None, check.as_given, Shell.NUMBER_BY_COLUMN, "A limit on a coefficient, at least 0.")
+    groups: Any = option(
+        None, check.as_given, Shell.LABEL_BY_COLUMN, "Columns that enter as a whole: a label for each, or 'factors'."
+    )
+
+
+@dataclass(frozen=True)
+class Coding:
+    """From a table to columns"""
+
+    missing: str = option("error", _one_of("error", "drop", "impute"), Shell.WORD, "Gaps: error, drop or impute.")
+    categorical: Any = option(
+        None, check.as_given, Shell.COLUMNS, "Columns to treat as factors, besides those of text."
+    )
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Accuracy"""
+
+    tol: float = option(
+        1e-4, check.fraction, Shell.NUMBER, "The certificate's bound, as a share of the penalty's slope."
+    )
+    max_iter: int | None = option(None, check.whole, Shell.WHOLE, "The most iterations for one λ.")
+
+
+@dataclass(frozen=True)
+class Study:
+    """Studying the iterations"""
+
+    solver: str = option(
+        "auto",
+        _one_of("auto", "coordinate_descent", "proximal_gradient"),
+        Shell.WORD,
+        "auto, or the textbook coordinate_descent or proximal_gradient.",
+    )
+    step: float | None = option(None, check.number, Shell.NOT_AT_ALL, "The proximal gradient's. By default a safe one.")
+    warm_start: bool = option(True, check.flag, Shell.NOT_AT_ALL, "Start each λ from the one before.")
+    init: Any = option(None, check.as_given, Shell.NOT_AT_ALL, "Coefficients to start from, in the columns' own units.")
+    trace: bool = option(False, check.flag, Shell.NOT_AT_ALL, "Keep each λ's iterates in `path.trace`.")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The machine"""
+
+    n_threads: int | None = option(None, check.whole, Shell.WHOLE, "By default, the cores that this process may use.")
+    progress: bool | None = option(
+        None, check.flag, Shell.FLAG, "Show a bar. By default, on a terminal or in a notebook after a second."
+    )
+
+
+@dataclass(frozen=True)
+class Folding:
+    """Cross-validation"""
+
+    folds: Any = option(
+        10, check.as_given, Shell.WHOLE_OR_COLUMN, "How many; or a label for each row; or a scikit-learn splitter."
+    )
+    fold_groups: Any = option(None, check.as_given, Shell.COLUMN, "Rows that share a label here are held out together.")
+    repeats: int = option(1, check.whole, Shell.WHOLE, "How many times to shuffle and fold.")
+    metric: Any = option(
+        "deviance", check.as_given, Shell.WORD, "What to score by, such as deviance, mae, auc or c_index."
+    )
+    seed: int | None = option(
+        0, lambda seed, name: seed if seed is None else _count(seed, name), Shell.WHOLE, "For the shuffle."
+    )
 
 
 @dataclass(frozen=True)
 class Options:
-    """`fit_path`'s keywords, apart from those with a value for each row. Those for each column are still as given."""
+    """All that `fit_path` takes after y."""
 
-    family: Family
-    l1_ratio: float
-    lambdas: Floats | None
-    n_lambdas: int
-    lambda_min_ratio: float | None
-    standardize: bool
-    scale_y: bool
-    intercept: bool
-    penalty_factor: Any
-    lower: Any
-    upper: Any
-    groups: Any
-    relax: bool
-    max_features: int | None
-    missing: str
-    categorical: Any
-    tol: float
-    max_iter: int | None
-    solver: str
-    step: float | None
-    warm_start: bool
-    init: Any
-    trace: bool
-    n_threads: int | None
-    progress: bool | None
+    objective: Objective
+    grid: Grid
+    per_row: PerRow
+    per_column: PerColumn
+    coding: Coding
+    accuracy: Accuracy
+    study: Study
+    machine: Machine
+
+    @classmethod
+    def read(cls, given: dict[str, Any], also: tuple[type, ...] = ()) -> "Options":
+        """Every name must belong to one of these groups, or of those that the caller reads `also`."""
+        refuse_unknown(given, (*FIT_GROUPS, *also))
+        options = cls(*(read_group(group, given) for group in FIT_GROUPS))
+        options._refuse_conflicts()
+        return options
+
+    @property
+    def family(self) -> Family:
+        return self.objective.family
+
+    def _refuse_conflicts(self) -> None:
+        grid, family = self.grid, self.family
+        if grid.lambdas is not None and (grid.lambda_min_ratio is not None or grid.n_lambdas != Grid.n_lambdas):
+            raise InputError(
+                Argument("lambdas"), " gives the whole grid, so leave out ", Argument("n_lambdas"), " and ",
+                Argument("lambda_min_ratio"), ".",
+            )  # fmt: skip
+        if grid.max_features is not None and self.objective.l1_ratio == 0:
+            raise InputError(
+                Argument("max_features"), " needs ", Argument("l1_ratio"), " above 0: ridge keeps every column."
+            )
+        if self.objective.scale_y and not family.least_squares:
+            raise InputError(Argument("scale_y"), f" is for the gaussian family, not {family.name}.")
+        if self.study.step is not None and self.study.solver != "proximal_gradient":
+            raise InputError(Argument("step"), " is for ", Use(solver="proximal_gradient"), ".")
+        if self.per_row.exposure is not None and not family.log_link:
+            raise InputError(
+                Argument("exposure"), f" needs a log link, which the {family.name} family lacks; use weights or offset."
+            )
+        if self.per_row.strata is not None and not family.takes_strata:
+            raise InputError(Argument("strata"), f" is for the cox family, not {family.name}.")
 
 
-_NAMES = [field.name for field in fields(Options)]
+FIT_GROUPS: tuple[type, ...] = tuple(Options.__annotations__.values())
 
 
-def check_options(given: dict[str, Any], defaults: dict[str, Any]) -> Options:
-    for name in given.keys() - defaults.keys():
+@cache
+def options_of(*groups: type) -> dict[str, Field[Any]]:
+    return {item.name: item for group in groups for item in fields(group)}
+
+
+def read_group(group: type[Group], given: dict[str, Any]) -> Group:
+    checked = {}
+    for name, item in options_of(group).items():  # type: ignore[arg-type]
+        if name in given and not (given[name] is None and item.default is None):
+            checked[name] = item.metadata["check"](given[name], name)
+    return group(**checked)
+
+
+def refuse_unknown(given: dict[str, Any], groups: tuple[type, ...]) -> None:
+    known = options_of(*groups)
+    for name in given:
         if name == "alpha":
-            raise TypeError(NO_ALPHA)
-        raise TypeError(f"There is no argument {name!r}.{suggestion(name, defaults)}")
-    o = {name: given.get(name, defaults[name]) for name in _NAMES}
-    family = o["family"] = as_family(o["family"])
-    if np.ndim(o["l1_ratio"]):
-        raise TypeError("l1_ratio must be one number here; cv_path searches a list.")
-    o["l1_ratio"] = number(o["l1_ratio"], "l1_ratio", 0, 1, closed=True)
-    o["tol"] = number(o["tol"], "tol", 0, 1)
-    o["n_lambdas"] = whole(o["n_lambdas"], "n_lambdas", 1)
-    for name in ("standardize", "scale_y", "intercept", "relax", "warm_start", "trace"):
-        o[name] = flag(o[name], name)
-    optional: dict[str, Any] = {
-        "lambda_min_ratio": lambda value, name: number(value, name, 0, 1),
-        "step": lambda value, name: number(value, name, 0, math.inf),
-        "max_features": lambda value, name: whole(value, name, 0),
-        "max_iter": lambda value, name: whole(value, name, 1),
-        "n_threads": lambda value, name: whole(value, name, 1),
-        "progress": flag,
-        "lambdas": as_lambdas,
-    }
-    o |= {name: check(o[name], name) for name, check in optional.items() if o[name] is not None}
-    choice(o["missing"], "missing", ("error", "drop", "impute"))
-    choice(o["solver"], "solver", SOLVERS)
-
-    conflicts = {
-        "lambdas gives the whole grid, so leave out n_lambdas and lambda_min_ratio.": o["lambdas"] is not None
-        and (o["lambda_min_ratio"] is not None or o["n_lambdas"] != defaults["n_lambdas"]),
-        f"scale_y is for the gaussian family, not {family.name}.": o["scale_y"] and not family.least_squares,
-        "step is for solver='proximal_gradient'.": o["step"] is not None and o["solver"] != "proximal_gradient",
-        "max_features needs l1_ratio above 0: ridge keeps every column.": o["max_features"] is not None
-        and not o["l1_ratio"],
-        f"exposure needs a log link, which the {family.name} family lacks; use weights or offset.": not family.log_link
-        and given.get("exposure") is not None,
-        f"strata is for the cox family, not {family.name}.": given.get("strata") is not None
-        and not isinstance(family, Cox),
-    }
-    for message, conflict in conflicts.items():
-        if conflict:
-            raise ValueError(message)
-    return Options(**o)
-
-
-def as_family(family: Any) -> Family:
-    if isinstance(family, Family):
-        return family
-    if isinstance(family, type) and issubclass(family, Family):
-        return family()
-    needs_parameter = {"tweedie": "lp.Tweedie(power)", "negative_binomial": "lp.NegativeBinomial(theta)"}
-    if isinstance(family, str) and family in needs_parameter:
-        raise ValueError(f"This family has a parameter: pass family={needs_parameter[family]}.")
-    return BUILT_IN[choice(family, "family", [name for name in BUILT_IN if name not in needs_parameter])]()
-
-
-def as_lambdas(values: Any, name: str) -> Floats:
-    lambdas = np.atleast_1d(as_numbers(values, name))
-    if lambdas.ndim != 1 or not len(lambdas):
-        raise ValueError(f"{name} must be a flat list of at least one number.")
-    bad = ~((lambdas >= 0) & (lambdas < np.inf))
-    if bad.any():
-        raise ValueError(f"{name} must be finite and not negative, but has {lambdas[bad][0]}.")
-    return np.unique(lambdas)[::-1].copy()
-
-
-def number(value: Any, name: str, low: float, high: float, closed: bool = False) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not (low <= float(value) <= high if closed else low < float(value) < high):
-        raise ValueError(
-            f"{name} must be {'from' if closed else 'above'} {low} {'to' if closed else 'and below'} {high}, "
-            f"not {value}."
-        )
-    return float(value)
-
-
-def whole(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
-
-
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def choice(value: Any, name: str, allowed: Iterable[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {listing(list(allowed), 10)}, not {value!r}.")
-    return value
-
-
-def suggestion(name: Any, known: Iterable[str]) -> str:
-    by_folded = {other.casefold(): other for other in known}
-    near = get_close_matches(str(name).casefold(), by_folded, n=3, cutoff=0.6)
-    return f" Did you mean {' or '.join(repr(by_folded[other]) for other in near)}?" if near else ""
+            raise InputTypeError(NO_ALPHA)
+        if name not in known:
+            raise InputTypeError(f"There is no argument {name!r}.{check.suggestion(name, known)}")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array, Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support.vectors import as_array, as_numbers, codes_of, gaps_in, refuse
 from lambdapath.families import Family, Outcome
 from lambdapath.inputs.tables import Table
-from lambdapath.vectors import as_array, as_numbers, codes_of, gaps_in, refuse
 
 
 def column_names(value: Any, n_rows: int | None = None) -> list[str] | None:

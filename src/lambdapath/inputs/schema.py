@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lambdapath._types import Array
+from lambdapath._support.types import Array
 
 MISSING_LEVEL = "(missing)"
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array, Mask
+from lambdapath._support.types import Array, Mask
+from lambdapath._support.vectors import distinct, listing
 from lambdapath.designs import Matrix
 from lambdapath.inputs import encoding
 from lambdapath.inputs.arrays import as_matrix
@@ -15,7 +16,6 @@ from lambdapath.inputs.roles import Roles
 from lambdapath.inputs.schema import Schema, Variable
 from lambdapath.inputs.tables import Labels, LevelCounts, Table, as_table, table_of
 from lambdapath.inputs.text import check_case
-from lambdapath.vectors import distinct, listing
 
 WHEN_TRAINING = "Pass missing='drop' to leave those rows out, or missing='impute' to fill the gaps in X."
 
@@ -34,7 +34,7 @@ class Given:
         if values["y"] is None:
             raise TypeError("y is required: pass its values or, with a table, its column's name.")
         table = as_table(X)
-        data = table or (as_matrix(X) if options.categorical is None else table_of(X))
+        data = table or (as_matrix(X) if options.coding.categorical is None else table_of(X))
         if not data.shape[0]:
             raise ValueError("X has no rows.")
         roles, name = Roles.read(values, table, data.shape[0]), str(getattr(values["y"], "name", ""))
@@ -86,25 +86,29 @@ class Survey:
 def survey(given: Given, options: Options) -> tuple[Survey, Mask]:
     """Also returns the rows that no gap rules out. Only those count."""
     data, roles, n_rows = given.data, given.roles, given.data.shape[0]
-    schema = Schema(data.shape[1], None, given.named, options.missing, roles.names)
+    schema = Schema(data.shape[1], None, given.named, options.coding.missing, roles.names)
     gaps, factors, asked = roles.gaps(), dict[str, Labels](), set[str]()
     if isinstance(data, Table):
         predictors = _predictors(data, roles.names)
-        asked = encoding.categorical_names(data, options.categorical, predictors, given.named)
+        asked = encoding.categorical_names(data, options.coding.categorical, predictors, given.named)
         schema = replace(schema, variables=tuple(map(Variable, predictors)))
         for name in predictors:
-            if name in asked or not data.is_number(name) or options.missing == "drop":
+            if name in asked or not data.is_number(name) or options.coding.missing == "drop":
                 column = data.read(name, name in asked)
                 empty = column.codes < 0 if isinstance(column, Labels) else np.isnan(column)
-                gaps |= {f"column {name!r}": np.flatnonzero(empty)} if options.missing == "drop" and empty.any() else {}
+                gaps |= (
+                    {f"column {name!r}": np.flatnonzero(empty)}
+                    if options.coding.missing == "drop" and empty.any()
+                    else {}
+                )
                 factors |= {name: column} if isinstance(column, Labels) else {}
-    elif options.missing == "drop":
+    elif options.coding.missing == "drop":
         gaps |= Features.scanned(data, schema).gaps_by_column(schema)
     usable = ~rows_with_gaps(gaps, n_rows)
-    counts = {name: column.counts(usable, options.missing == "impute") for name, column in factors.items()}
+    counts = {name: column.counts(usable, options.coding.missing == "impute") for name, column in factors.items()}
     labels = distinct(roles.values["y"][usable].ravel(), "y") if options.family.classifies else None
     strata = distinct(roles.values["strata"][usable], "strata") if "strata" in roles.values else None
-    if options.missing == "error" and not usable.any():
+    if options.coding.missing == "error" and not usable.any():
         refuse_gaps(gaps, n_rows, WHEN_TRAINING)
     return Survey(schema, n_rows, counts, asked, labels, strata), usable
 

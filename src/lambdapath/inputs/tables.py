@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array, Floats, Ints, Mask
-from lambdapath.inputs.options import suggestion
+from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support.vectors import as_array, listing
+from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.text import date_error
-from lambdapath.vectors import as_array, listing
 
 
 class MissingColumnError(ValueError):

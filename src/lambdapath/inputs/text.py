@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 
-from lambdapath._types import Ints
-from lambdapath.vectors import listing
+from lambdapath._support.types import Ints
+from lambdapath._support.vectors import listing
 
 _SIGN = r"[-+−–(]?\s*"
 _CURRENCY = r"(?:[^\w\s]{1,2}|[A-Z]{1,2}\$|(?:[A-Z]{3}|kr\.?|Rs\.?|Fr\.?)\s)?\s*"

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import DenseDesign, Design
 from lambdapath.families import RowWeights
 from lambdapath.solver.interfaces import Profile, RowsCurvature, RowSpace

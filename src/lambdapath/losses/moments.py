@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints
+from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.losses.sample import Sample, Scaling
 from lambdapath.solver.interfaces import Curvature, Loss, Scales

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lambdapath._types import Estimate, Floats, Ints
+from lambdapath._support.types import Estimate, Floats, Ints
 from lambdapath.solver.interfaces import Curvature, Loss, Profile, RowsCurvature, RowSpace, Scales
 
 

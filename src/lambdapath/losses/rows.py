@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Array, Estimate, Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs import Design, Matrix, Moments
 from lambdapath.families import Family, Likelihood, Outcome
 from lambdapath.families.base import exp

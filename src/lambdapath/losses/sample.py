@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints
+from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.solver.interfaces import Loss
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Array, Floats, Ints
-from lambdapath.inputs.options import choice
-from lambdapath.metrics import Metric
-from lambdapath.reading.explanation import Standing
-from lambdapath.reading.values import CurveView
+from lambdapath._support import runtime
+from lambdapath._support.types import Array, Floats, Ints
+from lambdapath.inputs.arguments import choice
+from lambdapath.present.explanation import Standing
+from lambdapath.present.values import CurveView
+from lambdapath.problem.solution import Solution
 from lambdapath.results.model import At, Spot
 from lambdapath.results.path import Path
 from lambdapath.results.readable import Readable
 from lambdapath.results.summary import cv_summary
-from lambdapath.selection import Curve, choose
-from lambdapath.solution import Solution
+from lambdapath.selection.metrics import Metric
+from lambdapath.selection.rules import Curve, choose
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,7 +113,7 @@ class CrossValidation(Readable):
         source = self.path.require_source("out-of-fold predictions are made from them")
         assert self.predict_held_out
         lam, gamma = self._resolve(at, gamma)
-        with runtime.running(source.options.n_threads):
+        with runtime.running(source.options.machine.n_threads):
             source.open()
             return self.predict_held_out(
                 self.fold_paths, [fold._spot(lam, gamma).point for fold in self.fold_paths], kind
@@ -121,7 +121,7 @@ class CrossValidation(Readable):
 
     def plot_search(self, *, ax: Any = None) -> "Figure":
         """The cross-validation curve of each l1_ratio that was tried, and of each γ of a relaxed fit."""
-        from lambdapath.reading.figures import draw_search
+        from lambdapath.present.figures import draw_search
 
         searches, best = {}, self.choices["min"][0]
         if len(self.curves) > 1 or self.path.refits is None:

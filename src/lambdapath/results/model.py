@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lambdapath._types import Array, Floats
+from lambdapath._support.types import Array, Floats
+from lambdapath._support.vectors import as_numbers, is_partitioned, refuse
 from lambdapath.families import Cox
+from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.dataset import NewRows, read_new
-from lambdapath.inputs.options import choice
-from lambdapath.metrics import Metric, likeliest
-from lambdapath.solution import Solution
-from lambdapath.vectors import as_numbers, is_partitioned, refuse
+from lambdapath.problem.solution import Solution
+from lambdapath.selection.metrics import Metric, likeliest
 
 if TYPE_CHECKING:
     from lambdapath.results.path import Path
@@ -78,7 +78,7 @@ class Model(ABC):
         path, point, values = self._path, self._spot(at, gamma).point, {"offset": offset, "exposure": exposure}
         if not is_partitioned(X):
             return _predict(path, point, kind, unseen, X, values)
-        from lambdapath.partitioned.prediction import lazy_rows
+        from lambdapath.backends.dask.prediction import lazy_rows
 
         empty = from_linear(path, np.empty((0, path.n_outputs)), None, None, kind)
         return lazy_rows(X, values, partial(_predict, path.without_data(), point, kind, unseen), empty)
@@ -108,7 +108,7 @@ class Model(ABC):
         if not is_partitioned(X):
             found = scoring(X, values)
         elif chosen.is_mean and not isinstance(path.family, Cox):
-            from lambdapath.partitioned.prediction import summed_rows
+            from lambdapath.backends.dask.prediction import summed_rows
 
             found = summed_rows(X, values, scoring)
         else:

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Floats, Ints, Mask
-from lambdapath.errors import DataChangedError, NoOptimumError, warn_unconverged
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath.errors import DataChangedError, NoOptimumError, warn
 from lambdapath.families import Cox, Family
-from lambdapath.inputs.options import number
+from lambdapath.inputs.arguments import number
 from lambdapath.inputs.schema import Schema
-from lambdapath.problem import Problem
+from lambdapath.problem.problem import Problem
+from lambdapath.problem.solution import Solution
+from lambdapath.problem.stopping import Stop
+from lambdapath.problem.structure import Event, duplicate_columns, exact_events
+from lambdapath.problem.training import Source, Tally, Training
 from lambdapath.results.model import At, Spot
 from lambdapath.results.readable import Readable
 from lambdapath.results.summary import path_summary
-from lambdapath.solution import Solution
-from lambdapath.structure import Event, duplicate_columns, exact_events
-from lambdapath.training import Source, Tally, Training
 
 GAMMAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
@@ -65,26 +66,27 @@ class Path(Readable):
     source: Source | None = None
 
     @classmethod
-    def of(cls, training: Training, problem: Problem, solution: Solution, reason: str) -> "Path":
+    def of(cls, training: Training, problem: Problem, solution: Solution, reason: Stop) -> "Path":
         options = problem.options
         settings = Settings(
-            options.l1_ratio,
-            options.standardize,
-            options.scale_y,
-            options.intercept,
-            options.tol,
+            options.objective.l1_ratio,
+            options.objective.standardize,
+            options.objective.divides_ridge,
+            options.objective.intercept,
+            options.accuracy.tol,
             problem.n_rows,
             problem.response_sd,
         )
-        source = Source(training, options, problem.terms, problem.fingerprint()[0])
-        refits = problem.refit(solution) if options.relax and len(solution) else None
-        terms = problem.terms
-        selectable = (terms.factor > 0) & (options.l1_ratio > 0)
-        alone = problem.n_outputs == 1 and (terms.groups is None or np.bincount(terms.groups)[terms.groups] == 1)
+        source = Source(training, options, problem.rules, problem.fingerprint()[0])
+        refits = problem.refit(solution) if options.objective.relax and len(solution) else None
+        rules = problem.rules
+        selectable = (rules.factor > 0) & (options.objective.l1_ratio > 0)
+        alone = problem.n_outputs == 1 and (rules.groups is None or np.bincount(rules.groups)[rules.groups] == 1)
         return cls(
-            options.family, training.schema, settings, solution, refits, problem.solver.lambda_max, reason,
+            options.family, training.schema, settings, solution, refits, problem.solver.lambda_max,
+            reason.sentence(options.grid.max_features),
             problem.means, problem.deviations, selectable, selectable & alone,
-            trace=problem.trace[: len(solution)] if options.trace else None, source=source,
+            trace=problem.trace[: len(solution)] if options.study.trace else None, source=source,
         )  # fmt: skip
 
     @property
@@ -150,7 +152,7 @@ class Path(Readable):
         if spot.index is not None and spot.gamma in self.found.tallies:
             return {**self.found.tallies[spot.gamma], "fitted": self.found.tallies[spot.gamma]["fitted"][spot.index]}
         source = self.require_source(f"gamma={spot.gamma:g} is not one of {GAMMAS}")
-        with runtime.running(source.options.n_threads):
+        with runtime.running(source.options.machine.n_threads):
             source.open()
             tally = source.training.tally(spot.point, self.means)
         return {**tally, "fitted": tally["fitted"][0]}
@@ -162,21 +164,21 @@ class Path(Readable):
 
     def remember(self) -> None:
         """Works out what survival curves, relativities and explanations will need once the training rows are gone."""
-        with runtime.running(self.source.options.n_threads if self.source else 1):
+        with runtime.running(self.source.options.machine.n_threads if self.source else 1):
             self.keep_tallies()
         self.duplicates()
 
     def duplicates(self) -> list[list[int]]:
         if self.found.duplicates is None and self.source and self.l1_ratio == 1:
             # A path whose data have since changed can still be explained and saved, without this remark.
-            with runtime.running(self.source.options.n_threads), suppress(DataChangedError):
+            with runtime.running(self.source.options.machine.n_threads), suppress(DataChangedError):
                 self.found.duplicates = duplicate_columns(self.source.open(), self.solution)
         return self.found.duplicates or []
 
     def exact_events(self) -> list[Event]:
         if self.found.events is None:
             source = self.require_source("events are located by solving between grid points")
-            with runtime.running(source.options.n_threads, source.options.progress):
+            with runtime.running(source.options.machine.n_threads, source.options.machine.progress):
                 self.found.events = exact_events(source.open(), self.solution)
         return self.found.events
 
@@ -217,12 +219,12 @@ class Path(Readable):
         above = max(int(np.count_nonzero(self.lambdas > lam)) - 1, 0)
         # Far below the grid, a few steps on the way are cheaper than one leap.
         steps = self.lambdas[above] * 0.5 ** np.arange(1, 14)
-        with runtime.running(source.options.n_threads):
+        with runtime.running(source.options.machine.n_threads):
             problem = source.open()
             solved = problem.solve(np.append(steps[steps > 1.5 * lam], lam), self.solution[above])[0]
             point = solved[len(solved) - 1]
             if message := unconverged_message(point, problem.solver.max_rounds, self.settings.tol):
-                warn_unconverged(message)
+                warn(message)
             return point if gamma == 1 else point.blended(problem.refit(point), gamma), bool(point.converged[0])
 
 

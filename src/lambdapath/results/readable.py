@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lambdapath.files import FileName, replacing
-from lambdapath.inputs.options import choice, whole
-from lambdapath.reading.explanation import MOST_LISTED, Standing, explain
-from lambdapath.reading.values import CurveView
+from lambdapath._support.files import FileName, replacing
+from lambdapath._support.vectors import listing
+from lambdapath.inputs.arguments import choice, whole
+from lambdapath.present.explanation import MOST_LISTED, Standing, explain
+from lambdapath.present.values import CurveView
 from lambdapath.results import summary, tables
 from lambdapath.results.model import At, Model, Spot
 from lambdapath.results.views import output_labels, view_of, zero_names
-from lambdapath.vectors import listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +68,7 @@ class Readable(Model):
             outputs: The classes or responses to draw. By default, all.
             ax: Axes to draw into: one for each output, and optionally one more for the cross-validation curve.
         """
-        from lambdapath.reading.path_figure import X_LABELS, Y_LABELS, draw_path
+        from lambdapath.present.path_figure import X_LABELS, Y_LABELS, draw_path
 
         known = output_labels(self._path)
         wanted = known if outputs is None else [outputs] if isinstance(outputs, str | int) else list(outputs)
@@ -87,7 +87,7 @@ class Readable(Model):
 
     def plot_events(self, *, most: int = 30, ax: Any = None) -> "Figure":
         """The stretches of λ over which each column is in the model, for the first `most` to enter."""
-        from lambdapath.reading.figures import draw_intervals
+        from lambdapath.present.figures import draw_intervals
 
         path, curve = self._path, self._curve()
         intervals, total = tables.intervals(path, whole(most, "most", 1))
@@ -102,7 +102,7 @@ class Readable(Model):
         self, at: At = None, *, factors: Any = None, gamma: float | None = None, ax: Any = None
     ) -> "Figure":
         """Each factor's relativities above its exposure."""
-        from lambdapath.reading.figures import draw_relativities
+        from lambdapath.present.figures import draw_relativities
 
         spot = self._spot(at, gamma)
         table = tables.relativities_table(self._path, spot)
@@ -116,7 +116,7 @@ class Readable(Model):
 
     def report(self, file: FileName) -> None:
         """Writes one interactive HTML file that works offline."""
-        from lambdapath.reading.report import render_report
+        from lambdapath.present.report import render_report
 
         path, curve = self._path, self._curve()
         start = curve.chosen["1se"] if curve else len(path.lambdas) // 2

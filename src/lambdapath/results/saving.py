@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._types import Array
+from lambdapath._support.files import FileName, replacing
+from lambdapath._support.types import Array
 from lambdapath.families import BUILT_IN, Family
-from lambdapath.files import FileName, replacing
-from lambdapath.inputs.options import as_family
+from lambdapath.inputs.arguments import as_family
 from lambdapath.inputs.schema import Schema, Variable
-from lambdapath.metrics import Metric
+from lambdapath.problem.solution import PER_POINT, Solution
 from lambdapath.results.cv import CrossValidation
 from lambdapath.results.model import Model
 from lambdapath.results.path import Path, Settings
-from lambdapath.selection import Curve
-from lambdapath.solution import PER_POINT, Solution
+from lambdapath.selection.metrics import Metric
+from lambdapath.selection.rules import Curve
 
 FORMAT, VERSION = "lambdapath model", 1
 _TYPES: dict[str, Any] = {"float": np.float64, "int": np.int64, "bool": np.bool_, "text": np.str_}

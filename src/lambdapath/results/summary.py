@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lambdapath.reading.words import count, model_name, units_note
-from lambdapath.solution import Solution
-from lambdapath.vectors import listing
+from lambdapath._support.vectors import listing
+from lambdapath.present.words import count, model_name, units_note
+from lambdapath.problem.solution import Solution
 
 if TYPE_CHECKING:
     from lambdapath.results.cv import CrossValidation

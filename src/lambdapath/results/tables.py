@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lambdapath.problem.structure import Event, grid_events
 from lambdapath.results.model import Spot
 from lambdapath.results.views import output_labels
-from lambdapath.structure import Event, grid_events
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,9 +4,9 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from lambdapath.families import Binomial, Cox, Multinomial
-from lambdapath.reading.values import PathView
-from lambdapath.reading.words import model_name
-from lambdapath.solution import Solution
+from lambdapath.present.values import PathView
+from lambdapath.present.words import model_name
+from lambdapath.problem.solution import Solution
 
 if TYPE_CHECKING:
     from lambdapath.results.path import Path

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import RowsCurvature
 from lambdapath.solver.quadratic import FactorModel, Model, Walk

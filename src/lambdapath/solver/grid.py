@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lambdapath._types import Floats
+from lambdapath._support.types import Floats
 from lambdapath.solver.path import Solver
 
 

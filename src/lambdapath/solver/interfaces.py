@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdapath._types import Estimate, Floats, Ints
+from lambdapath._support.types import Estimate, Floats, Ints
 
 
 class Scales(NamedTuple):
@@ -63,7 +63,7 @@ class RowsCurvature(Curvature):
 
     @abstractmethod
     def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
-        """The arrays that `_native.ImplicitDescent` takes."""
+        """The arrays that `native.ImplicitDescent` takes."""
 
     @abstractmethod
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...

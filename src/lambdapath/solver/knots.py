@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints
+from lambdapath._support.types import Floats, Ints
 from lambdapath.solver.interfaces import KKT, LAMBDA, N_FACTS, ROUNDS, Points
 from lambdapath.solver.newton import Newton
 from lambdapath.solver.path import MAX_ROUNDS, Solver

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT, Loss, Points
 from lambdapath.solver.prediction import MEMORY, extrapolated, forecast
@@ -76,7 +77,7 @@ class Newton:
         """Minimizes the models and evaluates the result. If an objective rose, only the points before it are kept."""
         beta = self.working.walk(window, anchors, visited, self._tolerances(window, visited))
         trial, violations = self.evaluate(window.coordinates, penalty, beta, window.facts)
-        better, self._gain = _native.compare(window.data, trial.data, visited, self.noise, self.tol)
+        better, self._gain = native.compare(window.data, trial.data, visited, self.noise, self.tol)
         if visited < better:
             self._first_error = trial.facts.item(WORKING_KKT, visited)
         if better == len(trial):
@@ -220,7 +221,7 @@ class Newton:
 def _next_window(trail: Points, visited: int, lambdas: Floats, bold: bool) -> tuple[Points, Points]:
     """The visited points, then copies of the last; and their models' anchors, which for the copies are extrapolated."""
     window = Points(trail.coordinates, np.empty((len(trail.data), len(lambdas))))
-    _native.fill_window(trail.data, visited, lambdas, window.data)
+    native.fill_window(trail.data, visited, lambdas, window.data)
     return window, extrapolated(trail, window, visited) if bold and visited < len(lambdas) else window
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.errors import NoOptimumError
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, N_FACTS, ROUNDS, Loss, Points

@@ -2,8 +2,8 @@
 
 import math
 
-from lambdapath import _native
-from lambdapath._types import Floats
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats
 from lambdapath.solver.interfaces import LAMBDA, Points
 
 MEMORY = 5  # points that a forecast may look back over
@@ -21,7 +21,7 @@ def extrapolated(trail: Points, window: Points, fresh: int) -> Points:
     if not (1.001 * a < b < c / 1.001 and a - math.sqrt(end) < 16 * min(b - a, c - b)):
         return window
     anchors = window.data.copy()
-    _native.extrapolate(trail.data, fresh, anchors)
+    native.extrapolate(trail.data, fresh, anchors)
     return Points(window.coordinates, anchors)
 
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdapath import _native, runtime
-from lambdapath._types import Floats, Ints
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import RowsCurvature
 
@@ -38,7 +39,7 @@ class FactorModel(Model):
     def __init__(self, hessian: Floats, penalty: Penalty, coordinates: Ints, earlier: Model | None) -> None:
         """`earlier` is a model on the first of these coordinates with the same Hessian, whose factor still holds."""
         self.hessian, self.penalty, self.coordinates = hessian, penalty, coordinates
-        self.active: _native.ActiveSet = earlier.active if isinstance(earlier, FactorModel) else _native.ActiveSet()
+        self.active: native.ActiveSet = earlier.active if isinstance(earlier, FactorModel) else native.ActiveSet()
 
     def minimize(self, walk: Walk) -> Floats:
         beta = np.empty(walk.anchors.shape)
@@ -73,7 +74,7 @@ class GramModel(_Descent):
 
     def __init__(self, hessian: Floats, penalty: Penalty) -> None:
         self.hessian, self.penalty = hessian, penalty
-        self.descent = _native.ExplicitDescent(hessian, penalty.table)
+        self.descent = native.ExplicitDescent(hessian, penalty.table)
 
     def _solve(self, lam: float, anchor: Floats, gradient: Floats, beta: Floats, tolerance: float) -> int:
         patience = 40 + len(beta) // 8 + 300_000 // len(beta) ** 2  # about what a Newton step costs
@@ -147,25 +148,25 @@ class ColumnModel(_Profiled, _Descent):
     """Coordinate descent on the columns themselves, for when their Gram matrix would outweigh them."""
 
     MOST_SWEEPS = 500
-    descent: _native.DenseDescent | _native.ImplicitDescent
+    descent: native.DenseDescent | native.ImplicitDescent
 
     def __init__(self, curvature: RowsCurvature, penalty: Penalty, coordinates: Ints, earlier: Model | None) -> None:
         """`earlier` is as for `FactorModel`."""
         super().__init__(curvature, penalty, coordinates)
-        old, dense = 0, _native.DenseDescent()
-        if isinstance(earlier, ColumnModel) and isinstance(earlier.descent, _native.DenseDescent):
+        old, dense = 0, native.DenseDescent()
+        if isinstance(earlier, ColumnModel) and isinstance(earlier.descent, native.DenseDescent):
             old, dense = len(earlier.coordinates), earlier.descent
         columns = curvature.dense_form(self.coordinates[old:], self.profile._replace(cross=self.profile.cross[old:]))
         if columns is None:
             arrays: Any = (*curvature.column_form(self.coordinates, self.profile), self.penalty.table)
-            self.descent = _native.ImplicitDescent(*arrays)
+            self.descent = native.ImplicitDescent(*arrays)
         else:
             dense.extend(columns, self.penalty.table[old:])
             self.descent = dense
 
     @property
     def extensible(self) -> bool:
-        return isinstance(self.descent, _native.DenseDescent)
+        return isinstance(self.descent, native.DenseDescent)
 
     def _minimize(self, walk: Walk) -> Floats:
         return _Descent.minimize(self, walk)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints
+from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, Loss, Points
 from lambdapath.solver.newton import ROUND_OVERHEAD

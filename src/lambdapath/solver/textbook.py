@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Floats
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, Points
 from lambdapath.solver.path import Record, Solver

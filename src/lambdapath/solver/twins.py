@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import Loss, Points
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from lambdapath import runtime
-from lambdapath._types import Floats, Ints, Mask
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
 from lambdapath.solver.blocks import STEP_SWEEPS, BlockModel
 from lambdapath.solver.interfaces import LAMBDA, LOSS, Curvature, Loss, Points, RowsCurvature

@@ -1,0 +1,1 @@
+"""Plumbing with no statistics in it: threads, memory, progress, files and array types."""

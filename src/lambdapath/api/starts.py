@@ -1,0 +1,96 @@
+"""Warm starts against cold ones, measured."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats
+from lambdapath.api.fitting import open_training, warn_about
+from lambdapath.inputs.options import Options
+from lambdapath.problem.problem import Problem
+from lambdapath.problem.solution import Solution
+from lambdapath.problem.stopping import Stop
+from lambdapath.results.path import Path
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class StartComparison:
+    """`table` has each λ's iterations and seconds, and the largest difference in a standardized coefficient."""
+
+    table: "pd.DataFrame"
+    solver: str
+    warm: Path
+    cold: Path
+
+    @property
+    def max_difference(self) -> float:
+        return float(self.table["difference"].max())
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        from lambdapath.present.figures import draw_starts
+
+        return draw_starts(
+            self.table,
+            f"Warm and cold starts, solver={self.solver!r}: answers differ by {self.max_difference:.1e} at most",
+            ax,
+        )
+
+    def __repr__(self) -> str:
+        totals = self.table.sum()
+        lines = [
+            f"{start} starts: {totals[start + '_iterations']:,.0f} iterations, {totals[start + '_seconds']:.3g} s"
+            for start in ("warm", "cold")
+        ]
+        difference = f"The standardized coefficients differ by {self.max_difference:.1e} at most."
+        return "\n".join([f"{len(self.table)} λ with solver={self.solver!r}", *lines, difference])
+
+
+def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
+    """Solves each λ twice: from the answer before it, and from zero or `init`. Takes `fit_path`'s options."""
+    import pandas as pd
+
+    if refused := options.keys() & {"warm_start", "relax", "trace"}:
+        raise TypeError(f"compare_starts does not take {min(refused)}.")
+    checked = Options.read(options)
+    with runtime.running(checked.machine.n_threads, checked.machine.progress):
+        training = open_training(X, y, checked)
+        problem = training.problem(checked)
+        runtime.current().progress.expect(2 * len(problem.grid()))
+        warm, warm_seconds, reason = _timed(problem, problem.grid(), stop_early=True)
+        problem.options = replace(checked, study=replace(checked.study, warm_start=False))
+        cold, cold_seconds, _ = _timed(problem, warm.lambdas, stop_early=False)
+        paths = [Path.of(training, problem, solution, reason) for solution in (warm, cold)]
+    warn_about({" from warm starts": paths[0], " from cold starts": paths[1]}, checked)
+    columns = np.union1d(warm.columns, cold.columns)
+    gaps = np.abs(warm.on(columns) - cold.on(columns)) * problem.deviations[columns]
+    table = {"lambda": warm.lambdas, "warm_iterations": warm.n_iter, "cold_iterations": cold.n_iter}
+    table |= {
+        "warm_seconds": warm_seconds,
+        "cold_seconds": cold_seconds,
+        "difference": gaps.max(axis=(1, 2), initial=0),
+    }
+    return StartComparison(pd.DataFrame(table), checked.study.solver, *paths)
+
+
+def _timed(problem: Problem, lambdas: Floats, stop_early: bool) -> tuple[Solution, Floats, Stop]:
+    """The fast solver finishes several λ in one round, and they share its time equally."""
+    seconds: list[float] = []
+    last = time.perf_counter()
+
+    def clock(points: int) -> None:
+        nonlocal last
+        seconds.extend([(time.perf_counter() - last) / points] * points)
+        last = time.perf_counter()
+
+    limit, saturation = (
+        (problem.options.grid.max_features, problem.options.grid.lambdas is None) if stop_early else (None, False)
+    )
+    solution, reason = problem.solve(lambdas, None, limit, saturation, clock)
+    return solution, np.array(seconds[: len(solution)]), reason

@@ -1,0 +1,98 @@
+"""Running passes on Dask's scheduler, and letting the folds share them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dask
+
+from lambdapath._support import runtime
+
+FAN_IN = 4  # results added by one task
+
+
+def compute(lazy: list[Any]) -> list[Any]:
+    """One pass: on the user's Client if there is one, and else on Dask's local scheduler."""
+    run, client = runtime.current(), _client()
+    runtime.checkpoint()
+    run.progress.count_pass()
+    if client is None:
+        after_each_task = (None, None, None, lambda *_: runtime.checkpoint(), None)
+        callbacks = [*dask.callbacks.Callback.active, after_each_task]
+        return list(dask.compute(*lazy, num_workers=run.cores, callbacks=callbacks))
+    future = client.compute(dask.delayed(list)(lazy))
+    try:
+        while True:
+            with suppress(TimeoutError):
+                return list(future.result(timeout=0.2))
+            runtime.checkpoint()
+    finally:
+        future.cancel()  # on an interrupt or an error, this drops whatever has not run
+
+
+def total(lazy: list[Any]) -> Any:
+    """Adds the partitions' results on the workers, always in the same order."""
+    while len(lazy) > 1:
+        lazy = [dask.delayed(add)(*lazy[first : first + FAN_IN]) for first in range(0, len(lazy), FAN_IN)]
+    return compute(lazy)[0]
+
+
+def add(*parts: Any) -> Any:
+    """Sums numbers, arrays and moments, inside lists, tuples and dicts. None counts as nothing."""
+    present = [part for part in parts if part is not None]
+    if len(present) < 2:
+        return present[0] if present else None
+    if isinstance(present[0], dict):
+        return {key: add(*(part[key] for part in present)) for key in present[0]}
+    if isinstance(present[0], list | tuple):
+        return [add(*items) for items in zip(*present, strict=True)]
+    return sum(present[1:], present[0])
+
+
+def _client() -> Any:
+    scheduler = dask.base.get_scheduler()
+    return client if hasattr(client := getattr(scheduler, "__self__", None), "scheduler_info") else None
+
+
+class SharedPasses:
+    """Each fold runs the ordinary solver on a thread of its own. A pass starts once every one of them wants it."""
+
+    def __init__(self, answer: Callable[[list[Any]], list[Any]]) -> None:
+        self._answer = answer
+        self._changed = threading.Condition()
+        self._members = 0
+        self._asked: dict[int, Any] = {}
+        self._answers: dict[int, Any] = {}
+
+    def expect(self, members: int) -> None:
+        self._members = members
+
+    @contextmanager
+    def membership(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._members -= 1
+                self._changed.notify_all()
+
+    def ask(self, request: Any) -> Any:
+        me = threading.get_ident()
+        with self._changed:
+            self._asked[me] = request
+            while me not in self._answers:
+                runtime.checkpoint()
+                if len(self._asked) < self._members:
+                    self._changed.wait(0.1)
+                    continue
+                asked, self._asked = self._asked, {}
+                try:
+                    self._answers |= dict(zip(asked, self._answer(list(asked.values())), strict=True))
+                except Exception as error:
+                    self._answers |= dict.fromkeys(asked, error)
+                self._changed.notify_all()
+            answer = self._answers.pop(me)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer

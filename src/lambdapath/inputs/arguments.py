@@ -1,0 +1,92 @@
+"""Checks of a single argument. Each takes the value and its name, and returns the value in its plain type."""
+
+import math
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from lambdapath._support.types import Floats
+from lambdapath._support.vectors import as_numbers, listing
+from lambdapath.errors import Argument, InputError, InputTypeError
+from lambdapath.families import BUILT_IN, Family
+
+Check = Callable[[Any, str], Any]
+
+
+def as_given(value: Any, name: str) -> Any:
+    """For a value that can only be checked against the data."""
+    return value
+
+
+def number(value: Any, name: str, low: float = 0, high: float = math.inf, closed: bool = False) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        raise InputTypeError(Argument(name), f" must be a number, not {value!r}.")
+    if closed and not low <= float(value) <= high:
+        raise InputError(Argument(name), f" must be from {low} to {high}, not {value}.")
+    if not closed and not low < float(value) < high:
+        raise InputError(Argument(name), f" must be above {low} and below {high}, not {value}.")
+    return float(value)
+
+
+def fraction(value: Any, name: str) -> float:
+    """Strictly between 0 and 1."""
+    return number(value, name, 0, 1)
+
+
+def whole(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise InputTypeError(Argument(name), f" must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise InputError(Argument(name), f" must be at least {least}, not {value}.")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputTypeError(Argument(name), f" must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(value: Any, name: str, allowed: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(Argument(name), f" must be one of {listing(list(allowed), 12)}, not {value!r}.")
+    return value
+
+
+def mix(value: Any, name: str) -> float:
+    if np.ndim(value):
+        raise InputTypeError(Argument(name), " must be one number here; cross-validation searches a list.")
+    return number(value, name, 0, 1, closed=True)
+
+
+def as_lambdas(values: Any, name: str) -> Floats:
+    """Decreasing, without repeats."""
+    lambdas = np.atleast_1d(as_numbers(values, name))
+    if lambdas.ndim != 1 or not len(lambdas):
+        raise InputError(Argument(name), " must be a flat list of at least one number.")
+    bad = ~((lambdas >= 0) & (lambdas < np.inf))
+    if bad.any():
+        raise InputError(Argument(name), f" must be finite and not negative, but has {lambdas[bad][0]}.")
+    return np.unique(lambdas)[::-1].copy()
+
+
+def as_family(family: Any, name: str = "family") -> Family:
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, type) and issubclass(family, Family):
+        return family()
+    kind = BUILT_IN[choice(family, name, BUILT_IN)]
+    try:
+        return kind()
+    except TypeError:
+        needed = ", ".join(kind.settings())
+        raise InputError(f"This family has a parameter: pass family=lp.{kind.__name__}({needed}).") from None
+
+
+def suggestion(name: Any, known: Iterable[str]) -> str:
+    by_folded = {other.casefold(): other for other in known}
+    near = get_close_matches(str(name).casefold(), by_folded, n=3)
+    return f" Did you mean {' or '.join(repr(by_folded[other]) for other in near)}?" if near else ""

@@ -1,0 +1,5 @@
+"""Penalties. They see coefficients, and never rows."""
+
+from lambdapath.penalties.penalty import Penalty
+
+__all__ = ["Penalty"]

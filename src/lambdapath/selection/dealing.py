@@ -1,0 +1,130 @@
+"""Dealing rows to folds. A row's fold follows from counts alone, so it is the same however the data are partitioned."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support.vectors import codes_of, distinct
+from lambdapath.families import Family
+from lambdapath.inputs.dataset import Dataset
+from lambdapath.inputs.roles import Roles
+from lambdapath.selection.folds import FoldPlan
+
+
+@dataclass(frozen=True)
+class Census:
+    """How many of a partition's weighted rows there are of each kind in each unit: a fold label, a group, or all."""
+
+    units: Array
+    kinds: Array
+    counts: Ints
+
+    @classmethod
+    def plain(cls, rows: int) -> "Census":
+        labels = np.zeros(min(rows, 1), int)
+        return cls(labels, labels, np.full((len(labels),) * 2, rows))
+
+    @classmethod
+    def of(cls, plan: FoldPlan, roles: Roles, family: Family, weighted: Mask) -> "Census":
+        columns = _columns(plan, roles, family, np.flatnonzero(weighted))
+        units, kinds = (distinct(column, "folds or fold_groups") for column in columns)
+        cells = codes_of(columns[0], units, "") * len(kinds) + codes_of(columns[1], kinds, "")
+        return cls(units, kinds, np.bincount(cells, minlength=len(units) * len(kinds)).reshape(len(units), len(kinds)))
+
+
+def _columns(plan: FoldPlan, roles: Roles, family: Family, rows: Ints) -> tuple[Array, Array]:
+    """Each row's unit and kind."""
+    units = roles.values.get("folds" if plan.labelled else "fold_groups")
+    kinds = None if plan.labelled else family.kinds(roles.values["y"][rows])
+    return np.zeros(len(rows), int) if units is None else units[rows], np.zeros(
+        len(rows), int
+    ) if kinds is None else kinds
+
+
+class Dealer:
+    def __init__(self, plan: FoldPlan, censuses: list[Census]) -> None:
+        self.plan, counted = plan, [census for census in censuses if census.counts.size]
+        self.units, self.kinds = (
+            np.unique(np.concatenate([getattr(c, name) for c in counted])) for name in ("units", "kinds")
+        )
+        counts = np.zeros((len(self.units), len(self.kinds)), np.int64)
+        self._earlier = []  # for each partition, the rows of each kind before it
+        for census in censuses:
+            self._earlier.append(counts.sum(axis=0))
+            if census.counts.size:
+                counts[
+                    np.ix_(np.searchsorted(self.units, census.units), np.searchsorted(self.kinds, census.kinds))
+                ] += census.counts
+        self._totals, generator = counts.sum(axis=0), np.random.default_rng(plan.seed)
+
+        self.count = plan.count or len(self.units)
+        available = len(self.units) if plan.labelled or plan.grouped else counts.sum()
+        if self.count < 2:
+            raise ValueError("folds must label at least two different folds.")
+        if self.count > available:
+            raise ValueError(
+                f"folds={self.count}, but there are only {available} "
+                f"{'fold_groups' if plan.grouped else 'rows'}. Use fewer folds."
+            )
+        self.repeat = np.arange(plan.repeats).repeat(self.count)
+        labels = self.units.tolist() if plan.labelled else range(self.count)
+        self.names = [
+            f"fold {label!r}" + f" of repeat {r}" * (plan.repeats > 1) for r in range(plan.repeats) for label in labels
+        ]
+
+        self._by_unit: Ints | None = np.arange(self.count)[None] if plan.labelled else None
+        if plan.grouped and not plan.labelled:
+            shares = counts / self._totals
+            self._by_unit = np.array([_deal_groups(shares, generator, self.count) for _ in range(plan.repeats)])
+        self._keys = generator.integers(2**63, size=(plan.repeats, len(self.kinds), 6), dtype=np.uint64)
+
+    def deal(self, dataset: Dataset, partition: int = 0) -> Ints:
+        """Each row's fold in each repeat, or -1 for a row without weight."""
+        rows = dataset.rows
+        units, kinds = _columns(self.plan, dataset.roles, dataset.family, rows)
+        folds = np.full((self.plan.repeats, len(dataset.usable)), -1)
+        if self._by_unit is not None:
+            folds[:, rows] = self._by_unit[:, codes_of(units, self.units, "folds")]
+            return folds
+        # Each kind is shuffled, and then all are dealt like one pack of cards.
+        kind, starts = codes_of(kinds, self.kinds, "y"), np.cumsum(self._totals) - self._totals
+        for k, total in enumerate(self._totals):
+            own = rows[kind == k]
+            for repeat, keys in enumerate(self._keys[:, k]):
+                folds[repeat, own] = (
+                    starts[k] + _shuffled(self._earlier[partition][k] + np.arange(len(own)), total, keys)
+                ) % self.count
+        return folds
+
+
+def _shuffled(ranks: Ints, total: Any, keys: Array) -> Ints:
+    """Where a keyed permutation of range(total) sends these ranks, without forming the rest of it.
+
+    A Feistel network permutes the cells of a square that just covers the range; it is repeated for those that miss.
+    """
+    side = np.uint64(np.ceil(np.sqrt(total)))
+    places, pending = ranks.astype(np.uint64), np.arange(len(ranks))
+    while len(pending):
+        left, right = np.divmod(places[pending], side)
+        for key in keys:
+            mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = ((mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)) >> np.uint64(32)
+            left, right = right, (left + mixed) % side
+        places[pending] = left * side + right
+        pending = pending[places[pending] >= np.uint64(total)]
+    return places.astype(np.int64)
+
+
+def _deal_groups(shares: Floats, generator: np.random.Generator, count: int) -> Ints:
+    """Each group, large ones first, goes to the fold that is furthest short of its kinds."""
+    order, size = (
+        generator.permutation(len(shares)),
+        np.floor(np.log2(shares.sum(axis=1))),
+    )  # coarse, so that the seed matters
+    filled, fold = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
+    for turn, group in enumerate(order[np.argsort(-size[order], kind="stable")]):
+        fold[group] = turn if turn < count else (filled @ (shares[group] + 1e-9)).argmin()
+        filled[fold[group]] += shares[group]
+    return fold
