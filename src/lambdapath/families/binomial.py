@@ -1,6 +1,6 @@
 """Two classes, or shares of trials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def _cloglog(eta: Floats) -> tuple[Side, Side]:
 class Binomial(Family):
     """`link` is "logit", "probit" or "cloglog". The second of the two sorted labels is modelled."""
 
-    link: str = "logit"
+    link: str = field(default="logit", metadata={"help": "logit, probit or cloglog."})
 
     name = "binomial"
     saturates = classifies = True

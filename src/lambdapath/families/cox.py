@@ -1,6 +1,6 @@
 """Cox's partial likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at ris
 class Cox(Family):
     """y is (time, event) or (start, stop, event). `ties` is "efron" or "breslow"."""
 
-    ties: str = "efron"
+    ties: str = field(default="efron", metadata={"help": "efron or breslow."})
 
     name = "cox"
     saturates = True

@@ -1,7 +1,7 @@
 """Counts and amounts, with the mean e^η."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 
 import numpy as np
@@ -100,7 +100,7 @@ class _Amounts(Likelihood):
 class Tweedie(_LogLink):
     """Compound Poisson-gamma amounts, with variance proportional to mean ** power."""
 
-    power: float
+    power: float = field(metadata={"help": "between 1 and 2."})
 
     name = "tweedie"
 
@@ -128,7 +128,7 @@ class Tweedie(_LogLink):
 class NegativeBinomial(_LogLink):
     """Counts with variance mean + mean ** 2 / theta, for a known theta."""
 
-    theta: float
+    theta: float = field(metadata={"help": "the variance is mean + mean² / theta."})
 
     name = "negative_binomial"
 

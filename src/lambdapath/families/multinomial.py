@@ -1,6 +1,6 @@
 """Several classes, with a symmetric softmax."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, ex
 class Multinomial(Family):
     """With `grouped`, a column enters for all classes at once."""
 
-    grouped: bool = False
+    grouped: bool = field(default=False, metadata={"help": "a column enters for all classes at once."})
 
     name = "multinomial"
     saturates = classifies = True

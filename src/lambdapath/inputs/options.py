@@ -31,6 +31,8 @@ class Shell(Enum):
     WORD = auto()
     COLUMN = auto()
     COLUMNS = auto()
+    LABEL_COLUMN = auto()  # its cells are read as they are spelt, never as numbers
+    LABEL_COLUMNS = auto()
     WHOLE_OR_COLUMN = auto()
     NUMBER_BY_COLUMN = auto()
     LABEL_BY_COLUMN = auto()
@@ -93,7 +95,7 @@ class PerRow:
     weights: Any = option(None, check.as_given, Shell.COLUMN, "Each row's weight, in any units.")
     offset: Any = option(None, check.as_given, Shell.COLUMN, "Added to the linear predictor.")
     exposure: Any = option(None, check.as_given, Shell.COLUMN, "For a log link: fits y / exposure, weighted by it.")
-    strata: Any = option(None, check.as_given, Shell.COLUMN, "For cox: each row's stratum.")
+    strata: Any = option(None, check.as_given, Shell.LABEL_COLUMN, "For cox: each row's stratum.")
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Coding:
 
     missing: str = option("error", _one_of("error", "drop", "impute"), Shell.WORD, "Gaps: error, drop or impute.")
     categorical: Any = option(
-        None, check.as_given, Shell.COLUMNS, "Columns to treat as factors, besides those of text."
+        None, check.as_given, Shell.LABEL_COLUMNS, "Columns to treat as factors, besides those of text."
     )
 
 
@@ -163,7 +165,9 @@ class Folding:
     folds: Any = option(
         10, check.as_given, Shell.WHOLE_OR_COLUMN, "How many; or a label for each row; or a scikit-learn splitter."
     )
-    fold_groups: Any = option(None, check.as_given, Shell.COLUMN, "Rows that share a label here are held out together.")
+    fold_groups: Any = option(
+        None, check.as_given, Shell.LABEL_COLUMN, "Rows that share a label here are held out together."
+    )
     repeats: int = option(1, check.whole, Shell.WHOLE, "How many times to shuffle and fold.")
     metric: Any = option(
         "deviance", check.as_given, Shell.WORD, "What to score by, such as deviance, mae, auc or c_index."
