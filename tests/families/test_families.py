@@ -140,7 +140,7 @@ def test_cox_deviance_is_the_partial_likelihood(kind):
     path = lp.fit_path(X, y, family=FAMILIES[kind], lambdas=[9, 0.01])
     null, fitted = (cox(y, X @ coef, np.ones(80), kind != "breslow")[0] for coef in path.coefs)
     assert path.score(X, y, 9) - path.score(X, y, 0.01) == pytest.approx(2 * (fitted - null) / 80)
-    assert not path.intercepts.any()
+    assert path.intercepts == pytest.approx(-path.coefs @ X.mean(axis=0))
 
 
 @pytest.mark.parametrize("shift", [0, 3000])

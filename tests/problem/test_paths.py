@@ -221,3 +221,21 @@ def test_of_identical_groups_the_first_takes_all(kind, groups):
     assert_optimal(path, kind, np.hstack([X, -X]), y, groups=groups)
     assert not path.coefs[..., 6:].any()
     assert set(path.events()["feature"]) == set(path.feature_names[:6])
+
+
+def test_a_strong_unpenalized_column_does_not_end_the_path():
+    X, y = make(n=40, p=200)
+    path = lp.fit_path(X, y + 500 * X[:, 9], penalty_factor=np.arange(200) != 9, lambda_min_ratio=1e-5)
+    left = 1 - path.deviance_explained
+    assert left[0] < 1e-3
+    assert left[-1] <= 1e-3 * left[0] < left[-2]
+
+
+def test_the_mean_row_has_a_relative_hazard_of_one():
+    X, y = make("efron")
+    X, weights = X + 2000, np.arange(80) % 3 + 1.0
+    path = lp.fit_path(X, y, family="cox", weights=weights)
+    close(path.intercepts, -path.coefs @ np.average(X, axis=0, weights=weights), 1e-12)
+    plain = lp.fit_path(X, y, family="cox", weights=weights, intercept=False)
+    assert not plain.intercepts.any()
+    close(path.survival(X, path.lambdas[30], times=[2, 9]), plain.survival(X, path.lambdas[30], times=[2, 9]))

@@ -12,7 +12,7 @@ from lambdapath.inputs.options import Options
 from lambdapath.losses.reordered import Reordered
 from lambdapath.losses.sample import Sample, Scaling
 from lambdapath.penalties import Penalty
-from lambdapath.problem.solution import Solution
+from lambdapath.problem.solution import Miss, Solution
 from lambdapath.problem.stopping import Stop
 from lambdapath.solver.grid import automatic_grid
 from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, Points
@@ -87,7 +87,8 @@ class Problem:
             and solution.converged[-1]
             and not self._bounded()
         ):
-            solution = replace(solution, converged=solution.converged & (solution.lambdas > 0))
+            causes = np.where(solution.lambdas > 0, solution.misses, Miss.NO_OPTIMUM)
+            solution = replace(solution, converged=causes == Miss.NONE, causes=causes)
         return solution, reason
 
     def refit(self, solution: Solution) -> Solution:
@@ -143,11 +144,12 @@ class Problem:
             free = unlimited & (self.rules.factor[columns] == 0)
             coefs[:, :, free] = family.identified(coefs[:, :, free])
         intercepts = beta[:, :, 0] + scaling.origin - coefs @ scaling.centre[used]
-        intercepts = family.identified(intercepts) if family.has_intercept else np.zeros_like(intercepts)
+        intercepts = family.identified(intercepts) if self.options.objective.intercept else np.zeros_like(intercepts)
         null_loss = self.solver.null_loss if self.solver.scales.residual > 0 else 0.0
         explained = np.minimum(1 - facts[LOSS] / null_loss, 1.0) if null_loss > 0 else np.zeros(len(beta))
         converged, rounds = facts[KKT] <= self.options.accuracy.tol, facts[ROUNDS].astype(np.int64)
-        return Solution(columns, coefs, facts[LAMBDA], intercepts, explained, facts[KKT], converged, rounds)
+        causes = np.where(converged, Miss.NONE, np.where(rounds >= self.solver.max_rounds, Miss.MAX_ITER, Miss.STALLED))
+        return Solution(columns, coefs, facts[LAMBDA], intercepts, explained, facts[KKT], converged, rounds, causes)
 
     def fingerprint(self) -> tuple[Floats, Floats]:
         """Numbers that any change to the data would move, and how far rounding might."""
@@ -202,7 +204,7 @@ class Problem:
         kept, reason = len(points), None
         if (
             saturation
-            and (saturated := points.facts[LOSS] <= (1 - SATURATED) * self.solver.null_loss).any()
+            and (saturated := points.facts[LOSS] <= (1 - SATURATED) * self.solver.null.facts[LOSS, 0]).any()
             and self.solver.lambda_max
         ):
             kept, reason = int(saturated.argmax()) + 1, Stop.SATURATED

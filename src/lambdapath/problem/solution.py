@@ -2,12 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
-from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
 
 PER_POINT = ("lambdas", "intercepts", "deviance_explained", "kkt", "converged", "n_iter")
+
+
+class Miss(IntEnum):
+    """Why a point is not converged."""
+
+    NONE = 0
+    MAX_ITER = 1  # it used all its iterations
+    STALLED = 2  # no step lowers the objective or the violation any further, as at the limit of rounding
+    NO_OPTIMUM = 3  # at λ = 0 or in a refit: a direction was found along which the loss falls for ever
+    TOO_MANY_COLUMNS = 4  # a refit has at least as many columns as rows, so its optimum is not unique, if it exists
+    UNKNOWN = 5  # the cause was not kept, as in a saved file
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +34,12 @@ class Solution:
     kkt: Floats
     converged: Mask
     n_iter: Ints
+    causes: Ints | None = None  # each point's `Miss`, where they are known
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
-            array.flags.writeable = False
+            if array is not None:
+                array.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.lambdas)
@@ -35,11 +49,21 @@ class Solution:
         index = [which] if isinstance(which, int | np.integer) else which
         coefs = self.coefs[index]
         used = coefs.any(axis=(0, 1))
-        return Solution(self.columns[used], coefs[:, :, used], *(getattr(self, name)[index] for name in PER_POINT))
+        rest = {name: getattr(self, name)[index] for name in PER_POINT}
+        return Solution(self.columns[used], coefs[:, :, used], **rest, causes=self.misses[index])
+
+    @property
+    def misses(self) -> Ints:
+        """Each point's `Miss`."""
+        return np.where(self.converged, Miss.NONE, Miss.UNKNOWN) if self.causes is None else self.causes
 
     @property
     def n_nonzero(self) -> Ints:
         return self.coefs.any(axis=1).sum(axis=1)
+
+    def arrays(self) -> dict[str, Array]:
+        """What a saved model keeps, by name."""
+        return {name: getattr(self, name) for name in ("columns", "coefs", *PER_POINT)}
 
     def on(self, columns: Ints) -> Floats:
         """The coefficients of sorted columns that include all of this solution's."""
@@ -56,6 +80,7 @@ class Solution:
             coefs=gamma * self.coefs + (1 - gamma) * refit.on(self.columns),
             intercepts=gamma * self.intercepts + (1 - gamma) * refit.intercepts,
             converged=self.converged & refit.converged,
+            causes=np.where(self.converged, refit.misses, self.misses),
         )
 
     @staticmethod
@@ -63,5 +88,6 @@ class Solution:
         if len(parts) == 1:
             return parts[0]
         columns = np.unique(np.concatenate([part.columns for part in parts]))
-        rest = (np.concatenate([getattr(part, name) for part in parts]) for name in PER_POINT)
-        return Solution(columns, np.concatenate([part.on(columns) for part in parts]), *rest)
+        rest = {name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_POINT}
+        causes = np.concatenate([part.misses for part in parts])
+        return Solution(columns, np.concatenate([part.on(columns) for part in parts]), **rest, causes=causes)

@@ -78,7 +78,18 @@ def duplicate_columns(problem: Problem, solution: Solution) -> list[list[int]]:
     if not len(solution.columns):
         return []
     position = np.argsort(problem.order)[outputs::outputs]
-    gradients = probe(solver.loss, solver.null, position[np.searchsorted(columns, solution.columns)], solver.reach)
-    first = first_alike(np.abs(gradients[position]) / solver.spread[position, None])
-    shared = np.intersect1d(np.flatnonzero(np.bincount(first) > 1), first[np.searchsorted(columns, solution.columns)])
-    return [columns[first == k].tolist() for k in shared]
+    on_path = np.zeros(len(columns), bool)
+    on_path[columns.searchsorted(solution.columns)] = True
+    pulls = np.abs(solver.first_gradient[position]) / solver.spread[position]
+    order = pulls.argsort()
+    close = np.diff(pulls[order]) <= 1e-10 * solver.scales.residual
+    if not close.any():
+        return []
+    run = np.concatenate([[0], np.cumsum(~close)])
+    tied = np.sort(order[((np.bincount(run) > 1) & (np.bincount(run, on_path[order]) > 0))[run]])
+    if not len(tied):
+        return []
+    gradients = probe(solver.loss, solver.null, position[tied], solver.reach)
+    first = first_alike(np.abs(gradients[position[tied]]) / solver.spread[position[tied], None])
+    shared = np.intersect1d(np.flatnonzero(np.bincount(first) > 1), first[on_path[tied]])
+    return [columns[tied[first == k]].tolist() for k in shared]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.penalties import Penalty
@@ -13,8 +13,7 @@ from lambdapath.solver.interfaces import KKT, LAMBDA, LOSS, ROUNDS, WORKING_KKT,
 from lambdapath.solver.prediction import MEMORY, extrapolated, forecast
 from lambdapath.solver.working_set import FEW, WorkingSet
 
-ROUND_OVERHEAD = 5e6  # the interpreter's time for one round, in flops of a dense product
-BATCH = 20 * ROUND_OVERHEAD  # work between reports of finished points
+BATCH = 20 * prices.ROUND  # work between reports of finished points
 STEP_LENGTHS = 0.6 * 0.3 ** np.arange(8)
 LONGEST_WINDOW = 100
 SLOW_ROUNDS = 8  # for one point, after which the curvature's shortcuts are suspected
@@ -87,7 +86,7 @@ class Newton:
 
     def _tolerances(self, window: Points, visited: int) -> Floats:
         """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
-        if self.loss.quadratic or self.working.walk_cost() < ROUND_OVERHEAD / 100:
+        if self.loss.quadratic or self.working.walk_cost() < prices.ROUND / 100:
             return np.full(len(window), (0.7 if self.loss.quadratic else 0.2) * self.tol)
         tolerances = 0.03 * window.facts[KKT]
         tolerances[visited:] = 0.3 * self._first_error
@@ -137,7 +136,7 @@ class Newton:
         if self.loss.quadratic:
             return min(self._reach, 4 if self.loss.has_rows else LONGEST_WINDOW)
         fixed, each = self._pass_cost
-        best = math.sqrt(30 * (ROUND_OVERHEAD + fixed) / (each + self.working.walk_cost()))
+        best = math.sqrt(30 * (prices.ROUND + fixed) / (each + self.working.walk_cost()))
         return min(self._reach, 4 * round(best / 4) or math.ceil(best), 24)
 
     def _stuck(self, before: Points, after: Points) -> bool:
@@ -168,7 +167,7 @@ class Newton:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
         members, fixed = self.working.coordinates, self._pass_cost[0]
         times = 10 if len(pool) < 1.5 * FEW else 2  # many idle members would slow every walk
-        cheap = self._whole_hessian <= ROUND_OVERHEAD + times * self.loss.hessian_cost(members) + 2 * fixed
+        cheap = self._whole_hessian <= prices.ROUND + times * self.loss.hessian_cost(members) + 2 * fixed
         if cheap:
             self._admit(pool, self._movable)
         return cheap
@@ -196,7 +195,7 @@ class Newton:
         return bool(outside.any()) and self._admit_best(points.coordinates, violations, self.tol)
 
     def _round_cost(self, points: int) -> float:
-        return ROUND_OVERHEAD + self._pass_cost[0] + points * (self._pass_cost[1] + self.working.walk_cost())
+        return prices.ROUND + self._pass_cost[0] + points * (self._pass_cost[1] + self.working.walk_cost())
 
     def _refresh(self, points: Points) -> None:
         self.working.refresh(points)
@@ -214,7 +213,7 @@ class Newton:
             self._reach = max(len(after) // 2, 1)
         elif progress > math.log(5):
             self._reach = min(2 * self._reach, LONGEST_WINDOW)
-        price = (ROUND_OVERHEAD / 2 + self.working.refresh_cost()) / self._round_cost(len(after))
+        price = (prices.ROUND / 2 + self.working.refresh_cost()) / self._round_cost(len(after))
         return progress < max(math.log(1.5), self._progress / (self._rounds + price))
 
 

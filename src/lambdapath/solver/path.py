@@ -127,6 +127,7 @@ class Solver:
         if np.abs(self.null.gradient[:lead, 0] * movable[:lead]).max() > 1e-12 * self.scales.residual > 0:
             self._take_null(self._null_fit(penalty.is_intercept & movable, "the intercept"), penalty)
         self.null_loss = float(self.null.facts[LOSS, 0])
+        self.first_gradient = self.null.gradient[:, 0]
 
         pull = np.abs(self.null.gradient[:, 0]) / self.spread
         scale = max(pull[lead:].max(initial=0), 1e-3 * self.scales.residual) or 1.0

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Penalty
 from lambdapath.solver.interfaces import KKT, LAMBDA, Loss, Points
-from lambdapath.solver.newton import ROUND_OVERHEAD
 from lambdapath.solver.prediction import forecast
 from lambdapath.solver.working_set import WorkingSet
 
@@ -44,7 +44,7 @@ def check_all(loss: Loss, penalty: Penalty, solved: Points) -> Outlook:
 
 def screening_pays(loss: Loss, points: int) -> bool:
     fixed, each = loss.pass_cost(np.arange(loss.size))
-    return loss.screens and fixed + points * each >= 4 * ROUND_OVERHEAD
+    return loss.screens and fixed + points * each >= 4 * prices.ROUND
 
 
 def likely(working: WorkingSet, known: Outlook, stretch: Floats, visited: int) -> Ints:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.types import Floats, Ints
 from lambdapath.backends.dask import sums
 from lambdapath.families import Family
@@ -12,8 +13,6 @@ from lambdapath.losses.rows import null_scales, null_start
 from lambdapath.losses.sample import Sample, Scaling
 from lambdapath.solver.interfaces import Curvature, Loss, Scales
 
-PASS_LATENCY = 1e10  # of scheduling a pass, in flops of a dense product
-READ_COST = 600.0  # of fetching and decoding one entry
 WIDE = 1000  # columns, past which a round reads only the likely ones
 
 Ask = Callable[..., Any]  # (function, arguments, columns=) gives the sum over this sample's rows
@@ -58,8 +57,8 @@ class PartitionedLoss(Loss):
         return 2.0 * self._per_column * len(coordinates)
 
     def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
-        reading = READ_COST * self._per_column * len(coordinates) / self.n_outputs
-        return PASS_LATENCY + reading, 2 * self.read_cost(coordinates) + 100.0 * self.n_rows * self.n_outputs
+        reading = prices.PARTITIONED_ENTRY * self._per_column * len(coordinates) / self.n_outputs
+        return prices.PARTITIONED_PASS + reading, 2 * self.read_cost(coordinates) + 100.0 * self.n_rows * self.n_outputs
 
     def hessian_cost(self, coordinates: Ints) -> float:
         return self.pass_cost(coordinates)[0] + (self._per_column**2 / self.n_rows + 1000) * len(coordinates) ** 2
