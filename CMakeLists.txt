@@ -1,27 +1,63 @@
 cmake_minimum_required(VERSION 3.18...3.30)
 project(lambdapath LANGUAGES CXX)
 
+set(LAMBDAPATH_VARIANTS "all" CACHE STRING "Instruction sets to build for: all, or a list of baseline, avx2 and avx512")
 option(LAMBDAPATH_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE
-  native/module.cpp native/multiply.cpp native/dense.cpp native/gram.cpp native/rounded.cpp native/sparse.cpp
-  native/factors.cpp native/losses.cpp native/survival.cpp native/penalty.cpp native/cholesky.cpp
-  native/window.cpp native/active_set.cpp native/descent.cpp)
-target_compile_features(_native PRIVATE cxx_std_17)
+# The compiler knows its target better than CMake does, which may be cross-compiling.
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("
+  #if !defined(__x86_64__) && !defined(_M_X64)
+  #error
+  #endif
+  int main() {}" TARGET_IS_X86)
 
-if(NOT MSVC)
+if(NOT LAMBDAPATH_VARIANTS STREQUAL "all")
+  set(variants ${LAMBDAPATH_VARIANTS})
+elseif(TARGET_IS_X86)
+  set(variants baseline avx2 avx512)
+else()
+  set(variants baseline)
+endif()
+
+# native/bindings/cpu.cpp must check for all that these flags allow.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+  set(common_flags /O2 /Ob3 /fp:precise /fp:contract /permissive- /Zc:lambda /utf-8 /bigobj)
+  set(avx2_flags /arch:AVX2)
+  set(avx512_flags /arch:AVX512)
+else()
   # -fno-trapping-math lets loops with selects vectorize. Unlike -ffast-math, it changes no result.
-  target_compile_options(_native PRIVATE
-    -O3 -fopenmp-simd -ffp-contract=fast -fno-trapping-math -fno-math-errno -Wall -Wextra -Wno-psabi)
+  set(common_flags -O3 -fopenmp-simd -ffp-contract=fast -fno-trapping-math -fno-math-errno -Wall -Wextra)
+  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni -mprefer-vector-width=512)
+  if(MSVC)  # Clang behind MSVC's command line
+    list(TRANSFORM common_flags PREPEND /clang:)
+    list(TRANSFORM avx2_flags PREPEND /clang:)
+    list(TRANSFORM avx512_flags PREPEND /clang:)
+  endif()
 endif()
 
 if(LAMBDAPATH_SANITIZE)
-  target_compile_options(_native PRIVATE
-    -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-  target_link_options(_native PRIVATE -fsanitize=address,undefined)
+  list(APPEND common_flags -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 
-install(TARGETS _native LIBRARY DESTINATION lambdapath)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+nanobind_add_module(_cpu native/bindings/cpu.cpp)
+install(TARGETS _cpu LIBRARY DESTINATION lambdapath)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
+foreach(variant IN LISTS variants)
+  set(module _native_${variant})
+  nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+  target_include_directories(${module} PRIVATE native)
+  target_compile_definitions(${module} PRIVATE LAMBDAPATH_MODULE=${module})
+  target_compile_options(${module} PRIVATE ${common_flags} ${${variant}_flags})
+  install(TARGETS ${module} LIBRARY DESTINATION lambdapath)
+endforeach()

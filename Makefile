@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PEERS ?= $(HOME)/.cache/lambdapath-peers
 BIN := .venv/bin
-NATIVE := CMakeLists.txt $(wildcard native/*)
+NATIVE := CMakeLists.txt $(wildcard native/*/*)
 RESULTS := build/benchmarks
 
 .PHONY: demo test lint sanitize figures benchmark

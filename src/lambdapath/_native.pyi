@@ -1,3 +1,5 @@
+# The contents of each module `_native_<variant>`.
+
 from collections.abc import Callable
 
 from lambdapath._support.types import Array, Floats, Ints, Mask
@@ -93,6 +95,7 @@ class ImplicitDescent(_Descent):
         table: Floats,
     ) -> None: ...
 
+LANES: int
 GRAM_BLOCK: int
 GRAM_RIVALS_BLAS: bool
 LINE_LENGTH: float

@@ -1,5 +1,34 @@
-"""The compiled kernels."""
+"""The compiled kernels. They are built once for each instruction set, and the best that can run here is loaded."""
 
-from lambdapath import _native as native
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-__all__ = ["native"]
+from lambdapath._cpu import runs_avx2, runs_avx512
+
+__all__ = ["VARIANT", "native", "usable_variants"]
+
+
+def usable_variants() -> list[str]:
+    """Those that were built and that this machine can run, best first."""
+    runs = {"avx512": runs_avx512(), "avx2": runs_avx2(), "baseline": True}
+    return [name for name in runs if runs[name] and find_spec(f"lambdapath._native_{name}")]
+
+
+def _chosen_variant() -> str:
+    usable = usable_variants()
+    if not usable:
+        raise ImportError("This build of lambdapath has no kernels that this processor can run. Install it again.")
+    wanted = os.environ.get("LAMBDAPATH_KERNELS") or usable[0]
+    if wanted not in usable:
+        raise ImportError(f"LAMBDAPATH_KERNELS is {wanted!r}, but the kernels usable here are: {', '.join(usable)}.")
+    return wanted
+
+
+VARIANT = _chosen_variant()
+
+if TYPE_CHECKING:
+    from lambdapath import _native as native
+else:
+    native = import_module(f"lambdapath._native_{VARIANT}")

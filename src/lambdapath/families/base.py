@@ -173,7 +173,7 @@ class Likelihood:
 def exp(x: Any) -> Floats:
     """Several times faster than NumPy's where that is not vectorized, and finite for any finite x."""
     out = np.array(x, dtype=float)
-    native.exponentiate(out)
+    native.exponentiate(out.ravel(order="K"))
     return out
 
 

@@ -1,0 +1,107 @@
+// Turns Python's arguments into the kernels' own types.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "support/pulse.hpp"
+#include "support/views.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Fills the pointers of support/blas.hpp. It imports SciPy's linear algebra, so it waits until they are needed.
+void load_blas();
+
+// What the buffer protocol says of an array. It costs a fraction of DLPack, which small problems would feel.
+struct Described {
+    static constexpr int most_axes = 4;
+    void* first;
+    Number number;
+    Index shape[most_axes], strides[most_axes];
+    bool packed;
+    std::shared_ptr<void> owner;
+
+    // False if the object is not an array with this many axes, or cannot be written when it must be.
+    bool read(nb::handle source, int axes, bool written) noexcept;
+
+    // Reads a packed copy with this type of number instead.
+    bool read_copy(nb::handle source, int axes, Number wanted) noexcept;
+};
+
+template <class T>
+constexpr Number number_of() {
+    if (std::is_same_v<T, double>) return Number::float64;
+    if (std::is_same_v<T, float>) return Number::float32;
+    if (std::is_same_v<T, std::int64_t>) return Number::int64;
+    if (std::is_same_v<T, std::int32_t>) return Number::int32;
+    if (std::is_same_v<T, std::int16_t>) return Number::int16;
+    if (std::is_same_v<T, std::int8_t>) return Number::int8;
+    if (std::is_same_v<T, std::uint16_t>) return Number::uint16;
+    if (std::is_same_v<T, std::uint8_t>) return Number::uint8;
+    return std::is_same_v<T, bool> ? Number::boolean : Number::other;
+}
+
+namespace nanobind::detail {
+
+// An input of another type or layout is copied. An output never is: it is refused.
+template <class T, int N, Layout L>
+struct type_caster<Array<T, N, L>> {
+    using View = Array<T, N, L>;
+    NB_TYPE_CASTER(View, const_name("numpy.ndarray"))
+
+    template <class Flags>
+    bool from_python(handle source, Flags, cleanup_list*) noexcept {
+        constexpr Number wanted = number_of<std::remove_const_t<T>>();
+        constexpr bool written = !std::is_const_v<T>;
+        static_assert(wanted != Number::other && N <= Described::most_axes);
+        Described array;
+        if (!array.read(source, N, written)) return false;
+        if (array.number != wanted || (L == Layout::packed && !array.packed)) {
+            if (written || !array.read_copy(source, N, wanted)) return false;
+        }
+        value.first = static_cast<T*>(array.first);
+        std::copy_n(array.shape, N, value.shape.begin());
+        std::copy_n(array.strides, N, value.strides.begin());
+        value.owner = std::move(array.owner);
+        return true;
+    }
+};
+
+template <>
+struct type_caster<AnyMatrix> {
+    NB_TYPE_CASTER(AnyMatrix, const_name("numpy.ndarray"))
+
+    template <class Flags>
+    bool from_python(handle source, Flags, cleanup_list*) noexcept {
+        Described array;
+        if (!array.read(source, 2, false) || array.number == Number::other || array.number == Number::uint16)
+            return false;
+        value = {array.first,
+                 array.number,
+                 {array.shape[0], array.shape[1]},
+                 {array.strides[0], array.strides[1]},
+                 std::move(array.owner)};
+        return true;
+    }
+};
+
+template <>
+struct type_caster<Checkpoint> {
+    NB_TYPE_CASTER(Checkpoint, const_name("collections.abc.Callable[[], None]"))
+
+    template <class Flags>
+    bool from_python(handle source, Flags, cleanup_list*) noexcept {
+        value.call = [source] {
+            gil_scoped_acquire held;
+            source();
+        };
+        return PyCallable_Check(source.ptr());
+    }
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,32 @@
+// The hints that compilers spell differently.
+#pragma once
+
+// INLINED marks a function that must vanish into its caller. A KERNEL has all that it calls inlined, lambdas too, so
+// that their sums stay in registers. UNROLLED unrolls a loop early enough for small arrays to become registers.
+#if defined(__clang__)
+#define INLINED inline __attribute__((always_inline))
+#define KERNEL __attribute__((flatten))
+#define UNROLLED _Pragma("unroll")
+#elif defined(__GNUC__)
+#define INLINED inline __attribute__((always_inline))
+#define KERNEL __attribute__((flatten))
+#define UNROLLED _Pragma("GCC unroll 32")
+#else
+#define INLINED __forceinline
+#define KERNEL
+#define UNROLLED
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+INLINED void prefetch(const void* address) { __builtin_prefetch(address); }
+// A read that follows a write may wait for that write's address, so scattered writes have all theirs read first.
+INLINED void reads_before_writes() { __asm__ volatile("" ::: "memory"); }
+#else
+#include <intrin.h>
+#ifdef _M_ARM64
+INLINED void prefetch(const void* address) { __prefetch(address); }
+#else
+INLINED void prefetch(const void* address) { _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0); }
+#endif
+INLINED void reads_before_writes() { _ReadWriteBarrier(); }
+#endif

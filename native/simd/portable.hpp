@@ -1,0 +1,56 @@
+// Plain loops in place of registers, for any other processor. Only pack.hpp includes this.
+#pragma once
+
+constexpr int register_bytes = 16, n_registers = 16;
+
+template <class T, int Lanes>
+struct Register {
+    using Raw = std::array<T, Lanes>;
+
+    template <class Lane>
+    static INLINED Raw each(Lane lane) {
+        Raw x;
+        for (int k = 0; k < Lanes; ++k) x[k] = lane(k);
+        return x;
+    }
+    template <class From>
+    static Raw load(const From* from) {
+        return each([&](int k) { return from[k]; });
+    }
+    static void store(T* to, Raw x) { std::memcpy(to, x.data(), sizeof x); }
+    static Raw repeat(T x) {
+        return each([&](int) { return x; });
+    }
+    static Raw add(Raw x, Raw y) {
+        return each([&](int k) { return x[k] + y[k]; });
+    }
+    static Raw subtract(Raw x, Raw y) {
+        return each([&](int k) { return x[k] - y[k]; });
+    }
+    static Raw multiply(Raw x, Raw y) {
+        return each([&](int k) { return x[k] * y[k]; });
+    }
+    static Raw divide(Raw x, Raw y) {
+        return each([&](int k) { return x[k] / y[k]; });
+    }
+    static Raw lesser(Raw x, Raw y) { return if_less(x, y, x, y); }
+    static Raw greater(Raw x, Raw y) { return if_less(y, x, x, y); }
+    static Raw root(Raw x) {
+        return each([&](int k) { return std::sqrt(x[k]); });
+    }
+    static Raw size(Raw x) {
+        return each([&](int k) { return std::abs(x[k]); });
+    }
+    static Raw multiply_add(Raw x, Raw y, Raw z) { return add(multiply(x, y), z); }
+    static Raw if_less(Raw x, Raw y, Raw yes, Raw no) {
+        return each([&](int k) { return x[k] < y[k] ? yes[k] : no[k]; });
+    }
+    static Raw two_to_low_bits(Raw x) {
+        return each([&](int k) { return ::two_to_low_bits(x[k]); });
+    }
+    static T total(Raw x) {
+        T sum = 0;
+        for (T lane : x) sum += lane;
+        return sum;
+    }
+};
