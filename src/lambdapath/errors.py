@@ -102,6 +102,48 @@ class InputTypeError(InputError, TypeError):
     """An argument or a cell of the wrong type."""
 
 
+class Obstacles(InputError):
+    """All that is doubtful in a table. `each` has the single errors, and `remedy` gets past them all."""
+
+    each: list[InputError]
+
+    @classmethod
+    def of(cls, each: list[InputError]) -> "Obstacles":
+        parts = list(each[0].args)
+        if len(each) > 1:
+            parts = [f"The data have {len(each)} obstacles."]
+            for error in each:
+                parts += ["\n- ", *error.args]
+            if all(error.remedy for error in each):
+                parts += ["\nTo get past them all, use ", Use(**_combined(each)), "."]
+        kind = _TypeObstacles if any(isinstance(error, TypeError) for error in each) else cls
+        obstacles = kind(*parts, column=each[0].column, cell=each[0].cell)
+        obstacles.each = each
+        return obstacles
+
+    @property
+    def remedy(self) -> dict[str, Any]:
+        return _combined(self.each)
+
+    def counted_from(self, first_row: int) -> Self:
+        error = super().counted_from(first_row)
+        error.each = [one.counted_from(first_row) for one in self.each]
+        return error
+
+
+class _TypeObstacles(Obstacles, TypeError):
+    pass
+
+
+def _combined(errors: list[InputError]) -> dict[str, Any]:
+    """Lists, such as the columns to drop, are joined."""
+    options: dict[str, Any] = {}
+    for error in errors:
+        for name, value in error.remedy.items():
+            options[name] = options.get(name, []) + value if isinstance(value, list) else value
+    return options
+
+
 class NoOptimumError(InputError):
     """The objective has no finite minimum on these rows."""
 

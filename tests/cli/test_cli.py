@@ -1,11 +1,9 @@
-"""The command line, on files as people save them."""
+"""The commands, from a file to their output."""
 
 import io
 import json
 import subprocess
 import sys
-import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -13,128 +11,6 @@ import pandas as pd
 import pytest
 
 import lambdapath as lp
-from lambdapath.cli.app import main
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line, *more):
-        monkeypatch.setattr(sys, "argv", ["lambdapath", *line.split(), *more])
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=ended.value.code, out=out, err=err)
-
-    return command
-
-
-def lines(change):
-    return lambda frame: "\n".join(change(frame.to_csv(index=False).splitlines())) + "\n"
-
-
-def cells(column, spell):
-    return lambda frame: frame.assign(**{column: frame[column].map(spell)}).to_csv(index=False)
-
-
-def one_cell(column, value):
-    return lambda frame: frame.assign(**{column: frame[column].astype(object).mask(frame.index == 7, value)}).to_csv(
-        index=False
-    )
-
-
-SAME = {
-    "semicolons": (lambda f: f.to_csv(index=False, sep=";"), ""),
-    "tabs": (lambda f: f.to_csv(index=False, sep="\t"), ""),
-    "bars": (lambda f: f.to_csv(index=False, sep="|"), ""),
-    "all quoted": (lambda f: f.to_csv(index=False, quoting=1), ""),
-    "windows": (lambda f: f.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"), ""),
-    "utf-16": (lambda f: f.to_csv(index=False, sep="\t").encode("utf-16"), "--encoding utf-16"),
-    "cp1252": (lambda f: f.to_csv(index=False).encode("cp1252"), "--encoding cp1252"),
-    "row numbers": (lambda f: f.to_csv(), ""),
-    "title": (lines(lambda rows: ["Staff list, 2025", "", *rows]), ""),
-    "padded title": (lines(lambda rows: ["Staff list,,,,,", ",,,,,", *rows]), ""),
-    "skipped title": (lines(lambda rows: ['A "title; of; sorts', *rows]), "--skip-rows 1"),
-    "blank rows": (lines(lambda rows: [*rows[:9], "", ",,,,,", "  ", *rows[9:], ""]), ""),
-    "trailing separator": (lines(lambda rows: [row + "," for row in rows]), ""),
-    "trailing separator in data": (lines(lambda rows: [rows[0], *(row + "," for row in rows[1:])]), ""),
-    "spaces": (lines(lambda rows: [row.replace(",", " , ") for row in rows]), ""),
-    "upper-case target": (lambda f: f.rename(columns={"salary": "SALARY"}).to_csv(index=False), ""),
-    "upper-case booleans": (cells("remote", lambda value: str(value).upper()), ""),
-    "decimal commas": (lambda f: f.to_csv(index=False, sep=";", decimal=","), "--decimal ,"),
-    "thousands": (cells("salary", "{:,.2f}".format), "--thousands ,"),
-}
-REFUSED = {
-    "decimal commas": (SAME["decimal commas"][0], ["hours €", "--decimal ,"]),
-    "thousands": (SAME["thousands"][0], ["salary", "--thousands"]),
-    "dotted thousands": (
-        lambda f: f.assign(**{"hours €": 1, "salary": (f["salary"] / 1000).map("{:.3f}".format)}).to_csv(
-            index=False, sep=";"
-        ),
-        ["salary", "--thousands"],
-    ),
-    "encoding": (SAME["cp1252"][0], ["--encoding"]),
-    "units": (cells("age", "{} years".format), ["age", "years'", "units"]),
-    "units row": (lines(lambda rows: [rows[0], "years,h,,,,EUR", *rows[1:]]), ["age", "'years'", "units"]),
-    "error cell": (one_cell("age", "#DIV/0!"), ["age", "row 8", "#DIV/0!"]),
-    "gap": (one_cell("region", "NA"), ["region", "row 8", "--missing drop"]),
-    "letter case": (one_cell("region", "North"), ["'North'", "'north'"]),
-    "full stop": (one_cell("region", "north."), ["'north.'"]),
-    "short row": (lines(lambda rows: [*rows, "Source: payroll"]), ["Source: payroll"]),
-    "unnamed measurement": (lambda f: f.set_index("hours €").rename_axis(None).to_csv(), ["no name"]),
-    "long row": (lines(lambda rows: [*rows[:9], rows[9] + ",x", *rows[10:]]), ["row 9", "'x'"]),
-    "total": (lambda f: f.to_csv(index=False) + f",,Total,,,{f['salary'].sum():.2f}\n", ["total", "salary"]),
-    "repeated name": (lambda f: f.rename(columns={"grade": "age"}).to_csv(index=False), ["more than one", "age"]),
-    "misspelt target": (
-        lambda f: f.rename(columns={"salary": "Salery"}).to_csv(index=False),
-        ["--target", "Did you mean 'Salery'"],
-    ),
-    "empty": (lambda f: "", ["no rows"]),
-}
-
-
-def saved(tmp_path, content):
-    (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def assert_same_model(result, staff):
-    assert result.status == 0, result.err
-    expected, found = lp.cv_path(staff, "salary"), json.loads(result.out)
-    assert found["coefficients"] == pytest.approx(
-        dict(zip(expected.feature_names, expected.coef(), strict=True)), rel=1e-9
-    )
-    assert (found["lambda_1se"], found["intercept"]) == pytest.approx(
-        (expected.lambda_1se, expected.intercept()), rel=1e-9
-    )
-
-
-@pytest.mark.parametrize("spelling", SAME)
-def test_ordinary_spellings_give_the_same_model(run, tmp_path, staff, spelling):
-    saved(tmp_path, SAME[spelling][0](staff))
-    assert_same_model(run(f"cv data.csv --target salary --json {SAME[spelling][1]}"), staff)
-
-
-@pytest.mark.parametrize("spelling", REFUSED)
-def test_doubtful_spellings_get_one_clear_message(run, tmp_path, staff, spelling):
-    saved(tmp_path, REFUSED[spelling][0](staff))
-    result = run("cv data.csv --target salary")
-    assert (result.status, result.out) == (2, "")
-    assert [phrase for phrase in REFUSED[spelling][1] if phrase not in result.err] == []
-
-
-def test_parquet_and_workbooks(run, staff):
-    staff.set_index(staff.index * 2).to_parquet("data.parquet")
-    assert_same_model(run("cv data.parquet --target salary --json"), staff)
-    staff.to_excel("data.xlsx", sheet_name="pay", startrow=2, startcol=1, index=False)
-    book = openpyxl.load_workbook("data.xlsx")
-    book["pay"]["A1"] = "Staff list"
-    book.save("data.xlsx")
-    assert_same_model(run("cv data.xlsx --target salary --json"), staff)
-    book["pay"]["B9"], book.create_sheet("notes")["A1"] = "#REF!", "draft"
-    book.save("data.xlsx")
-    assert "--sheet" in run("cv data.xlsx --target salary").err
-    assert "'#REF!'" in run("cv data.xlsx --target salary --sheet pay --missing impute").err
 
 
 def test_fit_save_and_predict(run, policies):
@@ -172,8 +48,8 @@ def test_a_path_alone_and_survival(run, policies):
     assert (curves["survival_0.5"] > curves["survival_1"]).all()
 
 
-def test_inputs_are_never_overwritten(run, tmp_path, staff):
-    saved(tmp_path, staff.to_csv(index=False))
+def test_inputs_are_never_overwritten(run, save, tmp_path, staff):
+    save(staff.to_csv(index=False))
     (tmp_path / "link.csv").symlink_to("data.csv")
     run("cv data.csv --target salary --model m.json")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
@@ -186,13 +62,56 @@ def test_inputs_are_never_overwritten(run, tmp_path, staff):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
-def test_text_stays_text(run, tmp_path, staff):
+def test_text_stays_text(run, save, staff):
     frame = staff.assign(band=np.where(staff["salary"] > 55_000, "=1+1", "@low")).drop(columns="salary")
-    saved(tmp_path, frame.rename(columns={"age": "[red]age\x1b[0m"}).to_csv(index=False))
+    save(frame.rename(columns={"age": "[red]age\x1b[0m"}).to_csv(index=False))
     assert r"[red]age\x1b[0m" in run("cv data.csv --target band --family binomial --model m.json").out
     assert set(run("predict m.json data.csv --kind class").out.split()) == {"prediction", "'=1+1", "'@low"}
     run("predict m.json data.csv --kind class --output p.xlsx")
     assert {cell.data_type for cell in openpyxl.load_workbook("p.xlsx").active["A"]} == {"s"}
+
+
+@pytest.mark.parametrize(
+    ("classes", "family", "said"),
+    [
+        (["No", "Yes"], "binomial", "'Yes', against 'No'"),
+        ([False, True], "binomial", "True, against False"),
+        (["low", "mid", "top"], "multinomial", "'low', 'mid', 'top'"),
+    ],
+)
+def test_text_and_booleans_are_classified(run, save, staff, classes, family, said):
+    band = np.array(classes)[pd.qcut(staff["salary"], len(classes), labels=False)]
+    table = staff.assign(band=band).drop(columns="salary")
+    save(table.to_csv(index=False))
+    out = run("cv data.csv --target band --folds 3").out
+    assert family in out
+    assert said in out
+    found = json.loads(run("cv data.csv --target band --folds 3 --json").out)
+    assert (found["family"], found["classes"]) == (family, classes)
+    assert found["lambda_min"] == pytest.approx(lp.cv_path(table, "band", family=family, folds=3).lambda_min)
+
+
+def test_a_typed_family_is_obeyed(run, save, staff):
+    save(staff.assign(left=np.where(staff["age"] > 40, "Yes", "No")).to_csv(index=False))
+    assert "gaussian" in run("fit data.csv --target remote --family gaussian").out
+    refused = run("fit data.csv --target left --family gaussian")
+    assert refused.status == 2
+    assert "units" not in refused.err
+
+
+def test_a_warning_is_one_plain_line(run, save, staff):
+    save(staff.to_csv(index=False))
+    result = run("fit data.csv --target salary --solver proximal_gradient --max-iter 1")
+    assert result.status == 0
+    assert result.err.startswith("Warning: ")
+    assert result.err.count("\n") == 1
+
+
+def test_outputs_are_checked_before_the_data_are_read(run, tmp_path):
+    (tmp_path / "m.json").write_text("old")
+    (tmp_path / "m.json").chmod(0o444)
+    assert "read-only" in run("cv absent.csv --target y --model m.json").err
+    assert ".xlsx" in run("predict m.json absent.csv --output p.doc").err
 
 
 def test_the_demo_as_a_module(tmp_path):

@@ -1,72 +1,147 @@
-"""Predictions out, in a form that no spreadsheet runs as a formula."""
+"""Tables out, with their values intact, in a form that no spreadsheet runs as a formula."""
 
+import csv
+import datetime
+import math
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-import pandas as pd
+import pyarrow as pa
 
 from lambdapath._support.files import replacing
+from lambdapath.cli.reading import PARQUET
+from lambdapath.errors import InputError
 from lambdapath.present.words import printable
 
-SUFFIXES = ("", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx")
+SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
+GAP = "NA"
+ROWS_AT_ONCE = 2**16  # as Python objects
+FORMULA_SIGNS = ("=", "+", "-", "@")
+SIGNED_NUMBER = re.compile(r"[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+# What a spreadsheet can hold.
 SHEET_ROWS = 2**20 - 1
+CELL_CHARACTERS = 2**15 - 1
+CELL_DIGITS = 15
+NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}  # besides the control characters
 
 
-def write_table(parts: Iterable[pd.DataFrame], file: Path | None) -> None:
-    """To standard output as CSV, or to a file in the format that its suffix names."""
+def is_text(file: Path | None) -> bool:
+    """Also refuses a format that cannot be written."""
+    if file is None or file.suffix.lower() in SEPARATORS:
+        return True
+    if file.suffix.lower() not in (*PARQUET, ".xlsx"):
+        raise InputError(f"Cannot write {file}: a table goes to a .csv, .tsv, .parquet or .xlsx file.")
+    return False
+
+
+def write_table(parts: Iterable[Any], file: Path | None) -> None:
+    """Arrow tables of one schema: to standard output as CSV, or to a file in the format that its suffix names."""
     if file is None:
         _write_text(parts, sys.stdout, ",")
         return
-    suffix = file.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ValueError(f"--output must be a .csv, .tsv, .parquet or .xlsx file, not {suffix}.")
     with replacing(file) as draft:
-        if suffix in (".parquet", ".pq"):
-            _write_parquet(parts, draft)
-        elif suffix == ".xlsx":
-            _write_workbook(parts, draft)
-        else:
+        if is_text(file):
             with draft.open("w", encoding="utf-8", newline="") as stream:
-                _write_text(parts, stream, "\t" if suffix == ".tsv" else ",")
+                _write_text(parts, stream, SEPARATORS[file.suffix.lower()])
+        elif file.suffix.lower() in PARQUET:
+            _write_parquet(iter(parts), draft)
+        else:
+            _write_workbook(parts, draft)
 
 
-def _defused(value: Any) -> Any:
-    """An apostrophe makes a spreadsheet show the cell as text."""
-    if not isinstance(value, str):
-        return value
-    return "'" * (
-        value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d*\.?\d+", value)
-    ) + printable(value)
-
-
-def _write_text(parts: Iterable[pd.DataFrame], stream: TextIO, sep: str) -> None:
+def _lines(parts: Iterable[Any]) -> Iterator[Iterable[Any]]:
+    """The header, and then each row."""
     for k, part in enumerate(parts):
-        text = part.columns[[dtype.kind not in "fiub" for dtype in part.dtypes]]
-        safe = part.assign(**{name: part[name].astype(object).map(_defused) for name in text}).rename(columns=_defused)
-        safe.to_csv(stream, sep=sep, index=False, header=k == 0, na_rep="NA", lineterminator="\n")
+        if k == 0:
+            yield part.column_names
+        for batch in part.to_batches(ROWS_AT_ONCE):
+            yield from zip(*map(_values, batch.columns), strict=True)
 
 
-def _write_parquet(parts: Iterable[pd.DataFrame], file: Path) -> None:
-    import pyarrow as pa
+def _values(column: Any) -> list[Any]:
+    if column.type == pa.float32():  # by way of its shortest spelling, so that 0.1 stays 0.1
+        column = column.cast(pa.string()).cast(pa.float64())
+    if isinstance(column.type, pa.ExtensionType):  # such as pandas' periods, which Arrow holds as numbers
+        series = column.to_pandas()
+        return series.astype(object).where(series.notna(), None).tolist()
+    return column.to_pylist()
+
+
+def _write_text(parts: Iterable[Any], stream: TextIO, separator: str) -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    writer.writerows(map(_for_text, line) for line in _lines(parts))
+
+
+def _for_text(value: Any) -> Any:
+    """An apostrophe makes a spreadsheet show the cell as text."""
+    if isinstance(value, int | float):
+        return value
+    if value is None:
+        return GAP
+    text = str(value)
+    if text.lstrip().startswith(FORMULA_SIGNS) and not SIGNED_NUMBER.fullmatch(text):
+        return "'" + printable(text)
+    return text if text.isprintable() else printable(text)
+
+
+def _write_parquet(parts: Iterator[Any], file: Path) -> None:
     import pyarrow.parquet as pq
 
-    tables = (pa.Table.from_pandas(part, preserve_index=False) for part in parts)
-    first = next(tables)
+    first = next(parts)
     with pq.ParquetWriter(file, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+        for part in chain([first], parts):
+            writer.write_table(part)
 
 
-def _write_workbook(parts: Iterable[pd.DataFrame], file: Path) -> None:
-    table = pd.concat(parts)
-    if len(table) > SHEET_ROWS:
-        raise ValueError(f"A sheet holds {SHEET_ROWS:,} rows, and there are {len(table):,}. Write CSV or Parquet.")
-    with pd.ExcelWriter(file, engine="openpyxl") as writer:
-        table.map(lambda value: printable(value) if isinstance(value, str) else value).to_excel(writer, index=False)
-        for cell in chain.from_iterable(writer.book.active.iter_rows()):
+def _write_workbook(parts: Iterable[Any], file: Path) -> None:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    tables = []
+    n_rows = 0
+    for part in parts:
+        tables.append(part)
+        n_rows += len(part)
+        if n_rows > SHEET_ROWS:
+            raise InputError(f"A sheet holds only {SHEET_ROWS:,} rows. Write CSV or Parquet.")
+    lines = [[_for_sheet(value) for value in line] for line in _lines(tables)]
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("Sheet1")
+    for line in lines:
+        cells = [WriteOnlyCell(sheet, value) for value in line]
+        for cell in cells:
             if isinstance(cell.value, str):
-                cell.data_type = "s"
+                cell.data_type = "s"  # and so no formula
+        sheet.append(cells)
+    book.save(file)
+
+
+def _for_sheet(value: Any) -> Any:
+    """Whatever a cell cannot hold exactly becomes text."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    if value is None or _fits_a_cell(value):
+        return value
+    text = printable(str(value)).translate(NOT_IN_XML)
+    if len(text) > CELL_CHARACTERS:
+        raise InputError(
+            f"A sheet's cell holds only {CELL_CHARACTERS:,} characters, and the one that starts {text[:20]!r} has "
+            f"{len(text):,}. Write CSV or Parquet."
+        )
+    return text
+
+
+def _fits_a_cell(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= CELL_DIGITS
+    if isinstance(value, datetime.datetime | datetime.time):
+        return value.tzinfo is None
+    return isinstance(value, datetime.date | datetime.timedelta)

@@ -1,0 +1,136 @@
+"""The command that scores a file with a saved model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import lambdapath as lp
+from lambdapath.cli import values
+from lambdapath.cli.outputs import protect
+from lambdapath.cli.reading import Kind, Reading, Source, open_source
+from lambdapath.cli.training import Data, refuse
+from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.text import as_float
+from lambdapath.results.views import output_labels
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file that --model saved.")],
+    data: Data,
+    reading: Reading,
+    at: Annotated[str | None, typer.Option(help="1se (the default), min, or a λ on the model's grid.")] = None,
+    gamma: Annotated[
+        float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="response, link or class.")] = "response",
+    times: Annotated[
+        list[str] | None, typer.Option(help="For cox: give the chance of outliving these.", metavar="NUMBERS")
+    ] = None,
+    unseen: Annotated[str, typer.Option(help="A level that the model has not seen: error or average.")] = "error",
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMNS")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file. By default, standard output.")
+    ] = None,
+) -> None:
+    """Predict new rows from a saved model, in their order."""
+    from lambdapath.cli.writing import is_text, write_table
+
+    as_text = is_text(output)
+    protect([data, str(model)], [output] if output else [])
+    if times and kind != "response":
+        raise InputError("--times gives chances of survival, so leave out --kind.")
+    result = lp.load(model)
+    where = {"at": _place(result, at), "gamma": gamma, "unseen": unseen}
+    predictor = Predictor(result, where, kind, values.numbers(times or [], "times"))
+    needed = predictor.needs()
+    source = open_source(data, reading, [*needed, *values.possible_names(keep)])
+    kept = list(dict.fromkeys(values.names(keep, source.names)))
+    source.require(list(needed), "the model needs")
+    source.require(kept, Argument("keep"), " names")
+    with reading.cluster():
+        write_table(_scored_parts(source, predictor, kept, as_text), output)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model, and what is asked of it."""
+
+    result: Any
+    where: dict[str, Any]
+    kind: str
+    times: list[float]
+
+    def needs(self) -> dict[str, Kind]:
+        schema = getattr(self.result, "path", self.result).schema
+        if not schema.named:
+            raise InputError("The model was fitted on an array, so it has no column names to match a file's.")
+        kinds = {item.name: Kind.NUMBERS if item.levels is None else Kind.LABELS for item in schema.variables}
+        for role in ("offset", "exposure"):
+            kinds |= dict.fromkeys(schema.roles.get(role) or (), Kind.NUMBERS)
+        if self.times and schema.strata is not None:
+            kinds |= dict.fromkeys(
+                schema.roles["strata"] or (), Kind.LABELS if schema.strata.dtype.kind == "U" else Kind.NUMBERS
+            )
+        return kinds
+
+    def predict(self, table: Any) -> dict[str, Any]:
+        """Arrow columns by name."""
+        import pyarrow as pa
+
+        if self.times:
+            predictions = self.result.survival(table, times=self.times, **self.where)
+            names = [f"survival_{time:g}" for time in self.times]
+        else:
+            predictions = self.result.predict(table, kind=self.kind, **self.where)
+            labels = output_labels(getattr(self.result, "path", self.result))
+            names = ["prediction"] if predictions.ndim == 1 else [f"prediction_{label}" for label in labels]
+        value_type = pa.array(self.result.classes).type if self.kind == "class" else pa.float64()
+        columns = predictions.reshape(len(table), -1).T
+        return {
+            name: pa.array(column, value_type, from_pandas=True) for name, column in zip(names, columns, strict=True)
+        }
+
+
+def _scored_parts(source: Source, predictor: Predictor, kept: list[str], as_text: bool) -> Iterator[Any]:
+    import pyarrow as pa
+
+    needed = predictor.needs()
+    numeric = set(predictor.result.feature_names)  # a factor's are named for its levels
+    first_row = 0
+    for part in source.parts():
+        table, doubts = part.table(needed)
+        try:
+            if doubts:
+                refuse(doubts, lambda _, table=table: predictor.predict(table))  # type: ignore[misc]
+            predictions = predictor.predict(table)
+        except InputError as error:
+            raise error.counted_from(first_row) from None
+        if clash := predictions.keys() & set(kept):
+            raise InputError(f"--keep names {min(clash)!r}, which is also the name of the predictions.")
+        copies = {name: part.copy(name, as_text, name in numeric) for name in kept}
+        yield pa.table(copies | predictions)
+        first_row += len(table)
+    if not first_row:
+        raise InputError("There are no rows to predict.")
+
+
+def _place(result: Any, at: str | None) -> Any:
+    """A λ may be given as the summary prints it, to four digits."""
+    lambdas = result.lambdas
+    lam = None if at is None else as_float(at)
+    if lam is not None:
+        nearest = lambdas[np.abs(lambdas - lam).argmin()]
+        return float(nearest) if float(f"{nearest:.4g}") == lam else lam
+    if isinstance(result, lp.CrossValidation):
+        return at
+    if at is None and len(lambdas) == 1:
+        return lambdas[0]
+    raise InputError(
+        f"This model was not cross-validated, so give --at a λ on its grid, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
+    )

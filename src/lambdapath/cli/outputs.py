@@ -1,0 +1,85 @@
+"""Where a fit's results go."""
+
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lambdapath._support.files import check_writable, replacing
+from lambdapath.cli.groups import option
+from lambdapath.cli.messages import note
+from lambdapath.cli.reading import PARQUET
+from lambdapath.cli.summary import as_json, summary
+from lambdapath.errors import Argument, InputError
+
+PANEL = "Output"
+FIGURES = (".png", ".pdf", ".svg")
+DOTS_PER_INCH = 150
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What to print, and which files to write."""
+
+    model: Annotated[Path | None, option("Save the model, as JSON.", PANEL, "FILE")] = None
+    report: Annotated[Path | None, option("Write an interactive HTML report.", PANEL, "FILE")] = None
+    plot: Annotated[Path | None, option("Save the figure, as PNG, PDF or SVG.", PANEL, "FILE")] = None
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.", rich_help_panel=PANEL)] = (
+        False
+    )
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {name: file for name, file in vars(self).items() if isinstance(file, Path)}
+
+    def check(self, *inputs: str) -> None:
+        """To be called before any work."""
+        if self.plot and self.plot.suffix.lower() not in FIGURES:
+            raise InputError(Argument("plot"), " must be a .png, .pdf or .svg file.")
+        protect(list(inputs), list(self.files.values()))
+
+    def deliver(self, result: Any, at: str = "1se") -> None:
+        if self.model:
+            result.save(self.model)
+        print(as_json(result, at) if self.json else summary(result), flush=True)
+        if self.report:
+            result.report(self.report)
+        if self.plot:
+            import matplotlib
+
+            matplotlib.use("agg")
+            with replacing(self.plot) as draft:
+                result.plot().savefig(draft, dpi=DOTS_PER_INCH, format=self.plot.suffix[1:].lower())
+        for name, file in self.files.items():
+            note(f"Saved the {name} to {file}")
+
+
+def protect(inputs: list[str], outputs: list[Path]) -> None:
+    """Checks that each output can be written, and would neither replace an input nor be read as one next time."""
+    targets = [check_writable(output) for output in outputs]
+    if len(set(targets)) < len(targets):
+        raise InputError("Two outputs have the same file name.")
+    for output, target in zip(outputs, targets, strict=True):
+        if any(_is_part_of(target, name) for name in inputs):
+            raise InputError(f"{output} is, or would become, part of the input. Choose another name for the output.")
+
+
+def _is_part_of(target: Path, name: str) -> bool:
+    source = Path(name)
+    is_pattern = not source.exists()
+    if is_pattern and target.match(str(source.resolve())):
+        return True
+    for place in map(Path, glob.glob(name, recursive=True)) if is_pattern else [source]:
+        if target.exists() and place.exists() and target.samefile(place):
+            return True
+        if place.resolve() in target.parents and (target.suffix.lower() in PARQUET or _holds_parquet(target)):
+            return True
+    return False
+
+
+def _holds_parquet(file: Path) -> bool:
+    from lambdapath.cli.reading.parquet import is_parquet
+
+    return is_parquet(file)

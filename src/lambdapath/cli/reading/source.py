@@ -1,0 +1,53 @@
+"""What a command can ask of an opened file, whatever its format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Any
+
+from lambdapath._support.vectors import listing
+from lambdapath.errors import InputError, Part
+from lambdapath.inputs.arguments import suggestion
+
+
+class Kind(Enum):
+    """What a command knows of a column before it is read."""
+
+    PREDICTOR = auto()  # numbers or a factor
+    TARGET = auto()  # numbers or classes
+    CLASSES = auto()
+    NUMBERS = auto()
+    LABELS = auto()  # kept as they are spelt
+
+
+class Source(ABC):
+    """An opened file, or folder of files."""
+
+    file: str
+    names: list[str]
+    row_numbers: tuple[str, ...] = ()  # stored row indexes among the names
+    if_misread = ""  # what to try when a column is not found
+
+    @abstractmethod
+    def table(self, kinds: dict[str, Kind]) -> tuple[Any, list[InputError]]:
+        """These columns as a pandas or Dask frame, and the doubts about them.
+
+        The frame is what the doubts' remedies would give, so that whatever else stands in the way can be found too.
+        """
+
+    @abstractmethod
+    def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
+        """A column just as the file has it, in Arrow.
+
+        `as_text` says that it will be printed. Otherwise a text file's cells stay text, unless it `is_number`.
+        """
+
+    def parts(self) -> Iterator["Source"]:
+        """The rows in order, in parts that fit in memory."""
+        yield self
+
+    def require(self, names: list[str], *why: Part) -> None:
+        absent = [name for name in names if name not in self.names]
+        if absent:
+            hint = suggestion(absent[0], self.names) or f" Its columns are {listing(self.names, 8)}.{self.if_misread}"
+            raise InputError(f"{self.file} has no column {listing(absent)}, which ", *why, f".{hint}")

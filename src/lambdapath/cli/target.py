@@ -1,0 +1,45 @@
+"""The family for a target, when none was typed."""
+
+from typing import Any
+
+import numpy as np
+
+from lambdapath._support.vectors import is_partitioned
+from lambdapath.errors import Argument, InputError, Part, Use
+from lambdapath.families import Binomial, Gaussian, Multinomial
+from lambdapath.inputs.text import check_factor
+
+FEWEST_IN_CLASS = 2  # so that every training fold has one
+
+
+class UnclearTargetError(InputError):
+    """Text that is no set of classes, such as names, dates, or amounts with a unit."""
+
+
+def family_for(table: Any, target: list[str]) -> str:
+    """Text and booleans are classes."""
+    import pandas as pd
+
+    column = table[target[0]]
+    if len(target) > 1 or column.dtype.kind in "fiumM":
+        return Gaussian.name
+    counts = column.value_counts().compute() if is_partitioned(column) else column.value_counts(sort=False)
+    counts = counts[counts > 0]
+    if pd.api.types.infer_dtype(list(counts.index)) not in ("string", "boolean"):
+        return Gaussian.name
+    if len(counts) <= 2:
+        return Binomial.name
+    labels = list(counts.index)
+    try:
+        check_factor(target[0], labels, counts.to_numpy(int), np.zeros(len(labels), int))
+    except ValueError as error:
+        cell = getattr(error, "cell", None) or labels[0]
+        parts: list[Part] = [
+            Argument("y", (target[0],)), f" is neither numbers nor plainly classes: it has {len(labels):,} different "
+            f"values in {counts.sum():,} rows, such as {cell!r}. Make each cell a plain number, without "
+            "units or signs of currency",
+        ]  # fmt: skip
+        if counts.min() >= FEWEST_IN_CLASS:
+            parts += [" or, if they are classes, give ", Use(family=Multinomial.name)]
+        raise UnclearTargetError(*parts, ".", column=target[0], cell=cell) from None
+    return Multinomial.name

@@ -1,0 +1,50 @@
+import json
+import shlex
+import sys
+import warnings
+from types import SimpleNamespace
+
+import pytest
+
+import lambdapath as lp
+from lambdapath.cli.app import main
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Runs a command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["lambdapath", *shlex.split(line)])
+        with (
+            warnings.catch_warnings(action="always", category=lp.ConvergenceWarning),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return command
+
+
+@pytest.fixture
+def save(tmp_path):
+    return lambda content: (tmp_path / "data.csv").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+
+
+@pytest.fixture
+def same_model():
+    """Checks what --json printed against the library's fit of a table."""
+
+    def check(result, table, target="salary", **options):
+        assert result.status == 0, result.err
+        found = json.loads(result.out)
+        expected = lp.cv_path(table, target, **options)
+        coefficients = dict(zip(expected.feature_names, expected.coef(), strict=True))
+        assert found["coefficients"] == pytest.approx(coefficients, rel=1e-7)
+        assert (found["lambda_1se"], found["intercept"]) == pytest.approx((expected.lambda_1se, expected.intercept()))
+
+    return check

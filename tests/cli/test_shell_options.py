@@ -1,0 +1,95 @@
+"""The options that are made from the library's, and the messages that name them."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Annotated
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import lambdapath as lp
+from lambdapath.cli.groups import with_groups
+from lambdapath.cli.messages import fragment, worded
+from lambdapath.cli.options import library_options
+from lambdapath.errors import Argument, InputError, Row, Use
+from lambdapath.inputs.arguments import as_given
+from lambdapath.inputs.options import Shell, option
+
+SAME_AS_IN_PYTHON = [
+    {"l1_ratio": [0.5, 1], "scale_y": False, "n_lambdas": 20, "lambda_min_ratio": 0.01, "folds": 3, "seed": 4},
+    {"lambdas": [0.2, 0.01], "standardize": False, "intercept": False, "tol": 1e-7, "max_iter": 500, "n_threads": 1},
+    {"family": lp.Tweedie(1.3), "exposure": "years", "groups": "factors", "folds": 3, "repeats": 2, "metric": "mae"},
+    {"family": lp.NegativeBinomial(2.0), "offset": "years", "fold_groups": "area", "folds": 4, "progress": False},
+    {"penalty_factor": {"fuel": 0, "area=A": 2}, "lower": {"power": 0}, "upper": 0.1, "weights": "years"},
+    {"groups": {"power": "a", "years": "a"}, "folds": "area", "max_features": 3},
+    {"relax": True, "solver": "coordinate_descent", "n_lambdas": 5, "missing": "impute"},
+]
+
+
+@pytest.mark.parametrize("options", SAME_AS_IN_PYTHON)
+def test_options_mean_what_they_do_in_python(run, save, same_model, policies, options):
+    save(policies.to_csv(index=False))
+    same_model(run(f"cv data.csv --target claims --json {fragment(options)}"), policies, "claims", **options)
+
+
+def test_the_adaptive_lasso(run, save, same_model, staff):
+    save(staff.to_csv(index=False))
+    result = run("cv data.csv --target salary --json --penalty-factor adaptive --folds 3")
+    same_model(result, staff, penalty_factor=lp.AdaptiveLasso(), folds=3)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--family tweedie", "needs --power"),
+        ("--theta 2", "--theta does not apply to the gaussian"),
+        ("--family normal", "--family must be one of"),
+        ("--l1-ratio half", "--l1-ratio takes numbers"),
+        ("--tol 2", "--tol must be"),
+        ("--lower age", "--lower takes COLUMN=NUMBER"),
+        ("--weights aeg", "which --weights names. Did you mean 'age'"),
+        ("--drop salary", "Both --drop and --target"),
+        ("--sheet pay", "--sheet does not apply"),
+        ("--decimal comma", "--decimal must be one mark"),
+    ],
+)
+def test_a_bad_option_is_named_as_it_was_typed(run, save, staff, options, said):
+    save(staff.to_csv(index=False))
+    result = run(f"cv data.csv --target salary {options}")
+    assert result.status == 2
+    assert said in result.err
+
+
+def test_a_new_group_needs_nothing_of_the_command_line():
+    @dataclass(frozen=True)
+    class Bends:
+        """Bending"""
+
+        most_knots: int = option(30, as_given, Shell.WHOLE, "How many knots.")
+        bent: tuple = option(None, as_given, Shell.COLUMNS, "Columns to bend.")
+        secret: int = option(1, as_given, Shell.NOT_AT_ALL, "Only for Python.")
+
+    def command(options):
+        print(options.keywords(["a,b"]))
+
+    command.__annotations__["options"] = Annotated[object, library_options(Bends)]
+    app = typer.Typer()
+    app.command()(with_groups(command))
+    shown = CliRunner().invoke(app, ["--help"]).output
+    assert [text in shown for text in ("Bending", "How many knots.", "30", "Only for")] == [True, True, True, False]
+    given = CliRunner().invoke(app, ["--most-knots", "5", "--bent", "a,b", "--bent", "c,d"]).output
+    assert given == "{'most_knots': 5, 'bent': ['a,b', 'c', 'd']}\n"
+
+
+def test_parts_are_worded_and_text_is_left_alone():
+    error = InputError(
+        Argument("y", ("row 3",)), " has \"missing='x'\" in ", Row(0), ". Pass ", Use(scale_y=False), "."
+    )
+    assert worded(error) == "--target ('row 3') has \"missing='x'\" in data row 1. Pass --no-scale-y"
+
+
+def test_a_fragment_survives_the_shell():
+    words = shlex.split(fragment({"drop": ["it's $HOME", "a, b"], "na": ["?", "*"]}))
+    assert words == ["--drop", "it's $HOME", "--drop", "a, b", "--na", "?", "--na", "*"]
+    assert fragment({"drop": ["price\n('EUR')"]}) == r"--drop $'price\n(\'EUR\')'"
