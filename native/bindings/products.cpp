@@ -1,45 +1,112 @@
-#include "bindings/casters.hpp"
-#include "products/dense.hpp"
-#include "products/factors.hpp"
-#include "products/sparse.hpp"
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
 
-template <class X>
-using Product = void (*)(const X&, const Indices&, const Table&, Index, const TableOut&);
+#include "bindings/casters.hpp"
+#include "products/gram.hpp"
+#include "products/sparse.hpp"
+#include "products/table.hpp"
+
+namespace {
+
+using KeepsSelf = nb::keep_alive<0, 1>;
+
+void product(const Products& z, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
+    z.forward(columns, beta)->write_rows({first, length(eta)}, eta.data());
+}
+
+void add_transposed(const Products& z, const Indices& columns, const Table& r, Index first, const TableOut& out) {
+    const auto backward = z.backward(columns, out);
+    backward->add_rows({first, length(r)}, r.data());
+    backward->finish();
+}
+
+void write_rows(const Forward& forward, Index first, const TableOut& eta) {
+    forward.write_rows({first, length(eta)}, eta.data());
+}
+
+void add_tile(Backward& backward, Index first, const Table& r) { backward.add_rows({first, length(r)}, r.data()); }
+
+void bind_shared(nb::module_& m) {
+    nb::class_<Standardizing>(m, "Standardizing").def(nb::init<Vector, Vector>(), "centre"_a, "multiplier"_a);
+    nb::class_<Forward>(m, "Forward").def("write_rows", write_rows, "first"_a, "eta"_a, WithoutGil());
+    nb::class_<Backward>(m, "Backward")
+        .def("add_rows", add_tile, "first"_a, "r"_a, WithoutGil())
+        .def("finish", &Backward::finish, WithoutGil());
+    nb::class_<Products>(m, "Products")
+        .def("forward", &Products::forward, "columns"_a, "beta"_a, KeepsSelf(), WithoutGil())
+        .def("backward", &Products::backward, "columns"_a, "out"_a, KeepsSelf(), WithoutGil())
+        .def("product", product, "columns"_a, "beta"_a, "first"_a, "eta"_a, WithoutGil())
+        .def("add_transposed", add_transposed, "columns"_a, "r"_a, "first"_a, "out"_a, WithoutGil());
+    nb::class_<GramSide>(m, "GramSide").def(nb::init<Indices, Vector>(), "columns"_a, "sums"_a);
+    m.def("centre_products", centre_products, "map"_a, "total_weight"_a, "left"_a, "right"_a, "products"_a,
+          WithoutGil());
+    m.def("add_transpose", add_transpose, "square"_a, WithoutGil());
+    m.def("mirror_lower", mirror_lower, "square"_a, WithoutGil());
+}
+
+void bind_dense(nb::module_& m) {
+    m.attr("EXACT_HEIGHT") = exact_height;
+    m.attr("ROUNDED_AT_ONCE") = passing;
+    m.attr("LINE_LENGTH") = line_length;
+    m.attr("ROUNDED_HEIGHT") = rounded_height;
+    m.attr("SHORT_LANES") = short_lanes;
+    nb::class_<RoundedLines>(m, "RoundedLines")
+        .def(nb::init<Array<Short, 2>, VectorOut>(), "integers"_a, "steps"_a)
+        .def("add_product", add_rounded_product, "r"_a, "out"_a, WithoutGil());
+    nb::class_<Dense, Products>(m, "Dense")
+        .def(nb::init<AnyMatrix, const Indices&, Indices, Standardizing>(), "values"_a, "rows"_a, "source"_a, "map"_a)
+        .def_ro("column_major", &Dense::column_major)
+        .def(
+            "reads_in_place",
+            [](const Dense& d, const Indices& columns) {
+                return Selection(d, columns.data(), length(columns)).in_place;
+            },
+            "columns"_a)
+        .def("copy_tile", copy_tile, "columns"_a, "first"_a, "scale"_a, "out"_a, WithoutGil())
+        .def("summarize", summarize, "columns"_a, "weights"_a, "pivot"_a, "out"_a, WithoutGil())
+        .def("add_gram", add_gram, "columns"_a, "first"_a, "scale"_a, "extra"_a, "out"_a, "checkpoint"_a, WithoutGil())
+        .def("add_rounded_gram", add_rounded_gram, "columns"_a, "first"_a, "scale"_a, "out"_a, "checkpoint"_a,
+             WithoutGil())
+        .def("round_columns", round_columns, "columns"_a, "first"_a, "n_rows"_a, "out"_a, WithoutGil());
+}
+
+void bind_sparse(nb::module_& m) {
+    nb::class_<SparseArray>(m, "SparseArray")
+        .def(nb::init<Vector, Array<const std::int32_t, 1>, Indices, bool, Index, Index>(), "values"_a, "places"_a,
+             "starts"_a, "by_row"_a, "n_rows"_a, "n_columns"_a)
+        .def("power_sums", power_sums, "weights"_a, "pivots"_a, "out"_a, WithoutGil())
+        .def("take_rows", take_rows, "positions"_a, "values"_a, "places"_a, "starts"_a, WithoutGil())
+        .def("find_factors", find_factors, "most"_a, "opens"_a, "indicator"_a, WithoutGil())
+        .def("write_table", write_table, "part"_a, "level"_a, "codes"_a, "numbers"_a, WithoutGil());
+    nb::class_<Sparse, Products>(m, "Sparse")
+        .def(nb::init<SparseArray, Indices, Standardizing>(), "array"_a, "source"_a, "map"_a)
+        .def("add_stored_gram", add_stored_gram, "columns"_a, "weights"_a, "out"_a, "checkpoint"_a, WithoutGil())
+        .def("add_stored_cross", add_stored_cross, "left"_a, "right"_a, "weights"_a, "out"_a, "checkpoint"_a,
+             WithoutGil());
+}
+
+void bind_table(nb::module_& m) {
+    nb::class_<Codes>(m, "Codes")
+        .def(nb::init<AnyMatrix, Indices, Index>(), "values"_a, "rows"_a, "n_codes"_a)
+        .def("tally", tally, "weights"_a, "out"_a, WithoutGil());
+    nb::class_<DesignFactor>(m, "DesignFactor")
+        .def(nb::init<Codes, Indices, Indices>(), "codes"_a, "level_of_slot"_a, "column_of_level"_a);
+    nb::class_<Levels>(m, "Levels")
+        .def_prop_ro("n_bundles", [](const Levels& levels) { return levels.bundles.size(); })
+        .def("add_gram", add_level_gram, "columns"_a, "weights"_a, "out"_a, "checkpoint"_a, WithoutGil())
+        .def("add_cross", add_level_cross, "left"_a, "right"_a, "weights"_a, "out"_a, "checkpoint"_a, WithoutGil())
+        .def("list_rows", list_rows, "columns"_a, "starts"_a, "rows"_a, WithoutGil());
+    nb::class_<TableProducts, Products>(m, "Table")
+        .def(nb::init<const Dense&, Indices, const std::vector<DesignFactor>&, Standardizing>(), "numbers"_a,
+             "number_of_column"_a, "factors"_a, "map"_a, nb::keep_alive<1, 2>(), WithoutGil())
+        .def_ro("levels", &TableProducts::levels);
+}
+
+}  // namespace
 
 void bind_products(nb::module_& m) {
-    nb::class_<Dense>(m, "Dense")
-        .def(nb::init<AnyMatrix, Indices, Indices, Vector, Vector>())
-        .def_ro("column_major", &Dense::column_major)
-        .def("product", static_cast<Product<Dense>>(product), "columns"_a, "beta"_a, "first"_a, "eta"_a, WithoutGil())
-        .def("add_transposed", static_cast<Product<Dense>>(add_transposed), "columns"_a, "r"_a, "first"_a, "out"_a,
-             WithoutGil())
-        .def("copy_tile", copy_tile, "columns"_a, "first"_a, "scale"_a, "out"_a, WithoutGil())
-        .def("power_sums", nb::overload_cast<const Dense&, const Indices&, const Vector&, const TableOut&>(power_sums),
-             "columns"_a, "weights"_a, "out"_a, WithoutGil());
-    m.attr("GRAM_BLOCK") = gram_block;
-    m.attr("GRAM_RIVALS_BLAS") = lanes == 4;
-    m.def("add_gram", add_gram, "x"_a, "columns"_a, "first"_a, "scale"_a, "extra"_a, "blocks"_a, WithoutGil());
-    m.def("unpack_gram", unpack_gram, "blocks"_a, "out"_a, WithoutGil());
-    m.attr("LINE_LENGTH") = line_length;
-    m.attr("LINE_LANES") = line_lanes;
-    m.def("round_lines", round_lines, "x"_a, "columns"_a, "first"_a, "scale"_a, "lines"_a, "steps"_a, WithoutGil());
-    m.def("add_rounded", add_rounded, "left"_a, "left_steps"_a, "right"_a, "right_steps"_a, "half"_a, "out"_a,
-          WithoutGil());
-    nb::class_<Sparse>(m, "Sparse")
-        .def(nb::init<Vector, Places, Indices, bool, Index, Indices, Vector, Vector>())
-        .def("product", static_cast<Product<Sparse>>(product), "columns"_a, "beta"_a, "first"_a, "eta"_a, WithoutGil())
-        .def("add_transposed", static_cast<Product<Sparse>>(add_transposed), "columns"_a, "r"_a, "first"_a, "out"_a,
-             WithoutGil())
-        .def("add_gram", add_sparse_gram, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a, WithoutGil())
-        .def("find_rivals", find_rivals, "n_rows"_a, "rival"_a, "indicator"_a, WithoutGil())
-        .def("write_codes", write_codes, "place"_a, "step"_a, "codes"_a, "dense"_a, WithoutGil())
-        .def("power_sums", nb::overload_cast<const Sparse&, const Vector&, const Vector&, const TableOut&>(power_sums),
-             "weights"_a, "about"_a, "out"_a, WithoutGil());
-    nb::class_<Factors>(m, "Factors")
-        .def(nb::init<Array<const Code, 2>, Array<const Code, 2>, Array<const Index, 2>, Table, Index, Indices, Vector,
-                      Vector>())
-        .def("product", static_cast<Product<Factors>>(product), "columns"_a, "beta"_a, "first"_a, "eta"_a, WithoutGil())
-        .def("add_transposed", static_cast<Product<Factors>>(add_transposed), "columns"_a, "r"_a, "first"_a, "out"_a,
-             WithoutGil())
-        .def("add_pairs", add_pairs, "left"_a, "right"_a, "half"_a, "first"_a, "weights"_a, "out"_a, WithoutGil());
+    bind_shared(m);
+    bind_dense(m);
+    bind_sparse(m);
+    bind_table(m);
 }

@@ -1,6 +1,6 @@
 // Running sums for Cox risk sets, and the concordance count.
 #include "losses/losses.hpp"
-#include "simd/loops.hpp"
+#include "simd/strips.hpp"
 
 KERNEL void spread_maximum(const Indices& tails, const Indices& heads, const TableOut& table) {
     const Index width = length(table, 1);
@@ -19,12 +19,9 @@ KERNEL void spread_sum(const Indices& tails, const Indices& heads, const Table& 
     const double* gain = gains.data();
     double* nodes = table.data();
     if (length(gains, 1) == 1)
-        return for_each_strip(width, [=](auto sum, Index at) {
-            for (Index k = 0, e = first; k < edges; ++k, e += step) {
-                decltype(sum) row;
-                double* to = nodes + targets[e] * width + at;
-                row.load(nodes + sources[e] * width + at), sum.load(to), sum.add(row, gain[e]), sum.store(to);
-            }
+        return for_each_strip(width, [=](auto zero) {
+            for (Index k = 0, e = first; k < edges; ++k, e += step)
+                zero.loaded(nodes + sources[e] * width).add_to(nodes + targets[e] * width, gain[e]);
         });
     for (Index k = 0, e = first; k < edges; ++k, e += step) {
         double *to = nodes + targets[e] * width, *from = nodes + sources[e] * width;

@@ -1,177 +1,202 @@
-// Products with a dense X, and copies of its tiles.
+// Products with a dense X.
 #include "products/dense.hpp"
 
 namespace {
 
-// Calls body(entry), where entry(k) is the line's k-th value. Unbroken lines get a loop that vectorizes.
-template <class T, class Body>
-void along(const T* line, const Index* offset, bool unbroken, Body body) {
-    if (unbroken)
-        body([start = line + offset[0]](Index k) -> double { return start[k]; });
+// A column is far if most of its first few entries are this much nearer to its centre than zero is. Centring after a
+// product then costs under three digits. A vote ignores outliers, and unlike the scale it knows the true spread.
+constexpr double far_ratio = 256;
+constexpr Index voters = 7;
+
+// A panel that is copied before it is multiplied: it stays in cache, and its lines do not share cache sets.
+constexpr Index staged_length = 520, staged_lines = 32;
+
+// Columns whose sums are kept at once. More would only push them out of cache.
+constexpr Index batch = 1024;
+
+enum class Direction { forward, backward };
+
+template <class T>
+void multiply_as_stored(const T* x, Axis rows, Axis columns, bool column_major, Direction direction,
+                        const double* table, Index width, double* out) {
+    if (direction == Direction::forward)
+        multiply(x, rows, columns, column_major ? Grain::outer : Grain::inner, table, width, out);
     else
-        body([=](Index k) -> double { return line[offset[k]]; });
+        multiply(x, columns, rows, column_major ? Grain::inner : Grain::outer, table, width, out);
 }
 
-KERNEL void copy_columns(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out,
-                         Index stride) {
-    // Across the grain, a few rows and columns at a time, so that each cache line is used whole.
-    const Index height = d.column_major ? rows.size : 64, breadth = 16;
-    d.x.with_values([&](auto x) {
-        for (Index left = 0; left < columns.size; left += breadth)
-            for (Index top = 0; top < rows.size; top += height)
-                for (Index c = left; c < std::min(left + breadth, columns.size); ++c) {
-                    const Index j = columns.first + c, n = std::min(height, rows.size - top);
-                    along(x + used.offset[j], &d.rows[rows.first + top], d.unbroken, [&](auto entry) {
-                        double* to = out + c * stride + top;
-                        const double mean = used.centre[j], times = used.factor[j], plus = used.base[j],
-                                     *scale = w + top;
-#pragma omp simd
-                        for (Index i = 0; i < n; ++i) to[i] = ((entry(i) - mean) * times + plus) * scale[i];
-                    });
-                }
-    });
-}
-
-// The same for row-major X, with the rows `stride` apart.
-KERNEL void copy_rows(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out,
-                      Index stride) {
-    const Index m = columns.size, *row = d.rows.data() + rows.first, *column = &used.offset[columns.first];
-    const double *centre = &used.centre[columns.first], *factor = &used.factor[columns.first];
-    const double* base = &used.base[columns.first];
-    const Index lead = base[0] != 0;  // a leading intercept need not break the run
-    d.x.with_values([&](auto x) {
-        for (Index i = 0; i < rows.size; ++i) {
-            double* to = out + i * stride;
-            const double scale = to[0] = w[i];
-            if (m > lead)
-                along(x + row[i], column + lead, used.unbroken, [&](auto entry) {
-#pragma omp simd
-                    for (Index c = lead; c < m; ++c)
-                        to[c] = ((entry(c - lead) - centre[c]) * factor[c] + base[c]) * scale;
-                });
+void multiply_staged(const Dense& d, const Selection& used, Range rows, Range columns, Direction direction,
+                     const double* table, Index width, double* out) {
+    std::vector<Index> entries(staged_length), lines(staged_lines);
+    for (Index k = 0; k < staged_length; ++k) entries[k] = k;
+    for (Index k = 0; k < staged_lines; ++k) lines[k] = k * staged_length;
+    const std::vector<double> ones(staged_length, 1.0);
+    const Unset<double> panel(staged_length * staged_lines);
+    const Index n_lines = d.column_major ? columns.size : rows.size, n = d.column_major ? rows.size : columns.size;
+    for (Index line = 0; line < n_lines; line += staged_lines)
+        for (Index entry = 0; entry < n; entry += staged_length) {
+            const Axis across{lines.data(), std::min(staged_lines, n_lines - line), false};
+            const Axis along{entries.data(), std::min(staged_length, n - entry), true};
+            const Axis down = d.column_major ? along : across, right = d.column_major ? across : along;
+            const Index i = d.column_major ? entry : line, c = d.column_major ? line : entry;
+            copy_panel(d, used, {rows.first + i, down.size}, {columns.first + c, right.size}, ones.data(),
+                       {panel.data, staged_length, d.column_major});
+            const bool forward = direction == Direction::forward;
+            multiply_as_stored<double>(panel.data, down, right, d.column_major, direction,
+                                       table + (forward ? c : i) * width, width, out + (forward ? i : c) * width);
         }
-    });
 }
 
-// out += Z table, or Z' table if `transposed`. Z is the design if `used.staged`, and X's bare columns if not.
-void multiply_selection(const Dense& d, const Selection& used, Range rows, bool transposed, const double* table,
-                        Index width, double* out) {
-    const auto run = [&](const auto* x, Axis down, Axis across, Index i, Index c) {
-        if (transposed)
-            multiply(x, across, down, d.column_major, table + i * width, width, out + c * width);
-        else
-            multiply(x, down, across, !d.column_major, table + c * width, width, out + i * width);
-    };
+// out += Z table, or Z' table. Z is X's bare columns if `used.in_place`, and the design's if not.
+void multiply_selection(const Dense& d, const Selection& used, Range rows, Range columns, Direction direction,
+                        const double* table, Index width, double* out) {
     const auto in_place = [&](const auto* x) {
-        run(x, {&d.rows[rows.first], rows.size}, {used.offset.data(), used.size()}, 0, 0);
+        multiply_as_stored(x, d.rows().part(rows), used.columns().part(columns), d.column_major, direction, table,
+                           width, out);
     };
-    if (!used.staged && d.x.number == Number::float32) return in_place(static_cast<const float*>(d.x.first));
-    if (!used.staged) return in_place(static_cast<const double*>(d.x.first));
-    constexpr Index run_length = 520, lines = 32;
-    const Index height = d.column_major ? run_length : lines, breadth = d.column_major ? lines : run_length;
-    std::vector<Index> down(height), across(breadth);
-    for (Index i = 0; i < height; ++i) down[i] = d.column_major ? i : i * run_length;
-    for (Index c = 0; c < breadth; ++c) across[c] = d.column_major ? c * run_length : c;
-    const std::vector<double> ones(height, 1.0);
-    const Scratch panel(run_length * lines);
-    const auto stage = [&](Index i, Index c) {
-        const Index n = std::min(height, rows.size - i), m = std::min(breadth, used.size() - c);
-        (d.column_major ? copy_columns : copy_rows)(d, used, {rows.first + i, n}, {c, m}, ones.data(), panel.data,
-                                                    run_length);
-        run(panel.data, {down.data(), n}, {across.data(), m}, i, c);
-    };
-    for (Index line = 0; line < (d.column_major ? used.size() : rows.size); line += lines)
-        for (Index at = 0; at < (d.column_major ? rows.size : used.size()); at += run_length)
-            d.column_major ? stage(at, line) : stage(line, at);
+    if (!used.in_place)
+        multiply_staged(d, used, rows, columns, direction, table, width, out);
+    else if (d.x.number == Number::float32)
+        in_place(static_cast<const float*>(d.x.first));
+    else
+        in_place(static_cast<const double*>(d.x.first));
 }
 
-void sum_rows(const double* table, Index rows, Index width, double* total) {
-    for_each_strip(width, [&](auto sum, Index at) {
-        decltype(sum) row;
-        for (Index i = 0; i < rows; ++i) row.load(table + i * width + at), sum.add(row, 1.0);
-        sum.store(total + at);
-    });
-}
+// Some of the columns given, and their positions among them.
+struct Kept {
+    std::vector<Index> columns, positions;
+    Index intercept = -1;
+
+    template <class Keeps>
+    Kept(const Indices& given, Keeps keeps) {
+        columns.reserve(length(given));
+        positions.reserve(length(given));
+        for (Index c = 0; c < length(given); ++c) {
+            if (given(c) == 0) {
+                intercept = c;
+            } else if (keeps(c)) {
+                columns.push_back(given(c));
+                positions.push_back(c);
+            }
+        }
+    }
+};
+
+class DenseForward : public Forward {
+    const Dense& d;
+    const Index width;
+    const Kept nonzero;
+    const Selection used;
+    const Scratch table, constant;
+
+public:
+    DenseForward(const Dense& dense, const Indices& columns, const Table& beta)
+        : d(dense),
+          width(length(beta, 1)),
+          nonzero(columns, [&](Index c) { return !all_zero(beta.data() + c * width, width); }),
+          used(d, nonzero.columns.data(), nonzero.columns.size()),
+          table(used.size() * width),
+          constant(width) {
+        if (nonzero.intercept >= 0) std::copy_n(beta.data() + nonzero.intercept * width, width, constant.data);
+        for (Index c = 0; c < used.size(); ++c) {
+            double* row = table.data + c * width;
+            add_scaled(row, beta.data() + nonzero.positions[c] * width, used.in_place ? used.multiplier[c] : 1, width);
+            if (used.in_place) add_scaled(constant.data, row, -used.centre[c], width);
+        }
+    }
+
+    void write_rows(Range rows, double* eta) const override {
+        fill_rows(eta, rows.size, width, constant.data);
+        multiply_selection(d, used, rows, {0, used.size()}, Direction::forward, table.data, width, eta);
+    }
+};
+
+class DenseBackward : public Backward {
+    const Dense& d;
+    const TableOut out;
+    const Index width;
+    const Kept stored;
+    const Selection used;
+    const Unset<double> sums;
+
+public:
+    DenseBackward(const Dense& dense, const Indices& columns, const TableOut& table)
+        : d(dense),
+          out(table),
+          width(length(out, 1)),
+          stored(columns, [](Index) { return true; }),
+          used(d, stored.columns.data(), stored.columns.size()),
+          sums(std::min(batch, used.size()) * width) {}
+
+    void add_rows(Range rows, const double* r) override {
+        std::vector<double> total(width);
+        ::add_rows(r, rows.size, width, total.data());
+        if (stored.intercept >= 0) add_scaled(out.data() + stored.intercept * width, total.data(), 1, width);
+        for (Index first = 0; first < used.size(); first += batch) {
+            const Range columns{first, std::min(batch, used.size() - first)};
+            std::fill_n(sums.data, columns.size * width, 0.0);
+            multiply_selection(d, used, rows, columns, Direction::backward, r, width, sums.data);
+            for (Index c = first; c < columns.end(); ++c) {
+                const double centre = used.in_place ? used.centre[c] : 0,
+                             times = used.in_place ? used.multiplier[c] : 1;
+                const double* sum = sums.data + (c - first) * width;
+                double* to = out.data() + stored.positions[c] * width;
+                for_each_vector(width, [&](auto v, Index l) {
+                    write(to + l, at(v, to + l) + (at(v, sum + l) - centre * at(v, &total[l])) * times);
+                });
+            }
+        }
+    }
+};
 
 }  // namespace
 
-void copy_by_column(const Dense& d, const Selection& used, Range rows, Range columns, const double* w, double* out,
-                    Index stride) {
-    copy_columns(d, used, rows, columns, w, out, stride);
-}
-
-KERNEL void product(const Dense& d, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
-    const Index width = length(beta, 1), n = length(eta);
-    std::vector<Index> places, nonzero;
-    std::vector<double> constant(width);
-    for (Index c = 0; c < length(columns); ++c) {
-        const double* row = beta.data() + c * width;
-        if (columns(c) == 0)
-            constant.assign(row, row + width);
-        else if (!all_zero(row, width))
-            places.push_back(c), nonzero.push_back(columns(c));
+Dense::Dense(AnyMatrix values, const Indices& rows, Indices sources, Standardizing standardizing)
+    : Products(std::move(standardizing)),
+      x(std::move(values)),
+      source(std::move(sources)),
+      row_offsets(length(rows)),
+      far(length(source)),
+      column_major(x.shape[1] == 1 || (x.shape[0] > 1 && std::abs(x.stride(0)) <= std::abs(x.stride(1)))) {
+    for (Index i = 0; i < length(rows); ++i) {
+        row_offsets[i] = rows(i) * x.stride(0);
+        rows_unbroken &= row_offsets[i] == rows(0) * x.stride(0) + i;
     }
-    const Selection used(d, nonzero.data(), nonzero.size());
-    const Scratch table(used.size() * width);
-    for (Index c = 0; c < used.size(); ++c) {
-        add_scaled(table.data + c * width, beta.data() + places[c] * width, used.staged ? 1 : used.factor[c], width);
-        if (!used.staged) add_scaled(constant.data(), table.data + c * width, -used.centre[c], width);
-    }
-    fill_rows(eta.data(), n, width, constant.data());
-    if (n) multiply_selection(d, used, {first, n}, false, table.data, width, eta.data());
-}
-
-KERNEL void add_transposed(const Dense& d, const Indices& columns, const Table& r, Index first, const TableOut& out) {
-    const Index width = length(r, 1), n = length(r), batch = 1024;
-    std::vector<double> total(width);
-    sum_rows(r.data(), n, width, total.data());
-    for (Index from = 0; from < length(columns); from += batch) {
-        const Selection used(d, columns.data() + from, std::min(batch, length(columns) - from));
-        const Scratch sums(used.staged ? 0 : used.size() * width);
-        double* to = out.data() + from * width;
-        multiply_selection(d, used, {first, n}, true, r.data(), width, used.staged ? to : sums.data);
-        for (Index c = 0; c < used.size() && !used.staged; ++c) {
-            const double factor = used.factor[c], shift = used.base[c] - used.centre[c] * factor;
-#pragma omp simd
-            for (Index l = 0; l < width; ++l) to[c * width + l] += factor * sums.data[c * width + l] + shift * total[l];
+    const Index votes = std::min(voters, length(rows));
+    x.with_values([&](auto entries) {
+        for (Index j = 1; j < length(source); ++j) {
+            const double centre = map.centre(j);
+            if (centre == 0) continue;
+            Index near = 0;
+            for (Index i = 0; i < votes; ++i)
+                near +=
+                    far_ratio * std::abs(entries[row_offsets[i] + source(j) * x.stride(1)] - centre) < std::abs(centre);
+            far[j] = 2 * near > votes;
         }
-    }
-}
-
-void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale, const StridedOut& out) {
-    if (out.size() == 0) return;
-    const Selection used(d, columns.data(), length(columns));
-    const bool by_column = d.column_major || (out.stride(0) == 1 && length(out) > 1);
-    (by_column ? copy_columns : copy_rows)(d, used, {first, length(out)}, {0, used.size()}, scale.data(), out.data(),
-                                           out.stride(by_column));
-}
-
-KERNEL void power_sums(const Dense& d, const Indices& columns, const Vector& weights, const TableOut& out) {
-    const Selection used(d, columns.data(), length(columns));
-    const Index n = length(weights), m = used.size();
-    const double *w = weights.data(), *centre = used.centre.data();
-    double *firsts = out.data(), *seconds = firsts + m;
-    std::fill(firsts, firsts + 2 * m, 0.0);
-    d.x.with_values([&](auto x) {
-        if (d.column_major)
-            for (Index c = 0; c < m; ++c)
-                along(x + used.offset[c], d.rows.data(), d.unbroken, [&](auto entry) {
-                    double one = 0, two = 0;
-#pragma omp simd reduction(+ : one, two)
-                    for (Index i = 0; i < n; ++i) {
-                        const double value = entry(i) - centre[c];
-                        one += w[i] * value, two += w[i] * value * value;
-                    }
-                    firsts[c] = one, seconds[c] = two;
-                });
-        else
-            for (Index i = 0; i < n; ++i)
-                along(x + d.rows[i], used.offset.data(), used.unbroken, [&](auto entry) {
-#pragma omp simd
-                    for (Index c = 0; c < m; ++c) {
-                        const double value = entry(c) - centre[c];
-                        firsts[c] += w[i] * value, seconds[c] += w[i] * value * value;
-                    }
-                });
     });
+}
+
+std::unique_ptr<Forward> Dense::forward(const Indices& columns, const Table& beta) const {
+    return std::make_unique<DenseForward>(*this, columns, beta);
+}
+
+std::unique_ptr<Backward> Dense::backward(const Indices& columns, const TableOut& out) const {
+    return std::make_unique<DenseBackward>(*this, columns, out);
+}
+
+Selection::Selection(const Dense& d, const Index* columns, Index count)
+    : offset(count),
+      centre(count),
+      multiplier(count),
+      base(count),
+      in_place(d.x.number == Number::float64 || d.x.number == Number::float32) {
+    for (Index c = 0; c < count; ++c) {
+        const Index j = columns[c];
+        offset[c] = d.source(j) * d.x.stride(1);
+        centre[c] = d.map.centre(j);
+        multiplier[c] = j == 0 ? 0 : d.map.multiplier(j);
+        base[c] = j == 0 ? 1 : 0;
+        unbroken &= offset[c] == offset[0] + c;
+        in_place &= !d.far[j];
+    }
 }

@@ -1,80 +1,156 @@
-// The dense product's inner loops: four lines of X against a strip of path points, in registers.
-#include "products/columns.hpp"
+// A product takes a few lines of X at a time against a strip of path points, and keeps their sums in registers.
+#include "products/multiply.hpp"
 
 namespace {
 
-// out[a] += sum over b of x[outer a + inner b] * table[b], for `Lines` values of a, `apart` apart. Meanwhile it fetches
-// the `upcoming` lines, since the hardware does not see such short runs coming.
-template <class S, int Lines, class T>
-void multiply_lines(const T* x, const Index* outer, Index apart, Axis inner, const double* table, Index width,
-                    double* out, const Index* upcoming, const T* later) {
-    S sum[Lines], row;
-    const T* line[Lines];
-    Index coming[Lines];
-    UNROLLED for (int a = 0; a < Lines; ++a) {
-        sum[a].load(out + a * apart * width);
-        line[a] = x + outer[a * apart], coming[a] = upcoming[a * apart];
+// Of the table, a block of this many entries at a time is copied side by side, and stays in the nearest cache.
+constexpr Index packed_entries = 3072;
+// Across the grain only this many lines are open at once, so that each cache line is used whole before it is evicted.
+constexpr Index open_lines = 32;
+// The outer lines that share a packed block. With the grain, they are few enough to stay cached for the next strip.
+constexpr Index span_with_grain = 128, span_across_grain = 2048;
+// How far ahead X is fetched, in entries. The hardware does not see such short runs coming.
+constexpr Index lead_with_grain = 256, lead_across_grain = 32;
+// Sums in flight, enough to hide the latency of each.
+constexpr int chains = 8;
+
+// The lines that one call of `multiply_lines` takes, `apart` apart, and those that it fetches meanwhile.
+template <class T>
+struct Lines {
+    const T* x;
+    const Index* outer;
+    Index apart;
+    const T* upcoming_x;
+    const Index* upcoming;
+};
+
+template <int Count, class S, class T>
+KERNEL OUTLINED void multiply_lines(const S& zero, Lines<T> lines, Axis inner, const double* packed, Index width,
+                                    double* out) {
+    S sum[Count];
+    const T *line[Count], *upcoming[Count];
+    UNROLLED for (int a = 0; a < Count; ++a) {
+        sum[a] = zero.loaded(out + a * lines.apart * width);
+        line[a] = lines.x + lines.outer[a * lines.apart];
+        upcoming[a] = lines.upcoming_x + lines.upcoming[a * lines.apart];
     }
-    for (Index b = 0; b < inner.size; ++b, table += width) {
-        row.load(table);
-        const Index at = inner.offset[b];
-        prefetch(later + coming[b & (Lines - 1)] + at);
-        UNROLLED for (int a = 0; a < Lines; ++a) sum[a].add(row, line[a][at]);
+    for (Index b = 0; b < inner.size; ++b) {
+        const S row = zero.alone().loaded(packed + b * S::size);
+        const Index offset = inner.offset[b];
+        prefetch(upcoming[b & (Count - 1)] + offset);
+        UNROLLED for (int a = 0; a < Count; ++a) sum[a].add(row, line[a][offset]);
     }
-    UNROLLED for (int a = 0; a < Lines; ++a) sum[a].store(out + a * apart * width);
+    UNROLLED for (int a = 0; a < Count; ++a) sum[a].store(out + a * lines.apart * width);
+}
+
+// One packed block against a span of outer lines. `next_block` is X, shifted to the block that follows.
+template <class S, class T>
+void multiply_span(const S& zero, const T* x, const T* next_block, Axis outer, Range span, Axis inner, Grain grain,
+                   const double* packed, Index width, double* out) {
+    Index done = span.first;
+    const auto take = [&](auto count) {
+        constexpr int size = count.value;
+        const Index groups = (span.end() - done) / size;
+        // Memory serves several distant streams faster than one, so contiguous lines are taken far apart.
+        const Index apart = grain == Grain::inner ? groups : 1, step = grain == Grain::inner ? 1 : size;
+        const Index lead = grain == Grain::inner ? 1 + lead_with_grain / (inner.size + open_lines) : lead_across_grain;
+        const Index last = outer.size - 1 - (size - 1) * apart, end = done + groups * step;
+        for (Index a = done; a < end; a += step) {
+            const bool wraps = a + lead >= end && next_block != x;
+            const Index ahead = std::min(wraps ? done + a + lead - end : a + lead, last);
+            const Lines<T> lines{x, outer.offset + a, apart, wraps ? next_block : x, outer.offset + ahead};
+            multiply_lines<size>(zero, lines, inner, packed, width, out + a * width);
+        }
+        done += groups * size;
+    };
+    if constexpr (chains * S::n_packs < n_registers) take(std::integral_constant<int, chains>{});
+    take(std::integral_constant<int, chains / 2>{});
+    take(std::integral_constant<int, 1>{});
 }
 
 template <class T>
-void multiply_panels(const T* x, Axis outer, Axis inner, bool inner_contiguous, const double* table, Index width,
-                     double* out) {
-    // Across the grain, only a few lines are open at once, so that each cache line is used whole.
-    const Index depth = !inner_contiguous ? 32 : width > 12 ? 128 : 1024, span = inner_contiguous ? 128 : 4096;
-    const Index lead = inner_contiguous ? std::min<Index>(1 + 256 / (inner.size + 1), 8) : 32,
-                parts = (inner.size + depth - 1) / depth;
+void multiply_blocks(const T* x, Axis outer, Axis inner, Grain grain, const double* table, Index width, double* out) {
+    alignas(cache_line) double packed[packed_entries];
+    const Index widest = std::clamp<Index>((width + lanes - 1) / lanes, 1, longest_strip) * lanes;
+    const Index depth = grain == Grain::inner ? packed_entries / widest : open_lines;
+    const Index span = grain == Grain::inner ? span_with_grain : span_across_grain;
+    const Index blocks = (inner.size + depth - 1) / depth;
     for (Index top = 0; top < outer.size; top += span)
-        for (Index k = 0; k < parts; ++k)
-            for_each_strip(width, [&](auto strip, Index at) {
-                using S = decltype(strip);
-                const Index b = inner.size * k / parts, next = inner.size * (k + 1) / parts;
-                const Index end = std::min(top + span, outer.size);
-                const Axis part{inner.offset + b, next - b};
-                const double* rows = table + b * width + at;
-                const T* next_part = k + 1 < parts ? x + (inner.offset[next] - inner.offset[b]) : x;
-                Index a = top;
-                const auto run = [&](auto count) {
-                    constexpr int lines = count.value;
-                    // Memory serves several distant streams faster than one, so contiguous lines are taken far apart.
-                    const Index groups = (end - a) / lines, apart = inner_contiguous ? groups : 1;
-                    for (Index g = 0; g < groups; ++g) {
-                        const Index first = a + (inner_contiguous ? g : g * lines), further = first + lead;
-                        // The lines `lead` further on; or, past the span's end, its first lines' next part.
-                        const bool wraps = !inner_contiguous && further + lines > end && k + 1 < parts;
-                        const Index ahead = std::min(wraps ? std::max(top, top + further - end) : further,
-                                                     outer.size - 1 - (lines - 1) * apart);
-                        multiply_lines<S, lines>(x, outer.offset + first, apart, part, rows, width,
-                                                 out + first * width + at, outer.offset + ahead, wraps ? next_part : x);
-                    }
-                    a += groups * lines;
-                };
-                // Eight sums in flight hide the latency of each.
-                if constexpr (S::width <= lanes) run(std::integral_constant<int, 8>{});
-                run(std::integral_constant<int, 4>{}), run(std::integral_constant<int, 1>{});
+        for (Index k = 0; k < blocks; ++k) {
+            const Index first = inner.size * k / blocks, end = inner.size * (k + 1) / blocks;
+            const T* next_block = k + 1 < blocks ? x + (inner.offset[end] - inner.offset[first]) : x;
+            for_each_strip(width, [&](auto zero) {
+                for (Index b = first; b < end; ++b)
+                    zero.loaded(table + b * width).alone().store(packed + (b - first) * zero.size);
+                multiply_span(zero, x, next_block, outer, {top, std::min(span, outer.size - top)},
+                              inner.part({first, end - first}), grain, packed, width, out);
             });
+        }
 }
 
-#define DISPATCH_FOR(T)                                                                               \
-    KERNEL void dispatch(const T* x, Axis o, Axis i, bool c, const double* t, Index w, double* out) { \
-        multiply_panels(x, o, i, c, t, w, out);                                                       \
-    }
-DISPATCH_FOR(double)
-DISPATCH_FOR(float)
+// For one point, a pack holds neighbouring entries of X instead. Several lines are read at once, far apart.
+constexpr int streams = 4;
+
+template <class Body>
+void in_streams(Index n_lines, Body body) {
+    const Index apart = n_lines / streams;
+    for (Index a = 0; a < apart; ++a) body(std::integral_constant<int, streams>{}, a, apart);
+    for (Index a = apart * streams; a < n_lines; ++a) body(std::integral_constant<int, 1>{}, a, 0);
+}
+
+template <class T>
+KERNEL void add_dots(const T* x, Axis lines, Index n, const double* vector, double* out) {
+    in_streams(lines.size, [=](auto count, Index first, Index apart) {
+        const T* line[count.value];
+        Pack sums[count.value][2] = {};
+        UNROLLED for (int k = 0; k < count.value; ++k) line[k] = x + lines.offset[first + k * apart];
+        Index i = 0;
+        for (; i + 2 * lanes <= n; i += 2 * lanes) {
+            UNROLLED for (int half = 0; half < 2; ++half) {
+                const Pack shared = at(Pack{}, vector + i + half * lanes);
+                UNROLLED for (int k = 0; k < count.value; ++k) sums[k][half] =
+                    multiply_add(at(Pack{}, line[k] + i + half * lanes), shared, sums[k][half]);
+            }
+        }
+        UNROLLED for (int k = 0; k < count.value; ++k) {
+            double sum = total(sums[k][0] + sums[k][1]);
+            for_each_vector(n - i,
+                            [&](auto v, Index e) { sum += total(at(v, line[k] + i + e) * at(v, vector + i + e)); });
+            out[first + k * apart] += sum;
+        }
+    });
+}
+
+template <class T>
+KERNEL void add_multiples(const T* x, Axis lines, Index n, const double* vector, double* out) {
+    in_streams(lines.size, [=](auto count, Index first, Index apart) {
+        const T* line[count.value];
+        double times[count.value];
+        UNROLLED for (int k = 0; k < count.value; ++k) {
+            line[k] = x + lines.offset[first + k * apart];
+            times[k] = vector[first + k * apart];
+        }
+        for_each_vector(n, [&](auto v, Index i) {
+            auto sum = at(v, out + i);
+            UNROLLED for (int k = 0; k < count.value; ++k) sum = multiply_add(at(v, line[k] + i), times[k], sum);
+            write(out + i, sum);
+        });
+    });
+}
 
 }  // namespace
 
 template <class T>
-void multiply(const T* x, Axis outer, Axis inner, bool inner_contiguous, const double* table, Index width,
-              double* out) {
-    dispatch(x, outer, inner, inner_contiguous, table, width, out);
+void multiply(const T* x, Axis outer, Axis inner, Grain grain, const double* table, Index width, double* out) {
+    if (outer.size == 0 || inner.size == 0) return;
+    const Axis along = grain == Grain::inner ? inner : outer;
+    if (width > 1 || !along.unbroken || along.size < 2 * lanes)
+        multiply_blocks(x, outer, inner, grain, table, width, out);
+    else if (grain == Grain::inner)
+        add_dots(x + inner.offset[0], outer, inner.size, table, out);
+    else
+        add_multiples(x + outer.offset[0], inner, outer.size, table, out);
 }
-template void multiply(const double*, Axis, Axis, bool, const double*, Index, double*);
-template void multiply(const float*, Axis, Axis, bool, const double*, Index, double*);
+
+template void multiply(const double*, Axis, Axis, Grain, const double*, Index, double*);
+template void multiply(const float*, Axis, Axis, Grain, const double*, Index, double*);

@@ -1,117 +1,162 @@
-// Products with a sparse X, stored by row or by column. Centring is implicit, and each entry is read once for a
-// whole strip of path points.
+// Products with a sparse X.
 #include "products/sparse.hpp"
 
-KERNEL void product(const Sparse& s, const Indices& columns, const Table& beta, Index first, const TableOut& eta) {
-    const Index width = length(beta, 1), n = length(eta);
-    const Lines lines = s.lines();
-    std::vector<Index> used;
-    const Scratch table(s.by_row ? s.n_columns * width : 0);
-    const std::vector<double> constant = s.map.spread(columns, beta, s.by_row ? table.data : nullptr);
-    for (Index c = 0; c < length(columns) && !s.by_row; ++c)
-        if (columns(c) && !all_zero(beta.data() + c * width, width)) used.push_back(c);
-    double* out = eta.data();
-    if (!s.by_row) fill_rows(out, n, width, constant.data());
-    for_each_strip(width, [&, width](auto start, Index at) {
-        using S = decltype(start);
-        start.load(&constant[at]);
-        for (Index i = 0, rows = s.by_row ? n : 0; i < rows; ++i) {
-            S sum = start;
-            lines.gather(first + i, table.data + at, width, sum), sum.store(out + i * width + at);
-        }
-        for (Index c : used) {
-            S row, scaled{};
-            row.load(beta.data() + c * width + at), scaled.add(row, s.map.factor(columns(c)));
-            lines.scatter(s.map.source(columns(c)), scaled, out + at, width);
-        }
-    });
+namespace {
+
+// Adds the line's entries, times their rows of the table, to `sum`.
+template <class S>
+INLINED S gathered(const SparseLines& lines, Index line, const double* table, Index width, S sum) {
+    lines.for_each_entry(line, [&](Index place, double value) { sum.add(sum.loaded(table + place * width), value); });
+    return sum;
 }
 
-KERNEL void add_transposed(const Sparse& s, const Indices& columns, const Table& r, Index first, const TableOut& out) {
-    const Index width = length(r, 1), n = length(r);
-    const Lines lines = s.lines();
-    const Scratch table(s.by_row ? s.n_columns * width : 0);
-    const Index *column = columns.data(), *source = s.map.source.data();
-    const double *centre = s.map.centre.data(), *factor = s.map.factor.data();
-    for_each_strip(width, [&, width](auto total, Index at) {
-        using S = decltype(total);
-        const double* rows = r.data() + at;
-        for (Index i = 0; i < n; ++i) {
-            S row;
-            row.load(rows + i * width), total.add(row, 1.0);
-            if (s.by_row) lines.scatter(first + i, row, table.data + at, width);
-        }
+// Adds `row`, times each of the line's entries, to that entry's row of the table.
+template <class S>
+INLINED void scatter(const SparseLines& lines, Index line, const S& row, double* table, Index width) {
+    lines.for_each_entry(line, [&](Index place, double value) { row.add_to(table + place * width, value); });
+}
+
+class SparseForward : public Forward {
+    const Sparse& s;
+    const Indices columns;
+    const Table beta;
+    const Index width;
+    const Scratch constant, by_source;  // the coefficients of X's own columns, if it is read by row
+    std::vector<Index> nonzero;
+
+public:
+    SparseForward(const Sparse& sparse, const Indices& given, const Table& coefficients)
+        : s(sparse),
+          columns(given),
+          beta(coefficients),
+          width(length(beta, 1)),
+          constant(width),
+          by_source(s.x.by_row ? s.x.n_columns * width : 0) {
         for (Index c = 0; c < length(columns); ++c) {
-            const Index j = column[c];
-            S sum{}, result;
-            if (j && s.by_row)
-                sum.load(table.data + source[j] * width + at);
-            else if (j)
-                lines.gather(source[j], rows, width, sum);
-            sum.add(total, j ? -centre[j] : 1.0);
-            double* to = out.data() + c * width + at;
-            result.load(to), result.add(sum, j ? factor[j] : 1.0), result.store(to);
+            const Index j = columns(c);
+            const double* row = beta.data() + c * width;
+            if (all_zero(row, width)) continue;
+            add_scaled(constant.data, row, s.map.shift(j), width);
+            if (j == 0) continue;
+            if (s.x.by_row)
+                add_scaled(by_source.data + s.source(j) * width, row, s.map.multiplier(j), width);
+            else
+                nonzero.push_back(c);
         }
-    });
-}
+    }
 
-KERNEL void add_sparse_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first,
-                            const Vector& weights, const TableOut& out) {
-    const auto [values, places, starts] = s.lines();
-    const Index width = length(out, 1), *down = left.data(), *across = right.data();
-    const double* w = weights.data();
-    double* gram = out.data();
-    for (Index i = 0; i < length(weights); ++i)
-        for (Index a = starts[first + i], end = starts[first + i + 1]; a < end; ++a) {
-            if (down[places[a]] < 0) continue;
-            double* row = gram + down[places[a]] * width;
-            const double weighted = w[i] * values[a];
-            Index b = half ? a : starts[first + i], ahead[4];
-            for (; b + 4 <= end; b += 4) {
-                UNROLLED for (int k = 0; k < 4; ++k) ahead[k] = across[places[b + k]];
-                UNROLLED for (int k = 0; k < 4; ++k) row[ahead[k]] += weighted * values[b + k];
+    KERNEL void write_rows(Range rows, double* eta) const override {
+        const SparseLines lines = s.x.lines();
+        if (!s.x.by_row) fill_rows(eta, rows.size, width, constant.data);
+        for_each_strip(width, [&, width = width, table = by_source.data](auto zero) {
+            if (s.x.by_row) {
+                const auto start = zero.loaded(constant.data);
+                for (Index i = 0; i < rows.size; ++i)
+                    gathered(lines, rows.first + i, table, width, start).store(eta + i * width);
             }
-            for (; b < end; ++b) row[across[places[b]]] += weighted * values[b];
+            for (Index c : nonzero) {
+                auto row = zero;
+                row.add(zero.loaded(beta.data() + c * width), s.map.multiplier(columns(c)));
+                scatter(lines, s.source(columns(c)), row, eta, width);
+            }
+        });
+    }
+};
+
+class SparseBackward : public Backward {
+    const Sparse& s;
+    const Indices columns;
+    const TableOut out;
+    const Index width;
+    const Scratch total, by_source;  // the sums of X's own columns, if it is read by row
+
+    // Adds each design column's sums to `out`, given a function for those of a column of X.
+    template <class Sums>
+    INLINED void collect(Sums sums_of) const {
+        for_each_strip(width, [&, width = width](auto zero) {
+            const auto all = zero.loaded(total.data);
+            for (Index c = 0; c < length(columns); ++c) {
+                const Index j = columns(c);
+                auto sum = j == 0 ? zero : sums_of(zero, s.source(j));
+                sum.add(all, -s.map.centre(j));
+                sum.add_to(out.data() + c * width, s.map.multiplier(j));
+            }
+        });
+    }
+
+public:
+    SparseBackward(const Sparse& sparse, const Indices& given, const TableOut& table)
+        : s(sparse),
+          columns(given),
+          out(table),
+          width(length(out, 1)),
+          total(width),
+          by_source(s.x.by_row ? s.x.n_columns * width : 0) {}
+
+    KERNEL void add_rows(Range rows, const double* r) override {
+        const SparseLines lines = s.x.lines();
+        ::add_rows(r, rows.size, width, total.data);
+        if (s.x.by_row) {
+            for_each_strip(width, [=, width = width, table = by_source.data](auto zero) {
+                for (Index i = 0; i < rows.size; ++i)
+                    scatter(lines, rows.first + i, zero.loaded(r + i * width), table, width);
+            });
+        } else {
+            collect([=, width = width](auto zero, Index column) { return gathered(lines, column, r, width, zero); });
         }
+    }
+
+    KERNEL void finish() override {
+        if (s.x.by_row) collect([&](auto zero, Index column) { return zero.loaded(by_source.data + column * width); });
+    }
+};
+
+}  // namespace
+
+std::unique_ptr<Forward> Sparse::forward(const Indices& columns, const Table& beta) const {
+    return std::make_unique<SparseForward>(*this, columns, beta);
 }
 
-KERNEL void power_sums(const Sparse& s, const Vector& weights, const Vector& about, const TableOut& out) {
-    const Lines lines = s.lines();
-    const double *weight = weights.data(), *pivot = about.data();
+std::unique_ptr<Backward> Sparse::backward(const Indices& columns, const TableOut& out) const {
+    return std::make_unique<SparseBackward>(*this, columns, out);
+}
+
+KERNEL void power_sums(const SparseArray& x, const Vector& weights, const Vector& pivots, const TableOut& out) {
+    constexpr int n_sums = 4;
+    const SparseLines lines = x.lines();
+    const auto add = [weight = weights.data()](double* sums, Index i, double gap) {
+        const double terms[n_sums] = {1, weight[i], weight[i] * gap, weight[i] * gap * gap};
+        UNROLLED for (int k = 0; k < n_sums; ++k) sums[k] += terms[k];
+    };
     double* table = out.data();
-    for (Index line = 0; line + 1 < length(s.starts); ++line) {
-        double sums[4] = {};
-        const auto add = [=](double* to, Index i, Index j, double value) {
-            const double w = weight[i], x = value - pivot[j], terms[] = {1, w, w * x, w * x * x};
-            for (int k = 0; k < 4; ++k) to[k] += terms[k];
-        };
-        if (s.by_row) {
-            lines.for_each_entry(line, [&](Index j, double value) { add(table + 4 * j, line, j, value); });
-        } else {
-            lines.for_each_entry(line, [&](Index i, double value) { add(sums, i, line, value); });
-            std::copy_n(sums, 4, table + 4 * line);
-        }
+    const double* pivot = pivots.data();
+    if (x.by_row) {
+        for (Index i = 0; i < x.n_rows; ++i)
+            lines.for_each_entry(i, [&](Index j, double value) { add(table + n_sums * j, i, value - pivot[j]); });
+        return;
+    }
+    for (Index j = 0; j < x.n_columns; ++j) {
+        double sums[n_sums] = {};
+        lines.for_each_entry(j, [&](Index i, double value) { add(sums, i, value - pivot[j]); });
+        std::copy_n(sums, n_sums, table + n_sums * j);
     }
 }
 
-void find_rivals(const Sparse& s, Index n_rows, const Array<Index, 1>& rivals, const Array<bool, 1>& indicators) {
-    std::vector<std::int32_t> latest(n_rows, -1);
-    s.for_each_entry(
-        [rival = rivals.data(), indicator = indicators.data(), last = latest.data()](Index i, Index j, double value) {
-            if (value == 0) return;
-            if (value != 1) indicator[j] = false;
-            if (last[i] > rival[j]) rival[j] = last[i];
-            last[i] = static_cast<std::int32_t>(j);
-        });
-}
-
-void write_codes(const Sparse& s, const Indices& places, const Indices& steps, const Array<std::uint16_t, 2>& codes,
-                 const TableOut& dense) {
-    const Index *place = places.data(), *step = steps.data(), count = length(codes, 1), width = length(dense, 1);
-    s.for_each_entry([=, code = codes.data(), values = dense.data()](Index i, Index j, double value) {
-        if (step[j] == 0)
-            values[i * width + place[j]] = value;
-        else if (value != 0)
-            code[i * count + place[j]] += static_cast<std::uint16_t>(step[j]);
-    });
+Index take_rows(const SparseArray& x, const Array<const std::int32_t, 1>& positions, const VectorOut& values,
+                const Array<std::int32_t, 1>& places, const Array<Index, 1>& starts) {
+    const SparseLines lines = x.lines();
+    const std::int32_t* position = positions.data();
+    Index count = 0;
+    for (Index j = 0; j < x.n_columns; ++j) {
+        starts(j) = count;
+        // Every entry is written, and an unwanted one overwritten by the next: a branch here would often be wrong.
+        lines.for_each_entry(j,
+                             [&count, position, value = values.data(), place = places.data()](Index i, double entry) {
+                                 value[count] = entry;
+                                 place[count] = position[i];
+                                 count += position[i] >= 0;
+                             });
+    }
+    starts(x.n_columns) = count;
+    return count;
 }

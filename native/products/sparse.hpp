@@ -1,87 +1,85 @@
-// The storage that sparse.cpp multiplies.
+// A sparse X, stored by row or by column.
 #pragma once
 
-#include "products/columns.hpp"
+#include "products/products.hpp"
+#include "support/pulse.hpp"
 
-using Places = Array<const std::int32_t, 1>;
-
-// Plain pointers, which a kernel can keep in registers.
-struct Lines {
+// The lines of a compressed matrix, as plain pointers that a kernel can keep in registers.
+struct SparseLines {
     const double* values;
     const std::int32_t* places;
     const Index* starts;
 
+    // Calls body(place, value). Places are read a few at a time, ahead of any write that the body makes.
     template <class Body>
-    void for_each_entry(Index line, Body body) const {
-        Index e = starts[line], ahead[4];
+    INLINED void for_each_entry(Index line, Body body) const {
+        constexpr int ahead = 4;
+        Index e = starts[line];
         const Index end = starts[line + 1];
-        for (; e + 4 <= end; e += 4) {
-            UNROLLED for (int k = 0; k < 4; ++k) ahead[k] = places[e + k];
-            UNROLLED for (int k = 0; k < 4; ++k) body(ahead[k], values[e + k]);
+        for (; e + ahead <= end; e += ahead) {
+            Index place[ahead];
+            UNROLLED for (int k = 0; k < ahead; ++k) place[k] = places[e + k];
+            UNROLLED for (int k = 0; k < ahead; ++k) body(place[k], values[e + k]);
         }
         for (; e < end; ++e) body(Index{places[e]}, values[e]);
     }
-
-    // sum += the line's entries times their rows of the table.
-    template <class S>
-    void gather(Index line, const double* table, Index width, S& sum) const {
-        for_each_entry(line, [&](Index place, double value) {
-            S row;
-            row.load(table + place * width), sum.add(row, value);
-        });
-    }
-
-    // Adds `row`, times each of the line's entries, to that entry's row of the table.
-    template <class S>
-    void scatter(Index line, const S& row, double* table, Index width) const {
-        for_each_entry(line, [&](Index place, double value) {
-            S sum;
-            sum.load(table + place * width), sum.add(row, value), sum.store(table + place * width);
-        });
-    }
 };
 
-struct Sparse {
+// SciPy's CSR or CSC arrays, with sorted places and no duplicates.
+struct SparseArray {
     Vector values;
-    Places places;
+    Array<const std::int32_t, 1> places;
     Indices starts;
     bool by_row;
-    Index n_columns;
-    Columns map;
+    Index n_rows, n_columns;
 
-    Sparse(Vector v, Places p, Indices s, bool rows, Index columns, Indices source, Vector centre, Vector factor)
-        : values(v), places(p), starts(s), by_row(rows), n_columns(columns), map{source, centre, factor} {}
-    Lines lines() const { return {values.data(), places.data(), starts.data()}; }
+    SparseLines lines() const { return {values.data(), places.data(), starts.data()}; }
 
     // Calls body(row, column, value), in increasing order along each row and each column.
     template <class Body>
     void for_each_entry(Body body) const {
-        const Lines all = lines();
-        for (Index line = 0, count = length(starts) - 1; line < count; ++line)
-            if (by_row)
-                all.for_each_entry(line, [&](Index j, double value) { body(line, j, value); });
-            else
-                all.for_each_entry(line, [&](Index i, double value) { body(i, line, value); });
+        const SparseLines all = lines();
+        if (by_row) {
+            for (Index i = 0; i < n_rows; ++i) all.for_each_entry(i, [&](Index j, double x) { body(i, j, x); });
+        } else {
+            for (Index j = 0; j < n_columns; ++j) all.for_each_entry(j, [&](Index i, double x) { body(i, j, x); });
+        }
     }
 };
 
-void product(const Sparse& s, const Indices& columns, const Table& beta, Index first, const TableOut& eta);
+// Centring is implicit, and each entry is read once for a whole strip of path points. Stored by column, X has only
+// one tile: all its rows.
+struct Sparse : Products {
+    SparseArray x;
+    Indices source;  // each design column's column of X
 
-void add_transposed(const Sparse& s, const Indices& columns, const Table& r, Index first, const TableOut& out);
+    Sparse(SparseArray array, Indices sources, Standardizing map)
+        : Products(std::move(map)), x(std::move(array)), source(std::move(sources)) {}
+    std::unique_ptr<Forward> forward(const Indices& columns, const Table& beta) const override;
+    std::unique_ptr<Backward> backward(const Indices& columns, const TableOut& out) const override;
+};
 
-// Adds X[:, left]' diag(w) X[:, right] of some rows to `out`. `left` and `right` give each column's place in `out`.
-// An unwanted column has -1 on the left, and on the right a spare place, which is cheaper than a branch. With `half`,
-// both sides are the same columns, and only one of each pair of mirrored entries is added.
-void add_sparse_gram(const Sparse& s, const Indices& left, const Indices& right, bool half, Index first,
-                     const Vector& weights, const TableOut& out);
+// Adds the weighted products of these columns, as stored, to `out`. Of two mirrored entries, the sum is right.
+void add_stored_gram(const Sparse& s, const Indices& columns, const Vector& weights, const TableOut& out,
+                     Checkpoint checkpoint);
 
-// For each column of X, sums over its stored entries: of 1, w, w (x - about) and w (x - about)^2.
-void power_sums(const Sparse& s, const Vector& weights, const Vector& about, const TableOut& out);
+// Adds the weighted products of the left columns with the right ones, as stored, to `out`.
+void add_stored_cross(const Sparse& s, const Indices& left, const Indices& right, const Vector& weights,
+                      const TableOut& out, Checkpoint checkpoint);
 
-// Raises each column's `rival` to the last earlier column that shares a row with it, and clears `indicator` where
-// it holds anything but ones. The other columns count as rivals, which only splits a factor that they interrupt.
-void find_rivals(const Sparse& s, Index n_rows, const Array<Index, 1>& rivals, const Array<bool, 1>& indicators);
+// `out` gets a row for each of these columns of X, with sums over its stored entries: of 1, w, w (x - pivot) and
+// w (x - pivot)^2. There is a pivot for each column of X.
+void power_sums(const SparseArray& x, const Vector& weights, const Vector& pivots, const TableOut& out);
 
-// Adds each entry's step to its row's code at its place. A column whose step is 0 goes to that place in `dense`.
-void write_codes(const Sparse& s, const Indices& places, const Indices& steps, const Array<std::uint16_t, 2>& codes,
-                 const TableOut& dense);
+// Copies the entries of a CSC array whose rows have a position of 0 or more, and gives them that row. Returns how many.
+Index take_rows(const SparseArray& x, const Array<const std::int32_t, 1>& positions, const VectorOut& values,
+                const Array<std::int32_t, 1>& places, const Array<Index, 1>& starts);
+
+// Cuts the columns into parts, each a single column of numbers or a longest run of indicators that share no row.
+// Marks each part's first column, and the indicators. Returns false, perhaps early, if there are more than `most`.
+bool find_factors(const SparseArray& x, Index most, const Array<bool, 1>& opens, const Array<bool, 1>& indicator);
+
+// Writes the parts out. An indicator j sets its rows of codes[part[j]] to level[j]. A column whose level is negative
+// is copied to numbers[part[j]].
+void write_table(const SparseArray& x, const Indices& part, const Indices& level, const Array<std::int32_t, 2>& codes,
+                 const TableOut& numbers);

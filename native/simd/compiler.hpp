@@ -1,18 +1,22 @@
 // The hints that compilers spell differently.
 #pragma once
 
-// INLINED marks a function that must vanish into its caller. A KERNEL has all that it calls inlined, lambdas too, so
-// that their sums stay in registers. UNROLLED unrolls a loop early enough for small arrays to become registers.
+// INLINED marks a function that must vanish into its caller, and OUTLINED one that wants all registers to itself. A
+// KERNEL has all that it calls inlined, lambdas too, so that their sums stay in registers. UNROLLED unrolls a loop
+// early enough for small arrays to become registers.
 #if defined(__clang__)
 #define INLINED inline __attribute__((always_inline))
+#define OUTLINED __attribute__((noinline))
 #define KERNEL __attribute__((flatten))
 #define UNROLLED _Pragma("unroll")
 #elif defined(__GNUC__)
 #define INLINED inline __attribute__((always_inline))
+#define OUTLINED __attribute__((noinline))
 #define KERNEL __attribute__((flatten))
 #define UNROLLED _Pragma("GCC unroll 32")
 #else
 #define INLINED __forceinline
+#define OUTLINED __declspec(noinline)
 #define KERNEL
 #define UNROLLED
 #endif

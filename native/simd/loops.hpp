@@ -9,55 +9,6 @@
 #include "simd/pack.hpp"
 #include "support/scratch.hpp"
 
-// Neighbouring entries of a table's row, one for each point of the path, in the fewest registers that hold them.
-template <int Width>
-struct Strip {
-    static constexpr int width = Width;
-    static constexpr int head_lanes = Width >= lanes ? lanes : Width >= 4 ? 4 : Width >= 2 ? 2 : 1;
-    using Head = PackOf<head_lanes>;
-    Head head;
-    Strip<Width - head_lanes> rest;
-
-    template <class From>
-    INLINED void load(const From* from) {
-        head = at(Head{}, from);
-        rest.load(from + head_lanes);
-    }
-    INLINED void store(double* to) const {
-        write(to, head);
-        rest.store(to + head_lanes);
-    }
-    INLINED void add(const Strip& x) {
-        head += x.head;
-        rest.add(x.rest);
-    }
-    INLINED void add(const Strip& x, double times) {
-        head = multiply_add(x.head, Head(times), head);
-        rest.add(x.rest, times);
-    }
-};
-
-template <>
-struct Strip<0> {
-    INLINED void load(const void*) {}
-    INLINED void store(double*) const {}
-    INLINED void add(const Strip&, double = 1) {}
-};
-
-// Covers a table's width with the widest strips that fit, calling body(zeroed strip, first entry).
-template <class Body>
-INLINED void for_each_strip(Index width, Body body) {
-    Index at = 0;
-    for (; width - at >= 3 * lanes && width - at != 4 * lanes; at += 3 * lanes) body(Strip<3 * lanes>{}, at);
-    for (; width - at >= 2 * lanes; at += 2 * lanes) body(Strip<2 * lanes>{}, at);
-    if constexpr (lanes == 8)
-        for (; width - at >= 12; at += 12) body(Strip<12>{}, at);
-    for (; width - at >= lanes; at += lanes) body(Strip<lanes>{}, at);
-    if constexpr (lanes == 8)
-        for (; width - at >= 4; at += 4) body(Strip<4>{}, at);
-    for (; at < width; ++at) body(Strip<1>{}, at);
-}
-
 // Calls body with the lesser of `count` and N as a constant, so that its loops unroll.
 template <int N, class Body>
 INLINED void with_count(Index count, Body body) {

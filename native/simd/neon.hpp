@@ -29,6 +29,11 @@ template <>
 struct Register<double, 2> {
     ARITHMETIC(double, float64x2_t, f64)
     static INLINED Raw load(const float* from) { return vcvt_f64_f32(vld1_f32(from)); }
+    static INLINED void transpose(Raw (&x)[2]) {
+        const Raw low = vzip1q_f64(x[0], x[1]);
+        x[1] = vzip2q_f64(x[0], x[1]);
+        x[0] = low;
+    }
     static INLINED Raw two_to_low_bits(Raw x) {
         return vreinterpretq_f64_u64(vshlq_n_u64(vreinterpretq_u64_f64(x), 52));
     }
@@ -37,6 +42,20 @@ struct Register<double, 2> {
 template <>
 struct Register<float, 4> {
     ARITHMETIC(float, float32x4_t, f32)
+};
+
+struct Integers {
+    using Shorts = int16x8_t;
+    using Sums = int32x4_t;
+    static INLINED Sums zeros() { return vdupq_n_s32(0); }
+    static INLINED Shorts load(const std::int16_t* from) { return vld1q_s16(from); }
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) {
+        return vmlal_high_s16(vmlal_s16(z, vget_low_s16(x), vget_low_s16(y)), x, y);
+    }
+    static INLINED float64x2_t to_doubles(Sums x) { return vcvtq_f64_s64(vpaddlq_s32(x)); }
+    static INLINED void store_nearest(std::int16_t* to, float64x2_t x, float64x2_t y) {
+        vst1_s16(to, vmovn_s32(vcombine_s32(vmovn_s64(vcvtnq_s64_f64(x)), vmovn_s64(vcvtnq_s64_f64(y)))));
+    }
 };
 
 #undef ARITHMETIC

@@ -37,6 +37,10 @@ INLINED double two_to_low_bits(double x) {
 template <class T, int Lanes>
 struct Register;
 
+// The instructions that multiply a register of 16-bit integers into 32-bit sums. `to_doubles` keeps only the sums'
+// total, and `store_nearest` rounds two packs.
+struct Integers;
+
 #if defined(LAMBDAPATH_PORTABLE)
 #include "simd/portable.hpp"
 #elif defined(__aarch64__) || defined(_M_ARM64)
@@ -90,3 +94,29 @@ using PackOf = std::conditional_t<Lanes == 1, double, Simd<double, Lanes>>;
 
 template <class V>
 constexpr int lanes_of = sizeof(V) / sizeof(double);
+
+// A pack of up to four doubles: a square of these is cheap to transpose on every target.
+constexpr int square_side = lanes < 4 ? lanes : 4;
+using Side = Simd<double, square_side>;
+
+INLINED void transpose(Side (&square)[square_side]) {
+    Side::R::Raw raw[square_side];
+    UNROLLED for (int k = 0; k < square_side; ++k) raw[k] = square[k].raw;
+    Side::R::transpose(raw);
+    UNROLLED for (int k = 0; k < square_side; ++k) square[k] = raw[k];
+}
+
+// Lane k is the total of packs[k].
+template <class V>
+INLINED Side totals(const V* packs) {
+    Side square[square_side];
+    UNROLLED for (int k = 0; k < square_side; ++k) {
+        if constexpr (lanes_of < V >> square_side)
+            square[k] = V::R::folded(packs[k].raw);
+        else
+            square[k] = packs[k];
+    }
+    transpose(square);
+    UNROLLED for (int k = 1; k < square_side; ++k) square[0] += square[k];
+    return square[0];
+}

@@ -48,9 +48,30 @@ struct Register {
     static Raw two_to_low_bits(Raw x) {
         return each([&](int k) { return ::two_to_low_bits(x[k]); });
     }
+    static void transpose(Raw (&x)[2]) { std::swap(x[0][1], x[1][0]); }
     static T total(Raw x) {
         T sum = 0;
         for (T lane : x) sum += lane;
         return sum;
+    }
+};
+
+struct Integers {
+    using Shorts = std::array<std::int16_t, 8>;
+    using Sums = std::int32_t;
+    using Doubles = Register<double, 2>::Raw;
+    static Sums zeros() { return 0; }
+    static Shorts load(const std::int16_t* from) {
+        Shorts x;
+        std::memcpy(x.data(), from, sizeof x);
+        return x;
+    }
+    static Sums multiply_add(Shorts x, Shorts y, Sums z) {
+        for (size_t k = 0; k < x.size(); ++k) z += x[k] * y[k];
+        return z;
+    }
+    static Doubles to_doubles(Sums x) { return {static_cast<double>(x), 0}; }
+    static void store_nearest(std::int16_t* to, Doubles x, Doubles y) {
+        for (double value : {x[0], x[1], y[0], y[1]}) *to++ = static_cast<std::int16_t>(std::lrint(value));
     }
 };

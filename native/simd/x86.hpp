@@ -70,6 +70,11 @@ struct Register<double, 2> {
         return _mm_cvtps_pd(_mm_castsi128_ps(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
     }
     static INLINED double total(Raw x) { return _mm_cvtsd_f64(_mm_add_sd(x, _mm_unpackhi_pd(x, x))); }
+    static INLINED void transpose(Raw (&x)[2]) {
+        const Raw low = _mm_unpacklo_pd(x[0], x[1]);
+        x[1] = _mm_unpackhi_pd(x[0], x[1]);
+        x[0] = low;
+    }
     static INLINED Raw two_to_low_bits(Raw x) { return _mm_castsi128_pd(_mm_slli_epi64(_mm_castpd_si128(x), 52)); }
 };
 
@@ -90,6 +95,15 @@ struct Register<double, 4> {
     static INLINED double total(Raw x) {
         return Register<double, 2>::total(_mm_add_pd(_mm256_castpd256_pd128(x), _mm256_extractf128_pd(x, 1)));
     }
+    static INLINED void transpose(Raw (&x)[4]) {
+        const Raw even = _mm256_unpacklo_pd(x[0], x[1]), odd = _mm256_unpackhi_pd(x[0], x[1]);
+        const Raw later_even = _mm256_unpacklo_pd(x[2], x[3]), later_odd = _mm256_unpackhi_pd(x[2], x[3]);
+        constexpr int low_halves = 0x20, high_halves = 0x31;
+        x[0] = _mm256_permute2f128_pd(even, later_even, low_halves);
+        x[1] = _mm256_permute2f128_pd(odd, later_odd, low_halves);
+        x[2] = _mm256_permute2f128_pd(even, later_even, high_halves);
+        x[3] = _mm256_permute2f128_pd(odd, later_odd, high_halves);
+    }
     static INLINED Raw two_to_low_bits(Raw x) {
         return _mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(x), 52));
     }
@@ -109,9 +123,10 @@ template <>
 struct Register<double, 8> {
     ARITHMETIC(double, __m512d, _mm512, pd)
     static INLINED Raw load(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
-    static INLINED double total(Raw x) {
-        return Register<double, 4>::total(_mm256_add_pd(_mm512_castpd512_pd256(x), _mm512_extractf64x4_pd(x, 1)));
+    static INLINED __m256d folded(Raw x) {
+        return _mm256_add_pd(_mm512_castpd512_pd256(x), _mm512_extractf64x4_pd(x, 1));
     }
+    static INLINED double total(Raw x) { return Register<double, 4>::total(folded(x)); }
     static INLINED Raw two_to_low_bits(Raw x) {
         return _mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(x), 52));
     }
@@ -122,6 +137,57 @@ struct Register<float, 16> {
     ARITHMETIC(float, __m512, _mm512, ps)
     static INLINED float total(Raw x) {
         return Register<float, 8>::total(_mm256_add_ps(_mm512_castps512_ps256(x), _mm512_extractf32x8_ps(x, 1)));
+    }
+};
+#endif
+
+#if defined(__AVX512F__)
+struct Integers {
+    using Shorts = __m512i;
+    using Sums = __m512i;
+    static INLINED Sums zeros() { return _mm512_setzero_si512(); }
+    static INLINED Shorts load(const std::int16_t* from) { return _mm512_loadu_si512(from); }
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) { return _mm512_dpwssd_epi32(z, x, y); }
+    static INLINED __m512d to_doubles(Sums x) {
+        return _mm512_cvtepi32_pd(_mm256_add_epi32(_mm512_castsi512_si256(x), _mm512_extracti64x4_epi64(x, 1)));
+    }
+    static INLINED void store_nearest(std::int16_t* to, __m512d x, __m512d y) {
+        const __m512i both =
+            _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtpd_epi32(x)), _mm512_cvtpd_epi32(y), 1);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(both));
+    }
+};
+#elif defined(__AVX2__)
+struct Integers {
+    using Shorts = __m256i;
+    using Sums = __m256i;
+    static INLINED Sums zeros() { return _mm256_setzero_si256(); }
+    static INLINED Shorts load(const std::int16_t* from) {
+        return _mm256_loadu_si256(reinterpret_cast<const Shorts*>(from));
+    }
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) {
+        return _mm256_add_epi32(z, _mm256_madd_epi16(x, y));
+    }
+    static INLINED __m256d to_doubles(Sums x) {
+        return _mm256_cvtepi32_pd(_mm_add_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+    }
+    static INLINED void store_nearest(std::int16_t* to, __m256d x, __m256d y) {
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_packs_epi32(_mm256_cvtpd_epi32(x), _mm256_cvtpd_epi32(y)));
+    }
+};
+#else
+struct Integers {
+    using Shorts = __m128i;
+    using Sums = __m128i;
+    static INLINED Sums zeros() { return _mm_setzero_si128(); }
+    static INLINED Shorts load(const std::int16_t* from) {
+        return _mm_loadu_si128(reinterpret_cast<const Shorts*>(from));
+    }
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) { return _mm_add_epi32(z, _mm_madd_epi16(x, y)); }
+    static INLINED __m128d to_doubles(Sums x) { return _mm_cvtepi32_pd(_mm_add_epi32(x, _mm_unpackhi_epi64(x, x))); }
+    static INLINED void store_nearest(std::int16_t* to, __m128d x, __m128d y) {
+        const __m128i both = _mm_unpacklo_epi64(_mm_cvtpd_epi32(x), _mm_cvtpd_epi32(y));
+        _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packs_epi32(both, both));
     }
 };
 #endif

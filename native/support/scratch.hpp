@@ -1,6 +1,7 @@
+// A kernel's own working memory.
 #pragma once
 
-#include <vector>
+#include <algorithm>
 
 #include "support/views.hpp"
 
@@ -11,11 +12,17 @@ T* next_cache_line(T* address) {
     return address + (0 - reinterpret_cast<std::uintptr_t>(address)) % cache_line / sizeof(T);
 }
 
-// Zeros that start on a cache line, so that no vector straddles two.
-class Scratch {
-    std::vector<double> storage;
+// Numbers that start on a cache line, so that no vector straddles two.
+template <class T>
+class Unset {
+    std::unique_ptr<T[]> storage;
 
 public:
-    double* const data;
-    explicit Scratch(Index size) : storage(size + cache_line / sizeof(double)), data(next_cache_line(storage.data())) {}
+    T* const data;
+    explicit Unset(Index size) : storage(new T[size + cache_line / sizeof(T)]), data(next_cache_line(storage.get())) {}
+};
+
+// The same, as zeros.
+struct Scratch : Unset<double> {
+    explicit Scratch(Index size) : Unset(size) { std::fill_n(data, size, 0.0); }
 };

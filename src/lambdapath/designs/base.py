@@ -1,19 +1,21 @@
-"""What the solver asks of X. A new storage format implements these two classes."""
+"""What a fit asks of X. A new storage format implements these two classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from lambdapath._support import runtime
-from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.moments import Moments
 
 TILE_ENTRIES = 2**15  # of the linear predictor, which then stays in cache between the two products
+SHORTEST_TILE = 256  # rows; fewer would not repay the interpreter
+WRITTEN_AT_ONCE = 24  # columns, where they must be written out: what a product keeps in registers
+FLOPS_BETWEEN_CHECKPOINTS = 2e9  # a twentieth of a second or so
 
-Kernel = native.Dense | native.Sparse | native.Factors
+Respond = Callable[[Floats, slice], None]
 
 
 class Compressed(NamedTuple):
@@ -28,84 +30,101 @@ class Compressed(NamedTuple):
 
 
 class Design(ABC):
-    """Column 0 is all ones. Column j is (X[:, source[j]] − centre[j]) × factor[j]."""
+    """A matrix Z, known by its products. Column 0 is all ones, and the others are centred and scaled.
 
-    kernel: Kernel
+    Only the three abstract methods are needed. The rest follow from them, and a storage overrides those that it can do
+    faster. A list of columns has no repeats, and weights are never negative.
+    """
 
-    def __init__(self, n_rows: int, source: Ints, centre: Floats, scale: Floats) -> None:
+    has_columns: ClassVar[bool] = False  # whether `compressed` works
+
+    def __init__(self, n_rows: int, n_columns: int) -> None:
         self.n_rows = n_rows
-        self.source = np.concatenate([[0], source])
-        self.centre = np.concatenate([[0.0], centre])
-        self.factor = np.concatenate([[1.0], 1 / scale])
+        self.n_columns = n_columns
+        self.all_rows = slice(0, n_rows)
 
-    @property
-    def n_columns(self) -> int:
-        return len(self.source)
-
-    def tiles(self, width: int) -> list[slice]:
-        return row_tiles(self.n_rows, max(TILE_ENTRIES // width, 256))
-
+    @abstractmethod
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
         """Z[rows, columns] @ beta, for one of `tiles` or for all rows."""
-        eta = native.aligned_table(rows.stop - rows.start, beta.shape[1])
-        kernel, columns = self._route(columns)
-        kernel.product(columns, beta, rows.start, eta)
-        return eta
 
+    @abstractmethod
     def add_transposed(self, columns: Ints, r: Floats, rows: slice, out: Floats) -> None:
         """Adds Z[rows, columns].T @ r to `out`."""
-        kernel, columns = self._route(columns)
-        kernel.add_transposed(columns, r, rows.start, out)
-
-    def estimate_transposed(self, r: Floats) -> Estimate:
-        """Z.T @ r, to within a stated bound."""
-        out = np.zeros((self.n_columns, r.shape[1]))
-
-        def fill(parts: Sequence[slice]) -> None:
-            for part in parts:
-                runtime.checkpoint()
-                self.add_transposed(np.arange(part.start, part.stop), r, slice(0, self.n_rows), out[part])
-
-        work = r.shape[1] * self.product_cost(np.arange(self.n_columns))
-        runtime.spread(
-            fill, runtime.shares(row_tiles(self.n_columns, int(2e9 * self.n_columns / (work + 1)) + 1), work)
-        )
-        return Estimate.exact(out)
-
-    def transposed_times(self, columns: Ints, r: Floats) -> Floats:
-        out = np.zeros((len(columns), r.shape[1]))
-        self.add_transposed(columns, r, slice(0, self.n_rows), out)
-        return out
-
-    def _route(self, columns: Ints) -> tuple[Kernel, Ints]:
-        """The kernel that reads these columns best, and its numbers for them."""
-        return self.kernel, columns
-
-    @abstractmethod
-    def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        """Z[:, left].T @ diag(weights) @ Z[:, right], for weights ≥ 0."""
-
-    def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
-        """The same for one set of columns, near enough to steer by."""
-        return self.gram(weights, columns, columns)
-
-    @abstractmethod
-    def row_gram(self, columns: Ints, weights: Floats) -> Floats:
-        """Z[:, columns] @ diag(weights) @ Z[:, columns].T, up to a shift of each column."""
-
-    @abstractmethod
-    def compressed(self, columns: Ints) -> Compressed: ...
 
     @abstractmethod
     def read_cost(self, columns: Ints) -> float:
         """One product of these columns with a vector, in flops of a dense matrix product."""
 
+    def tiles(self, width: int) -> list[slice]:
+        """The rows, in parts whose linear predictors of this width stay in cache."""
+        return row_tiles(self.n_rows, max(TILE_ENTRIES // width, SHORTEST_TILE))
+
+    def round_trip(self, columns: Ints, beta: Floats, tiles: Sequence[slice], respond: Respond) -> Floats:
+        """Z[:, columns].T @ r over some tiles, where `respond(eta, rows)` overwrites each one's product with its r."""
+        out = np.zeros(beta.shape)
+        for rows in tiles:
+            runtime.checkpoint()
+            eta = self.product(columns, beta, rows)
+            respond(eta, rows)
+            self.add_transposed(columns, eta, rows, out)
+        return out
+
+    def transposed_times(self, columns: Ints, r: Floats) -> Floats:
+        out = np.zeros((len(columns), r.shape[1]))
+        self.add_transposed(columns, r, self.all_rows, out)
+        return out
+
+    def estimate_transposed(self, r: Floats) -> Estimate:
+        """Z.T @ r, to within a stated bound."""
+        return Estimate.exact(self.transposed_times(np.arange(self.n_columns), r))
+
+    def cross(self, weights: Floats, left: Ints, right: Ints) -> Floats:
+        """Z[:, left].T @ diag(weights) @ Z[:, right]."""
+        out = np.empty((len(left), len(right)))
+        for part in row_tiles(len(left), WRITTEN_AT_ONCE):
+            out[part] = self.transposed_times(right, self._written(left[part]) * weights[:, None]).T
+        return out
+
+    def gram(self, weights: Floats, columns: Ints) -> Floats:
+        """The same with these columns on both sides."""
+        return self.cross(weights, columns, columns)
+
+    def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
+        """The Gram matrix, near enough to steer by."""
+        return self.gram(weights, columns)
+
+    def diagonal(self, weights: Floats, columns: Ints) -> Floats:
+        """The Gram matrix's diagonal."""
+        out = np.empty(len(columns))
+        for part in row_tiles(len(columns), WRITTEN_AT_ONCE):
+            out[part] = weights @ self._written(columns[part]) ** 2
+        return out
+
+    def row_gram(self, columns: Ints, weights: Floats) -> Floats:
+        """Z[:, columns] @ diag(weights) @ Z[:, columns].T, up to a shift of each column."""
+        total = np.zeros((self.n_rows, self.n_rows))
+        for part in row_tiles(len(columns), SHORTEST_TILE):
+            written = self._written(columns[part]) * np.sqrt(weights[part])
+            total += written @ written.T
+        return total
+
+    def factors(self) -> list[Ints]:
+        """Sets of columns that, before centring, share no row. Their block of a Gram matrix is then diagonal."""
+        return []
+
+    def compressed(self, columns: Ints) -> Compressed:
+        raise NotImplementedError
+
     def product_cost(self, columns: Ints) -> float:
-        """The same, counting any other columns that `product` cannot skip."""
+        """`read_cost`, counting any other columns that a product cannot skip."""
         return self.read_cost(columns)
 
-    @abstractmethod
-    def gram_cost(self, columns: Ints) -> float: ...
+    def gram_cost(self, columns: Ints) -> float:
+        return 2 * len(columns) * self.product_cost(columns)
+
+    def _written(self, columns: Ints) -> Floats:
+        runtime.checkpoint()
+        return self.product(columns, np.eye(len(columns)), self.all_rows)
 
 
 class Matrix(ABC):
@@ -122,10 +141,11 @@ class Matrix(ABC):
 
     @abstractmethod
     def moments(self, weights: Floats, y: Floats, blocks: Sequence[Ints]) -> list[Moments]:
-        """The moments of [X, y] over each block of rows, in one read of X."""
+        """The moments of [X, y] over each block of rows, in one read of X. A block's rows are in increasing order."""
 
     @abstractmethod
-    def design(self, source: Ints, centre: Floats, scale: Floats) -> Design: ...
+    def design(self, source: Ints, centre: Floats, scale: Floats) -> Design:
+        """The ones, and then (X[:, source] − centre) / scale."""
 
     @abstractmethod
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
@@ -133,25 +153,44 @@ class Matrix(ABC):
 
     @abstractmethod
     def replaced(self, rows: Ints, columns: Ints, values: Floats) -> "Matrix":
-        """A copy with some of its stored entries changed."""
+        """A copy with some of the entries that `nonfinite` found changed."""
 
     @property
     @abstractmethod
-    def entries(self) -> int: ...
+    def entries(self) -> int:
+        """How many numbers or codes are stored."""
 
     @property
     @abstractmethod
     def copy_size(self) -> int:
         """The bytes that `take` and a design may allocate."""
 
+    def bare_design(self, source: Ints) -> Design:
+        """The ones, and then these columns as they are."""
+        return self.design(source, np.zeros(len(source)), np.ones(len(source)))
+
     def times(self, columns: Ints, coefs: Floats, constant: Floats) -> Floats:
         """X[:, columns] @ coefs + constant."""
-        design = self.design(columns, np.zeros(len(columns)), np.ones(len(columns)))
-        return design.product(np.arange(len(columns) + 1), np.vstack([constant, coefs]), slice(0, self.shape[0]))
+        design = self.bare_design(columns)
+        return design.product(np.arange(design.n_columns), np.vstack([constant, coefs]), design.all_rows)
 
 
 def row_tiles(n_rows: int, most: int) -> list[slice]:
+    """The fewest equal slices of at most this length that cover the rows."""
     if n_rows <= most:
-        return [slice(0, n_rows)] * (n_rows > 0)
+        return [slice(0, n_rows)] if n_rows else []
     count = -(-n_rows // most)
     return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
+
+
+def row_shares(n_rows: int, work: float) -> list[slice]:
+    """A slice of the rows for each thread that this many flops would repay."""
+    return [slice(share[0], share[-1] + 1) for share in runtime.shares(range(n_rows), work) if share]
+
+
+def added(parts: Sequence[Floats]) -> Floats:
+    """The sum of the threads' tables, in place of the first."""
+    total = parts[0]
+    for part in parts[1:]:
+        total += part
+    return total

@@ -2,83 +2,122 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs.base import Design, Matrix
-from lambdapath.designs.factors import Coded, as_factors
+from lambdapath.designs.finding import FoundTable, find_table
 from lambdapath.designs.moments import Moments
-from lambdapath.designs.sparse_design import FactorDesign, SparseDesign
-from lambdapath.designs.storage import Storage, kernel_of
+from lambdapath.designs.sparse_design import SparseDesign, SparseStorage, kernel_of
 
-FAR_FROM_ZERO = 30  # standard deviations of the mean, past which implicit centring would lose digits
+FAR_FROM_ZERO = 30  # standard deviations of the mean, past which centring after a product would lose digits
+LARGEST_SAFE_MEAN = 0.9  # as a share of the mean square: up to this, sums about zero lose only a digit
 
 
-class SparseMatrix(Storage, Matrix):
+class SparseMatrix(Matrix):
+    """A CSR or CSC array of doubles without duplicate entries. If it encodes a table, that table does its work."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.shape = values.shape
+        self.storage = SparseStorage(values)
+
+    @property
+    def entries(self) -> int:
+        return self.values.nnz
+
     @property
     def copy_size(self) -> int:
-        return 24 * self.entries + 8 * sum(self.shape)
+        return 48 * self.entries + 100 * sum(self.shape)
 
-    def take(self, rows: Ints) -> "SparseMatrix":
-        return SparseMatrix((self.by_row if self.tall else self.by_column)[rows])
+    def take(self, rows: Ints) -> Matrix:
+        shared = self._found.take(rows) if self._found and len(rows) else None
+        if shared:
+            return shared
+        own = SparseMatrix(self.storage.take(rows))
+        return own._found.table if own._found else own
 
     def design(self, source: Ints, centre: Floats, scale: Floats) -> Design:
-        far = np.flatnonzero(np.abs(centre) > FAR_FROM_ZERO * scale)
+        if self._found:
+            return self._found.table.design(source, centre, scale)
+        far = self._far(source, centre, scale)
         if not len(far):
-            return self._design(source, centre, scale)
-        # Such a column has hardly any zeros, so storing it centred costs next to nothing.
-        shift = sp.csr_array((centre[far], ([0] * len(far), source[far])), shape=(1, self.shape[1]))
+            return SparseDesign(self.storage, source, centre, scale)
+        # Such a column has few zeros, so storing it centred costs little more than the copy.
+        shift = sp.csr_array((centre[far], (np.zeros(len(far), int), source[far])), shape=(1, self.shape[1]))
+        centred = self.storage.by_row - shift[np.zeros(self.shape[0], int)]
         centre = centre.copy()
         centre[far] = 0.0
-        return SparseMatrix(self.by_row - shift[np.zeros(self.shape[0], int)])._design(source, centre, scale)
+        return SparseDesign(SparseStorage(centred), source, centre, scale)
 
-    def _design(self, source: Ints, centre: Floats, scale: Floats) -> Design:
-        if self._coded:
-            return FactorDesign(self, self._coded, source, centre, scale)
-        return SparseDesign(self, source, centre, scale)
-
-    @cached_property
-    def _coded(self) -> Coded | None:
-        return as_factors(kernel_of(self.values), self.shape, self.entries) if self.tall else None
+    def times(self, columns: Ints, coefs: Floats, constant: Floats) -> Floats:
+        # One product repays neither a search for factors nor a change of order.
+        design = SparseDesign(self.storage, columns, np.zeros(len(columns)), np.ones(len(columns)), as_given=True)
+        return design.product(np.arange(design.n_columns), np.vstack([constant, coefs]), design.all_rows)
 
     def summary(self, weights: Floats) -> Moments:
-        (n, p), total = self.shape, weights.sum()
-        kernel = kernel_of(self.values)
-        sums = np.zeros((p, 4))
-        kernel.power_sums(weights, np.zeros(p), sums)
-        pivot = sums[:, 2] / total
-        self.counts = sums[:, 0].astype(np.int64)
-        # Sums about zero lose few digits, unless a mean is large against its spread.
-        if (total * pivot**2 <= 0.9 * sums[:, 3]).all() and np.isfinite(sums[:, 3]).all():
-            return Moments.about(np.zeros(p), n, total, sums[:, 2], sums[:, 3])
-        sums[:] = 0
-        kernel.power_sums(weights, pivot, sums)
-        zeros = np.where(sums[:, 0] < n, np.maximum(total - sums[:, 1], 0), 0)
-        return Moments.about(pivot, n, total, sums[:, 2] - zeros * pivot, sums[:, 3] + zeros * pivot**2)
+        if self._found:
+            return self._found.table.summary(weights)
+        n, p = self.shape
+        total = weights.sum()
+        _, _, sums, squares = self.storage.power_sums(weights, np.zeros(p))
+        mean = sums / total
+        if (total * mean**2 <= LARGEST_SAFE_MEAN * squares).all() and np.isfinite(squares).all():
+            return Moments.about(np.zeros(p), n, total, sums, squares)
+        # About one of its own entries, a constant column is exactly zero.
+        full = self.storage.counts == n
+        pivot = np.where(full, self.values[[weights.argmax()]].toarray()[0], mean)
+        _, stored_weight, sums, squares = self.storage.power_sums(weights, pivot)
+        zeros = np.where(full, 0, np.maximum(total - stored_weight, 0))
+        return Moments.about(pivot, n, total, sums - zeros * pivot, squares + zeros * pivot**2)
 
     def moments(self, weights: Floats, y: Floats, blocks: Sequence[Ints]) -> list[Moments]:
-        joined = SparseMatrix(sp.hstack([self.by_row, sp.csr_array(y)], format="csr"))
-        return [joined.take(rows)._own_moments(weights[rows]) for rows in blocks]
-
-    def _own_moments(self, weights: Floats) -> Moments:
-        summary, p = self.summary(weights), self.shape[1]
-        scale = np.sqrt(summary.variance)
-        varying = np.flatnonzero(scale > 0)
-        columns = np.arange(1, len(varying) + 1)
-        gram = self.design(varying, summary.mean[varying], scale[varying]).gram(weights, columns, columns)
-        scatter = np.zeros((p, p))
-        scatter[np.ix_(varying, varying)] = gram * scale[varying] * scale[varying, None]
-        return Moments(summary.rows, summary.weight, summary.mean, scatter)
+        # Each block finds its own storage, so that no other's rows can move its rounding.
+        if len(blocks) > 1 or len(blocks[0]) < self.shape[0]:
+            return [self.take(rows).moments(weights[rows], y[rows], [np.arange(len(rows))])[0] for rows in blocks]
+        if self._found:
+            return self._found.table.moments(weights, y, blocks)
+        joined = SparseMatrix(sp.hstack([self.storage.by_row, sp.csr_array(y)], format="csr"))
+        return [joined._own_moments(weights)]
 
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
         bad = np.flatnonzero(~np.isfinite(self.values.data))
-        lines, places = np.searchsorted(self.values.indptr, bad, side="right") - 1, self.values.indices[bad]
-        rows, columns = (lines, places) if self.values.format == "csr" else (places, lines)
-        return rows.astype(np.int64), columns.astype(np.int64), self.values.data[bad]
+        lines = np.searchsorted(self.values.indptr, bad, side="right") - 1
+        places = self.values.indices[bad].astype(np.int64)
+        if self.values.format == "csr":
+            return lines, places, self.values.data[bad]
+        return places, lines, self.values.data[bad]
 
     def replaced(self, rows: Ints, columns: Ints, values: Floats) -> "SparseMatrix":
         copy = self.values.copy()
         copy[rows, columns] = values
         return SparseMatrix(copy)
+
+    @cached_property
+    def _found(self) -> FoundTable | None:
+        return find_table(kernel_of(self.values), self.shape, self.entries)
+
+    def _far(self, source: Ints, centre: Floats, scale: Floats) -> Ints:
+        """The positions of the columns whose centre is large against their spread. A scale need not be that spread."""
+        n, p = self.shape
+        crowded = np.flatnonzero((2 * self.storage.counts[source] > n) & (centre != 0))
+        if not len(crowded):
+            return crowded
+        pivots = np.zeros(p)
+        pivots[source] = centre
+        counts, _, _, squares = self.storage.power_sums(np.ones(n), pivots)
+        spread = np.sqrt((squares + (n - counts) * pivots**2) / n)[source[crowded]]
+        return crowded[np.abs(centre[crowded]) > FAR_FROM_ZERO * np.minimum(spread, scale[crowded])]
+
+    def _own_moments(self, weights: Floats) -> Moments:
+        summary = self.summary(weights)
+        scale = np.sqrt(summary.variance)
+        varying = np.flatnonzero(scale > 0)
+        design = self.design(varying, summary.mean[varying], scale[varying])
+        gram = design.gram(weights, np.arange(1, design.n_columns))
+        scatter = np.zeros((self.shape[1], self.shape[1]))
+        scatter[np.ix_(varying, varying)] = gram * scale[varying] * scale[varying, None]
+        return Moments(summary.rows, summary.weight, summary.mean, scatter)

@@ -1,162 +1,141 @@
-"""Products with sparse X. It is centred implicitly, and stored so that random access stays in cache."""
+"""Products with sparse X. It is centred implicitly, and read in the order that keeps random access in cache."""
 
-from abc import abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Floats, Ints, Mask
-from lambdapath.designs.base import TILE_ENTRIES, Compressed, Design, row_tiles
-from lambdapath.designs.factors import Coded
-from lambdapath.designs.storage import Storage, arrays, kernel_of
+from lambdapath._support.types import Estimate, Floats, Ints
+from lambdapath.designs.base import Compressed
+from lambdapath.designs.stored import ImplicitlyCentred, Side
 
-STRIPE = 128
-ENTRY_COST = 12  # flops of a dense product that one stored entry is worth
+TALL = 4  # rows for each column, from which reading all columns by row beats reading the wanted ones by column
 
 
-class _ImplicitlyCentred(Design):
-    def __init__(self, matrix: Storage, source: Ints, centre: Floats, scale: Floats) -> None:
-        super().__init__(matrix.shape[0], source, centre, scale)
-        self.matrix = matrix
+def kernel_of(values: Any) -> native.SparseArray:
+    return native.SparseArray(
+        values=values.data,
+        places=values.indices,
+        starts=values.indptr,
+        by_row=values.format == "csr",
+        n_rows=values.shape[0],
+        n_columns=values.shape[1],
+    )
+
+
+class SparseStorage:
+    """A sparse array in both orders, each made when first needed."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.tall = values.shape[0] > TALL * values.shape[1]
 
     @cached_property
-    def _counts(self) -> Ints:
-        return np.concatenate([[0], self.matrix.counts[self.source[1:]]])
+    def by_row(self) -> Any:
+        return self.values.tocsr()
 
-    @abstractmethod
-    def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
-        """Of the columns as stored, whose weighted `sums` on the left are known. If `left is right`, each mirrored
-        pair of entries need only add up to its value."""
+    @cached_property
+    def by_column(self) -> Any:
+        return self.values.tocsc()
 
-    def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        both = left if left is right else np.concatenate([left, right])
-        on_left, on_right = slice(len(left)), slice(len(both) - len(right), None)
-        sums, shift = self.transposed_times(both, weights[:, None]), self._shift(both)
-        raw_sums = sums[:, 0] - shift * weights.sum()
+    @cached_property
+    def counts(self) -> Ints:
+        """Each column's stored entries."""
+        if self.values.format == "csc":
+            return np.diff(self.values.indptr)
+        return np.bincount(self.values.indices, minlength=self.values.shape[1])
 
-        gram = self._stored_gram(weights, left, right, raw_sums[on_left] / self.factor[left])
-        for top in range(0, len(left) * (left is right), STRIPE):  # in stripes, to need no second matrix
-            stripe = gram[top : top + STRIPE, top:] + gram[top:, top : top + STRIPE].T
-            np.fill_diagonal(stripe, stripe.diagonal() / 2)
-            gram[top : top + STRIPE, top:], gram[top:, top : top + STRIPE] = stripe, stripe.T
+    def take(self, rows: Ints) -> Any:
+        if self.tall or not (np.diff(rows) > 0).all():
+            return self.by_row[rows]
+        n, p = self.values.shape
+        positions = np.full(n, -1, np.int32)
+        positions[rows] = np.arange(len(rows))
+        room = self._row_lengths[rows].sum() + 1  # the kernel writes one past the end
+        values, places, starts = np.empty(room), np.empty(room, np.int32), np.empty(p + 1, np.int64)
+        count = kernel_of(self.by_column).take_rows(positions, values, places, starts)
+        narrow = starts.astype(np.int32 if count < 2**31 else np.int64)  # or SciPy would widen the places to match
+        return sp.csc_array((values[:count], places[:count], narrow), shape=(len(rows), p))
 
-        # With z = x + shift: z'Wz = x'Wx + shift (1'Wz) + (x'W1) shift'.
-        down, across = np.column_stack([shift, raw_sums])[on_left], np.stack([sums[:, 0], shift])[:, on_right]
-        for top in range(0, len(left), STRIPE):
-            stripe = gram[top : top + STRIPE]
-            stripe *= self.factor[left[top : top + STRIPE], None] * self.factor[right]
-            stripe += down[top : top + STRIPE] @ across
-        return gram
+    def power_sums(self, weights: Floats, pivots: Floats) -> Floats:
+        """Four rows of sums over each column's stored entries: of 1, w, w (x − pivot) and w (x − pivot)²."""
+        sums = np.zeros((self.values.shape[1], 4))
+        kernel_of(self.values).power_sums(weights, pivots, sums)
+        self.counts = sums[:, 0].astype(np.int64)  # found on the way
+        return sums.T
 
-    def row_gram(self, columns: Ints, weights: Floats) -> Floats:
-        part = self.matrix.by_column[:, self.source[columns]] @ sp.diags_array(self.factor[columns] * np.sqrt(weights))
-        return (part @ part.T).toarray()
-
-    def compressed(self, columns: Ints) -> Compressed:
-        return Compressed(
-            *arrays(self.matrix.by_column), self.source[columns], self.factor[columns], self._shift(columns)
-        )
-
-    def read_cost(self, columns: Ints) -> float:
-        return float(ENTRY_COST * self._counts[columns].sum())
-
-    def _shift(self, columns: Ints) -> Floats:
-        return np.where(columns > 0, -self.centre[columns] * self.factor[columns], 1.0)
-
-    def _gram_tiles(self) -> list[slice]:
-        """Short enough to answer Ctrl-C."""
-        return row_tiles(self.n_rows, max(int(2e8 * (self.n_rows / (self.matrix.entries + 1)) ** 2), 1))
+    @cached_property
+    def _row_lengths(self) -> Ints:
+        if self.values.format == "csr":
+            return np.diff(self.values.indptr)
+        return np.bincount(self.values.indices, minlength=self.values.shape[0])
 
 
-class SparseDesign(_ImplicitlyCentred):
-    """Read along its longer side."""
+class SparseDesign(ImplicitlyCentred):
+    """Tall X is read by row, a tile at a time, and wide X by column, so that a product skips the unwanted ones."""
 
     kernel: native.Sparse
 
-    def __init__(self, matrix: Storage, source: Ints, centre: Floats, scale: Floats) -> None:
-        super().__init__(matrix, source, centre, scale)
-        self.kernel = kernel_of(
-            matrix.by_row if matrix.tall else matrix.by_column, self.source, self.centre, self.factor
+    def __init__(
+        self, storage: SparseStorage, source: Ints, centre: Floats, scale: Floats, as_given: bool = False
+    ) -> None:
+        super().__init__(storage.values.shape[0], source, centre, scale)
+        self.storage = storage
+        self.by_row = storage.values.format == "csr" if as_given else storage.tall
+        self.kernel = native.Sparse(
+            kernel_of(storage.by_row if self.by_row else storage.by_column), self.source, self.map
         )
 
     def tiles(self, width: int) -> list[slice]:
-        if not self.matrix.tall:
-            return [slice(0, self.n_rows)]
-        return row_tiles(self.n_rows, max(super().tiles(width)[0].stop, 4 * self.matrix.shape[1]))
+        return super().tiles(width) if self.by_row else [self.all_rows]
 
-    def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
-        kernel, width, stored = self.kernel, self.matrix.shape[1], self.source
-        if not self.matrix.tall:
-            both, stored = np.union1d(left, right), np.zeros(self.n_columns, np.int64)
-            kernel, width = kernel_of(self.matrix.by_column[:, self.source[both]].tocsr()), len(both)
-            stored[both] = np.arange(len(both))
-        positions = np.repeat([[-1], [len(right)]], width, axis=1)
-        for side, columns in zip(positions, (left, right), strict=True):
-            side[stored[columns[columns > 0]]] = np.flatnonzero(columns > 0)
-        gram = np.zeros((len(left), len(right) + 1))
-        for rows in self._gram_tiles():
-            runtime.checkpoint()
-            kernel.add_gram(positions[0], positions[1], left is right, rows.start, weights[rows], gram)
-        return gram[:, :-1]
+    def estimate_transposed(self, r: Floats) -> Estimate:
+        return super().estimate_transposed(r) if self.by_row else self._exact_by_columns(r)
 
-    def product_cost(self, columns: Ints) -> float:
-        return float(ENTRY_COST * self.matrix.entries) if self.matrix.tall else self.read_cost(columns)
+    def diagonal(self, weights: Floats, columns: Ints) -> Floats:
+        pivots = np.zeros(self.storage.values.shape[1])
+        pivots[self.source[1:]] = self.centre[1:]
+        _, stored_weight, _, squares = self.storage.power_sums(weights, pivots)[:, self.source[columns]]
+        zeros = np.maximum(weights.sum() - stored_weight, 0)
+        out = (squares + zeros * self.centre[columns] ** 2) * self.multiplier[columns] ** 2
+        return np.where(columns > 0, out, weights.sum())
 
-    def gram_cost(self, columns: Ints) -> float:
-        entries = float(self._counts[columns].sum())
-        return 4 * self.product_cost(columns) + 20 * entries**2 / self.n_rows + 300.0 * len(columns) ** 2
+    def row_gram(self, columns: Ints, weights: Floats) -> Floats:
+        part = self.storage.by_column[:, self.source[columns]]
+        part = part @ sp.diags_array(self.multiplier[columns] * np.sqrt(weights))
+        return (part @ part.T).toarray()
 
+    def compressed(self, columns: Ints) -> Compressed:
+        values = self.storage.by_column
+        return Compressed(
+            values=values.data,
+            places=values.indices.astype(np.int32, copy=False),
+            starts=values.indptr.astype(np.int64, copy=False),
+            stored=self.source[columns],
+            factor=self.multiplier[columns],
+            shift=self._shift(columns),
+        )
 
-class FactorDesign(_ImplicitlyCentred):
-    kernel: native.Factors
-
-    def __init__(self, matrix: Storage, coded: Coded, source: Ints, centre: Floats, scale: Floats) -> None:
-        super().__init__(matrix, source, centre, scale)
-        self.coded, self.slot, self.n_levels = coded, coded.slot[self.source], len(coded.factor_of_level)
-        self.kernel = native.Factors(*coded[:4], self.n_levels, self.slot, self.centre, self.factor)
-
-    def tiles(self, width: int) -> list[slice]:
-        return row_tiles(self.n_rows, max(TILE_ENTRIES // width, 8 * len(self.coded.combinations), 256))
-
-    def _stored_gram(self, weights: Floats, left: Ints, right: Ints, sums: Floats) -> Floats:
-        coded, spare = self.coded, self.coded.codes.shape[1]
-        # Unwanted levels go to a spare place for each factor, so that their additions need not queue for one.
-        places = [len(side) + coded.factor_of_level for side in (left, right)]
-        for place, columns in zip(places, (left, right), strict=True):
-            levels = np.flatnonzero((columns > 0) & ~self._is_dense(columns))
-            place[self.slot[columns[levels]]] = levels
-        gram = np.zeros((len(left) + spare, len(right) + spare))
-        for rows in self._gram_tiles():
-            runtime.checkpoint()
-            self.kernel.add_pairs(places[0], places[1], left is right, rows.start, weights[rows], gram)
-        own = places[0] < len(left)
-        gram[places[0][own], places[1][own]] += sums[places[0][own]]  # an indicator is its own square
-        return gram[:-spare, :-spare]
-
-    def gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        gram, down, across = super().gram(weights, left, right), self._is_dense(left), self._is_dense(right)
-        gram[:, across] = self._against_dense(weights, left, right[across])
-        gram[down] = (gram[:, across] if left is right else self._against_dense(weights, right, left[down])).T
-        return gram
-
-    def _is_dense(self, columns: Ints) -> Mask:
-        return (columns > 0) & (self.slot[columns] >= self.n_levels)
-
-    def _against_dense(self, weights: Floats, columns: Ints, dense: Ints) -> Floats:
-        out = np.zeros((len(columns), len(dense)))
-        for rows in self.tiles(len(dense)) if len(dense) else ():
-            runtime.checkpoint()
-            values = self.coded.dense[rows].take(self.slot[dense] - self.n_levels, axis=1) - self.centre[dense]
-            values *= weights[rows, None]
-            self.add_transposed(columns, values, rows, out)
-        return out * self.factor[dense]
+    def read_cost(self, columns: Ints) -> float:
+        return prices.SPARSE_ENTRY * float(self._counts[columns].sum())
 
     def product_cost(self, columns: Ints) -> float:
-        return 4.0 * self.coded.bundles.size + 2.0 * self.coded.dense.size
+        return prices.SPARSE_ENTRY * self.storage.values.nnz if self.by_row else self.read_cost(columns)
 
     def gram_cost(self, columns: Ints) -> float:
-        passes, pairs = 8 + 2 * np.count_nonzero(self._is_dense(columns)), self.coded.codes.shape[1] ** 2 / 2
-        return float(passes * self.product_cost(columns) + 30 * pairs * self.n_rows + 300.0 * len(columns) ** 2)
+        pairs = float(self._counts[columns].sum()) ** 2 / (2 * self.n_rows)
+        passes = prices.POINTS_PER_READ * self.product_cost(columns)
+        return passes + prices.SPARSE_PAIR * pairs + prices.CENTRED_GRAM_ENTRY * len(columns) ** 2
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return np.concatenate([[0], self.storage.counts[self.source[1:]]])
+
+    def _add_stored_gram(self, weights: Floats, side: Side, out: Floats) -> None:
+        self.kernel.add_stored_gram(side.columns, weights, out, runtime.checkpoint)
+
+    def _add_stored_cross(self, weights: Floats, left: Side, right: Side, out: Floats) -> None:
+        self.kernel.add_stored_cross(left.columns, right.columns, weights, out, runtime.checkpoint)

@@ -159,8 +159,9 @@ class RowHessian(RowsCurvature):
         return np.ascontiguousarray(axes * np.sqrt(np.where(sizes > 1e-13 * sizes[-1], sizes, 0)))
 
     def _gram(self, weights: Floats, left: Ints, right: Ints) -> Floats:
-        rough = left is right and not self.constant
-        return self.design.rough_gram(weights, left) if rough else self.design.gram(weights, left, right)
+        if left is not right:
+            return self.design.cross(weights, left, right)
+        return self.design.gram(weights, left) if self.constant else self.design.rough_gram(weights, left)
 
     def _by_output(self, coordinates: Ints) -> list[tuple[Ints, Ints]]:
         """For each output: its places among the coordinates, and their columns, in increasing order."""

@@ -1,0 +1,126 @@
+"""Dense X: its products, the route that each takes, and the bound on estimated ones."""
+
+import numpy as np
+import pytest
+from oracle import close
+from written_out import assert_same_matrix, assert_same_products, standardized
+
+from lambdapath._support import runtime
+from lambdapath.designs import DenseMatrix, Design, dense_design
+
+
+@pytest.fixture
+def small_sketches(monkeypatch):
+    monkeypatch.setattr(dense_design, "FEWEST_SKETCHED_ENTRIES", 0)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1301, 67), (37, 1100), (4500, 3), (9, 1)])
+def test_dense_products(shape, order, dtype):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.normal(rng.normal(0, 20, shape[1]), 10, shape), dtype, order=order)
+    assert_same_matrix(DenseMatrix(X), X, rng)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i4", "i1", "u1", "f8"])
+@pytest.mark.parametrize("view", [np.s_[::2, ::3], np.s_[::-1, :], np.s_[:, ::-1], np.s_[5:, 2:]])
+@pytest.mark.parametrize("order", "CF")
+def test_views_with_any_strides(order, view, dtype):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.integers(100, size=(150, 40)), dtype, order=order)[view]
+    assert_same_matrix(DenseMatrix(X), X, rng)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_rows_in_any_order_never_see_the_others(order):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.normal(size=(700, 50)), order=order)
+    X[::10] = np.nan
+    rows = np.roll(np.flatnonzero(np.arange(700) % 10), 200)
+    assert_same_matrix(DenseMatrix(X).take(rows), X[rows], rng)
+
+
+@pytest.mark.parametrize(("mean", "spread", "in_place"), [(1000, 500, True), (1e9, 1, False), (1, 1e-9, False)])
+@pytest.mark.parametrize("order", "CF")
+def test_centring_follows_the_spread_and_not_the_scale(order, mean, spread, in_place):
+    rng = np.random.default_rng(0)
+    X, r = np.asarray(rng.normal(mean, spread, (600, 5)), order=order), rng.normal(size=(600, 4))
+    design = DenseMatrix(X).design(np.arange(5), X.mean(axis=0), np.ones(5))
+    columns = np.arange(1, 6)
+    assert design.kernel.reads_in_place(columns) == in_place
+    close(design.transposed_times(columns, r) / spread, (X - X.mean(axis=0)).T @ r / spread, 1e-12)
+
+
+def test_a_design_needs_only_its_products():
+    class Plain(Design):
+        def product(self, columns, beta, rows):
+            return Z[rows, columns] @ beta
+
+        def add_transposed(self, columns, r, rows, out):
+            out += Z[rows, columns].T @ r
+
+        def read_cost(self, columns):
+            return 2.0 * len(Z) * len(columns)
+
+    rng = np.random.default_rng(0)
+    Z, weights = rng.normal(size=(300, 70)), rng.random(70)
+    assert_same_products(Plain(*Z.shape), Z, rng)
+    close(Plain(*Z.shape).row_gram(np.arange(70), weights), Z * weights @ Z.T, 1e-12)
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_sketch_and_a_shelf_are_made_only_where_there_is_room(room, monkeypatch, small_sketches):
+    monkeypatch.setattr(runtime, "fits_in_memory", lambda size: room)
+    rng = np.random.default_rng(0)
+    X, r = rng.normal(size=(40, 1500)), rng.normal(size=(40, 12))
+    design, Z = standardized(DenseMatrix(X), X, rng)
+    values, sizes, blur = design.estimate_transposed(r)
+    assert (design.sketch is not None) == (design.shelf is not None) == blur.any() == room
+    assert (np.abs(values - Z.T @ r) <= np.outer(sizes, blur) + 1e-12).all()
+    assert_same_products(design, Z, rng)
+
+
+def test_a_full_shelf_leaves_columns_to_be_read_in_place():
+    rng = np.random.default_rng(0)
+    X, r = rng.normal(size=(40, 1500)), rng.normal(size=(40, 3))
+    design, Z = standardized(DenseMatrix(X), X, rng)
+    design.estimate_transposed(r)
+    parts = np.array_split(np.arange(Z.shape[1]), 4)
+    for columns in parts:
+        close(design.transposed_times(columns, r), Z[:, columns].T @ r, 1e-12)
+    assert [design.shelf.places(columns) is not None for columns in parts] == [True, True, False, False]
+
+
+def test_a_tall_gram_matrix_is_rounded():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 60))
+    design, Z = standardized(DenseMatrix(X), X, rng)
+    error = np.abs(design.rough_gram(np.ones(2000), np.arange(Z.shape[1])) - Z.T @ Z).max() / 2000
+    assert 1e-8 < error < 1e-3
+
+
+def test_rounding_is_not_used_where_it_would_hide_a_flat_direction():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1)) + 1e-4 * rng.normal(size=(2000, 60))
+    design, Z = standardized(DenseMatrix(X), X, rng)
+    close(design.rough_gram(np.ones(2000), np.arange(Z.shape[1])), Z.T @ Z, 1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("n", [50, 1100])
+@pytest.mark.parametrize("independence", [0, 0.003, 1])
+@pytest.mark.parametrize("unit", [1e-130, 1, 1e130])
+def test_an_estimate_is_within_its_bound(unit, independence, n, order, small_sketches):
+    rng = np.random.default_rng(0)
+    r = rng.normal(size=(n, 1)) + independence * rng.normal(size=(n, 12))
+    X = rng.standard_cauchy((n, 2100))
+    X[:, :12] = r - r.mean(axis=1, keepdims=True) + 1e-9  # along what a few directions leave out
+    X[:, 12], X[0, 12] = 0.49 / 32000 * np.sign(r[:, 0]), 1  # all rounded away, and all to one side
+    X = np.asarray(X * unit, order=order)
+    design = DenseMatrix(X).design(np.arange(2100), np.zeros(2100), np.ones(2100))
+    values, sizes, blur = design.estimate_transposed(r * unit)
+    Z = np.column_stack([np.ones(n), X])
+    assert (np.abs(values - Z.T @ (r * unit)) <= np.outer(sizes, blur)).all()
+    assert (blur / unit > 0).all()
+    assert (blur / unit < 0.05 * np.linalg.norm(r, axis=0)).all()

@@ -1,0 +1,79 @@
+"""Tables of numbers and factors."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from oracle import close
+from written_out import assert_same_matrix
+
+from lambdapath.designs import DenseMatrix, Factor, TableMatrix
+
+
+def shuffled_table(rng, n, levels, n_numbers, order="F"):
+    """A table and the same written out. Its columns are in no order, and some codes and one column are left unused."""
+    p = sum(levels) + n_numbers + 1
+    places = np.split(rng.permutation(p), np.cumsum([*levels, n_numbers]))
+    numbers = np.asarray(rng.normal(rng.choice([0, 1e6], n_numbers), size=(n, n_numbers)), order=order)
+    X = np.zeros((n, p))
+    X[:, places[-2]] = numbers
+    factors = []
+    for k, own in enumerate(places[:-2]):
+        columns = rng.permutation([*own, own[0], -1])  # two codes share a column, and one has none
+        codes = rng.integers(-2, len(columns), size=n).astype(["i2", "i4", "i8"][k % 3])
+        on = np.flatnonzero((codes >= 0) & (columns[codes] >= 0))
+        X[on, columns[codes[on]]] = 1
+        factors.append(Factor(codes, columns))
+    return TableMatrix(DenseMatrix(numbers) if n_numbers else None, places[-2], factors, p), X
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("n", "levels", "n_numbers"), [(2500, [1, 2, 5, 40], 3), (300, [500], 0), (900, [3] * 13, 50), (40, [], 2)]
+)
+def test_table_products(n, levels, n_numbers, order):
+    rng = np.random.default_rng(0)
+    assert_same_matrix(*shuffled_table(rng, n, levels, n_numbers, order), rng)
+
+
+def test_a_factors_columns_share_no_row():
+    table, X = shuffled_table(np.random.default_rng(0), 500, [4, 9], 2)
+    factors = table.bare_design(np.arange(X.shape[1])).factors()
+    assert [len(columns) for columns in factors] == [4, 9]
+    for columns in factors:
+        assert set(X[:, columns - 1].sum(axis=1)) == {0, 1}
+
+
+def test_a_level_with_nearly_all_the_weight_keeps_its_digits():
+    codes, weights = np.arange(300) % 3, np.where(np.arange(300) % 3, 1e-13, 1.0)
+    table = TableMatrix(None, [], [Factor(codes, np.arange(3))], 3)
+    summary = table.summary(weights)
+    close(1e13 * summary.variance, [2, 1, 1], 1e-10)
+    design = table.design(np.arange(3), summary.mean, np.sqrt(summary.variance))
+    gram = design.gram(weights / weights.sum(), np.arange(1, 4))
+    close(gram[0], [1, -(0.5**0.5), -(0.5**0.5)], 1e-9)
+
+
+def test_gaps_are_found_and_filled_in_a_fold():
+    table, X = shuffled_table(np.random.default_rng(0), 50, [4], 3)
+    table.numbers.values[7, 1] = np.nan
+    fold = table.take(np.arange(5, 50))
+    rows, columns, _ = fold.nonfinite()
+    assert (list(rows), list(columns)) == ([2], [table.number_columns[1]])
+    X[7, columns] = 9
+    p = X.shape[1]
+    close(fold.replaced(rows, columns, np.array([9.0])).times(np.arange(p), np.eye(p), np.zeros(p)), X[5:], 0)
+
+
+def test_very_many_levels_need_memory_only_in_proportion():
+    rng = np.random.default_rng(0)
+    n, levels = 150_000, 70_000
+    codes, small, weights = rng.integers(levels, size=n), rng.integers(3, size=n), rng.random(n)
+    table = TableMatrix(None, [], [Factor(small, np.arange(3)), Factor(codes, 3 + np.arange(levels))], 3 + levels)
+    tracemalloc.start()
+    design = table.take(np.arange(n)).bare_design(np.arange(3 + levels))
+    border = design.cross(weights, np.arange(1, 4), np.arange(4, 4 + levels))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    close(border.ravel(), np.bincount(small * levels + codes, weights, 3 * levels), 1e-12)
+    assert peak < 100 * (n + levels)
