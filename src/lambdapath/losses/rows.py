@@ -87,12 +87,12 @@ class RowLoss(Loss):
         return loss[:count], gradient.reshape(-1, beta.shape[1])[places, :count]
 
     def _pass(self, columns: Ints, table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
-        losses, gradient = [], np.zeros(table.shape)
-        for rows in tiles:
-            runtime.checkpoint()
-            eta = self.design.product(columns, table, rows)
+        losses = []
+
+        def respond(eta: Floats, rows: slice) -> None:
             losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
-            self.design.add_transposed(columns, eta, rows, gradient)
+
+        gradient = self.design.round_trip(columns, table, tiles, respond)
         return sum(losses[1:], losses[0]), gradient
 
     def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
