@@ -141,6 +141,8 @@ def test_a_file_without_a_header(run, save, same_model, staff):
     numbered = staff.set_axis(list("123456"), axis=1)
     same_model(run("cv data.csv --target 6 --no-header --json --model m.json"), numbered, "6")
     assert len(run("predict m.json data.csv --no-header").out.split()) == 151
+    save(staff.to_csv(index=False, header=False, sep=";", decimal=","))
+    same_model(run("cv data.csv --target 6 --no-header --decimal , --json"), numbered, "6")
 
 
 @pytest.mark.parametrize("row", [0, 4])
@@ -183,3 +185,9 @@ def test_kept_cells_come_out_as_they_went_in(run, save, staff):
     written = pd.read_parquet("p.parquet")
     assert written["id"].fillna("").tolist() == ids
     assert written["age"].tolist() == staff["age"].tolist()
+
+
+def test_the_typographic_minus(run, save, same_model, staff):
+    table = staff.assign(salary=staff["salary"].round().astype(int), **{"hours €": -staff["hours €"]})
+    save(table.to_csv(index=False).replace("-", "−"))
+    same_model(run("cv data.csv --target salary --json"), table)

@@ -38,7 +38,7 @@ def train(function: Callable[..., Result], data: str, columns: Columns, options:
     family = options.family(options.family_name) if options.family_name else None
     wanted = [*values.possible_names(columns.target), *values.possible_names(columns.drop), *options.possible_names()]
     source = open_source(data, reading, wanted)
-    target = values.names(columns.target, source.names)
+    target = list(dict.fromkeys(values.names(columns.target, source.names)))
     dropped = values.names(columns.drop, source.names)
     source.require(target, Argument("y"), " names")
     source.require(dropped, Argument("drop"), " names")

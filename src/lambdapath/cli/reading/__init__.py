@@ -32,6 +32,8 @@ def open_source(name: str, reading: Reading, wanted: list[str]) -> Source:
     if suffix in PARQUET or parquet.is_parquet(file):
         reading.allow_only("Parquet")
         return parquet.open_one(file)
+    if reading.header is False:
+        wanted = []  # a cell 1 is then no sign of the column 1
     if suffix in WORKBOOKS:
         reading.refuse("a workbook", "sep", "encoding")
         columns = workbook.read_cells(file, reading, wanted)

@@ -16,6 +16,7 @@ from lambdapath.errors import InputError, Part, Row, Use
 
 FEW_LABELS = 12
 PLACEHOLDER = re.compile(r"[-–—.?*_]+|n/?a|n\.a\.?|<na>|nan|null|\\n|missing|#[a-z/0]+[!?]?", re.IGNORECASE)
+UNIT = re.compile(r"\D+[23]?\D*")
 MOST_MARKERS = 3  # more words than this among numbers are not ways of marking a gap
 MOST_CODES = 50  # numbers with more values than this are not taken for a factor unasked
 ROWS_PER_CODE = 3  # nor with fewer rows for each
@@ -28,8 +29,8 @@ SPELLINGS = (  # on a tie, as for 1,234, the first wins
     *(Marks(decimal, thousands) for thousands in " '’_" for decimal in ".,"),
 )
 DIGITS_AND_MARKS = r"^[-+−]?[\d.,'’_\pZ]+([eE][-+]?\d+)?$"
-FRACTION = r"^[-+]?\d*\.\d+([eE][-+]?\d+)?$"
-POINT_OR_THOUSAND = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+FRACTION = r"^[-+−]?\d*\.\d+([eE][-+]?\d+)?$"
+POINT_OR_THOUSAND = r"^[-+−]?[1-9]\d{0,2}\.\d{3}$"
 FEWEST_DOTTED = 3  # one or two fractions may have three digits by chance
 
 TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
@@ -93,7 +94,8 @@ def doubt_points(columns: list[Column], all_cells: Iterable[Cells], reading: Rea
         dotted = _dotted(cells, cells.text)
         if len(dotted) and len(_matching(dotted, FRACTION)) > len(_matching(dotted, POINT_OR_THOUSAND)):
             return None
-    found = [(column, _dotted(column.cells, column.plain)) for column in columns if column.is_numeric]
+    numeric = [column for column in columns if column.n_numbers > len(column.words)]
+    found = [(column, _matching(_dotted(column.cells, column.text), POINT_OR_THOUSAND)) for column in numeric]
     if sum(len(dotted) for _, dotted in found) < FEWEST_DOTTED:
         return None
     column, cell = next((column, dotted[0].as_py()) for column, dotted in found if len(dotted))
@@ -170,7 +172,7 @@ def doubt_words(column: Column) -> InputError | None:
     if are_labels and len(strays) > 1:
         parts += ["If its values are labels, give ", as_factor]
     elif len(strays) <= MOST_MARKERS:
-        if _only_in_first_row(column) and strays:
+        if _only_in_first_row(column) and strays and UNIT.fullmatch(cell):
             parts += ["If that row holds units, delete it. "]
         parts += [f"Correct the cell, or to read {listing(words)} as a gap give ", Use(na=words)]
         if are_labels:

@@ -70,12 +70,11 @@ def _choose_sheet(book: Any, file: Path, reading: Reading, wanted: list[str]) ->
         if reading.sheet not in titles:
             raise InputError(Argument("sheet"), f" must be one of {listing(titles)}, not {reading.sheet!r}.")
         return reading.sheet
-    names = [] if reading.header is False else wanted
     names_found = {}
     for title in titles:
         top = list(islice(filter(None, _rows(book[title], reading)), TOP_ROWS))
         if top and book[title].sheet_state == "visible":
-            names_found[title] = max(count_names([_as_text(cell.value) for cell in row], names) for row in top)
+            names_found[title] = max(count_names([_as_text(cell.value) for cell in row], wanted) for row in top)
     best = [title for title, found in names_found.items() if found == max(names_found.values())]
     if len(best) > 1:
         raise InputError(
