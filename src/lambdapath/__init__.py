@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lambdapath.api.fitting import cv_path, fit_path
+from lambdapath.api.cv import CrossValidation
+from lambdapath.api.fitting import cv_path, fit_path, load
+from lambdapath.api.path import Path
 from lambdapath.api.starts import compare_starts
 from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
 from lambdapath.families import Binomial, Cox, Family, Multinomial, NegativeBinomial, Tweedie
+from lambdapath.inputs.terms import Smooth, Steps
 from lambdapath.problem.adaptive import AdaptiveLasso
-from lambdapath.results.cv import CrossValidation
-from lambdapath.results.path import Path
-from lambdapath.results.saving import load
 from lambdapath.selection.rules import select_lambda
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ __all__ = [
     "PathClassifier",
     "PathRegressor",
     "PathSurvival",
+    "Smooth",
+    "Steps",
     "TooLargeError",
     "Tweedie",
     "compare_starts",

@@ -81,6 +81,9 @@ class InputError(ValueError):
         """The same error, said to have arisen in a fold, a partition or the like."""
         return self._with_parts([f"In {place}: ", *self.args])
 
+    def adding(self, *parts: Part) -> Self:
+        return self._with_parts([*self.args, *parts])
+
     def counted_from(self, first_row: int) -> Self:
         """The same error, for rows that were a part of the data that starts at `first_row`."""
         return self._changed(Row, lambda row: Row(first_row + row.index))
@@ -156,11 +159,18 @@ class TooLargeError(MemoryError, ValueError):
     """The problem needs more working memory than the process may take."""
 
 
-class ConvergenceWarning(UserWarning):
+class PathWarning(UserWarning):
+    """A warning of the package's own. It is made of parts, as an input error is."""
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
+
+
+class ConvergenceWarning(PathWarning):
     """Some λ did not reach the tolerance, or a relaxed refit has no finite optimum."""
 
 
-def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+def warn(warning: Warning) -> None:
     """Warns at the line that called into the package."""
     package = os.path.dirname(__file__) + os.sep
     level = 1
@@ -168,4 +178,4 @@ def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         level += 1
         frame = frame.f_back
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)

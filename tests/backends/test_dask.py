@@ -185,7 +185,9 @@ def test_a_bad_value_is_located(client, family):
     X[150, 3] = np.nan
     with pytest.raises(ValueError, match=r"partition 4.*column 3.*row 150"):
         lp.cv_path(da.from_array(X, chunks=(CUTS, -1)), y, family=family)
-    frame = dd.from_pandas(pd.DataFrame({"x": ["1", "2"] * 75 + ["oops"] * 50, "y": y}), npartitions=4)
+    frame = dd.from_pandas(
+        pd.DataFrame({"x": [str(k % 25) for k in range(150)] + ["oops"] * 50, "y": y}), npartitions=4
+    )
     with pytest.raises(ValueError, match=r"'x'.*row 150 has 'oops'"):
         lp.fit_path(frame, "y", family=family)
 

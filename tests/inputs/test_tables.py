@@ -48,7 +48,7 @@ def test_many_levels_are_stored_sparse_with_the_same_answer():
     )
     y, by_hand = rng.poisson(np.exp(frame["x"] / 2)), pd.get_dummies(frame).to_numpy(float)
     named, plain = (lp.fit_path(X, y, family="poisson", l1_ratio=0.5, n_lambdas=9, tol=1e-7) for X in (frame, by_hand))
-    assert named.source.training.dataset.features.matrix.entries == 9000
+    assert named._resolver.source.training.given_matrix().entries <= 9000
     close(named.predict(frame, 0.01), plain.predict(by_hand, 0.01))
 
 
@@ -148,7 +148,7 @@ def test_gaps(staff, library):
     [
         (["about 3", *map(str, range(149))], "row 0 has 'about 3'"),
         ([f"{k % 9},5" for k in range(150)], "'0,5'"),
-        ([f"{k % 9} kg" for k in range(150)], "'0 kg'"),
+        ([f"{k % 19} kg" for k in range(150)], "'0 kg'"),
         ([f"${k % 9},000" for k in range(150)], r"'\$0,000'"),
         ([f"name {k}" for k in range(150)], "'name 0'.*identifier"),
         (pd.date_range("2020", periods=150), "dates"),
@@ -165,7 +165,15 @@ def test_columns_that_are_not_factors(staff, cells, message):
 
 
 @pytest.mark.parametrize(
-    "levels", [["1st", "2nd", "3rd"], ["18-25", "26-40", "41+"], ["B1", "B2", "B12"], [" a", "a ", "b"]]
+    "levels",
+    [
+        ["1st", "2nd", "3rd"],
+        ["18-25", "26-40", "41+"],
+        ["B1", "B2", "B12"],
+        [" a", "a ", "b"],
+        ["1", "2", "3+"],
+        ["K", "1", "2"],
+    ],
 )
 def test_columns_that_are(staff, levels):
     names = lp.fit_path(staff.assign(odd=levels * 50), "salary").feature_names

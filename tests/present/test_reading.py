@@ -77,7 +77,6 @@ def test_the_explanation(staff):
         "one-standard-error rule",
         f"({cost:.1%}) worse",
         "Positive: age",
-        "in 10 of 10 folds",
         "standard deviation",
         "'age' has duplicates: 'months'",
         "arbitrary",

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from oracle import make
@@ -79,4 +80,4 @@ def test_other_paths(opened, kind, options):
     path = lp.fit_path(*make(kind), **options)
     page = opened(path)
     page.locator("#slider").fill(str(len(path.lambdas) - 1))
-    assert page.locator("#coefficients tbody tr").count() == (path.coefs[-1] != 0).sum() + path.n_outputs
+    assert page.locator("#coefficients tbody tr").count() == (path.coefs[-1] != 0).sum() + np.size(path.intercepts[0])

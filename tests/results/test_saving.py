@@ -51,7 +51,8 @@ def test_format_version_1_still_opens():
     np.testing.assert_allclose(frequency.predict(new), expected["claims"], rtol=1e-12)
     np.testing.assert_allclose(frequency.relativities()["fitted"], expected["fitted"], rtol=1e-12)
     np.testing.assert_allclose(survival.survival(new, 0.01, gamma=0.5, times=[1]), expected["survival"], rtol=1e-12)
-    assert "of 3 folds" in frequency.explain("min")
+    assert "minimum rule" in frequency.explain("min")
+    assert "3 folds" in repr(frequency)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_format_version_1_still_opens():
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: "age,cost\n1,2\n", "not a lambdapath model"),
         (lambda text: "[1, 2]", "not a lambdapath model"),
-        (lambda text: text.replace('"version":1', '"version":2'), "newer"),
+        (lambda text: text.replace('"version":2', '"version":3'), "newer"),
         (lambda text: text.replace('"means"', '"other"'), "damaged"),
         (lambda text: text.replace('"values":[0,1,2,3,4,5]', '"values":[0,1,2,3,4,99]'), "damaged"),
     ],

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import product
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -31,7 +32,10 @@ PENALTIES = {
 def last_points(path, count=2):
     """Every sixth, since the oracle is slow."""
     assert path.converged.all()
-    return lp.Path(**vars(path) | {"solution": path.solution[np.arange(len(path.lambdas))[::-6][:count][::-1]]})
+    some = np.arange(len(path.lambdas))[::-6][:count][::-1]
+    return SimpleNamespace(
+        **{name: getattr(path, name)[some] for name in ("lambdas", "coefs", "intercepts", "converged")}
+    )
 
 
 @pytest.fixture

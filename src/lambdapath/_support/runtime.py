@@ -1,16 +1,16 @@
 """One run's share of the machine: threads, memory, cancellation and the progress bar."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from lambdapath._support import machine
 from lambdapath._support.progress import Progress
 from lambdapath.errors import TooLargeError
 
@@ -18,68 +18,73 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ALWAYS_AVAILABLE = 2**28  # bytes; smaller needs are not worth asking the system about
+HANDOVER_FLOPS = 4e7  # the least work that repays waking another thread
+POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot end an untimed wait
 
 
 class Cancelled(BaseException):
     """Unwinds a worker thread whose run has been interrupted or has failed."""
 
 
+class _Crew:
+    """A run's threads. A small fit never asks for them, and so never pays for counting the cores."""
+
+    def __init__(self, size: int | None) -> None:
+        self._size = size
+        self._pool: ThreadPoolExecutor | None = None
+
+    @property
+    def size(self) -> int:
+        self._size = self._size or machine.usable_cores()
+        return self._size
+
+    @property
+    def pool(self) -> ThreadPoolExecutor:
+        self._pool = self._pool or ThreadPoolExecutor(self.size)
+        return self._pool
+
+    def dismiss(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
 @dataclass(frozen=True)
 class Run:
-    cores: int = 1
-    threads: int = 1  # free for the present task, so 1 inside a worker
-    pool: ThreadPoolExecutor | None = None
+    """What the present task may use. A task that is one of several at once has only a share of the crew."""
+
+    crew: _Crew = field(default_factory=lambda: _Crew(1))
     progress: Progress = field(default_factory=lambda: Progress(False))
     cancelled: threading.Event = field(default_factory=threading.Event)
+    whole: "Run | None" = None  # the run that this is a task of
+
+    @property
+    def cores(self) -> int:
+        return self.whole.cores if self.whole else self.crew.size
+
+    @property
+    def threads(self) -> int:
+        return self.crew.size
 
 
 _IDLE = Run()
 _current: ContextVar[Run] = ContextVar("lambdapath_run", default=_IDLE)
 
 
-class _OneBlasThread:
-    """Holds BLAS to one thread while any run is live: our threads split rows and folds, which scales better."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.controller: Any = None
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.controller is None:
-                import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
-                from threadpoolctl import ThreadpoolController
-
-                self.controller = ThreadpoolController().select(user_api="blas")
-            if not self.users:
-                self.limit = self.controller.limit(limits=1)
-            self.users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.limit.restore_original_limits()
-
-
-_one_blas_thread = _OneBlasThread()
-
-
 @contextmanager
 def running(n_threads: int | None = None, progress: bool | None = False) -> Iterator[None]:
-    """The context of every fit. Trial steps may overflow; the solver sees that in the objective."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = n_threads or cores
-    run = Run(threads, threads, ThreadPoolExecutor(threads) if threads > 1 else None, Progress(progress))
+    """The context of every fit.
+
+    BLAS gets one thread, because splitting rows and folds scales better. Trial steps may overflow, which the solver
+    sees in the objective.
+    """
+    run = Run(_Crew(n_threads), Progress(progress))
     token = _current.set(run)
     try:
-        with _one_blas_thread, np.errstate(all="ignore"):
+        with machine.one_blas_thread(), np.errstate(all="ignore"):
             yield
     finally:
         run.cancelled.set()
-        if run.pool:
-            run.pool.shutdown(cancel_futures=True)
+        run.crew.dismiss()
         run.progress.close()
         _current.reset(token)
 
@@ -99,19 +104,22 @@ def checkpoint() -> None:
 def spread(
     function: Callable[[Item], Result], items: Sequence[Item], pool: ThreadPoolExecutor | None = None
 ) -> list[Result]:
-    """Maps on the run's threads, or on the given pool. Work inside `function` stays on its thread."""
+    """Maps on the run's threads, or on the given pool. Threads beyond one for each item are shared out among them."""
     run = _current.get()
-    pool = pool or run.pool
-    if pool is None or len(items) < 2:
+    if len(items) < 2 or (pool is None and run.threads == 1):
         return [function(item) for item in items]
 
     def task(item: Item) -> Result:
-        _current.set(replace(run, threads=1, pool=None))
-        return function(item)
+        crew = _Crew(max(run.threads // len(items), 1))
+        _current.set(replace(run, crew=crew, whole=run))
+        try:
+            return function(item)
+        finally:
+            crew.dismiss()
 
-    futures: list[Future[Result]] = [pool.submit(copy_context().run, task, item) for item in items]
+    futures: list[Future[Result]] = [(pool or run.crew.pool).submit(copy_context().run, task, item) for item in items]
     for future in futures:
-        while not wait([future], timeout=0.1).done:  # on Windows, Ctrl-C cannot end an untimed wait
+        while not wait([future], timeout=POLL_SECONDS).done:
             checkpoint()
         future.result()
     return [future.result() for future in futures]
@@ -119,23 +127,18 @@ def spread(
 
 def shares(items: Sequence[Item], work: float) -> list[Sequence[Item]]:
     """Splits items among the threads, where `work` flops would repay handing them over."""
-    count = max(1, min(_current.get().threads, len(items), int(work / 4e7)))
+    count = min(len(items), int(work / HANDOVER_FLOPS))
+    count = min(count, _current.get().threads) if count > 1 else 1
     return [items[len(items) * k // count : len(items) * (k + 1) // count] for k in range(count)]
 
 
 def fits_in_memory(size: float) -> bool:
-    return size <= ALWAYS_AVAILABLE or size <= _available_memory()
+    return size <= ALWAYS_AVAILABLE or size <= machine.free_memory()
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     if not fits_in_memory(size):
         raise TooLargeError(
             f"{what} needs about {size / 1e9:,.1f} GB of working memory, "
-            f"and {_available_memory() / 1e9:,.1f} GB is free. {remedy}"
+            f"and {machine.free_memory() / 1e9:,.1f} GB is free. {remedy}"
         )
-
-
-def _available_memory() -> int:
-    import psutil
-
-    return psutil.virtual_memory().available

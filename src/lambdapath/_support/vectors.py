@@ -5,17 +5,9 @@ from typing import Any
 import numpy as np
 
 from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath.errors import Argument, InputError, InputTypeError, Part, Row
 
-
-class TextError(TypeError):
-    """Text among numbers. After the message, `args` has the value and its row."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-def is_partitioned(values: Any) -> bool:
-    return hasattr(values, "__dask_graph__")
+MOST_LISTED = 6
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -24,7 +16,7 @@ def as_array(values: Any, name: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:
-        raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
+        raise InputError(_subject(name), " is not rectangular: its rows differ in length.") from error
     # NumPy would spell a list's NaN as the text "nan".
     return np.array(values, dtype=object) if array.dtype.kind == "U" and not isinstance(values, np.ndarray) else array
 
@@ -43,23 +35,22 @@ def as_numbers(values: Any, name: str) -> Floats:
     if array.dtype.kind in "fiub":
         return array.astype(float)
     if array.dtype.kind not in "OUST":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
+        raise InputTypeError(_subject(name), f" must hold real numbers, not {array.dtype}.")
     array = np.where(gaps_in(array), np.nan, array.astype(object))
     try:
         return array.astype(float)
     except (TypeError, ValueError):
         place, value = next((place, value) for place, value in np.ndenumerate(array) if not _is_number(value))
-        raise TextError(
-            f"{name} must hold numbers, but has {value!r}{_position(place)}.", value, (*place, 0)[0]
-        ) from None
+        words = f" must hold numbers, but has {value!r}"
+        raise InputTypeError(_subject(name), words, *_position(place), ".", cell=value) from None
 
 
-def refuse(bad: Mask, values: Array, name: str, reason: str) -> None:
-    """Raises if any value is bad, quoting the first."""
+def refuse(bad: Mask, values: Array, name: str, reason: str, whose: str = "") -> None:
+    """Raises if any value is bad, quoting the first. `whose` narrows the name, as in "'s event column"."""
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
         shown = place[:1] if bad.ndim == 2 and bad.shape[1] == 1 else place
-        raise ValueError(f"{name} has {values.item(place)!r}{_position(shown)}: {reason}.")
+        raise InputError(_subject(name), f"{whose} has {values.item(place)!r}", *_position(shown), f": {reason}.")
 
 
 def distinct(values: Array, name: str) -> Array:
@@ -68,14 +59,15 @@ def distinct(values: Array, name: str) -> Array:
     try:
         return np.array(sorted(set(present.tolist()))) if values.dtype.kind == "O" else np.unique(present)
     except TypeError:
-        raise TypeError(f"{name} mixes labels of different types, such as numbers and text.") from None
+        raise InputTypeError(_subject(name), " mixes labels of different types, such as numbers and text.") from None
 
 
 def codes_of(values: Array, labels: Array, name: str) -> Ints:
     """Each value's position in `labels`, and -1 for a gap."""
     gaps = gaps_in(values)
     if values.dtype.kind in "fiub" and labels.dtype.kind in "fiub" and len(labels):
-        codes = np.searchsorted(labels, values).clip(max=len(labels) - 1)
+        order = np.argsort(labels)  # a categorical type may declare any order
+        codes = order[np.searchsorted(labels[order], values).clip(max=len(labels) - 1)]
         codes[labels[codes] != values] = -1
     else:
         # One reader gives the label 1 where another gives "1".
@@ -87,7 +79,7 @@ def codes_of(values: Array, labels: Array, name: str) -> Ints:
     return codes
 
 
-def listing(items: list[Any], most: int = 6) -> str:
+def listing(items: list[Any], most: int = MOST_LISTED) -> str:
     shown = ", ".join(map(repr, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
@@ -100,7 +92,10 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def _position(place: tuple[int, ...]) -> str:
-    return "".join(
-        f"{lead} {axis} {index}" for lead, axis, index in zip((" in", ","), ("row", "column"), place, strict=False)
-    )
+def _subject(name: str) -> Part:
+    return name if name == "X" else Argument(name)
+
+
+def _position(place: tuple[int, ...]) -> list[Part]:
+    parts: list[Part] = [" in ", Row(int(place[0]))] if place else []
+    return [*parts, f", column {place[1]}"] if len(place) > 1 else parts

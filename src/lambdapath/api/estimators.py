@@ -1,88 +1,84 @@
 """The scikit-learn estimators."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import inspect
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
 from lambdapath._support.types import Array, Floats
 from lambdapath.api.fitting import cv_path, fit_path
-from lambdapath.families import Cox, Multinomial
+from lambdapath.api.signatures import keywords
+from lambdapath.errors import InputError, InputTypeError
 from lambdapath.inputs.arguments import as_family, choice, number
-from lambdapath.inputs.options import NO_ALPHA
+from lambdapath.inputs.options import FIT_GROUPS, NO_ALPHA, Folding, Grid
+from lambdapath.inputs.roles import check_alignment
 from lambdapath.inputs.tables import as_table
+from lambdapath.selection.rules import DEFAULT_RULE, RULES
 
-_FOR_CROSS_VALIDATION = (
-    "folds",
-    "fold_groups",
-    "repeats",
-    "metric",
-    "seed",
-    "n_lambdas",
-    "lambda_min_ratio",
-    "lambdas",
-)
+Estimator = TypeVar("Estimator", bound=type[BaseEstimator])
 
+# Inside another library's folds a rare level is often unseen, and an error there would only become a NaN score.
+_OWN_DEFAULTS = {"lam": DEFAULT_RULE, "unseen": "warn", "progress": False}
+_SHARED_DOC = """
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class _PathEstimator(BaseEstimator):  # type: ignore[misc]
-    """`lam` is "1se", "min", or a number, which skips cross-validation. The rest are the options of `cv_path`.
+    `lam` is a rule, such as "1se" or "min", or a number, which skips cross-validation. `unseen` is as for `predict`.
+    The rest are the options of `cv_path`. `offset`, `exposure`, `strata` and `fold_groups` here name columns of a
+    table, so they follow the rows through a pipeline. As arrays, pass them to `fit`.
 
-    `offset`, `exposure`, `strata` and `fold_groups` here name columns of a table, so they follow the rows through a
-    pipeline. As arrays, pass them to `fit`. The whole result is `model_`.
+    `coef_` has an entry for each of `feature_names_`, the columns as coded. `feature_importances_` has one for each of
+    `feature_names_in_`, the columns as given. The whole result is `model_`.
     """
 
-    lam: float | str = "1se"
-    l1_ratio: Any = 1.0
-    lambdas: Any = None
-    n_lambdas: int = 100
-    lambda_min_ratio: float | None = None
-    standardize: bool = True
-    penalty_factor: Any = None
-    lower: Any = None
-    upper: Any = None
-    groups: Any = None
-    relax: bool = False
-    max_features: int | None = None
-    missing: str = "error"
-    categorical: Any = None
-    unseen: str = "error"
-    offset: str | None = None
-    folds: Any = 10
-    fold_groups: str | None = None
-    repeats: int = 1
-    metric: Any = "deviance"
-    seed: int | None = 0
-    tol: float = 1e-4
-    max_iter: int | None = None
-    solver: str = "auto"
-    step: float | None = None
-    warm_start: bool = True
-    init: Any = None
-    trace: bool = False
-    n_threads: int | None = None
-    progress: bool | None = False
 
-    def __new__(cls, *_: Any, **given: Any) -> Self:
-        if "alpha" in given:
-            raise TypeError(f"{NO_ALPHA} In an estimator, one strength is lam.")
-        return super().__new__(cls)
+def _with_options(*without: str, **defaults: Any) -> Callable[[Estimator], Estimator]:
+    """Gives an estimator its constructor, in which scikit-learn finds the parameters."""
+    defaults = _OWN_DEFAULTS | keywords(Folding, *FIT_GROUPS, without=("weights", *without)) | _OWN_DEFAULTS | defaults
+    spread = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name]) for name in defaults]
+
+    def decorate(estimator: Estimator) -> Estimator:
+        def __init__(self: Any, **given: Any) -> None:
+            if "alpha" in given:
+                raise InputTypeError(f"{NO_ALPHA} In an estimator, one strength is lam.")
+            if unknown := given.keys() - defaults.keys():
+                raise InputTypeError(f"{estimator.__name__} has no parameter {min(unknown)!r}.")
+            vars(self).update(defaults | given)
+
+        own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        __init__.__signature__ = inspect.Signature([own, *spread])  # type: ignore[attr-defined]
+        estimator.__init__ = __init__
+        estimator.__doc__ = f"{estimator.__doc__}{_SHARED_DOC}"
+        return estimator
+
+    return decorate
+
+
+class _PathEstimator(BaseEstimator):  # type: ignore[misc]
+    family: Any
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing != "error"
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
         tags.target_tags.required = True
         return tags
+
+    @property
+    def penalty(self) -> str:
+        """By "l1", `SelectFromModel` knows to keep every nonzero coefficient."""
+        return "l1" if np.any(self.model_.l1_ratio if hasattr(self, "model_") else self.l1_ratio) else "l2"
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A table keeps its names and its text. Anything else gets scikit-learn's own checks."""
         table = as_table(X)
         if table is not None and reset:
-            self.n_features_in_, self.feature_names_in_ = len(table.names), np.array(table.names, dtype=object)
+            self.n_features_in_ = len(table.names)
+            self.feature_names_in_ = np.array(table.names, dtype=object)
         if table is not None:
             return X
         numbers = [np.float64, np.float32] if self.categorical is None else None
@@ -91,45 +87,63 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
             self, X, reset=reset, accept_sparse=["csr", "csc"], dtype=numbers, ensure_all_finite=finite
         )
 
+    def _check_pairing(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Before scikit-learn's conversions drop a pandas index."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        check_alignment("y", y, X)
+        check_alignment("sample_weight", sample_weight, X)
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, **given: Any) -> Self:
         options = self.get_params(deep=False) | {name: value for name, value in given.items() if value is not None}
-        lam, _ = options.pop("lam"), options.pop("unseen")
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, X)
+        lam = options.pop("lam")
+        del options["unseen"]
+        options["weights"] = None if sample_weight is None else _check_sample_weight(sample_weight, X)
         if isinstance(lam, str):
-            self._at: Any = choice(lam, "lam (if not a number)", ("1se", "min"))
-            self.model_: Any = cv_path(X, y, weights=weights, **options)
-            self.lambda_ = self.model_.lambda_min if lam == "min" else self.model_.lambda_1se
+            self._at: Any = choice(lam, "lam (if not a number)", RULES)
+            fit = cv_path if RULES[lam].needs_folds else fit_path
+            self.model_: Any = fit(X, y, **options if fit is cv_path else _without(options, keywords(Folding), lam))
         else:
-            defaults = type(self)().get_params()
-            unused = [
-                name for name in (*_FOR_CROSS_VALIDATION, "relax") if repr(options.pop(name)) != repr(defaults[name])
-            ]
-            if unused := [name for name in unused if name != "seed"]:
-                raise ValueError(f"A numeric lam skips cross-validation, so {unused[0]} would have no effect.")
-            self._at = self.lambda_ = number(lam, "lam", 0, np.inf, closed=True)
-            self.model_ = fit_path(X, y, weights=weights, lambdas=[lam], **options)
-        self.coef_, self.intercept_ = self.model_.coef(self._at), self.model_.intercept(self._at)
-        self.n_iter_ = max(int(getattr(self.model_, "path", self.model_).n_iter.sum()), 1)
+            self._at = number(lam, "lam", closed=True)
+            unused = keywords(Folding, Grid, without=["max_features"]) | {"relax": False}
+            self.model_ = fit_path(X, y, lambdas=[lam], **_without(options, unused, lam))
+        self.lambda_ = self.model_._resolve(self._at, None)[0]
+        self.coef_ = self.model_.coef(self._at)
+        self.intercept_ = self.model_.intercept(self._at)
+        self.feature_names_ = np.array(self.model_.feature_names, dtype=object)
+        self.feature_importances_ = self._importances()
+        self.n_iter_ = max(int(self.model_._fit.solution.n_iter.sum()), 1)
         return self
+
+    def _importances(self) -> Floats:
+        """The summed sizes of each given column's standardized coefficients, its interactions' included."""
+        encoder = self.model_._fit.encoder
+        sizes = np.abs(np.atleast_2d(self.model_.coef(self._at, "standardized"))).sum(axis=0)
+        totals = np.zeros(encoder.schema.n_variables)
+        totals[encoder.plain] = sizes[encoder.plain_columns]
+        for basis, span in encoder.spans():
+            totals[[variable.position for variable in basis.variables]] += sizes[span].sum()
+        if len(totals) == self.n_features_in_:
+            return totals
+        positions = encoder.schema.positions
+        return np.array([totals[positions[name]] if name in positions else 0.0 for name in self.feature_names_in_])
 
     def _predict(self, X: Any, kind: str, **given: Any) -> Array:
         check_is_fitted(self, "model_")
         return self.model_.predict(self._checked(X, reset=False), self._at, kind, unseen=self.unseen, **given)
 
 
-def _require_y(estimator: BaseEstimator, y: Any) -> None:
-    if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+def _without(options: dict[str, Any], unused: dict[str, Any], lam: Any) -> dict[str, Any]:
+    """scikit-learn's own tools set a seed on everything, so that alone may be left without effect."""
+    for name, default in unused.items():
+        if name != "seed" and repr(options[name]) != repr(default):
+            raise InputError(f"lam={lam!r} skips cross-validation, so {name} would have no effect.")
+    return {name: value for name, value in options.items() if name not in unused}
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@_with_options("strata")
 class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
-    __doc__ = f"An elastic net for numbers, of any family.\n\n    {_PathEstimator.__doc__}"
-
-    family: Any = "gaussian"
-    intercept: bool = True
-    scale_y: bool | None = None
-    exposure: str | None = None
+    """An elastic net for numbers, of any family."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -146,27 +160,27 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         exposure: Any = None,
         fold_groups: Any = None,
     ) -> Self:
-        _require_y(self, y)
-        return self._fit(
-            self._checked(X, reset=True), y, sample_weight, offset=offset, exposure=exposure, fold_groups=fold_groups
-        )
+        self._check_pairing(X, y, sample_weight)
+        X = self._checked(X, reset=True)
+        return self._fit(X, y, sample_weight, offset=offset, exposure=exposure, fold_groups=fold_groups)
 
     def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> Floats:
         return self._predict(X, "response", offset=offset, exposure=exposure)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
+        """R², as for any scikit-learn regressor."""
+        self._check_pairing(X, y, sample_weight)
+        return float(r2_score(y, self.predict(X, offset, exposure), sample_weight=sample_weight))
 
-@dataclass(eq=False, repr=False, kw_only=True)
+
+@_with_options("strata", "exposure", "scale_y", family=None)
 class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
-    __doc__ = (
-        "An elastic net for classes: by default binomial for two, and multinomial for more.\n\n    "
-        f"{_PathEstimator.__doc__}"
-    )
-
-    family: Any = None
-    intercept: bool = True
+    """An elastic net for classes: by default binomial for two, and multinomial for more."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, fold_groups: Any = None) -> Self:
-        _require_y(self, y)
+        import pandas as pd
+
+        self._check_pairing(X, y, sample_weight)
         X, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -175,17 +189,18 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
             y = np.where(weighted, y, y[weighted.argmax()])
         family = as_family(self.family or ("binomial" if len(np.unique(y)) <= 2 else "multinomial"))
         if not family.classifies:
-            raise ValueError(f"PathClassifier needs a binomial or multinomial family, not {family.name}.")
-        self._fit(X, y, sample_weight, family=family, offset=offset, fold_groups=fold_groups)
-        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+            raise InputError(f"PathClassifier needs a binomial or multinomial family, not {family.name}.")
+        labels = pd.Categorical(y, self.classes_) if y.dtype.kind in "OU" else y  # which are classes, however alike
+        self._fit(X, labels, sample_weight, family=family, offset=offset, fold_groups=fold_groups)
+        self.coef_ = np.atleast_2d(self.coef_)
+        self.intercept_ = np.atleast_1d(self.intercept_)
         self._modelled = np.searchsorted(self.classes_, self.model_.classes)
-        self._symmetric = isinstance(family, Multinomial)
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         chances = self.predict_proba(X, offset)
         if np.isnan(chances).any():
-            raise ValueError(
+            raise InputError(
                 f"Row {np.isnan(chances).any(axis=1).argmax()} has missing values, so it has no class. Use "
                 "missing='impute'."
             )
@@ -193,12 +208,17 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
         chances = self._predict(X, "response", offset=offset)
-        return self._by_class(chances if self._symmetric else np.column_stack([1 - chances, chances]), 0.0)
+        return self._by_class(chances if chances.ndim == 2 else np.column_stack([1 - chances, chances]), 0.0)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         eta = self._predict(X, "link", offset=offset)
-        scores = self._by_class(eta if self._symmetric else np.column_stack([0 * eta, eta]), -np.inf)
+        scores = self._by_class(eta if eta.ndim == 2 else np.column_stack([0 * eta, eta]), -np.inf)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Accuracy, as for any scikit-learn classifier."""
+        self._check_pairing(X, y, sample_weight)
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def _by_class(self, values: Floats, absent: float) -> Floats:
         out = np.full((len(values), len(self.classes_)), absent)
@@ -206,22 +226,18 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         return out
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@_with_options("exposure", "scale_y", family="cox")
 class PathSurvival(_PathEstimator):
-    __doc__ = f"An elastic-net Cox model. y is (time, event) or (start, stop, event).\n\n    {_PathEstimator.__doc__}"
-
-    family: Any = "cox"
-    strata: str | None = None
+    """An elastic-net Cox model. y is (time, event) or (start, stop, event)."""
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None, fold_groups: Any = None
     ) -> Self:
-        _require_y(self, y)
-        if not isinstance(as_family(self.family), Cox):
-            raise ValueError(f"PathSurvival needs a Cox family, not {self.family!r}.")
-        return self._fit(
-            self._checked(X, reset=True), y, sample_weight, offset=offset, strata=strata, fold_groups=fold_groups
-        )
+        self._check_pairing(X, y, sample_weight)
+        if not as_family(self.family).predicts_survival:
+            raise InputError(f"PathSurvival needs a Cox family, not {self.family!r}.")
+        X = self._checked(X, reset=True)
+        return self._fit(X, y, sample_weight, offset=offset, strata=strata, fold_groups=fold_groups)
 
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """The log relative hazard: higher means an earlier event."""

@@ -8,12 +8,14 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats
-from lambdapath.api.fitting import open_training, warn_about
+from lambdapath.api.path import Path
+from lambdapath.backends import backend_for
 from lambdapath.inputs.options import Options
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
 from lambdapath.problem.stopping import Stop
-from lambdapath.results.path import Path
+from lambdapath.results.misses import warn_of_misses
+from lambdapath.results.resolver import Resolver
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,14 +62,18 @@ def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
         raise TypeError(f"compare_starts does not take {min(refused)}.")
     checked = Options.read(options)
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
-        training = open_training(X, y, checked)
-        problem = training.problem(checked)
+        training = backend_for(X).training(X, y, checked)
+        sample = training.sample()
+        problem, signature = training.problem(checked, sample), training.signature(sample)
+        afresh = training.problem(
+            replace(checked, study=replace(checked.study, warm_start=False)), sample, problem.rules
+        )
         runtime.current().progress.expect(2 * len(problem.grid()))
-        warm, warm_seconds, reason = _timed(problem, problem.grid(), stop_early=True)
-        problem.options = replace(checked, study=replace(checked.study, warm_start=False))
-        cold, cold_seconds, _ = _timed(problem, warm.lambdas, stop_early=False)
-        paths = [Path.of(training, problem, solution, reason) for solution in (warm, cold)]
-    warn_about({" from warm starts": paths[0], " from cold starts": paths[1]}, checked)
+        warm, warm_seconds, stop = _timed(problem, problem.grid(), stop_early=True)
+        cold, cold_seconds, _ = _timed(afresh, warm.lambdas, stop_early=False)
+        both = [Resolver.of(training, problem, signature, own, stop).completed(problem) for own in (warm, cold)]
+        training.release()
+    warn_of_misses({"the warm starts": both[0].fit, "the cold starts": both[1].fit})
     columns = np.union1d(warm.columns, cold.columns)
     gaps = np.abs(warm.on(columns) - cold.on(columns)) * problem.deviations[columns]
     table = {"lambda": warm.lambdas, "warm_iterations": warm.n_iter, "cold_iterations": cold.n_iter}
@@ -76,7 +82,7 @@ def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
         "cold_seconds": cold_seconds,
         "difference": gaps.max(axis=(1, 2), initial=0),
     }
-    return StartComparison(pd.DataFrame(table), checked.study.solver, *paths)
+    return StartComparison(pd.DataFrame(table), checked.study.solver, *map(Path, both))
 
 
 def _timed(problem: Problem, lambdas: Floats, stop_early: bool) -> tuple[Solution, Floats, Stop]:

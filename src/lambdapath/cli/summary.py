@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from lambdapath._support.vectors import listing
+from lambdapath.api.cv import CrossValidation
+from lambdapath.api.path import Path
+from lambdapath.api.result import fit_of
 from lambdapath.present.words import printable
-from lambdapath.results.cv import CrossValidation
-from lambdapath.results.path import Path
-from lambdapath.results.views import output_labels
 
 MOST_LISTED = 40
 RULES = ("1se", "min")
@@ -19,11 +19,13 @@ NUMBER_WIDTH = 14
 def summary(result: Path | CrossValidation) -> str:
     path = result.path if isinstance(result, CrossValidation) else result
     lines = repr(result).splitlines()
-    if factors := [f"{variable.name} ({len(variable.levels or ())} levels)" for variable, _ in path.schema.factors()]:
+    if factors := [
+        f"{variable.name} ({len(variable.levels or ())} levels)" for variable in fit_of(path).schema.factors.values()
+    ]:
         lines.insert(1, f"Factors: {', '.join(factors)}")
     lines[1:1] = _classes(path)
     if isinstance(result, CrossValidation):
-        for k in range(len(output_labels(path))):
+        for k in range(len(fit_of(path).output_labels)):
             lines += ["", *_coefficients(result, k)]
     return "\n".join(map(printable, lines))
 
@@ -32,7 +34,7 @@ def _classes(path: Path) -> list[str]:
     if path.classes is None:
         return []
     labels = path.classes.tolist()
-    if len(output_labels(path)) == 1:
+    if len(fit_of(path).output_labels) == 1:
         return [f"Classes: the model gives the chance of {labels[1]!r}, against {labels[0]!r}."]
     return [f"Classes: the model gives the chance of each of {listing(labels, MOST_LISTED)}."]
 
@@ -40,7 +42,7 @@ def _classes(path: Path) -> list[str]:
 def _coefficients(cv: CrossValidation, output: int) -> list[str]:
     """Those that are nonzero under either rule, the largest per standard deviation first."""
     names = cv.feature_names
-    labels = output_labels(cv.path)
+    labels = fit_of(cv).output_labels
     coefs = np.array([np.atleast_2d(cv.coef(rule))[output] for rule in RULES])
     per_sd = np.array([np.atleast_2d(cv.coef(rule, "standardized"))[output] for rule in RULES])
     order = [j for j in np.lexsort(-np.abs(per_sd[::-1])) if coefs[:, j].any()]
@@ -71,7 +73,7 @@ def as_json(result: Path | CrossValidation, at: str) -> str:
         record = {name: getattr(path, name).tolist() for name in along_path}
         intercepts = path.intercepts.T
         coefs = path.coefs.T
-    labels = [str(label) for label in output_labels(path)]
+    labels = [str(label) for label in fit_of(path).output_labels]
 
     def by_output(values: Any) -> Any:
         return values.tolist() if len(labels) == 1 else dict(zip(labels, values.tolist(), strict=True))

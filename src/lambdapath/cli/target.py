@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.vectors import is_partitioned
 from lambdapath.errors import Argument, InputError, Part, Use
 from lambdapath.families import Binomial, Gaussian, Multinomial
 from lambdapath.inputs.text import check_factor
@@ -23,7 +22,7 @@ def family_for(table: Any, target: list[str]) -> str:
     column = table[target[0]]
     if len(target) > 1 or column.dtype.kind in "fiumM":
         return Gaussian.name
-    counts = column.value_counts().compute() if is_partitioned(column) else column.value_counts(sort=False)
+    counts = column.value_counts(sort=False) if isinstance(column, pd.Series) else column.value_counts().compute()
     counts = counts[counts > 0]
     if pd.api.types.infer_dtype(list(counts.index)) not in ("string", "boolean"):
         return Gaussian.name

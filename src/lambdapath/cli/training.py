@@ -6,7 +6,6 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
-from lambdapath._support.vectors import is_partitioned
 from lambdapath.cli import values
 from lambdapath.cli.groups import option
 from lambdapath.cli.messages import note
@@ -109,7 +108,9 @@ def _target_kind(family: Family | None, target: Sequence[str]) -> Kind:
 
 
 def _empty_columns(table: Any, doubted: set[str | None], target: list[str], options: Typed) -> list[InputError]:
-    if is_partitioned(table):
+    import pandas as pd
+
+    if not isinstance(table, pd.DataFrame):
         return []
     in_use = {*target, *options.possible_names()}
     empty = table.columns[table.isna().all()] if len(table) else ()

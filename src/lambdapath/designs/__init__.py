@@ -5,6 +5,7 @@ scales it makes a `Design`, which is what a fit multiplies by.
 """
 
 from lambdapath.designs.base import Compressed, Design, Matrix
+from lambdapath.designs.cumulative import CumulativeMatrix, Run
 from lambdapath.designs.dense import DenseMatrix
 from lambdapath.designs.dense_design import DenseDesign
 from lambdapath.designs.moments import Moments
@@ -13,12 +14,14 @@ from lambdapath.designs.table import Factor, TableMatrix
 
 __all__ = [
     "Compressed",
+    "CumulativeMatrix",
     "DenseDesign",
     "DenseMatrix",
     "Design",
     "Factor",
     "Matrix",
     "Moments",
+    "Run",
     "SparseMatrix",
     "TableMatrix",
 ]

@@ -1,7 +1,7 @@
 """A family is a loss in the linear predictor. Bound to some rows, it is a likelihood."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,7 +9,11 @@ import numpy as np
 
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
-from lambdapath._support.vectors import as_numbers
+from lambdapath._support.vectors import as_numbers, distinct, listing
+from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
+
+Tally = dict[str, Array]  # sums over the training rows; "fitted" has a row for each point
+LOSS_METHODS = ("deviance", "gradient", "curvature")
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,15 @@ class Family:
     has_intercept: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
     takes_strata: ClassVar[bool] = False
+    predicts_survival: ClassVar[bool] = False
+    sums_over_rows: ClassVar[bool] = True  # if not, a row's loss depends on the others
+    loss_is_fixed: ClassVar[bool] = False  # it is not computed from the three methods, so a subclass cannot change it
     metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+
+    def __init_subclass__(cls) -> None:
+        fixed = [base for base in cls.__mro__[1:] if vars(base).get("loss_is_fixed")]
+        if fixed and (changed := vars(cls).keys() & LOSS_METHODS):
+            raise TypeError(f"{fixed[0].__name__} does not use {min(changed)}(), so subclass lp.Family to change it.")
 
     @classmethod
     def settings(cls) -> list[str]:
@@ -103,10 +115,33 @@ class Family:
 
     def encode(self, y: Array, classes: Array | None) -> Floats:
         """The caller's y as `Outcome.y`. Gaps become NaN."""
-        numbers = as_numbers(y, "y")
-        if numbers.ndim == 2 and numbers.shape[1] != 1:
-            raise ValueError(f"y has {numbers.shape[1]} columns, and the {self.name} family takes one.")
-        return numbers.reshape(len(numbers), 1)
+        self.check_shape(y)
+        try:
+            return as_numbers(y, "y").reshape(len(y), -1)
+        except InputTypeError:
+            labels = distinct(y.ravel().astype(str), "y").tolist()
+            if self.classifies or y.dtype.kind not in "OUST" or any(label[-1:].isdigit() for label in labels[2:]):
+                raise
+            words = f" holds labels ({listing(labels)}), and the {self.name} family needs numbers. To classify, pass "
+            family = "binomial" if len(labels) == 2 else "multinomial"
+            raise InputTypeError(Argument("y"), words, Use(family=family), ".") from None
+
+    def check_shape(self, y: Array) -> None:
+        """Of y as the caller gave it."""
+        if y.ndim == 2 and y.shape[1] != 1:
+            raise InputError(Argument("y"), f" has {y.shape[1]} columns, and the {self.name} family takes one.")
+
+    def doubt(self, y: Floats) -> tuple[Part, ...]:
+        """The rest of a warning about y, if it looks as though another family was meant."""
+        return ()
+
+    def for_metric(self, y: Floats) -> Array:
+        """`Outcome.y` as a metric function gets it."""
+        return y[:, 0] if y.shape[1] == 1 else y
+
+    def for_splitter(self, y: Array) -> Array:
+        """The caller's y as a scikit-learn splitter gets it."""
+        return y
 
     def n_outputs(self, y: Floats) -> int:
         return y.shape[1]
@@ -125,6 +160,31 @@ class Family:
 
     def bind(self, outcome: Outcome) -> "Likelihood":
         return Likelihood(self, outcome)
+
+    def keeps_loss_of(self, owner: type["Family"]) -> bool:
+        """Whether a kernel written for `owner` computes this family's loss, which a subclass may have changed."""
+        return all(getattr(type(self), name) is getattr(owner, name) for name in LOSS_METHODS)
+
+    def has_tally(self, has_levels: bool) -> bool:
+        return self.log_link and has_levels
+
+    def tally(self, outcome: Outcome, predictors: Iterable[Floats], totals: Callable[[Floats], Floats]) -> Tally:
+        """What a model keeps of its training rows: for a log link, the totals behind the relativities.
+
+        `predictors` are η without the offset, a few points at a time. `totals` sums over all rows and then each level.
+        """
+        exposure = outcome.weights[:, None] * (1.0 if outcome.offset is None else exp(outcome.offset))
+        fitted = np.vstack([totals(exposure * exp(eta[:, 0])) for eta in predictors])
+        observed = totals(outcome.weights[:, None] * outcome.y)[0]
+        return {"exposure": totals(exposure)[0], "observed": observed, "fitted": fitted}
+
+    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats) -> Floats:
+        """For a family that has `predicts_survival`: the chance that each row outlives each time."""
+        raise NotImplementedError
+
+    def effect_on(self, response: str, classes: Array | None) -> str:
+        """What a coefficient changes, as in "the log odds of status being ill"."""
+        return f"the log of the mean of {response}" if self.log_link else "the linear predictor"
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

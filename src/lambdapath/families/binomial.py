@@ -7,7 +7,7 @@ import numpy as np
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing, refuse
-from lambdapath.errors import NoOptimumError
+from lambdapath.errors import Argument, InputError, NoOptimumError, Use
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, x_log_x
 
 # Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
@@ -38,7 +38,7 @@ def _cloglog(eta: Floats) -> tuple[Side, Side]:
 
 @dataclass(frozen=True)
 class Binomial(Family):
-    """`link` is "logit", "probit" or "cloglog". The second of the two sorted labels is modelled."""
+    """`link` is "logit", "probit" or "cloglog". The second of the two classes is modelled."""
 
     link: str = field(default="logit", metadata={"help": "logit, probit or cloglog."})
 
@@ -48,7 +48,7 @@ class Binomial(Family):
 
     def __post_init__(self) -> None:
         if self.link not in ("logit", "probit", "cloglog"):
-            raise ValueError(f"link must be 'logit', 'probit' or 'cloglog', not {self.link!r}.")
+            raise InputError(f"link must be 'logit', 'probit' or 'cloglog', not {self.link!r}.")
 
     def _sides(self, eta: Floats) -> tuple[Side, Side]:
         if self.link == "cloglog":
@@ -80,17 +80,32 @@ class Binomial(Family):
         if labels.dtype.kind in "fiu" and (labels >= 0).all() and (labels <= 1).all():
             return np.array([0, 1], labels.dtype)
         if len(labels) == 1:
-            raise NoOptimumError(f"y has only one class, {labels.item(0)!r}, and the binomial family needs two.")
+            raise _one_class(labels.item(0))
         if len(labels) != 2:
-            raise ValueError(
-                f"y has {len(labels):,} different values ({listing(labels.tolist())}). The binomial family takes two "
-                "classes, or shares between 0 and 1; for more classes use family='multinomial'."
+            raise InputError(
+                Argument("y"),
+                f" has {len(labels):,} different values ({listing(labels.tolist())}). The binomial family takes two "
+                "classes, or shares between 0 and 1; for more classes use ",
+                Use(family="multinomial"),
+                ".",
             )
         return labels
 
+    def check_shape(self, y: Array) -> None:
+        if y.ndim == 2 and y.shape[1] == 2:
+            raise InputError(
+                Argument("y"),
+                " has 2 columns, and the binomial family takes one. For successes and failures, give the share of "
+                "successes, with the number of trials as ",
+                Argument("weights"),
+                ".",
+            )
+        super().check_shape(y)
+
     def encode(self, y: Array, classes: Array | None) -> Floats:
         assert classes is not None
-        if y.ndim == 2 or (classes.dtype.kind in "fiu" and classes.tolist() == [0, 1]):
+        self.check_shape(y)
+        if classes.dtype.kind in "fiu" and classes.tolist() == [0, 1]:
             return super().encode(y, classes)
         codes = codes_of(y, classes, "y")
         return np.where(codes < 0, np.nan, codes)[:, None]
@@ -104,13 +119,21 @@ class Binomial(Family):
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None
         if not 0 < mean[0] < 1:
-            raise NoOptimumError(
-                f"y has only one class, {classes.item(int(mean[0] > 0))!r}, and the binomial family needs two."
-            )
+            raise _one_class(classes.item(int(mean[0] > 0)))
         return np.log(mean / (1 - mean)) if self.link == "logit" else np.zeros(1)
 
     def bind(self, outcome: Outcome) -> Likelihood:
+        if not self.keeps_loss_of(Binomial):
+            return Likelihood(self, outcome)
         return _Logistic(self, outcome) if self.link == "logit" else _Binary(self, outcome)
+
+    def effect_on(self, response: str, classes: Array | None) -> str:
+        assert classes is not None
+        return f"the {'log odds' if self.link == 'logit' else self.link} of {response} being {classes[1]}"
+
+
+def _one_class(label: object) -> NoOptimumError:
+    return NoOptimumError(Argument("y"), f" has only one class, {label!r}, and the binomial family needs two.")
 
 
 def _negative_entropy(y: Floats) -> Floats:

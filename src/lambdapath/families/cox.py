@@ -1,15 +1,16 @@
 """Cox's partial likelihood."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from lambdapath._support.types import Array, Floats
+from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_numbers, refuse
-from lambdapath.errors import NoOptimumError
-from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp, x_log_x
-from lambdapath.families.risk_sets import RiskSets
+from lambdapath.errors import Argument, InputError, NoOptimumError
+from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, Tally, exp, x_log_x
+from lambdapath.families.risk_sets import TIE_SHARE, RiskSets, distinct_times
 
 FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0
 
@@ -21,14 +22,13 @@ class Cox(Family):
     ties: str = field(default="efron", metadata={"help": "efron or breslow."})
 
     name = "cox"
-    saturates = True
-    takes_strata = True
-    has_intercept = False
+    saturates = takes_strata = predicts_survival = loss_is_fixed = True
+    has_intercept = sums_over_rows = False
     metrics = ("deviance", "c_index")
 
     def __post_init__(self) -> None:
         if self.ties not in ("efron", "breslow"):
-            raise ValueError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
+            raise InputError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
 
     def mean(self, eta: Floats) -> Floats:
         return exp(eta)
@@ -37,22 +37,28 @@ class Cox(Family):
         if y.dtype.names:  # a record array, as scikit-survival keeps it: the boolean field is the event
             y = np.column_stack([y[name] for name in sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")])
         if y.ndim != 2 or y.shape[1] not in (2, 3):
-            raise ValueError(
-                f"y has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event)."
-            )
+            words = f" has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event)."
+            raise InputError(Argument("y"), words)
         y = as_numbers(y, "y")
         times, event = y[:, :-1], y[:, -1]
-        refuse(
-            (event != 0) & (event != 1) & ~np.isnan(event),
-            event,
-            "y's event column",
-            "an event is coded 0/1 or False/True",
-        )
+        miscoded = (event != 0) & (event != 1) & ~np.isnan(event)
+        refuse(miscoded, event, "y", "an event is coded 0/1 or False/True", whose="'s event column")
         refuse(times < 0, times, "y", "a time cannot be negative")
         if y.shape[1] == 2:
             return np.column_stack([np.full(len(y), FROM_THE_START), y])
-        refuse(y[:, 0] >= y[:, 1], y[:, 0], "y's start column", "each start must be before its stop")
+        if np.isfinite(times).all():
+            start, stop = distinct_times(times)[1].T
+            refuse(start >= stop, y[:, 0], "y", "each start must be before its stop", whose="'s start column")
         return y
+
+    def check_shape(self, y: Array) -> None:
+        """`encode` does, once it has unpacked a record array."""
+
+    def for_metric(self, y: Floats) -> Array:
+        return y[:, 1:] if y[0, 0] == FROM_THE_START else y
+
+    def for_splitter(self, y: Array) -> Array:
+        return self.kinds(y)
 
     def n_outputs(self, y: Floats) -> int:
         return 1
@@ -62,11 +68,35 @@ class Cox(Family):
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[2] > 0:
-            raise NoOptimumError("y has no events, so the Cox model has nothing to fit.")
+            raise NoOptimumError(Argument("y"), " has no events, so the Cox model has nothing to fit.")
         return np.zeros(1)
 
     def bind(self, outcome: Outcome) -> "PartialLikelihood":
         return PartialLikelihood(self, outcome)
+
+    def has_tally(self, has_levels: bool) -> bool:
+        return True
+
+    def tally(self, outcome: Outcome, predictors: Iterable[Floats], totals: Callable[[Floats], Floats]) -> Tally:
+        """The log cumulative baseline hazard, at each event time of each stratum."""
+        likelihood = self.bind(outcome)
+        hazards = np.hstack([likelihood.log_cumulative_hazard(eta[:, 0]) for eta in predictors])
+        return {"times": likelihood.sets.times, "strata": likelihood.sets.time_strata, "fitted": hazards.T}
+
+    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats) -> Floats:
+        curves = np.full((len(eta), len(times)), np.nan)
+        reached = times + TIE_SHARE * tally["times"].max()
+        for stratum in np.unique(strata[strata >= 0]):
+            own, rows = tally["strata"] == stratum, strata == stratum
+            steps = np.concatenate([[-np.inf], tally["fitted"][own]])
+            with np.errstate(over="ignore"):
+                curves[rows] = np.exp(
+                    -np.exp(eta[rows] + steps[np.searchsorted(tally["times"][own], reached, "right")])
+                )
+        return curves
+
+    def effect_on(self, response: str, classes: Array | None) -> str:
+        return "the log hazard"
 
 
 class PartialLikelihood(Likelihood):

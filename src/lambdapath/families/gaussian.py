@@ -6,14 +6,14 @@ import numpy as np
 
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
-from lambdapath._support.vectors import as_numbers
+from lambdapath.errors import Part, Use
 from lambdapath.families.base import Family, Likelihood, Outcome
 
 
 @dataclass(frozen=True)
 class Gaussian(Family):
     name = "gaussian"
-    least_squares = True
+    least_squares = loss_is_fixed = True
 
     @property
     def groups_outputs(self) -> bool:
@@ -28,8 +28,20 @@ class Gaussian(Family):
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return np.ones_like(eta)
 
-    def encode(self, y: Array, classes: Array | None) -> Floats:
-        return as_numbers(y, "y").reshape(len(y), y.shape[1] if y.ndim == 2 else 1)
+    def check_shape(self, y: Array) -> None:
+        """Any number of responses will do."""
+
+    def doubt(self, y: Floats) -> tuple[Part, ...]:
+        if y.shape[1] not in (2, 3):
+            return ()
+        is_flag = ((y == 0) | (y == 1)).all(axis=0)
+        if not is_flag[-1] or is_flag[-2] or (y < 0).any():
+            return ()
+        words = f" is fitted as {y.shape[1]} gaussian responses. If it holds times and an event, pass "
+        return words, Use(family="cox"), "."
+
+    def effect_on(self, response: str, classes: Array | None) -> str:
+        return response
 
     def bind(self, outcome: Outcome) -> Likelihood:
         return _Squares(self, outcome)

@@ -9,7 +9,7 @@ import numpy as np
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import refuse
-from lambdapath.errors import NoOptimumError
+from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, log_or_zero
 
 
@@ -24,7 +24,7 @@ class _LogLink(Family):
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[0] > 0:
-            raise NoOptimumError(f"y is all zero, so the {self.name} fit has no finite optimum.")
+            raise NoOptimumError(Argument("y"), f" is all zero, so the {self.name} fit has no finite optimum.")
         return np.log(mean)
 
 
@@ -42,7 +42,7 @@ class Poisson(_LogLink):
         return exp(eta)
 
     def bind(self, outcome: Outcome) -> Likelihood:
-        return _Counts(self, outcome)
+        return _Counts(self, outcome) if self.keeps_loss_of(Poisson) else Likelihood(self, outcome)
 
 
 class _Counts(Likelihood):
@@ -77,7 +77,7 @@ class Gamma(_LogLink):
         return exp(np.log(y) - eta)
 
     def bind(self, outcome: Outcome) -> Likelihood:
-        return _Amounts(self, outcome)
+        return _Amounts(self, outcome) if self.keeps_loss_of(Gamma) else Likelihood(self, outcome)
 
 
 class _Amounts(Likelihood):
@@ -106,7 +106,7 @@ class Tweedie(_LogLink):
 
     def __post_init__(self) -> None:
         if not (isinstance(self.power, Real) and 1 < self.power < 2):
-            raise ValueError(f"power must lie between 1 (family='poisson') and 2 (family='gamma'), not {self.power!r}.")
+            raise InputError(f"power must lie between 1 (family='poisson') and 2 (family='gamma'), not {self.power!r}.")
 
     def _parts(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         return exp((2 - self.power) * eta), y * exp((1 - self.power) * eta)
@@ -134,7 +134,7 @@ class NegativeBinomial(_LogLink):
 
     def __post_init__(self) -> None:
         if not (isinstance(self.theta, Real) and 0 < self.theta < math.inf):
-            raise ValueError(f"theta must be positive and finite, not {self.theta!r}.")
+            raise InputError(f"theta must be positive and finite, not {self.theta!r}.")
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         spread = np.logaddexp(0, eta - math.log(self.theta)) - np.log1p(y / self.theta)

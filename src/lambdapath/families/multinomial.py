@@ -8,8 +8,10 @@ from lambdapath._support import runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing
-from lambdapath.errors import NoOptimumError
+from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
+
+MOST_FRACTIONAL_CLASSES = 20  # more values with fractions are a quantity
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Multinomial(Family):
     grouped: bool = field(default=False, metadata={"help": "a column enters for all classes at once."})
 
     name = "multinomial"
-    saturates = classifies = True
+    saturates = classifies = loss_is_fixed = True
     metrics = (*Family.metrics, "error_rate")
 
     @property
@@ -33,21 +35,27 @@ class Multinomial(Family):
     def find_classes(self, labels: Array) -> Array:
         if len(labels) < 2:
             raise NoOptimumError(
-                f"y has only one class ({listing(labels.tolist())}), and a classifier needs two or more."
+                Argument("y"), f" has only one class ({listing(labels.tolist())}), and a classifier needs two or more."
             )
-        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > 20:
-            raise ValueError(
-                f"y looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes."
+        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > MOST_FRACTIONAL_CLASSES:
+            raise InputError(
+                Argument("y"),
+                f" looks continuous ({listing(labels.tolist(), 3)}), and the multinomial family takes classes.",
             )
         return labels
 
     def encode(self, y: Array, classes: Array | None) -> Floats:
         assert classes is not None
-        if y.ndim != 1:
-            raise ValueError(f"y has {y.shape[1]} columns, and the multinomial family takes one label for each row.")
+        self.check_shape(y)
         runtime.require_memory(24.0 * len(y) * len(classes), f"y with {len(classes):,} classes", "Merge rare classes.")
         codes = codes_of(y, classes, "y")[:, None]
         return np.where(codes < 0, np.nan, codes == np.arange(len(classes)))
+
+    def for_metric(self, y: Floats) -> Array:
+        return y.argmax(axis=1)
+
+    def effect_on(self, response: str, classes: Array | None) -> str:
+        return "the class's log odds, up to a shift common to all classes,"
 
     def kinds(self, y: Array) -> Array:
         return y
@@ -56,7 +64,8 @@ class Multinomial(Family):
         assert classes is not None
         if not (mean > 0).all():
             raise NoOptimumError(
-                f"y has no rows of class {listing(classes[mean <= 0].tolist())}, so there is no finite optimum."
+                Argument("y"),
+                f" has no rows of class {listing(classes[mean <= 0].tolist())}, so there is no finite optimum.",
             )
         return np.log(mean / mean[-1])
 

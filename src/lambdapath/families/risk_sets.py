@@ -10,6 +10,15 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.families.base import Outcome, exp
 
+TIE_SHARE = 1e-10  # of the largest time. Times nearer than this differ only by round-off, as exit less entry age does
+
+
+def distinct_times(times: Floats) -> tuple[Floats, Ints]:
+    """The times that are not ties, increasing, and each time's place among them. A negative one ties with none."""
+    clock, ticks = np.unique(times, return_inverse=True)
+    apart = np.concatenate([[True], (np.diff(clock) >= TIE_SHARE * clock[-1]) | (clock[:-1] < 0)])
+    return clock[apart], (np.cumsum(apart) - 1)[ticks].reshape(times.shape)
+
 
 class RiskSets:
     """Nodes are numbered: rows, then one for each event time, then helpers. Edges are in the order they must be run."""
@@ -20,7 +29,7 @@ class RiskSets:
         strata = np.zeros(n, np.int64) if outcome.strata is None else outcome.strata
 
         # One integer axis holds all strata, one after another.
-        clock, ticks = np.unique(np.concatenate([start, stop]), return_inverse=True)
+        clock, ticks = distinct_times(np.concatenate([start, stop]))
         entry, leave = ticks.reshape(2, n) + strata * len(clock)
         deaths = np.flatnonzero(event)
         moments, when, tied = np.unique(leave[deaths], return_inverse=True, return_counts=True)

@@ -56,6 +56,20 @@ def choice(value: Any, name: str, allowed: Iterable[str]) -> str:
     return value
 
 
+def as_scaling(value: Any, name: str) -> bool | str:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value == "numbers":
+        return value
+    raise InputTypeError(Argument(name), f" must be True or False, or 'numbers', not {value!r}.")
+
+
+def as_names(values: Any, name: str) -> list[str]:
+    if isinstance(values, str) or not np.iterable(values):
+        raise InputTypeError(Argument(name), f" must be a list with a name for each column, not {values!r}.")
+    return [str(value).strip() for value in values]
+
+
 def mix(value: Any, name: str) -> float:
     if np.ndim(value):
         raise InputTypeError(Argument(name), " must be one number here; cross-validation searches a list.")

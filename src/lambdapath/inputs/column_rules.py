@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_array, as_numbers, gaps_in
+from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
 from lambdapath.inputs.arguments import suggestion
+from lambdapath.inputs.encoding import Encoder
+from lambdapath.inputs.encoding.smooth import Splines
 from lambdapath.inputs.options import Options
-from lambdapath.inputs.schema import Schema
+
+# What a smooth's curved columns are charged as a whole, in place of √|g|. Their largest direction has the size of a
+# standardized column, and above 1 a straight line gets the benefit of the doubt.
+CURVE_WEIGHT = 1.5
 
 
 @dataclass(frozen=True)
@@ -26,56 +32,117 @@ class ColumnRules:
     init: Floats | None  # (outputs, columns)
 
 
-def read_rules(options: Options, penalty_factor: Any, schema: Schema, n_outputs: int) -> ColumnRules:
-    """`penalty_factor` is the option, or what the caller's function gave."""
+def read_rules(options: Options, encoder: Encoder, whole: Encoder, n_outputs: int, found: Any = None) -> ColumnRules:
+    """For the fit that has this `encoder`. The options refer to the columns of the `whole` data's.
 
-    def require(good: Mask, values: Floats, name: str, rule: str) -> None:
-        if not good.all():
-            raise ValueError(f"{name} is {values[good.argmin()]} for {schema.describe(int(good.argmin()))}: {rule}.")
-
-    factor = _by_column(penalty_factor, "penalty_factor", schema, 1.0)
-    lower, upper = (
-        _by_column(options.per_column.lower, "lower", schema, -np.inf),
-        _by_column(options.per_column.upper, "upper", schema, np.inf),
-    )
-    require(factor >= 0, factor, "penalty_factor", "it must be 0 (unpenalized), positive, or inf (left out)")
-    require(lower <= 0, lower, "lower", "limits need lower ≤ 0 ≤ upper")
-    require(upper >= 0, upper, "upper", "limits need lower ≤ 0 ≤ upper")
-
-    groups = None if options.per_column.groups is None else _groups(options.per_column.groups, schema)
-    shared = np.full(schema.width, n_outputs > 1 and options.family.groups_outputs)
-    if groups is not None:
-        shared |= np.bincount(groups)[groups] > 1
-        least = np.full(groups.max() + 1, np.inf)
-        np.minimum.at(least, groups, factor)
-        require(
-            (factor == least[groups]) | np.isinf(factor),
-            factor,
-            "penalty_factor",
-            "it must be the same throughout a group",
+    `found` is what a function gave as this fit's own penalty factors.
+    """
+    given, objective = options.per_column, options.objective
+    columns = _Columns(encoder, whole)
+    if found is None:
+        factor = columns.numbers(given.penalty_factor, "penalty_factor", 1.0)
+    else:
+        factor = _Columns(encoder, encoder).numbers(found, "penalty_factor", 1.0)
+    lower, upper = columns.numbers(given.lower, "lower", -np.inf), columns.numbers(given.upper, "upper", np.inf)
+    if found is not None or given.penalty_factor is not None:
+        columns.require(
+            factor >= 0, factor, "penalty_factor", "it must be 0 (unpenalized), positive, or inf (left out)"
         )
-    if shared.any() and options.objective.l1_ratio > 0:
-        rule = "limits are not supported where a group of columns, or several outputs, share one penalty"
-        shared &= (factor > 0) & (factor < np.inf)
-        require(~shared | np.isinf(lower), lower, "lower", rule)
-        require(~shared | np.isinf(upper), upper, "upper", rule)
+    if given.lower is not None or given.upper is not None:
+        columns.require(lower <= 0, lower, "lower", "limits need lower ≤ 0 ≤ upper")
+        columns.require(upper >= 0, upper, "upper", "limits need lower ≤ 0 ≤ upper")
 
-    init = None
-    if options.study.init is not None:
-        rows = as_numbers(options.study.init, "init") if np.ndim(options.study.init) == 2 else [options.study.init]
-        init = np.array([_by_column(row, "init", schema, 0.0) for row in rows])
-        if len(init) != n_outputs:
-            raise ValueError(f"init needs a row for each of the {n_outputs} outputs, and has {len(init)}.")
-        for row in init:
-            require(
-                np.isfinite(row) & (row >= lower) & (row <= upper),
-                row,
-                "init",
-                "it must be finite and within the limits",
-            )
-    group_size = np.ones(schema.width) if groups is None else np.bincount(groups)[groups].astype(float)
-    scale = np.full(schema.width, np.nan if options.objective.standardize else 1.0)
+    scale = np.full(encoder.width, np.nan if objective.standardize else 1.0)
+    for basis, span in encoder.spans():
+        scale[span] = basis.scales(objective.standardize) if objective.standardize else 1.0
+        factor[span] = np.where(basis.present, factor[span], np.inf)
+        if basis.sign:
+            (lower if basis.sign > 0 else upper)[span] = 0.0
+
+    groups, group_size = _groups(given.groups, columns)
+    shares_outputs = n_outputs > 1 and options.family.groups_outputs
+    if groups is not None:
+        least = np.full(encoder.width, np.inf)
+        np.minimum.at(least, groups, factor)
+        same = (factor == least[groups]) | np.isinf(factor)
+        columns.require(same, factor, "penalty_factor", "it must be the same throughout a group")
+    if objective.l1_ratio > 0 and (groups is not None or shares_outputs):
+        shared = shares_outputs or np.bincount(groups, encoder.present)[groups] > 1  # type: ignore[arg-type]
+        _refuse_limits(shared & (factor > 0) & (factor < np.inf), lower, upper, columns)
+    init = None if options.study.init is None else _start(options.study.init, lower, upper, columns, n_outputs)
     return ColumnRules(factor, lower, upper, groups, group_size, scale, init)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Reads values for the columns of `whole`, and carries them over to those of `own`."""
+
+    own: Encoder
+    whole: Encoder
+
+    def require(self, good: Mask, values: Floats, name: str, rule: str) -> None:
+        if not good.all():
+            bad = int(good.argmin())
+            raise InputError(Argument(name), f" is {values[bad]} for {self.own.describe(bad)}: {rule}.")
+
+    def numbers(self, value: Any, name: str, default: float) -> Floats:
+        if value is None:
+            return np.full(self.own.width, default)
+        if (mapping := _by_name(value)) is not None:
+            return self.by_name(mapping, as_numbers(list(mapping.values()), name), name, np.float64(default))
+        values = as_numbers(value, name)
+        return self.in_order(values, name) if values.ndim else np.full(self.own.width, values)
+
+    def by_name(self, keys: Any, given: Any, name: str, default: Any) -> Array:
+        """A key is a column's name, a variable's, or an array's column number. A column overrides its variable."""
+        whole = self.whole
+        owners = {whole.owner_name(owner): owner for owner in np.unique(whole.owners).tolist()}
+        features = {feature: j for j, feature in enumerate(whole.feature_names)}
+        by_owner, by_column = np.full(whole.owners.max() + 1, default), {}
+        for key, value in zip(keys, given, strict=True):
+            label = whole.schema.key(key)
+            if label in owners:
+                by_owner[owners[label]] = value
+            elif label in features:
+                by_column[features[label]] = value
+            else:
+                words = f" names {key!r}, which is not a predictor.{suggestion(label, owners | features)}"
+                raise InputError(Argument(name), words)
+        values = by_owner[whole.owners]
+        for column, value in by_column.items():
+            values[column] = value
+        return self._carried(values, name)
+
+    def in_order(self, values: Array, name: str) -> Array:
+        """From one value for each column, for each that this fit has, or for each variable."""
+        whole, n_variables = self.whole, self.whole.schema.n_variables
+        if values.shape == (whole.width,):
+            return self._carried(values, name)
+        if values.shape == (whole.owners.max() + 1,):
+            return values[self.own.owners]
+        if values.shape == (np.count_nonzero(whole.present),):
+            return self._carried(values[(np.cumsum(whole.present) - 1).clip(0)], name)
+        sizes = f"{n_variables} columns" + (f", which are coded as {whole.width}" if whole.width != n_variables else "")
+        raise InputError(Argument(name), f" has shape {values.shape}, but X has {sizes}.")
+
+    def _carried(self, values: Array, name: str) -> Array:
+        own, whole = self.own, self.whole
+        if own is whole or not own.bases:
+            return values
+        carried = np.empty(own.width, values.dtype)
+        carried[own.plain_columns] = values[whole.plain_columns]
+        for (ours, here), (theirs, there) in zip(own.spans(), whole.spans(), strict=True):
+            if ours.key == theirs.key or ours.feature_names == theirs.feature_names:
+                carried[here] = values[there]
+            elif len(set(values[there].tolist())) == 1:
+                carried[here] = values[there.start]
+            else:
+                raise InputError(
+                    Argument(name),
+                    f" differs within the term of {ours.name!r}, whose columns each fold learns anew. Give the whole "
+                    "variable one value, or give its knots as a list.",
+                )
+        return carried
 
 
 def _by_name(value: Any) -> Mapping[Any, Any] | None:
@@ -85,60 +152,77 @@ def _by_name(value: Any) -> Mapping[Any, Any] | None:
     return value.to_dict() if is_series and list(value.index) != list(range(len(value))) else None
 
 
-def _places(keys: Any, name: str, schema: Schema) -> list[int | slice]:
-    """The columns for each key: a feature's name, a factor's name, or an array's column number."""
-    known: dict[str, int | slice] = {feature: j for j, feature in enumerate(schema.feature_names)}
-    known |= {variable.name: span for variable, span in schema.spans()}
-    labels = [str(key).strip() if schema.named or isinstance(key, str) else f"x{key}" for key in keys]
-    for key, label in zip(keys, labels, strict=True):
-        if label not in known:
-            raise ValueError(f"{name} names {key!r}, which is not a predictor.{suggestion(label, known)}")
-    return [known[label] for label in labels]
-
-
-def _spread(values: np.ndarray, name: str, schema: Schema) -> np.ndarray:
-    """One value for each feature, from as many or from one for each of a table's predictors."""
-    if values.shape == (schema.width,):
-        return values
-    if schema.variables is not None and values.shape == (len(schema.variables),):
-        return np.repeat(values, [variable.width for variable in schema.variables])
-    raise ValueError(
-        f"{name} has shape {values.shape}, but X has {len(schema.variables or ()) or schema.width} columns."
-    )
-
-
-def _by_column(value: Any, name: str, schema: Schema, default: float) -> Floats:
-    if value is None:
-        return np.full(schema.width, default)
-    if (mapping := _by_name(value)) is None:
-        values = as_numbers(value, name)
-        return _spread(values, name, schema) if values.ndim else np.full(schema.width, values)
-    values = np.full(schema.width, default)
-    given = zip(_places(mapping, name, schema), as_numbers(list(mapping.values()), name), strict=True)
-    for place, number in sorted(given, key=lambda pair: isinstance(pair[0], int)):  # one level overrides its factor
-        values[place] = number
-    return values
-
-
-def _groups(value: Any, schema: Schema) -> Ints:
-    """Numbers the groups by their first column."""
-    labels = np.empty(schema.width, object)
-    if isinstance(value, str):
-        if value != "factors":
-            raise ValueError(f"groups must be 'factors', a label for each column or a dict of labels, not {value!r}.")
-        if schema.variables is None:
-            raise ValueError("groups='factors' needs a table, or columns named in `categorical`.")
-        for variable, span in schema.factors():
-            labels[span] = variable.name
-    elif (mapping := _by_name(value)) is not None:
-        for place, label in zip(_places(mapping, "groups", schema), mapping.values(), strict=True):
-            if np.ndim(label):
-                raise TypeError(f"groups must map each column's name to its group's label, but has {label!r}.")
-            labels[place] = label
-    else:
-        given = _spread(as_array(value, "groups"), "groups", schema)
-        labels[~gaps_in(given)] = given[~gaps_in(given)]
+def _groups(value: Any, columns: _Columns) -> tuple[Ints | None, Floats]:
+    """Numbers the groups by their first column, and gives each column's |g|. A smooth's curved columns are one."""
+    encoder = columns.own
+    curves = [span for basis, span in encoder.spans() if isinstance(basis, Splines) and not basis.sign]
+    if value is None and not curves:
+        return None, np.ones(encoder.width)
+    labels, weighted = np.full(encoder.width, None) if value is None else _labels(value, columns), []
+    for span in curves:
+        if all(label is None for label in labels[span]):
+            weighted.append(slice(span.start + 1, span.stop))
+            labels[weighted[-1]] = object()
     numbers: dict[Any, int] = {}
-    return np.array(
+    groups = np.array(
         [numbers.setdefault((j,) if label is None else label, len(numbers)) for j, label in enumerate(labels)]
     )
+    sizes = np.bincount(groups, encoder.present)[groups]
+    for span in weighted:
+        sizes[span] = CURVE_WEIGHT**2
+    return groups, sizes
+
+
+def _labels(value: Any, columns: _Columns) -> Array:
+    """Each column's group, or None."""
+    encoder = columns.own
+    of_rows: list[Part] = [" It groups columns; to keep a subject's rows in one fold, use "]
+    if isinstance(value, str):
+        if value != "factors":
+            words = f" must be 'factors', a label for each column or a dict of labels, not {value!r}."
+            raise InputError(Argument("groups"), words, *of_rows, Use(fold_groups=value), ".")
+        if not (encoder.schema.named or encoder.schema.factors):
+            raise InputError(
+                Use(groups="factors"), " needs a table, or columns named in ", Argument("categorical"), "."
+            )
+        labels = np.full(encoder.width, None)
+        for basis, span in encoder.factors():
+            labels[span] = basis.name
+        return labels
+    if (mapping := _by_name(value)) is not None and not _is_of_rows(value, encoder):
+        if nested := [label for label in mapping.values() if np.ndim(label)]:
+            words = f" must map each column's name to its group's label, but has {nested[0]!r}."
+            raise InputTypeError(Argument("groups"), words)
+        return columns.by_name(mapping, mapping.values(), "groups", None)
+    given = as_array(value, "groups")
+    try:
+        return columns.in_order(np.where(gaps_in(given), None, given.astype(object)), "groups")  # type: ignore[call-overload]
+    except InputError as error:
+        raise InputError(*error.args, *of_rows, Argument("fold_groups"), ".") from None
+
+
+def _is_of_rows(value: Any, encoder: Encoder) -> bool:
+    """Whether it is a Series that is too long to name columns."""
+    return not isinstance(value, Mapping) and len(value) > encoder.width
+
+
+def _refuse_limits(shared: Mask, lower: Floats, upper: Floats, columns: _Columns) -> None:
+    rule = "limits are not supported where a group of columns, or several outputs, share one penalty"
+    for basis, span in columns.own.spans():
+        if basis.sign and shared[span].any():
+            raise InputError(
+                f"The term of {basis.name!r} is monotone, which sets limits, and {rule}.", column=basis.name
+            )
+    columns.require(~shared | np.isinf(lower), lower, "lower", rule)
+    columns.require(~shared | np.isinf(upper), upper, "upper", rule)
+
+
+def _start(given: Any, lower: Floats, upper: Floats, columns: _Columns, n_outputs: int) -> Floats:
+    rows = as_numbers(given, "init") if np.ndim(given) == 2 else [given]
+    init = np.array([columns.numbers(row, "init", 0.0) for row in rows])
+    if len(init) != n_outputs:
+        raise InputError(Argument("init"), f" needs a row for each of the {n_outputs} outputs, and has {len(init)}.")
+    for row in init:
+        good = np.isfinite(row) & (row >= lower) & (row <= upper)
+        columns.require(good, row, "init", "it must be finite and within the limits")
+    return init

@@ -1,26 +1,24 @@
-"""Rows in memory, checked: for training, and for prediction."""
+"""Training rows in memory, checked."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lambdapath._support.types import Array, Floats, Ints, Mask
-from lambdapath._support.vectors import listing
+from lambdapath._support.types import Array, Ints, Mask
 from lambdapath.designs import Moments
+from lambdapath.errors import InputError, Obstacles, PathWarning, Use, warn
 from lambdapath.families import Family, Outcome
-from lambdapath.inputs import encoding
-from lambdapath.inputs.arguments import choice
-from lambdapath.inputs.arrays import as_matrix
-from lambdapath.inputs.features import Features, refuse_gaps, rows_with_gaps
-from lambdapath.inputs.options import Options
+from lambdapath.inputs.gaps import Gaps, gaps_error, rows_with_gaps, training_gaps_error
+from lambdapath.inputs.options import Coding
 from lambdapath.inputs.roles import Roles
 from lambdapath.inputs.schema import Schema
-from lambdapath.inputs.survey import WHEN_TRAINING, Given, survey
-from lambdapath.inputs.tables import Labels, Table, as_table, table_of
+from lambdapath.inputs.survey import Given, survey
+from lambdapath.inputs.tables import Table, as_table
+from lambdapath.inputs.text import is_row_number
+from lambdapath.inputs.values import Values
 
 NO_ROWS = "No row is left to fit: the weights or exposures are all zero, or every row has a missing value."
-WHEN_PREDICTING = "Fill them, or fit with missing='impute'."
 
 
 @dataclass(frozen=True)
@@ -28,135 +26,127 @@ class Dataset:
     """Every row that the caller gave, so that row numbers stay theirs. Those left out have weight 0."""
 
     X: Any
-    features: Features
+    values: Values
     roles: Roles
     outcome: Outcome
     schema: Schema
     family: Family
-    usable: Mask
+    usable: Mask  # not ruled out by a gap
+    can_fill: bool = True  # whether missing="impute" can be advised
 
     @property
     def rows(self) -> Ints:
         return np.flatnonzero(self.outcome.weights)
 
-    def take(self, rows: Ints) -> tuple[Features, Outcome]:
+    def take(self, rows: Ints) -> tuple[Values, Outcome]:
         if len(rows) == len(self.usable):
-            return self.features, self.outcome
-        return self.features.take(rows), self.outcome.take(rows)
+            return self.values, self.outcome
+        return self.values.take(rows), self.outcome.take(rows)
+
+    def restricted(self, rows: Ints) -> "Dataset":
+        """As if only these rows had been given. Nothing of X is copied."""
+        kept = np.zeros(len(self.usable), bool)
+        kept[rows] = True
+        return replace(
+            self, outcome=replace(self.outcome, weights=self.outcome.weights * kept), usable=self.usable & kept
+        )
 
     def check_finite(self, summary: Moments) -> None:
         """A first pass over X shows for free whether it holds anything but numbers; only then is it searched."""
-        if not np.isfinite(summary.mean + summary.variance).all() and self.features.gaps is None:
-            gaps = Features.scanned(self.features.matrix, self.schema).gaps_by_column(self.schema)
-            refuse_gaps(gaps, len(self.usable), WHEN_TRAINING)
+        if np.isfinite(summary.mean + summary.variance).all() or self.values.gaps is not None:
+            return
+        if gaps := self.values.scanned(self.schema).gaps_by_column(self.schema):
+            raise Obstacles.of([training_gaps_error(gaps, len(self.usable), self.can_fill)])
 
     def as_given(self, rows: Ints) -> tuple[Any, Array]:
         """These rows of X and y, for the caller's own functions: a table's predictors, or else a matrix."""
-        table = as_table(self.X) if self.schema.named else None
-        if table:
-            wanted = {variable.name for variable in self.schema.variables or ()}
-            X = table.frame[rows, [j for j, name in enumerate(table.names) if name in wanted]].to_native()
+        if table := as_table(self.X):
+            X = table.frame[
+                rows, [j for j, name in enumerate(table.names) if name in self.schema.positions]
+            ].to_native()
         else:
             X = (self.X.tocsr() if hasattr(self.X, "tocsr") else np.asarray(self.X))[rows]
         return X, self.roles.values["y"][rows]
 
 
-def read_training(X: Any, values: dict[str, Any], options: Options) -> Dataset:
-    """`values` holds y and the other values for each row."""
-    given = Given.read(X, values, options)
-    found, usable = survey(given, options)
-    if not given.roles.weights(usable).any():
-        raise ValueError(NO_ROWS)
-    return read_rows(given, found.learn(options), options.family)
-
-
-def read_rows(given: Given, schema: Schema, family: Family) -> Dataset:
-    data, roles, n_rows = given.data, given.roles, given.data.shape[0]
-    gaps = roles.gaps()
-    if isinstance(data, Table):
-        # A level that the schema lacks can only be in a row that is dropped.
-        features = replace(_encode(data, schema, "average", gaps), averaged=[])
-    elif schema.missing != "error" or gaps or not roles.weights(np.ones(n_rows, bool)).all():
-        features = Features.scanned(data, schema)
-    else:
-        features = Features(data)  # every entry is about to be read anyway: see `check_finite`
-    usable = _usable(features, gaps, schema, WHEN_TRAINING)
-    return Dataset(
-        given.X, features, roles, roles.outcome(family, usable, schema.classes, schema.strata), schema, family, usable
-    )
-
-
-def _usable(features: Features, gaps: dict[str, Ints], schema: Schema, remedy: str) -> Mask:
-    gaps = gaps | ({} if schema.missing == "impute" else features.gaps_by_column(schema))
+def read_training(given: Given, coding: Coding, family: Family) -> Dataset:
+    """All that is doubtful about the data is raised as one error."""
+    found, usable = survey(given, coding, family)
+    schema, obstacles = found.learn_factors()
+    values = read_values(given, schema, scan=bool(obstacles) or _has_bases(coding))
+    gaps = _ruling_gaps(given.roles, values, schema)
     if schema.missing == "error":
-        refuse_gaps(gaps, features.matrix.shape[0], remedy)
-    return ~rows_with_gaps(gaps, features.matrix.shape[0])
+        leaving = {f"column {name!r}" for error in obstacles for name in error.remedy.get("drop", ())}
+        if gaps := {place: rows for place, rows in gaps.items() if place not in leaving}:
+            obstacles.append(training_gaps_error(gaps, len(usable)))
+    elif not usable.any():
+        remedy = ("Pass ", Use(missing="impute"), " to fill the gaps in X.") if not schema.fills_gaps else ()
+        raise gaps_error(gaps, len(usable), "No row is left to fit. ", *remedy)
+    try:
+        if not given.roles.weights(usable).any():
+            raise InputError(NO_ROWS)
+        schema = replace(schema, classes=found.learn_classes(family))
+        outcome = given.roles.outcome(family, usable, schema.classes, schema.strata)
+    except InputError as error:
+        if not obstacles:
+            raise
+        obstacles += [error] if usable.any() else []
+    if obstacles:
+        raise Obstacles.of(obstacles)
+    _warn_of_slips(given, schema, family, outcome)
+    return Dataset(given.X, values, given.roles, outcome, schema, family, usable)
 
 
-@dataclass(frozen=True)
-class NewRows:
-    features: Features
-    roles: Roles
-    usable: Mask
-
-    def linear(self, columns: Ints, coefs: Floats, intercepts: Floats, means: Floats) -> Floats:
-        """η without the offset, (rows, outputs), for `coefs` (outputs, columns). NaN in dropped rows."""
-        eta = self.features.filled(means).times(columns, np.ascontiguousarray(coefs.T), intercepts)
-        for rows, span in self.features.averaged:
-            own = (columns >= span.start) & (columns < span.stop)
-            eta[rows] += coefs[:, own] @ means[columns[own]]
-        eta[~self.usable] = np.nan
-        return eta
+def read_part(given: Given, schema: Schema, family: Family, wanted: list[int] | None, scan: bool) -> Dataset:
+    """Some rows of data whose schema is known, and perhaps only the `wanted` variables."""
+    values = read_values(given, schema, scan, wanted)
+    gaps = _ruling_gaps(given.roles, values, schema)
+    if gaps and schema.missing == "error":
+        raise Obstacles.of([training_gaps_error(gaps, len(values), can_fill=False)])
+    usable = ~rows_with_gaps(gaps, len(values))
+    outcome = given.roles.outcome(family, usable, schema.classes, schema.strata)
+    return Dataset(given.X, values, given.roles, outcome, schema, family, usable, can_fill=False)
 
 
-def read_new(X: Any, given: dict[str, Any], schema: Schema, unseen: str = "error") -> NewRows:
-    """`given` holds the needed values for each row. One that is None comes from the column it had in training."""
-    choice(unseen, "unseen", ("error", "average"))
-    table = as_table(X)
-    named = table is not None and schema.named
-    if schema.variables is not None and not named and (schema.factors() or table):
-        table = table_of(X, [variable.name for variable in schema.variables])
-    gaps: dict[str, Ints] = {}
-    if table and schema.variables is not None:
-        features = _encode(table, schema, unseen, gaps)
-    else:
-        matrix = as_matrix(X)
-        if matrix.shape[1] != schema.width:
-            raise ValueError(f"X has {matrix.shape[1]} columns, but the model was fitted on {schema.width}.")
-        features = Features.scanned(matrix, schema)
-
-    given = dict(given)
-    for role in given.keys() & {"offset", "exposure", "strata"}:
-        if role not in schema.roles and given[role] is not None:
-            raise ValueError(f"The model was fitted without {role}, so it cannot take one now.")
-        if role in schema.roles and given[role] is None:
-            names = schema.roles[role]
-            if not (table and named and names):
-                column = f" (column {listing(names)})" if names else ""
-                raise ValueError(f"The model was fitted with {role}{column}, so it needs {role}= for these rows too.")
-            given[role] = tuple(table.find(name, f"the model needs as its {role}") for name in names)
-    if "weights" in given and given["weights"] is None and table and named:
-        given["weights"] = next((name for name in schema.roles.get("weights") or () if name in table.names), None)
-    roles = Roles.read(given, table if named else None, features.matrix.shape[0])
-    return NewRows(features, roles, _usable(features, gaps | roles.gaps(), schema, WHEN_PREDICTING))
+def read_values(given: Given, schema: Schema, scan: bool, wanted: list[int] | None = None) -> Values:
+    """Plain numbers in which every row counts are not scanned for gaps: see `Dataset.check_finite`."""
+    values, roles = given.numbers(schema, wanted), given.roles
+    if isinstance(given.data, Table):
+        factors = [schema.factors[j] for j in (schema.factors if wanted is None else wanted) if j in schema.factors]
+        # A label that is no level can only be in a row that is dropped.
+        codes = {factor.position: _codes(given.data, factor) for factor in factors}
+        values = replace(values, level_codes=codes)
+    every_row_counts = not roles.gaps() and roles.weights(np.ones(len(values), bool)).all()
+    if scan or schema.factors or schema.missing != "error" or not every_row_counts:
+        return values.scanned(schema)
+    return values
 
 
-def _encode(table: Table, schema: Schema, unseen: str, gaps: dict[str, Ints]) -> Features:
-    """Adds to `gaps` those in factors that rule a row out."""
-    names = [table.find(variable.name, "the model needs") for variable in schema.variables or ()]
-    if not table.shape[0]:
-        raise ValueError("X has no rows.")
-    columns = encoding.read_labels(table, names, {variable.name for variable, _ in schema.factors()})
-    codes, averaged = {}, []
-    for variable, span in schema.factors():
-        column = columns.pop(variable.name)
-        assert isinstance(column, Labels)
-        found = codes[variable.name] = encoding.level_codes(variable, column)
-        if unseen == "error" and (found == encoding.UNSEEN).any():
-            raise encoding.unseen_error(variable, column, np.flatnonzero(found == encoding.UNSEEN))
-        if schema.missing != "impute" and (found == encoding.GAP).any():
-            gaps[f"column {variable.name!r}"] = np.flatnonzero(found == encoding.GAP)
-        if found.min() < 0:
-            averaged.append((np.flatnonzero(found < 0), span))
-    numbers = {name: encoding.require_numbers(name, column) for name, column in columns.items()}
-    return replace(Features.scanned(encoding.encode(table, schema, numbers, codes), schema), averaged=averaged)
+def _codes(table: Table, factor: Any) -> Array:
+    try:
+        return table.labels(factor.name).level_codes(factor)
+    except InputError:  # an unreadable column, which the survey has reported
+        return np.zeros(table.shape[0], np.int8)
+
+
+def _has_bases(coding: Coding) -> bool:
+    return coding.terms is not None or coding.interactions is not None
+
+
+def _ruling_gaps(roles: Roles, values: Values, schema: Schema) -> Gaps:
+    return roles.gaps() if schema.fills_gaps else roles.gaps() | values.gaps_by_column(schema)
+
+
+def _warn_of_slips(given: Given, schema: Schema, family: Family, outcome: Outcome) -> None:
+    if doubt := family.doubt(outcome.y):
+        warn(PathWarning(given.roles.argument("y"), *doubt))
+    if not isinstance(table := given.data, Table) or not given.is_table:
+        return
+    for position, name in enumerate(schema.names or ()):
+        if (
+            table.is_integer(name)
+            and position not in schema.factors
+            and is_row_number(name, table.numbers([name])[:, 0])
+        ):
+            words = f"Column {name!r} looks like a row number or an identifier, and is fitted as a quantity."
+            warn(PathWarning(words, " If it is none, leave it out: ", Use(drop=[name]), "."))

@@ -57,7 +57,9 @@ class Objective:
 
     family: Family = option(Gaussian(), check.as_family, Shell.WORD, f"One of {', '.join(BUILT_IN)}.")
     l1_ratio: float = option(1.0, check.mix, Shell.NUMBERS, "1 is the lasso, 0 ridge. Cross-validation takes several.")
-    standardize: bool = option(True, check.flag, Shell.FLAG, "Penalize each column per standard deviation.")
+    standardize: bool | str = option(
+        True, check.as_scaling, Shell.FLAG, "Penalize each column per standard deviation; 'numbers' spares indicators."
+    )
     scale_y: bool | None = option(
         None, check.flag, Shell.FLAG, "Divide the ridge term by sd(y). By default, for a standardized gaussian mix."
     )
@@ -116,10 +118,20 @@ class PerColumn:
 class Coding:
     """From a table to columns"""
 
-    missing: str = option("error", _one_of("error", "drop", "impute"), Shell.WORD, "Gaps: error, drop or impute.")
+    missing: str = option(
+        "error",
+        _one_of("error", "drop", "impute", "indicate"),
+        Shell.WORD,
+        "Gaps: error, drop, impute, or indicate, which imputes and also marks them.",
+    )
     categorical: Any = option(
         None, check.as_given, Shell.LABEL_COLUMNS, "Columns to treat as factors, besides those of text."
     )
+    terms: Any = option(
+        None, check.as_given, Shell.NOT_AT_ALL, "lp.Steps() or lp.Smooth() by name; or 'steps' or 'smooth' for all."
+    )
+    interactions: Any = option(None, check.as_given, Shell.NOT_AT_ALL, "Pairs of names, or 'all'.")
+    feature_names: list[str] | None = option(None, check.as_names, Shell.NOT_AT_ALL, "For the columns of an array.")
 
 
 @dataclass(frozen=True)

@@ -1,64 +1,62 @@
-"""What a model remembers of its input, so that new rows are read in the same way."""
+"""What is settled once, on all rows: the variables and their kinds, so that new rows are read in the same way."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from lambdapath._support.types import Array
 
 MISSING_LEVEL = "(missing)"
+GAP = -1  # the code of a gap that has no level
+UNSEEN = -2  # and of a label that is not a level
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A column of a table. A factor has an indicator for each level, or for the second of two."""
+    """One predictor of X, at this `position` among them. A factor has `levels`, which may be `ranked` by size."""
 
     name: str
+    position: int
     levels: tuple[str, ...] | None = None
+    ranked: bool = False
 
-    @property
-    def indicated(self) -> tuple[str, ...]:
-        assert self.levels is not None
-        return self.levels[1:] if len(self.levels) == 2 else self.levels
-
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name] if self.levels is None else [f"{self.name}={level}" for level in self.indicated]
-
-    @property
-    def width(self) -> int:
-        return 1 if self.levels is None else len(self.indicated)
+    @cached_property
+    def level_positions(self) -> dict[str, int]:
+        return {level: k for k, level in enumerate(self.levels or ())}
 
 
 @dataclass(frozen=True)
 class Schema:
-    width: int
-    variables: tuple[Variable, ...] | None = None  # None for an array of numbers
-    named: bool = False  # prediction matches the variables by name
+    """The variables of X. Any that is not among the `factors` is a number."""
+
+    n_variables: int
+    names: tuple[str, ...] | None = None  # None for an array, whose columns are x0, x1 and so on
+    factors: dict[int, Variable] = field(default_factory=dict)  # by position
     missing: str = "error"
-    roles: dict[str, Any] = field(default_factory=dict)  # for y, offset and so on, if given: its column's name, or None
+    roles: dict[str, list[str] | None] = field(default_factory=dict)  # y, offset and so on, with their columns' names
     classes: Array | None = None
     strata: Array | None = None
 
+    @property
+    def named(self) -> bool:
+        return self.names is not None
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self.missing in ("impute", "indicate")
+
     @cached_property
-    def feature_names(self) -> list[str]:
-        if self.variables is None:
-            return [f"x{j}" for j in range(self.width)]
-        return [name for variable in self.variables for name in variable.feature_names]
+    def positions(self) -> dict[str, int]:
+        return {self.name(position): position for position in range(self.n_variables)}
 
-    def spans(self) -> Iterator[tuple[Variable, slice]]:
-        """Each variable with its columns of the matrix."""
-        first = 0
-        for variable in self.variables or ():
-            yield variable, slice(first, first + variable.width)
-            first += variable.width
+    def name(self, position: int) -> str:
+        return f"x{position}" if self.names is None else self.names[position]
 
-    def factors(self) -> list[tuple[Variable, slice]]:
-        return [(variable, span) for variable, span in self.spans() if variable.levels is not None]
+    def variable(self, position: int) -> Variable:
+        return self.factors.get(position) or Variable(self.name(position), position)
 
-    def name(self, column: int) -> str:
-        return f"x{column}" if self.variables is None else self.feature_names[column]
+    def describe(self, position: int) -> str:
+        return f"column {self.name(position)!r}" if self.named else f"column {position}"
 
-    def describe(self, column: int) -> str:
-        return f"column {self.feature_names[column]!r}" if self.named else f"column {column}"
+    def key(self, given: object) -> str:
+        """The name that a caller means: an array's column may be given by its number."""
+        return str(given).strip() if self.named or isinstance(given, str) else f"x{given}"

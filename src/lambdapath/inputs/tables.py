@@ -1,59 +1,31 @@
 """pandas, Polars and Arrow tables, read through Narwhals."""
 
-import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support import runtime
+from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import as_array, listing
+from lambdapath.errors import InputError, InputTypeError, Part, Use
 from lambdapath.inputs.arguments import suggestion
-from lambdapath.inputs.text import date_error
+from lambdapath.inputs.labels import Distinct, Labels, Order, distinct_values
+from lambdapath.inputs.text import as_float, date_error, not_a_number
+
+MOST_NAMES_LISTED = 8
 
 
-class MissingColumnError(ValueError):
+class MissingColumnError(InputError):
     """A table lacks a column that was asked for."""
-
-
-@dataclass(frozen=True)
-class LevelCounts:
-    """Each label's number of rows and first row. With `gaps`, those need a level of their own."""
-
-    rows: dict[str, int] = field(default_factory=dict)
-    first: dict[str, int] = field(default_factory=dict)
-    gaps: bool = False
-    declared: bool = False
-
-    def merged(self, later: "LevelCounts", offset: int) -> "LevelCounts":
-        rows = {label: self.rows.get(label, 0) + later.rows.get(label, 0) for label in self.rows | later.rows}
-        first = {label: self.first[label] if label in self.first else offset + later.first[label] for label in rows}
-        return LevelCounts(rows, first, self.gaps or later.gaps, self.declared or later.declared)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A column as codes into `labels`, with -1 for a gap. `declared` says that its type already marks it a factor."""
-
-    codes: Ints
-    labels: list[str]
-    declared: bool
-
-    def counts(self, rows: Mask, with_gaps: bool) -> LevelCounts:
-        present = np.flatnonzero(rows & (self.codes >= 0))
-        counts = np.bincount(self.codes[present], minlength=len(self.labels))
-        first = np.zeros(len(self.labels), np.int64)
-        first[self.codes[present[::-1]]] = present[::-1]
-        used = np.flatnonzero(counts)
-        by_label = ({self.labels[k]: int(values[k]) for k in used} for values in (counts, first))
-        return LevelCounts(next(by_label), next(by_label), with_gaps and len(present) < rows.sum(), self.declared)
 
 
 def as_table(X: Any) -> "Table | None":
     if isinstance(X, np.ndarray) and X.dtype.names:
         return table_of(X)
-    if isinstance(X, np.ndarray | list | tuple) or type(X).__module__.startswith("scipy"):
+    if isinstance(X, np.ndarray | list | tuple) or sp.issparse(X):
         return None
     import narwhals as nw
 
@@ -64,9 +36,9 @@ def as_table(X: Any) -> "Table | None":
     try:
         frame = nw.from_native(X, pass_through=True)
     except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"X has repeated column names. {error}") from None
+        raise InputError(f"X has repeated column names. {error}") from None
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(
+        raise InputTypeError(
             "X is a lazy table. Collect it first: only fit_path, cv_path, predict and score take Dask frames."
         )
     return Table(frame) if isinstance(frame, nw.DataFrame) else None
@@ -78,105 +50,168 @@ def table_of(X: Any, names: list[str] | None = None) -> "Table":
     import pandas as pd
 
     array = as_array(X, "X")
-    if not array.dtype.names and (array.ndim != 2 or (names is not None and array.shape[1] != len(names))):
+    if array.dtype.names:
+        return Table(nw.from_native(pd.DataFrame(array)))
+    if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
         wanted = "two dimensions" if names is None else f"{len(names)} columns ({listing(names)})"
-        raise ValueError(f"X has shape {array.shape}, and must be a dense array or a table with {wanted}.")
-    frame = (
-        pd.DataFrame(array)
-        if array.dtype.names
-        else pd.DataFrame(array, columns=names or [f"x{j}" for j in range(array.shape[1])])
-    )
-    return Table(nw.from_native(frame))
+        raise InputError(f"X has shape {array.shape}, and must be a dense array or a table with {wanted}.")
+    return Table(nw.from_native(pd.DataFrame(array, columns=names or [f"x{j}" for j in range(array.shape[1])])))
+
+
+def records_as_frame(X: Any) -> Any:
+    """A dict, a list of dicts or a pandas Series as rows. Anything else is left as it is."""
+    is_series = type(X).__name__ == "Series" and hasattr(X, "to_dict") and X.index.inferred_type == "string"
+    if not (is_series or isinstance(X, Mapping) or (isinstance(X, list) and X and isinstance(X[0], Mapping))):
+        return X
+    import pandas as pd
+
+    if isinstance(X, list):
+        return pd.DataFrame(X, dtype=object)
+    row = dict(X)
+    return pd.DataFrame(row if any(map(np.ndim, row.values())) else [row], dtype=object)
+
+
+def series_values(found: Distinct) -> Array:
+    """The values themselves, with None for a gap."""
+    plain = all(isinstance(value, Number | np.bool_) for value in found.values)
+    if plain and found.codes.min(initial=0) >= 0:
+        return np.array(found.values)[found.codes]
+    values = np.full(len(found.values) + 1, None)
+    values[:-1] = found.values
+    return values[found.codes]
 
 
 class Table:
+    """The caller's table, whose columns are found by name, and read as numbers or as labels."""
+
     def __init__(self, frame: Any) -> None:
         self.frame, self.shape = frame, frame.shape
-        self._labels: dict[tuple[str, bool], Floats | Labels] = {}
+        self._read: dict[tuple[str, bool], Floats | Labels] = {}
         self._keys: dict[str, Any] = {}
         for key in frame.columns:
             if self._keys.setdefault(str(key).strip(), key) is not key:
-                raise ValueError(f"X has more than one column named {str(key).strip()!r}.")
+                raise InputError(f"X has more than one column named {str(key).strip()!r}.")
         self.names = list(self._keys)
         self._types = dict(zip(self.names, frame.schema.dtypes(), strict=True))
 
-    def find(self, name: Any, purpose: str) -> str:
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    def find(self, name: Any, *purpose: Part) -> str:
         if (found := str(name).strip()) in self._keys:
             return found
-        near = suggestion(found, self.names) or f" Its columns are {listing(self.names, 8)}."
-        raise MissingColumnError(f"The table has no column {found!r}, which {purpose}.{near}")
+        near = suggestion(found, self.names) or f" Its columns are {listing(self.names, MOST_NAMES_LISTED)}."
+        raise MissingColumnError(f"The table has no column {found!r}, which ", *purpose, f".{near}", column=found)
 
-    def values(self, name: str) -> Array:
-        """A column for use as y, weights or the like."""
-        if self._types[name].is_temporal():
-            return self._series(name).to_numpy()
-        column = self.read(name)
-        if not isinstance(column, Labels):
-            integers = self._types[name].is_integer() and not np.isnan(column).any()
-            return self._series(name).to_numpy().astype(np.int64) if integers else column
-        if not _holds_text(series := self._series(name)):
-            return series.to_numpy()
-        return np.array([*column.labels, None], dtype=object)[column.codes]
+    def values(self, name: str) -> tuple[Array, Order | None]:
+        """A column for use as y, weights or the like, and the order of its labels if it has one."""
+        series, dtype = self._series(name), self._types[name]
+        if dtype.is_temporal() or (dtype.is_integer() and not series.null_count()):
+            return np.array(series.to_numpy()), None
+        if self.is_number(name) and not dtype.is_integer():
+            return np.array(self.read(name)), None
+        found = self._distinct(name)
+        if not any(isinstance(value, str) for value in found.values):
+            return series_values(found), found.order
+        labels = Labels.of(found, declared=False)
+        return np.array([*labels.labels, None], dtype=object)[labels.codes], labels.order
 
     def is_number(self, name: str) -> bool:
-        return bool(self._types[name].is_numeric())
+        return bool(self._types[name].is_numeric()) or self._sparse(name) is not None
 
-    def numbers(self, names: list[str]) -> Array:
-        """Numeric columns as one array, which may be the caller's own memory."""
-        places = {name: j for j, name in enumerate(self.names)}
-        array = self.frame[:, [places[name] for name in names]].to_numpy()
-        return array if array.dtype.kind in "fiu" else np.column_stack([np.asarray(self.read(name)) for name in names])
+    def is_integer(self, name: str) -> bool:
+        return bool(self._types[name].is_integer())
+
+    def numbers(self, names: list[str]) -> Any:
+        """These columns as one array, which may be the caller's own memory; or as a sparse one if most are sparse."""
+        sparse = [self._sparse(name) for name in names]
+        if 2 * sum(column is not None and column.fill_value == 0 for column in sparse) > len(names):
+            return sp.hstack([self._sparse_column(name) for name in names], format="csc")
+        if all(self._types[name].is_numeric() for name in names):
+            places = {name: j for j, name in enumerate(self.names)}
+            array = self.frame[:, [places[name] for name in names]].to_numpy()
+            if array.dtype.kind in "fiu":
+                return array
+        runtime.require_memory(8.0 * self.shape[0] * len(names), "Reading the table", "Pass a Dask frame instead.")
+        array = np.empty((self.shape[0], len(names)), order="F")
+        for j, name in enumerate(names):
+            array[:, j] = self._as_numbers(name)
+        return array
 
     def read(self, name: str, as_labels: bool = False) -> "Floats | Labels":
         import narwhals as nw
 
         if self.is_number(name) and not as_labels:
             return np.asarray(self._series(name).cast(nw.Float64).to_numpy(), dtype=float)
-        if as_labels and isinstance(known := self._labels.get((name, False)), Labels):
+        if isinstance(known := self._read.get((name, False)), Labels):
             return known
-        if (name, as_labels) not in self._labels:
-            self._labels[name, as_labels] = self._factorize(name, as_labels)
-        return self._labels[name, as_labels]
+        if (name, as_labels) not in self._read:
+            self._read[name, as_labels] = self._read_objects(name, as_labels)
+        return self._read[name, as_labels]
 
-    def _factorize(self, name: str, as_labels: bool) -> "Floats | Labels":
+    def labels(self, name: str) -> Labels:
+        column = self.read(name, as_labels=True)
+        assert isinstance(column, Labels)
+        return column
+
+    def _read_objects(self, name: str, as_labels: bool) -> "Floats | Labels":
         import narwhals as nw
-        import pandas as pd
 
         series, dtype = self._series(name), self._types[name]
         if dtype.is_temporal() and not as_labels:
             raise date_error(name, series.drop_nulls()[0] if series.null_count() < len(series) else None)
-        if dtype.is_nested():
-            raise TypeError(f"Column {name!r} holds {dtype}, and a cell must be one number or one label.")
-        try:
-            codes, uniques = pd.factorize(series.to_pandas())
-        except TypeError:
-            raise TypeError(
-                f"Column {name!r} holds lists or the like, and a cell must be one number or one label."
-            ) from None
-        found = list(uniques)
-        declared = (
-            as_labels
-            or dtype in (nw.Categorical, nw.Enum, nw.Boolean)
-            or any(isinstance(v, bool | np.bool_) for v in found)
+        found = self._distinct(name)
+        has_flags = any(isinstance(value, bool | np.bool_) for value in found.values)
+        declared = as_labels or has_flags or dtype in (nw.Categorical, nw.Enum, nw.Boolean)
+        if not declared and all(isinstance(value, Number) for value in found.values):
+            return np.array([*found.values, np.nan], dtype=float)[found.codes]
+        if not declared and hasattr(found.values[0], "strftime"):
+            raise date_error(name, found.values[0])
+        return Labels.of(found, declared)
+
+    def _distinct(self, name: str) -> Distinct:
+        native = self.frame.to_native()
+        written_by_pandas = getattr(getattr(native, "schema", None), "pandas_metadata", None) or {"columns": []}
+        from_pandas = any(
+            column["field_name"] == self._keys[name] and column["pandas_type"] == "categorical"
+            for column in written_by_pandas["columns"]
         )
-        if not declared and all(isinstance(value, Number) for value in found):
-            return np.array([*found, np.nan], dtype=float)[codes]
-        if not declared and hasattr(found[0], "strftime"):
-            raise date_error(name, found[0])
-        position: dict[str, int] = {}
-        merged = [position.setdefault(text, len(position)) if text else -1 for text in map(as_label, found)]
-        return Labels(np.array([*merged, -1])[codes], list(position), declared)
+        words = f"Column {name!r} holds lists or the like, and a cell must be one number or one label. Leave it out: "
+        nested = InputTypeError(words, Use(drop=[name]), ".", column=name)
+        if self._types[name].is_nested():
+            raise nested
+        try:
+            return distinct_values(self._series(name), from_pandas)
+        except TypeError:
+            raise nested from None
+
+    def _as_numbers(self, name: str) -> Floats:
+        """For a column that is known to be a number, however these rows spell it."""
+        column = self.read(name)
+        if not isinstance(column, Labels):
+            return column
+        truth = {"True": 1.0, "False": 0.0}
+        numbers = [truth.get(label, as_float(label)) for label in column.labels]
+        if None in numbers:
+            odd = numbers.index(None)
+            raise not_a_number(name, column.labels[odd], int((column.codes == odd).argmax()))
+        return np.array([*numbers, np.nan], dtype=float)[column.codes]
+
+    def _sparse(self, name: str) -> Any:
+        """The column's array, if it is a pandas sparse column of numbers. Narwhals has no type for those."""
+        import narwhals as nw
+
+        if self._types[name] != nw.Unknown:
+            return None
+        array: Any = getattr(self._series(name).to_native(), "array", None)
+        return array if hasattr(array, "sp_values") and array.sp_values.dtype.kind in "fiu" else None
+
+    def _sparse_column(self, name: str) -> Any:
+        array = self._sparse(name)
+        if array is None or array.fill_value != 0:
+            return sp.csc_array(self._as_numbers(name)[:, None])
+        rows = array.sp_index.indices
+        return sp.csc_array((array.sp_values.astype(float), rows, [0, len(rows)]), shape=(len(array), 1))
 
     def _series(self, name: str) -> Any:
         return self.frame.get_column(self._keys[name])
-
-
-def as_label(value: Any) -> str:
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    return unicodedata.normalize("NFC", " ".join(str(value).strip("\0").split()))
-
-
-def _holds_text(series: Any) -> bool:
-    present = series.drop_nulls()
-    return len(present) > 0 and isinstance(present[0], str)

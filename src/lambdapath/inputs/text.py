@@ -4,8 +4,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 
-from lambdapath._support.types import Ints
+import numpy as np
+
+from lambdapath._support.types import Floats, Ints
 from lambdapath._support.vectors import listing
+from lambdapath.errors import InputError, Part, Row, Use
 
 _SIGN = r"[-+−–(]?\s*"
 _CURRENCY = r"(?:[^\w\s]{1,2}|[A-Z]{1,2}\$|(?:[A-Z]{3}|kr\.?|Rs\.?|Fr\.?)\s)?\s*"
@@ -19,29 +22,48 @@ _DATE = re.compile(
     rf"|{_MONTH} \d\d?,? \d{{4}})(?:[ T].*)?|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?",
     re.IGNORECASE,
 )
+_WITH_COMMAS = re.compile(r"\D{0,4}[\d.]+(?:,[\d.]+)+\D{0,4}")
+_IDENTIFIER = re.compile(r"(?:^|[\W_])(?i:id|index|rownames?|rowid)$|[a-z](?:Id|ID)$")
 _PLACEHOLDERS = {"n/a", "na", "nan", "null", "missing", ".", "-", "?"}
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!)")
 
 
-def date_error(name: str, example: object) -> ValueError:
-    return ValueError(
+FEW_LABELS = 12  # up to this many values, each repeated, are categories even if most are numbers
+MOST_ADVISED_LEVELS = 30  # beyond this, leaving a doubtful column out is likelier to be right than coding it
+FEWEST_ROWS_TO_JUDGE = 10  # in fewer, any column may differ in every row
+MOSTLY_DISTINCT = 0.8
+MANY_LEVELS = 100  # with two rows or fewer for each, these mark an identifier too
+ENOUGH_EXAMPLES = 5  # different numbers or dates, which then outweigh a common word such as "none"
+ENOUGH_FOR_A_UNIT = 3  # different numbers; "1st" and "2nd" have no unit
+
+
+def date_error(name: str, example: object) -> InputError:
+    return InputError(
         f"Column {name!r} holds dates or times, such as {str(example)!r}. Turn it into numbers (such as days since a "
-        "start) or into categories (such as the month), or leave it out."
+        "start) or into categories (such as the month), or leave it out: ",
+        Use(drop=[name]),
+        ".",
+        column=name,
+        cell=str(example),
     )
 
 
-class NotNumbersError(ValueError):
-    """A text column that is mostly numbers. A reader of files can add the option that would have read it."""
+class NotNumbersError(InputError):
+    """Text in a column that is, or is mostly, numbers. A reader of files can add the option that would have read it."""
 
-    def __init__(self, column: str, cell: str, row: int) -> None:
-        self.column, self.cell, self.row = column, cell, row
-        super().__init__(
-            f"Column {column!r} is text but mostly numbers; row {row} has {cell!r}. Make every cell a plain number "
-            "or a gap, or name the column in `categorical` if its values are labels."
-        )
 
-    def __reduce__(self) -> tuple[type, tuple[str, str, int]]:
-        return type(self), (self.column, self.cell, self.row)
+def not_a_number(name: str, cell: str, row: int) -> NotNumbersError:
+    """For a column that was numbers in training."""
+    return NotNumbersError(
+        f"Column {name!r} must hold numbers, but ", Row(row), f" has {cell!r}.", column=name, cell=cell
+    )
+
+
+def _remedies(name: str, n_labels: int) -> list[Part]:
+    code: list[Part] = ["pass ", Use(categorical=[name]), " if its values are labels"]
+    drop: list[Part] = ["leave it out: ", Use(drop=[name])]
+    first, second = (code, drop) if n_labels <= MOST_ADVISED_LEVELS else (drop, code)
+    return [*first, "; or ", *second, "."]
 
 
 def as_float(text: str) -> float | None:
@@ -54,51 +76,86 @@ def as_float(text: str) -> float | None:
 def check_factor(name: str, labels: list[str], counts: Ints, first_rows: Ints) -> None:
     """Raises unless these labels, in order of appearance and with their numbers of rows, look like categories."""
     rows = counts.sum()
-    known = rows - sum(count for label, count in zip(labels, counts, strict=True) if label.casefold() in _PLACEHOLDERS)
+    placeholders = [k for k, label in enumerate(labels) if label.casefold() in _PLACEHOLDERS]
+    known = rows - counts[placeholders].sum()
 
     def dominate(found: list[int]) -> bool:
-        return 2 * counts[found].sum() > known or (len(found) >= 5 and 2 * len(found) > len(labels))
+        return 2 * counts[found].sum() > known or (len(found) >= ENOUGH_EXAMPLES and 2 * len(found) > len(labels))
+
+    def error(kind: type[InputError], k: int, opening: str, advice: str) -> InputError:
+        parts: list[Part] = [
+            f"Column {name!r} {opening}",
+            Row(int(first_rows[k])),
+            f" has {labels[k]!r}. {advice}; or ",
+        ]
+        return kind(*parts, *_remedies(name, len(labels)), column=name, cell=labels[k])
 
     dates = [k for k, label in enumerate(labels) if _DATE.fullmatch(label)]
     if dominate(dates):
         raise date_error(name, labels[dates[0]])
-    if dominate(numbers := _quantities(labels)):
-        words = sorted(set(range(len(labels))) - set(numbers))
-        odd = (words or [k for k in numbers if as_float(labels[k]) is None] or numbers)[0]
-        raise NotNumbersError(name, labels[odd], int(first_rows[odd]))
+    if dominate(numbers := _quantities(labels)) and not _are_few_categories(labels, counts):
+        misspelt = [k for k in numbers if as_float(labels[k]) is None]
+        words = [k for k in sorted(set(range(len(labels))) - set(numbers)) if as_float(labels[k]) is None]
+        if not (words or misspelt):
+            raise error(NotNumbersError, numbers[0], "holds numbers as text; ", "Convert it to numbers")
+        advice = "Make every cell a plain number or a gap"
+        raise error(NotNumbersError, (words or misspelt)[0], "is text but mostly numbers; ", advice)
     for k, label in enumerate(labels):
         if _SPREADSHEET_ERROR.fullmatch(label):
-            raise ValueError(
-                f"Column {name!r} has the spreadsheet error {label!r} in row {first_rows[k]}. Correct or "
-                "empty the cell."
-            )
-    if (rows >= 10 and len(labels) > 0.8 * rows) or (len(labels) > 100 and len(labels) >= rows / 2):
-        raise ValueError(
-            f"Column {name!r} has {len(labels):,} different values in {rows:,} rows, such as {labels[0]!r}, "
-            "so it looks like "
-            "an identifier. Leave it out, or name it in `categorical` to give each value an indicator."
+            raise error(InputError, k, "has a spreadsheet error: ", "Correct or empty the cell")
+    nearly_all_differ = rows >= FEWEST_ROWS_TO_JUDGE and len(labels) > MOSTLY_DISTINCT * rows
+    if nearly_all_differ or (len(labels) > MANY_LEVELS and len(labels) >= rows / 2):
+        raise InputError(
+            f"Column {name!r} has {len(labels):,} different values in {rows:,} rows, such as {labels[0]!r}, so it "
+            "looks like an identifier. Leave it out: ",
+            Use(drop=[name]),
+            "; or pass ",
+            Use(categorical=[name]),
+            " to give each value an indicator.",
+            column=name,
+            cell=labels[0],
         )
 
 
-def check_case(name: str, labels: list[str], remedy: str = "") -> None:
-    """Raises if two labels are probably one, typed in two ways."""
+def _are_few_categories(labels: list[str], counts: Ints) -> bool:
+    """As "0", "1", "2+" are. Numbers with a marker for gaps, or with commas among their digits, are still numbers."""
+    if len(labels) > FEW_LABELS or counts.min() < 2:
+        return False
+    words = [label for label in labels if as_float(label) is None]
+    return not words or not all(word.casefold() in _PLACEHOLDERS or _WITH_COMMAS.fullmatch(word) for word in words)
+
+
+def case_clash(labels: list[str]) -> str | None:
+    """Says which labels are probably one, typed in two ways, if any are."""
     keys = {label: unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels}
     uses = Counter(keys.values())
-    if clashing := sorted((label for label in labels if uses[keys[label]] > 1), key=keys.__getitem__):
-        how = (
-            "letter case"
-            if len({label.casefold() for label in clashing}) < len(clashing)
-            else "a full stop or the form of a letter"
-        )
-        raise ValueError(
-            f"{name} has levels that differ only in {how}: {listing(clashing)}. Spell each one way{remedy}."
-        )
+    clashing = sorted((label for label in labels if uses[keys[label]] > 1), key=keys.__getitem__)
+    if not clashing:
+        return None
+    in_case = len({label.casefold() for label in clashing}) < len(clashing)
+    how = "letter case" if in_case else "a full stop or the form of a letter"
+    return (
+        f" has levels that differ only in {how}: {listing(clashing)}. Spell each one way; or, if they really differ, "
+    )
+
+
+def is_row_number(name: str, values: Floats) -> bool:
+    """Whether a column of integers counts the rows, or is called an identifier and differs in every row."""
+    if len(values) < 2 * FEWEST_ROWS_TO_JUDGE:
+        return False
+    counts_rows = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
+    return bool(counts_rows or _IDENTIFIER.search(name)) and len(np.unique(values)) == len(values)
 
 
 def _quantities(labels: list[str]) -> list[int]:
-    """The labels that are numbers, bare or with a unit. "1st" and "2nd" are not: a unit comes with several numbers."""
+    """The labels that are numbers, bare or with a unit."""
     by_unit = defaultdict(list)
     for k, label in enumerate(labels):
         if match := _QUANTITY.fullmatch(label):
             by_unit[match["before"].strip(), match["after"].strip()].append(k)
-    return sorted(k for unit, found in by_unit.items() if "".join(unit) in "%$€£¥" or len(found) >= 3 for k in found)
+    return sorted(
+        k
+        for unit, found in by_unit.items()
+        if "".join(unit) in "%$€£¥" or len(found) >= ENOUGH_FOR_A_UNIT
+        for k in found
+    )

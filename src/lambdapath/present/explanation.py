@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lambdapath._support.types import Ints
 from lambdapath.present.values import PathView
 from lambdapath.present.words import count, printable
 
@@ -30,8 +29,6 @@ class Standing:
     best_se: float
     best_place: str  # its λ, and its γ if relaxed
     at_grid_end: bool
-    n_folds: int
-    selections: Ints | None  # for each of the point's columns, how many folds had it nonzero
 
 
 def explain(
@@ -42,7 +39,7 @@ def explain(
     parts = [_wrap(f"{point.title}, at λ = {point.lambdas[0]:.4g}{relaxed}. {_choice(standing)}")]
     parts.append(_wrap(_counts(point, ridge)))
     for output, title in enumerate(point.outputs):
-        parts += _listing(point, output, title, None if ridge else standing)
+        parts += _listing(point, output, title)
     if zeros:
         more = point.n_columns - len(point.names) - len(zeros)
         parts.append(_wrap(f"Zero: {', '.join(zeros)}{f' and {more:,} more' * (more > 0)}."))
@@ -96,7 +93,7 @@ def _counts(point: PathView, ridge: bool) -> str:
     return words
 
 
-def _listing(point: PathView, output: int, title: str, standing: Standing | None) -> list[str]:
+def _listing(point: PathView, output: int, title: str) -> list[str]:
     sizes, blocks = point.standardized[0, output], []
     for heading, sign in (("Positive", 1), ("Negative", -1)):
         own = [j for j in np.argsort(-np.abs(sizes), kind="stable") if sign * sizes[j] > 0]
@@ -104,8 +101,6 @@ def _listing(point: PathView, output: int, title: str, standing: Standing | None
         lines = [f"{heading}{f' for {printable(title)}' * bool(title)}:"]
         for j, name in zip(own, names, strict=False):
             line = f"  {name:{max(map(len, names))}}  {sizes[j]:+10.4g}  ({point.coefs[0, output, j]:+.4g} per unit)"
-            if standing and standing.selections is not None:
-                line += f", selected in {standing.selections[j]} of {standing.n_folds} folds"
             lines.append(line)
         lines += [f"  and {len(own) - len(names):,} smaller ones"] * (len(own) > len(names))
         blocks += ["\n".join(lines)] * bool(own)

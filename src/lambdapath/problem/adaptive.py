@@ -8,10 +8,12 @@ import numpy as np
 from lambdapath._support.types import Floats
 from lambdapath.inputs.arguments import number
 from lambdapath.inputs.column_rules import read_rules
+from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.options import Accuracy, Grid, Options, Study
-from lambdapath.inputs.schema import Schema
 from lambdapath.losses import Sample
 from lambdapath.problem.problem import Problem
+
+PILOT_POINTS = 8  # only the last is used; the others are warm starts
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,22 @@ class AdaptiveLasso:
     def __post_init__(self) -> None:
         number(self.power, "power", 0, math.inf)
 
-    def factors(self, sample: Sample, options: Options, schema: Schema) -> Floats:
-        objective = replace(options.objective, l1_ratio=0.0, scale_y=False)
+    def factors(self, sample: Sample, options: Options, encoder: Encoder, whole: Encoder) -> Floats:
         ridge = replace(
-            options, objective=objective, grid=Grid(n_lambdas=8), study=Study(), accuracy=Accuracy(options.accuracy.tol)
+            options,
+            objective=replace(options.objective, l1_ratio=0.0, scale_y=False),
+            grid=Grid(n_lambdas=PILOT_POINTS),
+            study=Study(),
+            accuracy=Accuracy(options.accuracy.tol),
         )
-        rules = read_rules(ridge, None, schema, sample.n_outputs)
-        pilot = Problem(sample, rules, ridge, schema.describe)
+        rules = read_rules(ridge, encoder, whole, sample.n_outputs, found=1.0)
+        pilot = Problem(sample, rules, ridge, encoder.describe)
         last = pilot.solve(pilot.grid())[0][-1]
-        squares = np.zeros(schema.width)
+        squares = np.zeros(encoder.width)
         squares[last.columns] = (last.coefs[0] ** 2).sum(axis=0)
-        squares *= pilot.deviations**2 if options.objective.standardize else 1.0
+        squares *= np.where(np.isnan(rules.scale), pilot.deviations, rules.scale) ** 2
         if rules.groups is not None:
-            squares = (np.bincount(rules.groups, squares) / np.bincount(rules.groups))[rules.groups]
+            squares = (np.bincount(rules.groups, squares) / np.bincount(rules.groups, encoder.present).clip(1))[
+                rules.groups
+            ]
         return squares ** (-self.power / 2)

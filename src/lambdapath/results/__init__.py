@@ -1,1 +1,1 @@
-"""Immutable paths and cross-validation results, prediction, and the saved format."""
+"""What a fit leaves behind: plain records, prediction from them, the saved format, and the resolver."""

@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from lambdapath._support import runtime
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import codes_of, distinct
+from lambdapath.errors import Argument, InputError, Part, Use
 from lambdapath.families import Family
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.roles import Roles
 from lambdapath.selection.folds import FoldPlan
+
+BYTES_FOR_A_FOLD = 10_000  # at the least, in the objects of its path
+BYTES_FOR_A_ROW = 24  # in each repeat: its fold, and its place among that fold's rows
+FEISTEL_ROUNDS = 6  # four make a permutation that looks random, and two more cost little
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,13 @@ def _columns(plan: FoldPlan, roles: Roles, family: Family, rows: Ints) -> tuple[
     """Each row's unit and kind."""
     units = roles.values.get("folds" if plan.labelled else "fold_groups")
     kinds = None if plan.labelled else family.kinds(roles.values["y"][rows])
-    return np.zeros(len(rows), int) if units is None else units[rows], np.zeros(
-        len(rows), int
-    ) if kinds is None else kinds
+    alike = np.zeros(len(rows), int)
+    return alike if units is None else units[rows], alike if kinds is None else kinds
 
 
 class Dealer:
+    """Knows the counts in every partition, and so can deal the rows of any one of them."""
+
     def __init__(self, plan: FoldPlan, censuses: list[Census]) -> None:
         self.plan, counted = plan, [census for census in censuses if census.counts.size]
         self.units, self.kinds = (
@@ -62,23 +69,25 @@ class Dealer:
         self.count = plan.count or len(self.units)
         available = len(self.units) if plan.labelled or plan.grouped else counts.sum()
         if self.count < 2:
-            raise ValueError("folds must label at least two different folds.")
+            raise InputError(Argument("folds"), " must label at least two different folds.")
         if self.count > available:
-            raise ValueError(
-                f"folds={self.count}, but there are only {available} "
-                f"{'fold_groups' if plan.grouped else 'rows'}. Use fewer folds."
-            )
+            what = "fold_groups" if plan.grouped else "rows"
+            remedy: list[Part] = ["Use fewer, such as ", Use(folds=int(available)), "."] if available > 1 else []
+            raise InputError(Argument("folds"), f" is {self.count}, but there are only {available} {what}. ", *remedy)
+        needed = plan.repeats * (
+            BYTES_FOR_A_FOLD * self.count + BYTES_FOR_A_ROW * float(max(own.counts.sum() for own in censuses))
+        )
+        runtime.require_memory(needed, f"Dealing {plan.repeats:,} repeats of {self.count:,} folds", "Use fewer.")
         self.repeat = np.arange(plan.repeats).repeat(self.count)
         labels = self.units.tolist() if plan.labelled else range(self.count)
-        self.names = [
-            f"fold {label!r}" + f" of repeat {r}" * (plan.repeats > 1) for r in range(plan.repeats) for label in labels
-        ]
+        repeats = [f" of repeat {r}" for r in range(plan.repeats)] if plan.repeats > 1 else [""]
+        self.names = [f"fold {label!r}{of_repeat}" for of_repeat in repeats for label in labels]
 
         self._by_unit: Ints | None = np.arange(self.count)[None] if plan.labelled else None
         if plan.grouped and not plan.labelled:
             shares = counts / self._totals
             self._by_unit = np.array([_deal_groups(shares, generator, self.count) for _ in range(plan.repeats)])
-        self._keys = generator.integers(2**63, size=(plan.repeats, len(self.kinds), 6), dtype=np.uint64)
+        self._keys = generator.integers(2**63, size=(plan.repeats, len(self.kinds), FEISTEL_ROUNDS), dtype=np.uint64)
 
     def deal(self, dataset: Dataset, partition: int = 0) -> Ints:
         """Each row's fold in each repeat, or -1 for a row without weight."""
@@ -119,10 +128,8 @@ def _shuffled(ranks: Ints, total: Any, keys: Array) -> Ints:
 
 def _deal_groups(shares: Floats, generator: np.random.Generator, count: int) -> Ints:
     """Each group, large ones first, goes to the fold that is furthest short of its kinds."""
-    order, size = (
-        generator.permutation(len(shares)),
-        np.floor(np.log2(shares.sum(axis=1))),
-    )  # coarse, so that the seed matters
+    order = generator.permutation(len(shares))
+    size = np.floor(np.log2(shares.sum(axis=1)))  # coarse, so that the seed matters
     filled, fold = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
     for turn, group in enumerate(order[np.argsort(-size[order], kind="stable")]):
         fold[group] = turn if turn < count else (filled @ (shares[group] + 1e-9)).argmin()

@@ -8,7 +8,9 @@ import numpy as np
 
 from lambdapath._support.types import Array, Ints, Mask
 from lambdapath._support.vectors import codes_of, distinct
+from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.arguments import whole
+from lambdapath.inputs.options import Folding
 
 
 @dataclass(frozen=True)
@@ -44,33 +46,53 @@ class FoldPlan:
     seed: int | None
 
     @classmethod
-    def read(cls, folds: Any, grouped: bool, repeats: Any, seed: Any) -> "FoldPlan":
-        repeats, seed = whole(repeats, "repeats", 1), None if seed is None else whole(seed, "seed", 0)
+    def read(cls, folding: Folding) -> "FoldPlan":
+        folds, grouped = folding.folds, folding.fold_groups is not None
         folds = list(folds) if isinstance(folds, Iterator) else folds
         if not (hasattr(folds, "split") or hasattr(folds, "__len__")):
-            return cls(whole(folds, "folds", 2), None, False, grouped, repeats, seed)
-        if repeats > 1 or seed != 0:
-            raise ValueError("repeats and seed shuffle the default folds, so they go with a number of folds only.")
-        pairs = isinstance(folds, list) and len(folds) > 0 and isinstance(folds[0], tuple)
-        splitter = folds if pairs or (hasattr(folds, "split") and not isinstance(folds, str)) else None
-        return cls(None, splitter, splitter is None, grouped, 1, seed)
+            return cls(whole(folds, "folds", 2), None, False, grouped, folding.repeats, folding.seed)
+        if folding.repeats != Folding.repeats or folding.seed != Folding.seed:
+            words = " shuffle the default folds, so they go with a number of folds only."
+            raise InputError(Argument("repeats"), " and ", Argument("seed"), words)
+        splits = _is_pairs(folds) or (hasattr(folds, "split") and not isinstance(folds, str))
+        if splits and not grouped and _wants_groups(folds):
+            raise InputError(
+                f"{type(folds).__name__} needs each row's group. Give them as ", Argument("fold_groups"), "."
+            )
+        return cls(None, folds if splits else None, not splits, grouped, 1, folding.seed)
 
 
-def from_splitter(splitter: Any, usable: Mask, y: Array, groups: Array | None) -> Folds:
-    """From a scikit-learn splitter, or a list of (train, test) pairs."""
-    rows = np.flatnonzero(usable)
-    if isinstance(splitter, list):
-        everyone = np.arange(len(usable))
-        splits = [tuple(everyone[part][usable[part]] for part in pair) for pair in splitter]
-    else:
-        found = splitter.split(np.zeros((len(rows), 1)), y[rows], None if groups is None else groups[rows])
-        splits = [(rows[train], rows[test]) for train, test in found]
+def _is_pairs(folds: Any) -> bool:
+    if not isinstance(folds, list | tuple) or not folds or not isinstance(folds[0], list | tuple | np.ndarray):
+        return False
+    return len(folds[0]) == 2 and all(np.ndim(part) == 1 for part in folds[0])
+
+
+def _wants_groups(splitter: Any) -> bool:
+    return hasattr(splitter, "get_metadata_routing") and bool(
+        splitter.get_metadata_routing().consumes("split", ["groups"])
+    )
+
+
+def from_splitter(splitter: Any, X: Any, y: Array, groups: Array | None, usable: Mask) -> Folds:
+    """From a scikit-learn splitter, or (train, test) pairs. They see every row, and the unusable are then left out."""
+    rows, everyone, splits = np.flatnonzero(usable), np.arange(len(usable)), []
+    for f, pair in enumerate(splitter if _is_pairs(splitter) else splitter.split(X, y, groups)):
+        try:
+            train, test = (everyone[np.asarray(part)] if len(part) else rows[:0] for part in pair)
+        except IndexError:
+            words = f" must hold row numbers below {len(usable)}, and split {f} does not."
+            raise InputError(Argument("folds"), words) from None
+        if usable[test].any() or not len(test):
+            splits.append((train[usable[train]], test[usable[test]]))
     if len(splits) < 2:
-        raise ValueError("folds must give at least two splits.")
+        raise InputError(Argument("folds"), " must give at least two splits.")
     trains, tests = ([np.sort(part) for part in side] for side in zip(*splits, strict=True))
     for f, (train, test) in enumerate(zip(trains, tests, strict=True)):
         if len(np.unique(np.concatenate([train, test]))) < len(train) + len(test):
-            raise ValueError(f"folds has a row twice in split {f}; training and held-out rows must be distinct.")
+            raise InputError(
+                Argument("folds"), f" has a row twice in split {f}; training and held-out rows must be distinct."
+            )
 
     # Splits that go through all the rows, again and again, are repeats.
     repeat = np.concatenate([[0], np.cumsum([len(test) for test in tests[:-1]])]) // len(rows)
@@ -92,8 +114,9 @@ def check_groups_together(folds: Folds, groups: Array, weighted: Mask) -> None:
     for f, test in enumerate(folds.tests):
         split = test[np.isin(codes[test], codes[folds.train(f, weighted)])]
         if len(split):
-            raise ValueError(
-                f"folds puts rows of fold_groups {groups.item(split[0])!r} on both sides of {folds.names[f]}."
+            raise InputError(
+                Argument("folds"),
+                f" puts rows of fold_groups {groups.item(split[0])!r} on both sides of {folds.names[f]}.",
             )
 
 

@@ -8,8 +8,13 @@ import numpy as np
 
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
-from lambdapath.families import Cox, Family, Outcome
-from lambdapath.inputs.arguments import choice
+from lambdapath._support.vectors import listing
+from lambdapath.errors import Argument, InputError, InputTypeError
+from lambdapath.families import Family, Outcome
+from lambdapath.families.risk_sets import distinct_times
+from lambdapath.inputs.values import Values
+from lambdapath.results.formula import Formula
+from lambdapath.results.prediction import Predictor, likeliest
 
 RANK_METRICS = ("auc", "c_index")
 _LABELS = {
@@ -25,6 +30,8 @@ Scorer = Callable[[Floats], Floats]  # from η without the offset, (rows, output
 
 @dataclass(frozen=True)
 class Metric:
+    """A score by its name, or the caller's own function."""
+
     name: str
     function: Callable[[Any, Any, Any], float] | None = None
 
@@ -35,7 +42,9 @@ class Metric:
                 f"{name} (custom)" if (name := getattr(metric, "__name__", "")).isidentifier() else "custom score",
                 metric,
             )
-        choice(metric, f"metric for the {family.name} family", family.metrics)
+        if not isinstance(metric, str) or metric not in family.metrics:
+            words = f" for the {family.name} family must be one of {listing(list(family.metrics), 12)}, not {metric!r}."
+            raise InputError(Argument("metric"), words)
         return cls("mse" if metric == "deviance" and family.least_squares else metric)
 
     @property
@@ -43,9 +52,14 @@ class Metric:
         return self.name in RANK_METRICS
 
     @property
+    def ranks(self) -> bool:
+        """Whether it compares pairs of rows."""
+        return self.name in RANK_METRICS
+
+    @property
     def is_mean(self) -> bool:
         """Whether it is a weighted mean over rows, in a family whose rows do not interact."""
-        return not (self.function or self.higher_is_better)
+        return not (self.function or self.ranks)
 
     @property
     def label(self) -> str:
@@ -59,11 +73,15 @@ class Metric:
         offset = 0.0 if outcome.offset is None else outcome.offset
         return lambda eta: np.array([score(eta[:, :, k] + offset) for k in range(eta.shape[2])], dtype=float)
 
+    def of_formula(self, formula: Formula, values: Values, family: Family, outcome: Outcome) -> Floats:
+        """Each point's score on these rows."""
+        scorer = self.scorer(family, outcome)
+        return np.concatenate([scorer(eta) for eta in formula.predictors(values)])
+
     def _of_one_point(self, family: Family, outcome: Outcome) -> Callable[[Floats], Any]:
         y, weights = outcome.y, outcome.weights / outcome.weights.sum()
         if function := self.function:
-            target = y[:, 1:] if isinstance(family, Cox) and y[0, 0] < 0 else y
-            target = y.argmax(axis=1) if outcome.classes is not None and y.shape[1] > 1 else _flat(target)
+            target = family.for_metric(y)
             return lambda eta: _one_number(function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy()))
         if self.name == "c_index":
             return _concordance(
@@ -83,14 +101,23 @@ class Metric:
         return lambda eta: (weights @ size(y - family.mean(eta))).sum()
 
 
-def likeliest(chances: Floats) -> Ints:
-    """Each row's predicted class. A tie goes to the first."""
-    return chances.argmax(axis=1) if chances.shape[1] > 1 else (chances[:, 0] > 0.5).astype(np.int64)
+def weighted_score(
+    predictor: Predictor, metric: Metric, unseen: str, X: Any, given: dict[str, Any]
+) -> tuple[float, float] | None:
+    """For new rows: the score times their weight, and that weight."""
+    family, schema, new = predictor.family, predictor.schema, predictor.read(X, given, unseen)
+    outcome = new.roles.outcome(family, new.usable, schema.classes, schema.strata)
+    if family.n_outputs(outcome.y) != predictor.n_outputs:
+        raise InputError(f"y has {outcome.y.shape[1]} columns, but the model predicts {predictor.n_outputs}.")
+    rows, weight = np.flatnonzero(outcome.weights), outcome.weights.sum()
+    if not weight:
+        return None
+    return weight * metric.scorer(family, outcome.take(rows))(predictor.linear(new)[rows, :, None])[0], weight
 
 
 def _one_number(score: Any) -> float:
     if score is None or np.size(score) != 1:
-        raise TypeError("The metric function must return one number.")
+        raise InputTypeError("The metric function must return one number.")
     return float(np.ravel(score)[0])
 
 
@@ -100,7 +127,9 @@ def _flat(values: Floats) -> Floats:
 
 def _concordance(y: Floats, weights: Floats, strata: Ints | None, rows: Ints, needs: str) -> Callable[[Floats], float]:
     """Harrell's C in O(n log n). An event is compared with each row of its stratum that is at risk and survives."""
-    (start, stop, event), everyone = y.T, np.arange(len(y))
+    start, stop = distinct_times(y[:, :2])[1].T
+    event = y[:, 2]
+    everyone = np.arange(len(y))
     deaths = np.flatnonzero(event)
     # Backwards in time. At one instant: entrants leave, the censored join, events are compared, and then they join.
     who = np.concatenate([everyone, deaths, everyone])
@@ -110,7 +139,7 @@ def _concordance(y: Floats, weights: Floats, strata: Ints | None, rows: Ints, ne
     who, changes = who[order], np.repeat([1, 0, -1], [len(y), len(deaths), len(y)])[order]
     comparing = (changes == 0) & (np.cumsum(changes) > 0)
     if not comparing.any():
-        raise ValueError(f"The metric {needs}.")
+        raise InputError(f"The metric {needs}.")
     pairs = weights[who[comparing]] @ np.cumsum(changes * weights[who])[comparing]
 
     def score(eta: Floats) -> float:

@@ -1,28 +1,79 @@
-"""Pooling fold scores, and the two rules that choose λ."""
+"""The rules that choose λ. A new one is a function and a line of `RULES`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints
 from lambdapath._support.vectors import as_numbers
+from lambdapath.errors import InputError
+from lambdapath.results.records import Curve, Place, Validation
+from lambdapath.results.resolver import Resolver
+from lambdapath.selection.metrics import Metric
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """Cross-validation at one l1_ratio. `mean`, `se` and `eligible` are (gammas, lambdas)."""
+class Evidence(NamedTuple):
+    """What a rule may consult. There is a `validation` only after cross-validation."""
 
-    l1_ratio: float
-    lambdas: Floats
-    gammas: Floats
-    n_nonzero: Ints
-    mean: Floats
-    se: Floats
-    eligible: Mask  # converged on the full data and in every fold
+    resolver: Resolver
+    validation: Validation | None
 
-    def losses(self, higher_is_better: bool) -> Floats:
-        return np.where(self.eligible, -self.mean if higher_is_better else self.mean, np.inf)
+
+@dataclass(frozen=True)
+class Rule:
+    """`title` and `reason` complete the sentence "The <title> chose it: <reason>."."""
+
+    title: str
+    reason: str
+    choose: Callable[[Evidence], Place]
+    needs_folds: bool = True
+
+
+def best_place(losses: Floats) -> Place:
+    """For (rising γ, falling λ) arrays."""
+    if not np.isfinite(losses).any():
+        raise InputError("No λ can be selected: none has both converged and a finite score.")
+    return _first_within(losses, losses.min())
+
+
+def place_within_one_se(losses: Floats, se: Floats) -> Place:
+    best = best_place(losses)
+    return _first_within(losses, losses[best] + se[best])
+
+
+def _first_within(losses: Floats, limit: float) -> Place:
+    """Ties go to the larger λ, then the larger γ."""
+    within = losses <= limit
+    k = int(within.any(axis=0).argmax())
+    return Place(int(np.flatnonzero(within[:, k])[-1]), k)
+
+
+def _scores(evidence: Evidence) -> tuple[Floats, Curve]:
+    assert evidence.validation
+    curve = evidence.validation.best
+    return curve.losses(Metric(evidence.validation.metric).higher_is_better), curve
+
+
+def _minimum(evidence: Evidence) -> Place:
+    return best_place(_scores(evidence)[0])
+
+
+def _one_standard_error(evidence: Evidence) -> Place:
+    losses, curve = _scores(evidence)
+    return place_within_one_se(losses, curve.se)
+
+
+RULES: dict[str, Rule] = {
+    "min": Rule("minimum rule", "its cross-validated score is the best on the grid", _minimum),
+    "1se": Rule(
+        "one-standard-error rule",
+        "it is the strongest penalty that scores within one standard error of the best",
+        _one_standard_error,
+    ),
+}
+DEFAULT_RULE = "1se"
 
 
 def pool(scores: Floats, weights: Floats, repeat: Ints) -> tuple[Floats, Floats]:
@@ -35,30 +86,16 @@ def pool(scores: Floats, weights: Floats, repeat: Ints) -> tuple[Floats, Floats]
     return np.mean(means, axis=0), np.mean(errors, axis=0)
 
 
-def choose(losses: Floats, se: Floats) -> dict[str, tuple[int, int]]:
-    """Each rule's place in (rising γ, falling λ) arrays. Ties go to the larger λ, then the larger γ."""
-    if not np.isfinite(losses).any():
-        raise ValueError("No λ can be selected: none has both converged and a finite score.")
-
-    def first_within(limit: float) -> tuple[int, int]:
-        within = losses <= limit
-        k = int(within.any(axis=0).argmax())
-        return int(np.flatnonzero(within[:, k])[-1]), k
-
-    best = first_within(losses.min())
-    return {"min": best, "1se": first_within(losses[best] + se[best])}
-
-
 def select_lambda(lambdas: Any, mean: Any, se: Any, *, higher_is_better: bool = False) -> tuple[float, float]:
     """Returns `lambda_min` and `lambda_1se` for a curve in any order. Points without a finite score are skipped."""
     lambdas, mean, se = as_numbers(lambdas, "lambdas"), as_numbers(mean, "mean"), as_numbers(se, "se")
     if lambdas.ndim != 1 or not lambdas.shape == mean.shape == se.shape:
-        raise ValueError(
+        raise InputError(
             f"lambdas, mean and se must be flat and equally long, not {lambdas.shape}, {mean.shape} and {se.shape}."
         )
     if not (lambdas >= 0).all() or (se < 0).any():
-        raise ValueError("lambdas and se cannot be negative, and lambdas cannot be NaN.")
+        raise InputError("lambdas and se cannot be negative, and lambdas cannot be NaN.")
     order = np.argsort(-lambdas)
-    losses = np.where(np.isfinite(mean) & np.isfinite(se), -mean if higher_is_better else mean, np.inf)
-    places = choose(losses[None, order], se[None, order])
-    return float(lambdas[order[places["min"][1]]]), float(lambdas[order[places["1se"][1]]])
+    losses = np.where(np.isfinite(mean) & np.isfinite(se), -mean if higher_is_better else mean, np.inf)[None, order]
+    best, within = best_place(losses), place_within_one_se(losses, se[None, order])
+    return float(lambdas[order[best.lam]]), float(lambdas[order[within.lam]])

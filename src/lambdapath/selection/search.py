@@ -1,6 +1,5 @@
-"""Cross-validation at one l1_ratio: the full path, each fold on its grid, and more λ while they help."""
+"""A path on all rows; and cross-validation: each fold on that path's grid, and more λ while they help."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,75 +7,125 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats
+from lambdapath.errors import Argument, InputError, NoOptimumError, Part, Use
 from lambdapath.inputs.options import Options
+from lambdapath.losses import Sample
 from lambdapath.problem.problem import Problem
+from lambdapath.problem.signature import Signature
 from lambdapath.problem.solution import Solution
 from lambdapath.problem.stopping import Stop
 from lambdapath.problem.training import Training
-from lambdapath.results.path import GAMMAS, Path
+from lambdapath.results.records import Curve, Fit, Validation
+from lambdapath.results.resolver import Resolver
 from lambdapath.selection.folded import Folded
 from lambdapath.selection.metrics import Metric
-from lambdapath.selection.rules import Curve, choose, pool
+from lambdapath.selection.rules import best_place, pool
 
-MOST_EXTENSIONS = 8  # each a tenfold fall in λ
-QUICK = 0.01  # seconds for a path, below which threads cost more than they save
+MOST_EXTENSIONS = 8
+EXTENSION_RATIO = 0.1  # how far each takes λ
+# What is left to gain is material if it is more than either share: of a standard error, or of the score.
+MATERIAL_SHARE_OF_SE = 0.1
+MATERIAL_SHARE_OF_SCORE = 0.01
+SCORE_ROUNDING = 1e-13  # of the null model's score
+
+
+@dataclass(frozen=True)
+class WholePath:
+    """A path on all rows, with its problem still open."""
+
+    training: Training
+    problem: Problem
+    signature: Signature
+    resolver: Resolver
+    stop: Stop
+
+    @classmethod
+    def solve(cls, training: Training, sample: Sample, options: Options, fits: int = 1) -> "WholePath":
+        """`fits` is how many paths, this among them, the progress bar should expect."""
+        problem, grid, progress = training.problem(options, sample), options.grid, runtime.current().progress
+        lambdas = problem.grid()
+        progress.expect(fits * len(lambdas))
+        solution, stop = problem.solve(lambdas, max_features=grid.max_features, saturation=grid.lambdas is None)
+        progress.expect((fits - 1) * (len(solution) - len(lambdas)))
+        if not len(solution):
+            words = f"The largest λ, {lambdas[0]:g}, already has more nonzero coefficients than "
+            raise InputError(words, Argument("max_features"), f", {grid.max_features}.")
+        signature = training.signature(sample)
+        return cls(training, problem, signature, Resolver.of(training, problem, signature, solution, stop), stop)
+
+    def extended(self, lambdas: Floats) -> "WholePath":
+        fit, limit = self.resolver.fit, self.problem.options.grid.max_features
+        more, stop = self.problem.solve(lambdas, fit.solution, limit)
+        stop = Stop.EXTENDED if stop == Stop.END_OF_GRID else stop
+        if len(more):
+            fit = _joined(fit, Resolver.of(self.training, self.problem, self.signature, more, stop).fit)
+        trace = None if fit.trace is None else self.problem.trace[: len(fit.solution)]
+        fit = replace(fit, stop_reason=stop.sentence(limit), trace=trace)
+        return replace(self, resolver=Resolver(fit, self.resolver.source), stop=stop)
+
+    def completed(self) -> Resolver:
+        return self.resolver.completed(self.problem)
+
+
+@dataclass(frozen=True)
+class FoldPath:
+    resolver: Resolver
+    scores: Floats  # (gammas, lambdas)
 
 
 @dataclass(frozen=True)
 class Search:
-    path: Path
-    folds: list[Path]
-    scores: Floats  # (folds, gammas, lambdas)
+    """Cross-validation at one l1_ratio."""
+
+    whole: WholePath
+    folds: list[FoldPath]
     curve: Curve
 
 
-def full_path(training: Training, problem: Problem, fits: int = 1) -> Path:
-    """`fits` is how many paths, this among them, the progress bar should expect."""
-    options, lambdas = problem.options, problem.grid()
-    runtime.current().progress.expect(fits * len(lambdas))
-    solution, reason = problem.solve(
-        lambdas, max_features=options.grid.max_features, saturation=options.grid.lambdas is None
-    )
-    runtime.current().progress.expect((fits - 1) * (len(solution) - len(lambdas)))
-    if not len(solution):
-        raise ValueError(
-            f"The largest λ, {lambdas[0]:g}, already has more than max_features={options.grid.max_features} "
-            "nonzero coefficients."
-        )
-    return Path.of(training, problem, solution, reason)
+@dataclass(frozen=True)
+class Choice:
+    """The best of some searches, complete. `fits` has every path that was solved, by where it was."""
+
+    resolver: Resolver
+    validation: Validation
+    folds: list[Resolver]
+    fits: dict[str, Fit]
 
 
-def cross_validate(folded: Folded, options: Options, metric: Metric) -> Search:
-    began, training = time.perf_counter(), folded.training(None)
-    problem = training.problem(options, folded.sample(None))
-    path = full_path(training, problem, 1 + len(folded.names))
-    quick = time.perf_counter() - began < QUICK
+def cross_validate(folded: Folded, options: Options, mixes: list[float], metric: Metric) -> Choice:
+    """Searches each l1_ratio on the same folds."""
+    curves, fits, best = [], {}, None
+    for mix in mixes:
+        search = _search(folded, replace(options, objective=replace(options.objective, l1_ratio=mix)), metric)
+        curves.append(search.curve)
+        of_mix = f" for l1_ratio={mix:g}" if len(mixes) > 1 else ""
+        fits[f"the fit on all rows{of_mix}" if of_mix else ""] = search.whole.resolver.fit
+        fits |= {name + of_mix: fold.resolver.fit for name, fold in zip(folded.names, search.folds, strict=True)}
+        if best is None or _least(search.curve, metric) < _least(best.curve, metric):
+            best = search
+    assert best is not None
+    gamma = best_place(best.curve.losses(metric.higher_is_better)).gamma
+    validation = Validation(metric.name, curves, best.curve, np.array([fold.scores[gamma] for fold in best.folds]))
+    return Choice(best.whole.completed(), validation, [fold.resolver for fold in best.folds], fits)
+
+
+def _search(folded: Folded, options: Options, metric: Metric) -> Search:
+    whole = WholePath.solve(folded.whole, folded.whole_sample(), options, 1 + len(folded.names))
     in_folds = replace(options, study=replace(options.study, init=None, trace=False))
-    fits = folded.each(partial(_fit_fold, folded, in_folds, metric, path.lambdas, None), quick)
-    search = _assemble(folded, path, fits)
-
-    for _ in range(MOST_EXTENSIONS):
-        if (
-            options.grid.lambdas is not None
-            or not _still_improving(search.curve, metric)
-            or "max_features" in path.stop_reason
-        ):
+    fit_fold = partial(_fit_fold, folded, in_folds, metric, whole.signature)
+    search = _assemble(folded, whole, folded.each(partial(fit_fold, whole.resolver.fit.lambdas, None)))
+    for _ in range(MOST_EXTENSIONS if options.grid.lambdas is None else 0):
+        if whole.stop == Stop.MAX_FEATURES or not _still_improving(search.curve, metric):
             break
-        step = path.lambdas[-1] / path.lambdas[-2]
-        lambdas = path.lambdas[-1] * step ** np.arange(
-            1, min(np.ceil(np.log(0.1) / np.log(step)), options.grid.n_lambdas) + 1
+        solved = search.curve.lambdas
+        step = solved[-1] / solved[-2]
+        count = min(int(np.ceil(np.log(EXTENSION_RATIO) / np.log(step))), options.grid.n_lambdas)
+        runtime.current().progress.expect((1 + len(folded.names)) * count)
+        whole = whole.extended(solved[-1] * step ** np.arange(1, count + 1))
+        more = whole.resolver.fit.lambdas[len(solved) :]
+        search = _assemble(
+            folded, whole, folded.each(partial(fit_fold, more, search.folds)) if len(more) else search.folds
         )
-        runtime.current().progress.expect((1 + len(fits)) * len(lambdas))
-        more, reason = problem.solve(lambdas, path.solution, options.grid.max_features)
-        reason = Stop.EXTENDED if reason == Stop.END_OF_GRID else reason
-        if not len(more):
-            return replace(search, path=replace(path, stop_reason=reason.sentence(options.grid.max_features)))
-        path = replace(
-            _joined(path, Path.of(training, problem, more, reason)),
-            trace=problem.trace if options.study.trace else None,
-        )
-        fits = folded.each(partial(_fit_fold, folded, in_folds, metric, more.lambdas, fits), quick)
-        search = _assemble(folded, path, fits)
     return search
 
 
@@ -84,56 +133,68 @@ def _fit_fold(
     folded: Folded,
     options: Options,
     metric: Metric,
+    signature: Signature,
     lambdas: Floats,
-    earlier: list[tuple[Path, Floats]] | None,
+    earlier: list[FoldPath] | None,
     fold: int,
-) -> tuple[Path, Floats]:
-    """A fold's path and its scores (gammas, lambdas), continuing from `earlier` if there is one."""
-    training, before = folded.training(fold), earlier[fold][0] if earlier else None
-    side = "training"
+) -> FoldPath:
+    """Continues from `earlier`, if there is one."""
+    training, name, before = folded.trainings[fold], folded.names[fold], earlier[fold] if earlier else None
     try:
-        if before and before.source:
-            problem = Problem(folded.sample(fold), before.source.rules, options, training.schema.describe)
-        else:
-            problem = training.problem(options, folded.sample(fold))
-        path = Path.of(training, problem, *problem.solve(lambdas, before.solution if before else None))
-        side = "held-out"
-        scores = np.array([folded.score(fold, path.blend(gamma), path.means, metric) for gamma in _gammas(path)])
-    except ValueError as error:
-        if error.args and isinstance(error.args[0], str) and not isinstance(error, MemoryError):
-            error.args = (f"In the {side} rows of {folded.names[fold]}: {error.args[0]}", *error.args[1:])
-        raise
-    return (_joined(before, path), np.hstack([earlier[fold][1], scores])) if earlier and before else (path, scores)
+        source = before and before.resolver.source
+        problem = training.problem(options, folded.sample(fold), source.rules if source else None)
+        solution, stop = problem.solve(lambdas, before.resolver.fit.solution if before else None)
+        resolver = Resolver.of(training, problem, signature, solution, stop)
+    except InputError as error:
+        remedy: list[Part] = [_TOO_RARE] if isinstance(error, NoOptimumError) and not error.remedy else []
+        raise error.within(f"the training rows of {name}").adding(*remedy) from None
+    try:
+        scores = np.array([folded.score(fold, resolver.fit, gamma, metric) for gamma in resolver.fit.gammas])
+    except InputError as error:
+        remedy = [" Use fewer ", Argument("folds"), ", or ", Use(metric="deviance"), "."] if metric.ranks else []
+        raise error.within(f"the held-out rows of {name}").adding(*remedy) from None
+    if before is None:
+        return FoldPath(resolver, scores)
+    joined = Resolver(_joined(before.resolver.fit, resolver.fit), resolver.source)
+    return FoldPath(joined, np.hstack([before.scores, scores]))
 
 
-def _gammas(path: Path) -> tuple[float, ...]:
-    return (1.0,) if path.refits is None else GAMMAS
+_TOO_RARE = (
+    " Every fold must train on some rows of each kind: merge or leave out what is so rare, or fit the path without "
+    "cross-validation."
+)
 
 
-def _joined(first: Path, second: Path) -> Path:
+def _joined(first: Fit, second: Fit) -> Fit:
     refits = Solution.join([first.refits, second.refits]) if first.refits and second.refits else None
     return replace(second, solution=Solution.join([first.solution, second.solution]), refits=refits)
 
 
-def _assemble(folded: Folded, path: Path, fits: list[tuple[Path, Floats]]) -> Search:
-    folds, scores = [fold for fold, _ in fits], np.array([scores for _, scores in fits])
-    gammas = np.array(_gammas(path))
-    eligible = np.tile(np.all([fit.converged for fit in (path, *folds)], axis=0), (len(gammas), 1))
-    refitted = np.all([fit.refits.converged for fit in (path, *folds) if fit.refits], axis=0)
-    scores[:, :-1] = np.where(refitted, scores[:, :-1], np.nan)
-    mean, se = pool(scores, folded.weights, folded.repeat)
-    eligible &= np.isfinite(mean) & np.isfinite(se)
-    return Search(path, folds, scores, Curve(path.l1_ratio, path.lambdas, gammas, path.n_nonzero, mean, se, eligible))
+def _assemble(folded: Folded, whole: WholePath, folds: list[FoldPath]) -> Search:
+    fit = whole.resolver.fit
+    fits = [fit, *(fold.resolver.fit for fold in folds)]
+    refitted = np.all([own.refits.converged for own in fits if own.refits], axis=0)
+    for fold in folds:
+        fold.scores[:-1] = np.where(refitted, fold.scores[:-1], np.nan)
+    mean, se = pool(np.array([fold.scores for fold in folds]), folded.weights, folded.repeat)
+    eligible = np.all([own.solution.converged for own in fits], axis=0) & np.isfinite(mean) & np.isfinite(se)
+    gammas, nonzero = np.array(fit.gammas), fit.solution.n_nonzero
+    return Search(whole, folds, Curve(fit.settings.l1_ratio, fit.lambdas, gammas, nonzero, mean, se, eligible))
+
+
+def _least(curve: Curve, metric: Metric) -> float:
+    return float(curve.losses(metric.higher_is_better).min())
 
 
 def _still_improving(curve: Curve, metric: Metric) -> bool:
     losses = curve.losses(metric.higher_is_better)
     if len(curve.lambdas) < 2 or not np.isfinite(losses[:, -1]).any():
         return False
-    g, k = choose(losses, curve.se)["min"]
-    if k < len(curve.lambdas) - 1:
+    best = best_place(losses)
+    if best.lam < len(curve.lambdas) - 1:
         return False
     # What is left to gain, if the score goes on falling in proportion to λ.
     step = curve.lambdas[-1] / curve.lambdas[-2]
-    left = (losses[g, -2] - losses[g, -1]) * step / (1 - step)
-    return bool(left > max(min(0.1 * curve.se[g, k], 0.01 * abs(losses[g, k])), 1e-13 * abs(curve.mean[-1, 0])))
+    left = (losses[best.gamma, -2] - losses[best]) * step / (1 - step)
+    material = min(MATERIAL_SHARE_OF_SE * curve.se[best], MATERIAL_SHARE_OF_SCORE * abs(losses[best]))
+    return bool(left > max(material, SCORE_ROUNDING * abs(curve.mean[-1, 0])))

@@ -1,1 +1,79 @@
 """Rows in Dask partitions. Each pass sends coefficients to the workers, and only sums come back."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath.backends.base import Backend, OfRows, row_values
+from lambdapath.backends.dask import order, passes
+from lambdapath.backends.dask.collection import Collection, Part
+from lambdapath.backends.dask.data import PartitionedData, unsupported
+from lambdapath.backends.dask.folded import PartitionedFolded
+from lambdapath.backends.dask.training import PartitionedTraining
+from lambdapath.inputs.options import Folding, Options
+from lambdapath.selection.folds import FoldPlan
+from lambdapath.selection.metrics import Metric
+
+
+class OnDask(Backend):
+    def training(self, X: Any, y: Any, options: Options) -> PartitionedTraining:
+        _refuse_options(options)
+        training = PartitionedTraining(PartitionedData(X, row_values(y, options), options))
+        training.read_ahead()
+        return training
+
+    def folded(
+        self, X: Any, y: Any, options: Options, folding: Folding, metric: Metric, searches: int
+    ) -> PartitionedFolded:
+        plan = FoldPlan.read(folding)
+        _refuse_options(options)
+        if plan.labelled and plan.grouped:
+            raise unsupported("fold_groups together with labelled folds")
+        if plan.splitter is not None:
+            raise unsupported("a splitter as folds; give a number of folds, or a label for each row")
+        if not metric.is_mean:
+            raise unsupported(f"metric={metric.name!r}, which is not a sum over rows")
+        return PartitionedFolded(PartitionedData(X, row_values(y, options, folding, plan), options, plan))
+
+    def map_rows(self, X: Any, values: dict[str, Any], function: OfRows, empty: Callable[[], np.ndarray]) -> Any:
+        collection, nothing = Collection(X, values), empty()
+        if collection.shuffled:
+            remedy = "persist() them first, or predict inside map_partitions."
+            raise order.unordered("predictions could not be paired with them", remedy)
+        parts = collection.map(partial(_apply, function))
+        lengths: Any = collection.lengths or [np.nan] * len(parts)
+        blocks = [
+            da.from_delayed(dask.delayed(_or_empty)(part, nothing), (length, *nothing.shape[1:]), meta=nothing)
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+    def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
+        if not is_sum:
+            raise unsupported(f"{what}, which is not a sum over rows")
+        with runtime.running():
+            return passes.total(Collection(X, values).map(partial(_apply, function)))
+
+
+def _refuse_options(options: Options) -> None:
+    if not options.family.sums_over_rows:
+        raise unsupported(f"the {options.family.name} family, whose loss is not a sum over rows")
+    if options.coding.missing in ("impute", "indicate"):
+        raise unsupported(f"missing={options.coding.missing!r}; fill the gaps first, or use missing='drop'")
+    if callable(options.per_column.penalty_factor):
+        raise unsupported("a function as penalty_factor; lp.AdaptiveLasso() and fixed factors work")
+    if options.study.solver != "auto":
+        raise unsupported(f"solver={options.study.solver!r}, which would need thousands of passes")
+
+
+def _apply(function: OfRows, part: Part) -> Any:
+    return function(part.X, part.values)
+
+
+def _or_empty(result: np.ndarray | None, empty: np.ndarray) -> np.ndarray:
+    return empty if result is None else result

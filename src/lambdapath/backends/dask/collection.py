@@ -1,6 +1,5 @@
 """A Dask array or frame, and the values that go with its rows, as a list of lazy parts."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +8,13 @@ from typing import Any, TypeVar
 import dask
 import numpy as np
 
-from lambdapath._support.vectors import as_array, is_partitioned
-from lambdapath.inputs.roles import column_names
+from lambdapath.backends.dask import order, passes
+from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.roles import column_names, out_of_order, read_values
 
 Result = TypeVar("Result")
+
+RIDER = "\0lambdapath"  # starts the name of a column that is not X's own, but travels with it
 
 
 @dataclass(frozen=True)
@@ -31,81 +33,167 @@ class Part:
         try:
             with np.errstate(all="ignore"):
                 return function(self)
-        except (TypeError, ValueError) as error:
-            if error.args and isinstance(message := error.args[0], str):
-                if (first := self.first_row) is not None:
-                    message = re.sub(r"\brow (\d+)", lambda row: f"row {first + int(row[1])}", message)
-                message = message.replace(", or missing='impute' to fill the gaps in X", "")
-                counting = ", counting rows from its start" * (self.first_row is None)
-                error.args = (f"In partition {self.index}{counting}: {message}", *error.args[1:])
-            raise
+        except InputError as error:
+            if self.first_row is None:
+                raise error.within(f"partition {self.index}, counting rows from its start") from None
+            raise error.counted_from(self.first_row).within(f"partition {self.index}") from None
 
 
 class Collection:
-    def __init__(self, X: Any, values: dict[str, Any], count_rows: Callable[[list[Any]], list[int]]) -> None:
-        """`count_rows` computes lazy lengths. It is called only if values in memory must be cut to unknown sizes."""
+    """Values are paired with X's rows by position, except in a `shuffled` frame: there they must be its own columns."""
+
+    def __init__(self, X: Any, values: dict[str, Any]) -> None:
         self.is_frame = hasattr(X, "columns")
         if X.ndim != 2 or not X.shape[1] > 0:
-            raise ValueError("X must have two dimensions, and a known number of columns.")
+            raise InputError("X must have two dimensions, and a known number of columns.")
         self.X = X
         self.lengths: list[int] | None = None if self.is_frame or np.isnan(X.shape[0]) else list(X.chunks[0])
         self.names = {role: value for role, value in values.items() if value is None or self._names_columns(value)}
-        arrays = {role: value for role, value in values.items() if role not in self.names}
-        if self.lengths is None and not all(
-            is_partitioned(value) and self._is_alike(value) for value in arrays.values()
-        ):
-            self.lengths = count_rows([dask.delayed(_rows_of)(block) for block in self._whole])
-        self._values = {role: self._cut(role, value) for role, value in arrays.items()}
+        self.shuffled = order.is_shuffled(X)
+        self.sorts_rows = False
+        self.pairs_by_position = False
+        self._riders: dict[str, list[str]] = {}
+        self._passengers: dict[str, Any] = {}  # the riders' columns, by those names
+        self._values: dict[str, list[Any]] = {}
+        beside = {role: value for role, value in values.items() if role not in self.names}
+        if self.shuffled or any(_is_lazy(value) and order.is_shuffled(value) for value in beside.values()):
+            self._take_aboard(beside)
+        elif beside:
+            self.pairs_by_position = True
+            self._count_and_compare(beside)
+            self._values = {role: self._cut(role, value) for role, value in beside.items()}
 
-    @cached_property
-    def _whole(self) -> list[Any]:
-        return _blocks(self.X)
+    def fix_order(self, why: str) -> None:
+        """For work that goes by each row's position, on every pass."""
+        self.pairs_by_position = True
+        if self.shuffled and not self.is_frame:
+            raise order.unordered(why, "Pass the frame itself, or persist() the array first.")
+        self.sorts_rows = self.shuffled
+
+    @property
+    def n_parts(self) -> int:
+        return len(self._whole)
 
     def map(self, function: Callable[[Part], Any], columns: list[Any] | None = None) -> list[Any]:
         """A lazy result for each partition, reading only `columns` if they are given."""
-        blocks = self._whole if columns is None else _blocks(self.X[columns] if self.is_frame else self.X[:, columns])
+        blocks = self._whole
+        if columns is not None:
+            blocks = _blocks(self._aboard(self.X[columns]) if self.is_frame else self.X[:, columns])
         starts = [None] * len(blocks) if self.lengths is None else np.cumsum([0, *self.lengths[:-1]]).tolist()
-        shared = dask.delayed(_Task(function, self.names), traverse=False)
+        shared = dask.delayed(_Task(function, self.names, self._riders, self.sorts_rows), traverse=False)
         return [
             dask.delayed(_run)(shared, k, start, block, {role: parts[k] for role, parts in self._values.items()})
             for k, (start, block) in enumerate(zip(starts, blocks, strict=True))
         ]
 
+    @cached_property
+    def _whole(self) -> list[Any]:
+        return _blocks(self._aboard(self.X))
+
     def _names_columns(self, value: Any) -> bool:
         names = column_names(value)
         return isinstance(value, str) or (self.is_frame and names is not None and len(names) <= len(self.X.columns))
 
+    def _take_aboard(self, beside: dict[str, Any]) -> None:
+        """One graph then gives X and its values, so one shuffle orders both."""
+        for role, value in beside.items():
+            if not order.are_columns_of_one_frame(self.X, value):
+                remedy = "Make it a column of X and give its name, or persist() the frame before taking it apart."
+                raise order.unordered(f"{role} cannot be paired with X by position", remedy)
+            columns = [value] if value.ndim == 1 else [value[name] for name in value.columns]
+            self._riders[role] = [f"{RIDER} {role} {k}" for k in range(len(columns))]
+            self._passengers |= dict(zip(self._riders[role], columns, strict=True))
+
+    def _aboard(self, frame: Any) -> Any:
+        return frame.assign(**self._passengers) if self._riders else frame
+
+    def _count_and_compare(self, beside: dict[str, Any]) -> None:
+        """One pass, if need be, counts the partitions' rows and sees whether a pandas index is X's in another order."""
+        foreign = {role: value for role, value in beside.items() if not order.are_columns_of_one_frame(self.X, value)}
+        indexed = {role: value for role, value in foreign.items() if self.is_frame and _has_index(value)}
+        if self.lengths is None and not self.is_frame and not all(map(self._is_alike, foreign.values())):
+            self.lengths = passes.compute([dask.delayed(_rows_of)(block) for block in self._whole])
+        if not self.is_frame or (not indexed and all(map(self._is_alike, foreign.values()))):
+            return
+        lazy = [self.X, *filter(_is_lazy, indexed.values())]
+        marks = iter(
+            passes.compute([[dask.delayed(order.IndexMark.of)(part) for part in _blocks(own.index)] for own in lazy])
+        )
+        ours = next(marks)
+        self.lengths = [mark.rows for mark in ours]
+        for role, value in indexed.items():
+            theirs = next(marks) if _is_lazy(value) else [order.IndexMark.of(value.index)]
+            if order.IndexMark.joined(theirs).is_reordering_of(order.IndexMark.joined(ours)):
+                raise out_of_order(role)
+
     def _is_alike(self, value: Any) -> bool:
         """Whether it has X's partitions, as far as can be told without reading either."""
-        return _count(value) == _count(self.X)
+        return _is_lazy(value) and _count(value) == _count(self.X)
 
     def _cut(self, role: str, value: Any) -> list[Any]:
-        if is_partitioned(value) and (self.lengths is None or not hasattr(value, "chunks") or np.isnan(value.shape[0])):
-            if not self._is_alike(value):
-                raise ValueError(
-                    f"{role} has {_count(value)} partitions of unknown size, but X has {_count(self.X)}. "
-                    "Partition them alike."
+        if _is_lazy(value) and (self.lengths is None or not hasattr(value, "chunks") or np.isnan(value.shape[0])):
+            blocks = _blocks(value)
+            if len(blocks) != self.n_parts:
+                words = (
+                    f" has {len(blocks)} partitions of unknown size, but X has {self.n_parts}. Partition them alike."
                 )
-            return _blocks(value)
+                raise InputError(Argument(role), words)
+            return blocks
         assert self.lengths is not None
-        value = value if is_partitioned(value) else as_array(value, role)
+        if not _is_lazy(value) and not _has_index(value):
+            value = read_values(value, role)[0]
         if not value.ndim or len(value) != sum(self.lengths):
-            raise ValueError(f"{role} has {len(value) if value.ndim else 'no'} rows, but X has {sum(self.lengths)}.")
-        if is_partitioned(value):
+            words = f" has {len(value) if value.ndim else 'no'} rows, but X has {sum(self.lengths)}."
+            raise InputError(Argument(role), words)
+        if _is_lazy(value):
             return _blocks(value.rechunk({0: tuple(self.lengths)}))
-        return [dask.delayed(part, traverse=False) for part in np.split(value, np.cumsum(self.lengths[:-1], dtype=int))]
+        rows = value.reset_index(drop=True).iloc if _has_index(value) else value
+        ends = np.cumsum(self.lengths).tolist()
+        return [
+            dask.delayed(_Opaque(rows[end - length : end]), traverse=False)
+            for length, end in zip(self.lengths, ends, strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Opaque:
+    """Values that were cut to fit a partition."""
+
+    value: Any
 
 
 class _Task:
     """Opaque to Dask, which would otherwise search its arrays for keys."""
 
-    def __init__(self, function: Callable[[Part], Any], names: dict[str, Any]) -> None:
-        self.function, self.names = function, names
+    def __init__(
+        self, function: Callable[[Part], Any], names: dict[str, Any], riders: dict[str, list[str]], sorts_rows: bool
+    ) -> None:
+        self.function = function
+        self.names = names
+        self.riders = riders
+        self.sorts_rows = sorts_rows
 
 
 def _run(task: _Task, index: int, first_row: int | None, X: Any, values: dict[str, Any]) -> Any:
     X = X.to_scipy_sparse() if hasattr(X, "to_scipy_sparse") else X
+    X = order.in_fixed_order(X) if task.sorts_rows else X
+    values = dict(values)
+    for role, value in values.items():
+        if isinstance(value, _Opaque):
+            # Its index has been compared with X's as a whole, and a piece of it might look like a reordering.
+            values[role] = value.value.set_axis(X.index) if _has_index(X) and _has_index(value.value) else value.value
+    for role, names in task.riders.items():
+        values[role] = X[names[0]] if len(names) == 1 else X[names]
+        X = X.drop(columns=names)
     return Part(index, first_row, X, task.names | values).attempt(task.function)
+
+
+def _is_lazy(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def _has_index(value: Any) -> bool:
+    return hasattr(value, "loc")
 
 
 def _rows_of(block: Any) -> int:
@@ -117,6 +205,7 @@ def _count(collection: Any) -> int:
 
 
 def _blocks(collection: Any) -> list[Any]:
-    if not hasattr(collection, "numblocks"):
-        return list(collection.to_delayed())
-    return list((collection.rechunk({1: -1}) if collection.ndim == 2 else collection).to_delayed().ravel())
+    if hasattr(collection, "numblocks"):
+        return list((collection.rechunk({1: -1}) if collection.ndim == 2 else collection).to_delayed().ravel())
+    # Simplifying reads only the columns in use. Dask's further optimization would join a narrow frame's partitions.
+    return list(collection.simplify().to_delayed(optimize_graph=False))

@@ -19,9 +19,10 @@ Ask = Callable[..., Any]  # (function, arguments, columns=) gives the sum over t
 
 
 class PartitionedSample(Sample):
-    def __init__(self, ask: Ask, family: Family, classes: Any) -> None:
+    def __init__(self, ask: Ask, family: Family, classes: Any, summaries: Any) -> None:
+        """`summaries` is the sum of `sums.summarize`."""
         self.ask, self.family, self.classes = ask, family, classes
-        self.summary, self.response, self.offset_sums, self.entries = ask(sums.summarize, ())
+        self.summary, self.response, self.offset_sums, self.entries = summaries
         self.n_outputs = len(self.response.mean)
 
     def loss(self, scaling: Scaling) -> "PartitionedLoss":

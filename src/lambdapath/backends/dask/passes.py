@@ -21,12 +21,16 @@ def compute(lazy: list[Any]) -> list[Any]:
         after_each_task = (None, None, None, lambda *_: runtime.checkpoint(), None)
         callbacks = [*dask.callbacks.Callback.active, after_each_task]
         return list(dask.compute(*lazy, num_workers=run.cores, callbacks=callbacks))
+    import distributed
+
     future = client.compute(dask.delayed(list)(lazy))
     try:
-        while True:
+        while not future.done():
+            # Waiting is apart from the result, because a task's own TimeoutError would look like the wait's.
             with suppress(TimeoutError):
-                return list(future.result(timeout=0.2))
+                distributed.wait(future, timeout=runtime.POLL_SECONDS)
             runtime.checkpoint()
+        return list(future.result())
     finally:
         future.cancel()  # on an interrupt or an error, this drops whatever has not run
 

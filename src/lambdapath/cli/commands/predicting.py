@@ -9,13 +9,13 @@ import numpy as np
 import typer
 
 import lambdapath as lp
+from lambdapath.api.result import fit_of, variables_in_use
 from lambdapath.cli import values
 from lambdapath.cli.outputs import protect
 from lambdapath.cli.reading import Kind, Reading, Source, open_source
 from lambdapath.cli.training import Data, refuse
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.text import as_float
-from lambdapath.results.views import output_labels
 
 
 def predict(
@@ -67,10 +67,11 @@ class Predictor:
     times: list[float]
 
     def needs(self) -> dict[str, Kind]:
-        schema = getattr(self.result, "path", self.result).schema
+        schema = fit_of(self.result).schema
         if not schema.named:
             raise InputError("The model was fitted on an array, so it has no column names to match a file's.")
-        kinds = {item.name: Kind.NUMBERS if item.levels is None else Kind.LABELS for item in schema.variables}
+        used = variables_in_use(self.result, self.where["at"], self.where["gamma"])
+        kinds = {item.name: Kind.NUMBERS if item.levels is None else Kind.LABELS for item in used}
         for role in ("offset", "exposure"):
             kinds |= dict.fromkeys(schema.roles.get(role) or (), Kind.NUMBERS)
         if self.times and schema.strata is not None:
@@ -88,7 +89,7 @@ class Predictor:
             names = [f"survival_{time:g}" for time in self.times]
         else:
             predictions = self.result.predict(table, kind=self.kind, **self.where)
-            labels = output_labels(getattr(self.result, "path", self.result))
+            labels = fit_of(self.result).output_labels
             names = ["prediction"] if predictions.ndim == 1 else [f"prediction_{label}" for label in labels]
         value_type = pa.array(self.result.classes).type if self.kind == "class" else pa.float64()
         columns = predictions.reshape(len(table), -1).T

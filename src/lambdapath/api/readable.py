@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from lambdapath._support.files import FileName, replacing
 from lambdapath._support.vectors import listing
+from lambdapath.api.result import At, Result
 from lambdapath.inputs.arguments import choice, whole
-from lambdapath.present.explanation import MOST_LISTED, Standing, explain
+from lambdapath.present import summary, tables
+from lambdapath.present.explanation import MOST_LISTED, explain
 from lambdapath.present.values import CurveView
-from lambdapath.results import summary, tables
-from lambdapath.results.model import At, Model, Spot
-from lambdapath.results.views import output_labels, view_of, zero_names
+from lambdapath.present.views import curve_view, standing, view_of, zero_names
+from lambdapath.results.records import Place
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,36 +19,42 @@ if TYPE_CHECKING:
 MOST_FACTORS = 20  # in one figure
 
 
-class Readable(Model):
-    def _curve(self) -> CurveView | None:
-        return None
+class Readable(Result):
+    def _marked(self) -> dict[str, Place]:
+        """The rules that figures and summaries mark."""
+        return {rule: self._place(rule) for rule in ("min", "1se")} if self._validation else {}
 
-    def _standing(self, at: At, spot: Spot) -> Standing | None:
-        return None
+    def _curve(self) -> CurveView | None:
+        return curve_view(self._validation, self._marked()) if self._validation else None
 
     def events(self) -> "pd.DataFrame":
         """Where each column enters and leaves, by decreasing λ, located to 1e-6.
 
         Without the training data, each is located to the grid: it lies between `lambda_above` and `lambda`.
         """
-        return tables.events_table(self._path, exact=self._path.source is not None, warn=True)
+        return tables.events_table(self._resolver, exact=self._resolver.source is not None, warn=True)
 
     def table(self, at: At = None, *, gamma: float | None = None) -> "pd.DataFrame":
         """Every column's coefficient on both scales, its sign, and the λ at which it first entered."""
         spot = self._spot(at, gamma)
-        return tables.coefficient_table(self._path, spot)
+        return tables.coefficient_table(self._resolver, spot)
 
     def relativities(self, at: At = None, *, gamma: float | None = None) -> "pd.DataFrame":
         """For a log link: each level's exposure, observed and fitted rate, and ratio to the most exposed level."""
-        return tables.relativities_table(self._path, self._spot(at, gamma))
+        return tables.relativities_table(self._resolver, self._spot(at, gamma))
 
     def explain(self, at: At = None, *, gamma: float | None = None) -> str:
         """The fit at one λ, in plain words."""
-        path, spot = self._path, self._spot(at, gamma)
+        path, spot = self._fit, self._spot(at, gamma)
         remarks = [*summary.arbitrary_choices(path, spot.point), *summary.notes(path)]
         zeros = zero_names(path, spot.point, MOST_LISTED)
         return explain(
-            view_of(path, spot.point), spot.gamma, path.l1_ratio == 0, zeros, self._standing(at, spot), remarks
+            view_of(path, spot.point),
+            spot.gamma,
+            self.l1_ratio == 0,
+            zeros,
+            standing(self._validation, self._marked(), self._rule(at), spot),
+            remarks,
         )
 
     def plot(
@@ -70,7 +77,7 @@ class Readable(Model):
         """
         from lambdapath.present.path_figure import X_LABELS, Y_LABELS, draw_path
 
-        known = output_labels(self._path)
+        known = self._fit.output_labels
         wanted = known if outputs is None else [outputs] if isinstance(outputs, str | int) else list(outputs)
         if not wanted or any(output not in known for output in wanted):
             raise ValueError(f"outputs must be some of {listing(known)}, not {outputs!r}.")
@@ -80,7 +87,7 @@ class Readable(Model):
             "x": choice(x, "x", X_LABELS),
             "labels": labels,
         }
-        view = view_of(self._path, self._path.solution)
+        view = view_of(self._fit, self._fit.solution)
         return draw_path(
             view, self._curve(), outputs=[known.index(output) for output in wanted], ax=ax, **options
         ).figure
@@ -89,13 +96,13 @@ class Readable(Model):
         """The stretches of λ over which each column is in the model, for the first `most` to enter."""
         from lambdapath.present.figures import draw_intervals
 
-        path, curve = self._path, self._curve()
-        intervals, total = tables.intervals(path, whole(most, "most", 1))
+        path, curve = self._fit, self._curve()
+        intervals, total = tables.intervals(self._resolver, whole(most, "most", 1))
         title = "Where each column is in the model" + f": the first {most} of {total:,} to enter" * (total > most)
         marks = {rule: path.lambdas[k] for rule, k in curve.chosen.items()} if curve else {}
         signed = bool(path.signed[path.solution.columns].all())
         return draw_intervals(
-            intervals, path.lambdas, marks, title + " (to the grid)" * (not tables.is_small(path)), signed, ax
+            intervals, path.lambdas, marks, title + " (to the grid)" * (not tables.is_small(self._resolver)), signed, ax
         )
 
     def plot_relativities(
@@ -105,7 +112,7 @@ class Readable(Model):
         from lambdapath.present.figures import draw_relativities
 
         spot = self._spot(at, gamma)
-        table = tables.relativities_table(self._path, spot)
+        table = tables.relativities_table(self._resolver, spot)
         known = list(table["factor"].unique())
         wanted = known if factors is None else [factors] if isinstance(factors, str) else list(factors)
         if not 0 < len(wanted) <= MOST_FACTORS or set(wanted) - set(known):
@@ -118,10 +125,10 @@ class Readable(Model):
         """Writes one interactive HTML file that works offline."""
         from lambdapath.present.report import render_report
 
-        path, curve = self._path, self._curve()
+        path, curve = self._fit, self._curve()
         start = curve.chosen["1se"] if curve else len(path.lambdas) // 2
         with replacing(file) as draft:
-            events = tables.events_table(path, exact=tables.is_small(path))
+            events = tables.events_table(self._resolver, exact=tables.is_small(self._resolver))
             notes = (
                 []
                 if events.attrs["exact"]
@@ -132,9 +139,3 @@ class Readable(Model):
             draft.write_text(
                 render_report(view, curve, start, explanation, summary.certificate(path), events, notes), "utf-8"
             )
-
-    def save(self, file: FileName) -> None:
-        """Writes versioned JSON, with no training rows and no code. `lambdapath.load` reads it."""
-        from lambdapath.results.saving import save
-
-        save(self, file)

@@ -1,0 +1,44 @@
+"""What the rest of the package asks of a place where rows live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lambdapath.inputs.options import Folding, Options
+from lambdapath.problem.training import Training
+from lambdapath.selection.folded import Folded
+from lambdapath.selection.folds import FoldPlan
+from lambdapath.selection.metrics import Metric
+
+OfRows = Callable[[Any, dict[str, Any]], Any]  # of some rows of X in memory, and their values by role
+
+
+class Backend(ABC):
+    """A backend is a value with no state. `backend_for` picks one by the type of X."""
+
+    @abstractmethod
+    def training(self, X: Any, y: Any, options: Options) -> Training: ...
+
+    @abstractmethod
+    def folded(self, X: Any, y: Any, options: Options, folding: Folding, metric: Metric, searches: int) -> Folded:
+        """`searches` is how many times every fold will be fitted."""
+
+    @abstractmethod
+    def map_rows(self, X: Any, values: dict[str, Any], function: OfRows, empty: Callable[[], np.ndarray]) -> Any:
+        """The function's result for each row, in X's own kind of array. `empty` gives its result for no rows."""
+
+    @abstractmethod
+    def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
+        """For a function whose results add up over parts of the rows if it `is_sum`. `what` names it in a refusal."""
+
+
+def row_values(
+    y: Any, options: Options, folding: Folding | None = None, plan: FoldPlan | None = None
+) -> dict[str, Any]:
+    """All that has a value for each row, by role."""
+    values = {"y": y} | vars(options.per_row)
+    if folding and plan:
+        values |= {"fold_groups": folding.fold_groups, "folds": folding.folds if plan.labelled else None}
+    return values

@@ -1,0 +1,6 @@
+"""From X's variables to the columns of a fit. Each fit learns its own encoder, from its own rows."""
+
+from lambdapath.inputs.encoding.basis import Basis, Rows
+from lambdapath.inputs.encoding.encoder import Encoder
+
+__all__ = ["Basis", "Encoder", "Rows"]

@@ -1,0 +1,79 @@
+"""Histograms of numeric variables, from a few of the training rows. They are drawn under the variables' effects."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lambdapath._support.types import Floats, Ints
+from lambdapath.inputs.values import Values
+
+MOST_ENTRIES = 2**17  # copying these is a small part of any fit that has as many
+FEWEST_ROWS = 100
+BINS = 24
+SHARE_DIGITS = 4
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and fall in step with no period in the rows
+
+
+class Histogram(NamedTuple):
+    """Each of the even bins from `low` to `high` has its share of the rows' weight."""
+
+    low: float
+    high: float
+    shares: list[float]
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """Some rows of some variables. Each row's weight stands for those that were passed over. Glimpses add up."""
+
+    positions: Ints
+    values: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, values: Values, weights: Floats, positions: Ints, parts: int = 1) -> "Glimpse":
+        """For one of so many `parts` of the rows."""
+        wanted = -(-max(MOST_ENTRIES // max(len(positions), 1), FEWEST_ROWS) // parts)
+        rows = np.arange(len(values))
+        if wanted < len(values):
+            rows = np.unique((rows[:wanted] * GOLDEN_RATIO % 1 * len(values)).astype(np.int64))
+        found = values.glimpse(positions, rows) if len(positions) else np.empty((len(rows), 0))
+        return cls(positions, found, weights[rows] * (len(values) / len(rows)))
+
+    def __add__(self, other: "Glimpse") -> "Glimpse":
+        return Glimpse(self.positions, np.vstack([self.values, other.values]), np.append(self.weights, other.weights))
+
+    def only(self, positions: Ints) -> "Glimpse":
+        return Glimpse(positions, self.values[:, self.positions.searchsorted(positions)], self.weights)
+
+
+class Histograms:
+    """By variable. Most are never looked at, so the binning waits. A pickle has the bins, and no rows."""
+
+    def __init__(self, source: Glimpse | dict[int, Histogram]) -> None:
+        self._source = source
+
+    @cached_property
+    def by_position(self) -> dict[int, Histogram]:
+        if not isinstance(glimpse := self._source, Glimpse):
+            return glimpse
+        columns = zip(glimpse.positions.tolist(), glimpse.values.T.astype(float), strict=True)
+        return {position: _binned(x, glimpse.weights) for position, x in columns if not np.isnan(x).all()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_source": self.by_position}
+
+
+def _binned(x: Floats, weights: Floats) -> Histogram:
+    known = ~np.isnan(x)
+    x, weights = x[known], weights[known]
+    low, high, bins = float(x.min()), float(x.max()), BINS
+    if not (x % 1).any():  # each bin holds the same number of whole values
+        width = np.ceil((high - low + 1) / BINS)
+        bins = int(np.ceil((high - low + 1) / width))
+        low -= 0.5
+        high = float(low + bins * width)
+    place = ((x - low) / ((high - low) or 1) * bins).astype(np.int64).clip(max=bins - 1)
+    return Histogram(low, high, (np.bincount(place, weights, bins) / weights.sum()).round(SHARE_DIGITS).tolist())

@@ -1,0 +1,186 @@
+"""Columns of labels: reading them from any library's series, counting them, and matching them to a model's levels."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lambdapath._support.types import Array, Ints, Mask
+from lambdapath._support.vectors import listing
+from lambdapath.errors import InputError, Part, Row, Use
+from lambdapath.inputs.arguments import suggestion
+from lambdapath.inputs.schema import GAP, MISSING_LEVEL, UNSEEN, Variable
+from lambdapath.inputs.text import as_float
+
+EXACT_DIGITS = 15  # a longer integer may not survive as a float
+
+
+class Order(NamedTuple):
+    """The order that a categorical type gives its values. They are `ranked` if it is one of size."""
+
+    values: tuple[Any, ...]
+    ranked: bool
+
+
+class Distinct(NamedTuple):
+    """A series as codes into its distinct values, with GAP for a gap."""
+
+    codes: Ints
+    values: list[Any]
+    order: Order | None
+
+
+def distinct_values(series: Any, from_pandas: bool = False) -> Distinct:
+    """Of a Narwhals series. An Arrow dictionary has an order if it is ranked, or its table came `from_pandas`."""
+    import narwhals as nw
+    import pandas as pd
+    import pyarrow as pa
+
+    native, order = series.to_native(), None
+    if isinstance(native, pd.Series) and isinstance(native.dtype, pd.ArrowDtype):
+        native = series.to_arrow()
+        native = native if isinstance(native, pa.ChunkedArray) else pa.chunked_array([native])
+    if isinstance(native, pa.ChunkedArray) and pa.types.is_dictionary(native.type):
+        if native.type.ordered or from_pandas:
+            order = Order(tuple(_listed(native.combine_chunks().dictionary.to_pandas())), native.type.ordered)
+        # Read as a dictionary, each null would become the last level.
+        series = nw.from_native(native.cast(native.type.value_type), series_only=True)
+    elif isinstance(native, pd.Series) and isinstance(native.dtype, pd.CategoricalDtype):
+        order = Order(tuple(_listed(native.cat.categories)), native.cat.ordered)
+    elif isinstance(series.dtype, nw.Enum):
+        order = Order(tuple(series.dtype.categories), True)
+
+    if isinstance(series.to_native(), pd.Series) or not series.null_count():
+        codes, found = pd.factorize(series.to_pandas())
+    else:  # beside a null, integers would pass through floats
+        codes = np.full(len(series), GAP)
+        codes[~series.is_null().to_numpy()], found = pd.factorize(series.drop_nulls().to_pandas())
+    return Distinct(codes, _listed(found), order)
+
+
+def _listed(values: Any) -> list[Any]:
+    """A float32 stays one, so that it is spelt 0.1 and not 0.10000000149011612."""
+    array = np.asarray(values)
+    return list(array if array.dtype == np.float32 else values)
+
+
+def as_label(value: Any) -> str:
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return unicodedata.normalize("NFC", " ".join(str(value).strip("\0").split()))
+
+
+@dataclass(frozen=True)
+class LevelCounts:
+    """Each label's number of rows and first row. With `gaps`, those need a level of their own."""
+
+    rows: dict[str, int] = field(default_factory=dict)
+    first: dict[str, int] = field(default_factory=dict)
+    gaps: bool = False
+    declared: bool = False
+    orders: frozenset[Order] = frozenset()  # partitions may disagree
+
+    def merged(self, later: "LevelCounts", offset: int) -> "LevelCounts":
+        rows = {label: self.rows.get(label, 0) + later.rows.get(label, 0) for label in self.rows | later.rows}
+        first = {label: self.first[label] if label in self.first else offset + later.first[label] for label in rows}
+        declared = self.declared or later.declared
+        return LevelCounts(rows, first, self.gaps or later.gaps, declared, self.orders | later.orders)
+
+
+def agreed_order(orders: frozenset[Order]) -> Order | None:
+    """The longest order, if every other is a part of it."""
+    if not orders:
+        return None
+    longest = max(orders, key=lambda order: len(order.values))
+    for order in orders:
+        own = set(order.values)
+        if tuple(value for value in longest.values if value in own) != order.values:
+            return None
+    return longest
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column as codes into `labels`, with GAP for a gap. `declared` says that its type already marks it a factor."""
+
+    codes: Ints
+    labels: list[str]
+    declared: bool
+    order: Order | None = None
+
+    @classmethod
+    def of(cls, found: Distinct, declared: bool) -> "Labels":
+        """Values that are spelt alike are one label, and a blank one is a gap."""
+        position: dict[str, int] = {}
+        merged = [position.setdefault(text, len(position)) if text else GAP for text in map(as_label, found.values)]
+        order = found.order and Order(tuple(dict.fromkeys(map(as_label, found.order.values))), found.order.ranked)
+        return cls(np.array([*merged, GAP])[found.codes], list(position), declared, order)
+
+    def counts(self, rows: Mask, with_gaps: bool) -> LevelCounts:
+        present = np.flatnonzero(rows & (self.codes >= 0))
+        counts = np.bincount(self.codes[present], minlength=len(self.labels))
+        first = np.zeros(len(self.labels), np.int64)
+        first[self.codes[present[::-1]]] = present[::-1]
+        used = np.flatnonzero(counts)
+        return LevelCounts(
+            rows={self.labels[k]: int(counts[k]) for k in used},
+            first={self.labels[k]: int(first[k]) for k in used},
+            gaps=with_gaps and len(present) < rows.sum(),
+            declared=self.declared,
+            orders=frozenset([self.order] if self.order else []),
+        )
+
+    def level_codes(self, variable: Variable) -> Array:
+        """Each row's position among the variable's levels, or GAP or UNSEEN, in the narrowest type."""
+        position = variable.level_positions
+        loose: dict[Any, int] = {}
+        if not position.keys() >= set(self.labels):
+            for level, k in position.items():
+                loose[_loosely(level)] = UNSEEN if _loosely(level) in loose else k
+        codes = [position[label] if label in position else loose.get(_loosely(label), UNSEEN) for label in self.labels]
+        narrowest = np.min_scalar_type(UNSEEN - len(position))
+        return np.array([*codes, position.get(MISSING_LEVEL, GAP)], narrowest)[self.codes]
+
+    def unseen(self, variable: Variable, rows: Ints) -> list[Part]:
+        words = f"Column {variable.name!r} has levels that the model has not seen: {listing(self._labels_in(rows))}"
+        return [words, " (first in ", Row(int(rows[0])), ")."]
+
+    def unseen_error(self, variable: Variable, rows: Ints) -> InputError:
+        label = self._labels_in(rows)[0]
+        return InputError(
+            *self.unseen(variable, rows),
+            f"{suggestion(label, variable.level_positions)} Pass ",
+            Use(unseen="average"),
+            " to give them the factor's mean effect.",
+            column=variable.name,
+            cell=label,
+        )
+
+    def refuse_other_case(self, variable: Variable, rows: Ints) -> None:
+        """An unseen "Diesel" beside a known "diesel" is a slip, and averaging would hide it."""
+        known = {level.casefold(): level for level in variable.level_positions}
+        for label in self._labels_in(rows):
+            if label.casefold() in known:
+                row = rows[(self.codes[rows] == self.labels.index(label)).argmax()]
+                raise InputError(
+                    f"Column {variable.name!r} has {label!r} in ",
+                    Row(int(row)),
+                    f", which differs from a level of the model only in letter case. Did you mean "
+                    f"{known[label.casefold()]!r}? Spell it that way.",
+                    column=variable.name,
+                    cell=label,
+                )
+
+    def _labels_in(self, rows: Ints) -> list[str]:
+        return [self.labels[code] for code in np.unique(self.codes[rows])]
+
+
+def _loosely(label: str) -> Any:
+    """What stays of a label when a reader turns "01" into 1, True into "TRUE" or 1, or a float32 into a float64."""
+    truth = {"true": 1.0, "false": 0.0}
+    number = truth.get(label.casefold(), as_float(label))
+    if number is None or not abs(number) < 10**EXACT_DIGITS:
+        return label
+    narrow = np.float32(number)
+    return float(str(narrow)) if float(narrow) == number and not number.is_integer() else number

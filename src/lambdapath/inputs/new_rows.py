@@ -1,0 +1,87 @@
+"""Rows to predict or to score. Only the variables that a model uses are read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lambdapath._support.types import Ints, Mask
+from lambdapath._support.vectors import listing
+from lambdapath.errors import Argument, InputError, PathWarning, Use, warn
+from lambdapath.inputs.arguments import choice
+from lambdapath.inputs.arrays import as_matrix
+from lambdapath.inputs.gaps import gaps_error, rows_with_gaps
+from lambdapath.inputs.roles import Roles
+from lambdapath.inputs.schema import UNSEEN, Schema
+from lambdapath.inputs.tables import Table, as_table, records_as_frame, table_of
+from lambdapath.inputs.values import Values
+
+UNSEEN_CHOICES = ("error", "average", "warn")
+NEEDED_AGAIN = ("offset", "exposure", "strata")
+
+
+@dataclass(frozen=True)
+class NewRows:
+    values: Values
+    roles: Roles
+    usable: Mask  # the others have a gap that the model does not fill
+
+
+def read_new(X: Any, given: dict[str, Any], schema: Schema, wanted: Ints, unseen: str = "error") -> NewRows:
+    """`given` holds the needed values for each row. One that is None comes from the column it had in training."""
+    choice(unseen, "unseen", UNSEEN_CHOICES)
+    X = records_as_frame(X)
+    by_name = as_table(X) if schema.named else None
+    table = by_name
+    if table is None and schema.factors:
+        table = table_of(X, [schema.name(position) for position in range(schema.n_variables)])
+    values = _of_matrix(X, schema) if table is None else _of_table(table, schema, wanted)
+    values = values.scanned(schema, wanted)
+    roles = Roles.read(_with_known_columns(given, schema, by_name), by_name, len(values))
+
+    gaps = roles.gaps() if schema.fills_gaps else values.gaps_by_column(schema, wanted) | roles.gaps()
+    if gaps and schema.missing == "error":
+        raise gaps_error(gaps, len(values), "Fill them, or fit with ", Use(missing="impute"), ".")
+    usable = ~rows_with_gaps(gaps, len(values))
+    for position, codes in values.level_codes.items():
+        if table and len(rows := np.flatnonzero((codes == UNSEEN) & usable)):
+            variable, labels = schema.factors[position], table.labels(schema.name(position))
+            labels.refuse_other_case(variable, rows)
+            if unseen == "error":
+                raise labels.unseen_error(variable, rows)
+            if unseen == "warn":
+                warn(PathWarning(*labels.unseen(variable, rows), " They get the factor's mean effect."))
+    return NewRows(values, roles, usable)
+
+
+def _of_matrix(X: Any, schema: Schema) -> Values:
+    matrix = as_matrix(X)
+    if matrix.shape[1] != schema.n_variables:
+        raise InputError(f"X has {matrix.shape[1]} columns, but the model was fitted on {schema.n_variables}.")
+    return Values(matrix.shape[0], matrix, np.arange(schema.n_variables))
+
+
+def _of_table(table: Table, schema: Schema, wanted: Ints) -> Values:
+    if not table.shape[0]:
+        raise InputError("X has no rows.")
+    names = {position: table.find(schema.name(position), "the model needs") for position in wanted.tolist()}
+    numbers = [position for position in names if position not in schema.factors]
+    matrix = as_matrix(table.numbers([names[position] for position in numbers])) if numbers else None
+    codes = {j: table.labels(name).level_codes(schema.factors[j]) for j, name in names.items() if j in schema.factors}
+    return Values(table.shape[0], matrix, np.array(numbers, np.int64), codes)
+
+
+def _with_known_columns(given: dict[str, Any], schema: Schema, table: Table | None) -> dict[str, Any]:
+    given = dict(given)
+    for role in given.keys() & NEEDED_AGAIN:
+        if role not in schema.roles and given[role] is not None:
+            raise InputError("The model was fitted without ", Argument(role), ", so it cannot take one now.")
+        if role in schema.roles and given[role] is None:
+            names = schema.roles[role]
+            if not (table and names):
+                column = f" (column {listing(names)})" if names else ""
+                raise InputError(f"The model was fitted with {role}{column}, so it needs {role}= for these rows too.")
+            given[role] = tuple(table.find(name, f"the model needs as its {role}") for name in names)
+    if "weights" in given and given["weights"] is None and table:
+        given["weights"] = next((name for name in schema.roles.get("weights") or () if name in table), None)
+    return given

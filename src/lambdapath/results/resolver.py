@@ -1,0 +1,209 @@
+"""The resolver answers for a fit at any λ. It alone goes back to the training rows and the solver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats
+from lambdapath.errors import ConvergenceWarning, DataChangedError, InputError, NoOptimumError, Use, warn
+from lambdapath.families import Tally
+from lambdapath.inputs.column_rules import ColumnRules
+from lambdapath.inputs.glimpse import Histograms
+from lambdapath.inputs.options import Options, Study
+from lambdapath.losses import Sample
+from lambdapath.problem.problem import Problem
+from lambdapath.problem.signature import Signature
+from lambdapath.problem.solution import Miss, Solution
+from lambdapath.problem.stopping import Stop
+from lambdapath.problem.structure import Event, duplicate_columns, exact_events
+from lambdapath.problem.training import Training
+from lambdapath.results.misses import missed_points, refit_cause
+from lambdapath.results.prediction import Predictor
+from lambdapath.results.records import Fit, Settings, Spot
+
+ON_GRID = 1e-12  # a λ within this share of a grid point is that point
+LARGEST_LAMBDA = 1e300  # stands for infinity, at which ridge's penalty could not be computed
+# Far below the grid, a few halvings of λ on the way are cheaper than one leap.
+MOST_HALVINGS = 13
+KEPT_SPOTS = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    """What it takes to pose a fit's problem again. `signature` is of the whole data."""
+
+    training: Training
+    options: Options
+    rules: ColumnRules
+    signature: Signature
+
+    @contextmanager
+    def running(self, shows_progress: bool = False) -> Iterator[None]:
+        machine = self.options.machine
+        with runtime.running(machine.n_threads, machine.progress if shows_progress else False):
+            yield
+
+    def check(self) -> Sample:
+        """Raises unless the whole data are as they were, and returns their sample."""
+        changed = DataChangedError(
+            "The training data have changed since this path was fitted. Fit it again, or use a λ on its grid."
+        )
+        whole = self.training.whole
+        try:
+            sample = whole.sample()
+        except InputError as error:
+            raise changed from error
+        if not self.signature.matches(whole.signature(sample)):
+            raise changed
+        return sample
+
+    def problem(self) -> Problem:
+        sample = self.check()
+        if self.training is not self.training.whole:
+            sample = self.training.sample()
+        return self.training.problem(replace(self.options, study=Study()), sample, self.rules)
+
+
+class Resolver:
+    """A fit, and its source if it still has one. A pickle leaves the source out, and a copy keeps it."""
+
+    def __init__(self, fit: Fit, source: Source | None = None) -> None:
+        self.fit = fit
+        self.source = source
+        self._events: list[Event] | None = None
+        self._on_grid: dict[tuple[float, float], tuple[Spot, Predictor]] = {}
+
+    @classmethod
+    def of(
+        cls, training: Training, problem: Problem, signature: Signature, solution: Solution, stop: Stop
+    ) -> "Resolver":
+        options, rules, objective = problem.options, problem.rules, problem.options.objective
+        settings = Settings(
+            l1_ratio=objective.l1_ratio,
+            standardize=objective.standardize,
+            scale_y=objective.divides_ridge,
+            intercept=objective.intercept,
+            tol=options.accuracy.tol,
+            n_rows=problem.n_rows,
+            response_sd=problem.response_sd,
+        )
+        penalized = rules.factor > 0
+        selectable = penalized & (objective.l1_ratio > 0)
+        alone = problem.n_outputs == 1 and (rules.groups is None or np.bincount(rules.groups)[rules.groups] == 1)
+        fit = Fit(
+            family=options.family,
+            encoder=training.encoder,
+            settings=settings,
+            solution=solution,
+            refits=problem.refit(solution) if objective.relax and len(solution) else None,
+            lambda_max=problem.solver.lambda_max,
+            stop_reason=stop.sentence(options.grid.max_features),
+            means=problem.means,
+            deviations=problem.deviations,
+            penalized=penalized,
+            selectable=selectable,
+            signed=selectable & alone,
+            trace=problem.trace[: len(solution)] if options.study.trace else None,
+        )
+        return cls(fit, Source(training, options, rules, signature))
+
+    def completed(self, problem: Problem | None = None) -> "Resolver":
+        """With all that it will need once the rows are gone. `problem` is the one that has just been solved."""
+        assert self.source
+        fit, training = self.fit, self.source.training
+        dropped, filled = training.gap_counts()
+        used = fit.encoder.variables_of(fit.solution.columns)
+        numbers = np.setdiff1d(used, list(fit.schema.factors)) if fit.schema.factors else used
+        complete = replace(
+            fit,
+            settings=replace(fit.settings, n_dropped=dropped, n_filled=filled),
+            tallies={gamma: training.tally(fit.blend(gamma)) for gamma in fit.gammas} if fit.has_tally else {},
+            duplicates=duplicate_columns(problem, fit.solution) if problem and fit.settings.l1_ratio == 1 else [],
+            histograms=Histograms(training.glimpse(numbers) if problem else {}),
+        )
+        return Resolver(complete, self.source)
+
+    def spot(self, lam: float, gamma: float) -> Spot:
+        return self.model(lam, gamma)[0]
+
+    def model(self, lam: float, gamma: float) -> tuple[Spot, Predictor]:
+        if known := self._on_grid.get((lam, gamma)):
+            return known
+        spot = self._locate(lam, gamma)
+        found = spot, Predictor.at(self.fit, spot)
+        if spot.index is not None:  # off the grid, each answer checks that the data are unchanged
+            kept = list(self._on_grid.items())[1 - KEPT_SPOTS :]
+            self._on_grid = dict([*kept, ((lam, gamma), found)])
+        return found
+
+    def tally(self, spot: Spot) -> Tally:
+        if spot.index is not None and spot.gamma in self.fit.tallies:
+            tally, index = self.fit.tallies[spot.gamma], spot.index
+        else:
+            source = self.require_source(f"it keeps these sums only for gamma in {tuple(self.fit.tallies)}")
+            with source.running():
+                source.check()
+                tally, index = source.training.tally(spot.point), 0
+        return {**tally, "fitted": tally["fitted"][index]}
+
+    def exact_events(self) -> list[Event]:
+        if self._events is None:
+            source = self.require_source("events are located by solving between grid points")
+            with source.running(shows_progress=True):
+                self._events = exact_events(source.problem(), self.fit.solution)
+        return self._events
+
+    def require_source(self, why: str) -> Source:
+        if self.source is None:
+            raise InputError(f"This needs the training data, which a saved or pickled model leaves out: {why}.")
+        return self.source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resolver, (self.fit,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Resolver":
+        return self
+
+    def _locate(self, lam: float, gamma: float) -> Spot:
+        fit = self.fit
+        if gamma < 1 and fit.refits is None:
+            raise InputError("gamma blends a relaxed fit, so fit with ", Use(relax=True), ".")
+        lam = min(lam, max(fit.lambda_max, fit.lambdas[0]), LARGEST_LAMBDA)  # above lambda_max the fit is the same
+        nearest = int(np.abs(fit.lambdas - lam).argmin())
+        if abs(fit.lambdas[nearest] - lam) <= ON_GRID * lam:
+            spot = Spot(fit.blend(gamma)[nearest], gamma, nearest)
+            penalized_converged = bool(fit.solution.converged[nearest])
+        else:
+            point, penalized_converged = self._solve(lam, gamma)
+            spot = Spot(point, gamma, None)
+        if penalized_converged and not spot.point.converged[0]:
+            miss = Miss(spot.point.misses[0])
+            kind = InputError if miss == Miss.MAX_ITER else NoOptimumError
+            raise kind(
+                f"The unpenalized refit at λ={lam:.4g} {refit_cause(miss)}. Use a larger λ, or ", Use(gamma=1), "."
+            )
+        return spot
+
+    def _solve(self, lam: float, gamma: float) -> tuple[Solution, bool]:
+        fit = self.fit
+        nearest = sorted(fit.lambdas[np.argsort(np.abs(fit.lambdas - lam))[:2]].tolist())
+        source = self.require_source(
+            f"λ={lam!r} is not on the grid. The nearest are {' and '.join(map(repr, nearest))}"
+        )
+        above = max(int(np.count_nonzero(fit.lambdas > lam)) - 1, 0)
+        with source.running():
+            problem = source.problem()
+            solved = problem.solve(_way_down(fit.lambdas[above], lam), fit.solution[above])[0]
+            point = solved[len(solved) - 1]
+            if not point.converged[0]:
+                warn(ConvergenceWarning(*missed_points({"": point}, fit.settings.tol)))
+            return point if gamma == 1 else point.blended(problem.refit(point), gamma), bool(point.converged[0])
+
+
+def _way_down(start: float, lam: float) -> Floats:
+    halved = start * 0.5 ** np.arange(1, MOST_HALVINGS + 1)
+    return np.append(halved[halved > 1.5 * lam], lam)

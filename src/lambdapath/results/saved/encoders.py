@@ -1,0 +1,104 @@
+"""The schema and the encoder in a saved file. A basis is its kind and its fields."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from lambdapath.inputs.encoding import Basis, Encoder
+from lambdapath.inputs.encoding.basis import Cells
+from lambdapath.inputs.encoding.indicators import GapIndicator, Indicators
+from lambdapath.inputs.encoding.lines import Line
+from lambdapath.inputs.encoding.products import Product
+from lambdapath.inputs.encoding.smooth import DEGREE, Splines
+from lambdapath.inputs.encoding.steps import LevelSteps, NumberSteps
+from lambdapath.inputs.schema import Schema, Variable
+from lambdapath.inputs.terms import Smooth, Steps, Term
+from lambdapath.results.saved.values import read_array, require, typed
+
+KINDS: dict[str, type[Basis]] = {
+    "levels": Indicators,
+    "gap": GapIndicator,
+    "steps": NumberSteps,
+    "level steps": LevelSteps,
+    "smooth": Splines,
+    "line": Line,
+    "product": Product,
+}
+_NAMES = {kind: name for name, kind in KINDS.items()}
+
+
+def schema_record(schema: Schema) -> dict[str, Any]:
+    factors = [
+        {"position": factor.position, "levels": factor.levels, "ranked": factor.ranked}
+        for factor in schema.factors.values()
+    ]
+    return {item.name: getattr(schema, item.name) for item in fields(schema)} | {"factors": factors}
+
+
+def read_schema(record: dict[str, Any]) -> Schema:
+    count, names = typed(record["n_variables"], int, "the number of variables"), record["names"]
+    require(names is None or (len(names) == count and _all_text(names)), "the list of names")
+    require(record["missing"] in ("error", "drop", "impute", "indicate"), "the treatment of gaps")
+    require("y" in record["roles"] and all(_all_text(own or []) for own in record["roles"].values()), "the roles")
+    unfilled, factors = Schema(count, names and tuple(names)), {}
+    for factor in record["factors"]:
+        position, levels = factor["position"], tuple(factor["levels"])
+        require(position in range(count) and levels and _all_text(levels), "a factor")
+        factors[position] = Variable(unfilled.name(position), position, levels, bool(factor["ranked"]))
+    classes, strata = (record[name] and read_array(record[name], shape=(None,)) for name in ("classes", "strata"))
+    return Schema(count, unfilled.names, factors, record["missing"], record["roles"], classes, strata)
+
+
+def basis_record(basis: Basis) -> dict[str, Any]:
+    def written(value: Any) -> Any:
+        if isinstance(value, Basis):
+            return basis_record(value)
+        if isinstance(value, Variable):
+            return value.position
+        if isinstance(value, Term):
+            return {"knots": value.knots, "monotone": value.monotone}
+        return np.array(value) if isinstance(value, float) else value
+
+    return {"kind": _NAMES[type(basis)]} | {item.name: written(getattr(basis, item.name)) for item in fields(basis)}
+
+
+def read_encoder(schema: Schema, records: list[dict[str, Any]]) -> Encoder:
+    """Gaps in plain numbers are filled from the fit's means, so those are not saved twice."""
+    bases = tuple(_read_basis(record, schema) for record in records)
+    coded = {basis.variables[0].position for basis in bases if not isinstance(basis, GapIndicator | Product)}
+    require(coded >= schema.factors.keys(), "the list of bases")
+    order = [basis.variables[0].position if len(basis.variables) == 1 else schema.n_variables for basis in bases]
+    require(order == sorted(order), "the order of bases")
+    return Encoder(schema, np.setdiff1d(np.arange(schema.n_variables), list(coded)), bases)
+
+
+def _read_basis(record: dict[str, Any], schema: Schema) -> Basis:
+    kind = KINDS[record["kind"]]
+
+    def read(name: str, value: Any) -> Any:
+        if name in ("left", "right"):
+            return _read_basis(value, schema)
+        if name == "variable":
+            require(value in range(schema.n_variables), "a basis's variable")
+            return schema.variable(value)
+        if name == "term":
+            return (Smooth if kind is Splines else Steps)(**value)
+        if isinstance(value, bool):
+            return value
+        array = read_array(value, "float")
+        require(not np.isnan(array[0] if name == "counts" else array).any(), f"a basis's {name}")
+        return array if array.ndim else array.item()
+
+    basis = kind(**{item.name: read(item.name, record[item.name]) for item in fields(kind)})
+    if isinstance(basis, Cells) and not isinstance(basis, Line):
+        require(basis.counts.shape == (2, basis.n_cells) and basis.counts[0].sum() > 0, "a basis's counts")
+    if isinstance(basis, NumberSteps | Splines):
+        require(np.isfinite(basis.knots).all() and (np.diff(basis.knots) >= 0).all(), "a basis's knots")
+    if isinstance(basis, Splines):
+        require(len(basis.curves) == len(basis.knots) + DEGREE - 1 and np.isfinite(basis.curves).all(), "a smooth")
+    return basis
+
+
+def _all_text(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
