@@ -139,6 +139,18 @@ class Values:
             matrix = matrix.replaced(*self._own_gaps, by_column[self._own_gaps[1]])
         return matrix, columns
 
+    def array(self, positions: Ints, fills: Floats | None) -> Any:
+        """The same as a NumPy or SciPy array of just these variables. It is a copy, unless it is all that was given."""
+        array, columns = self.given_numbers, self.positions.searchsorted(positions)
+        array = self._own(array if len(columns) == array.shape[1] else array[:, columns])
+        if fills is None or self._own_gaps is None:
+            return array
+        if not sp.issparse(array):
+            return np.where(np.isnan(array), fills, array)
+        array = sp.coo_array(array, copy=True)
+        array.data = np.where(np.isnan(array.data), fills[array.col], array.data)
+        return array.tocsc()
+
     def glimpse(self, positions: Ints, rows: Ints) -> Floats:
         """A copy of a few of these rows, for these numeric variables."""
         rows = rows if self.rows is None else self.rows[rows]

@@ -16,45 +16,31 @@ SPARSE_BYTES = 40.0  # for each entry: 12 in the matrix, and as many in each of 
 REMEDY = "Use fewer terms or interactions, or pass a Dask frame, which is read in parts."
 
 
-def assemble(
-    shape: tuple[int, int], numbers: tuple[Matrix, Ints] | None, places: Ints, blocks: list[tuple[slice, Block]]
-) -> Matrix:
-    """`numbers` is a matrix and those of its columns that go to `places`."""
+def assemble(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
+    """`plain` is None, or a NumPy or SciPy array whose columns go to `places`."""
     runs = []
     for span, block in blocks:
         if summed := tuple(k for k, axis in enumerate(block.axes) if axis.cumulative):
             runs.append(Run(span.start, tuple(axis.size for axis in block.axes), summed))
-    stored = _stored(shape, numbers, places, blocks)
+    stored = _stored(shape, plain, places, blocks)
     return CumulativeMatrix(stored, runs) if runs else stored
 
 
-def _stored(
-    shape: tuple[int, int], numbers: tuple[Matrix, Ints] | None, places: Ints, blocks: list[tuple[slice, Block]]
-) -> Matrix:
-    n_rows, is_sparse = shape[0], numbers is not None and isinstance(numbers[0], SparseMatrix)
-    entries = numbers[0].entries if numbers and is_sparse else n_rows * len(places)
+def _stored(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
+    n_rows, is_sparse = shape[0], sp.issparse(plain)
+    entries = plain.nnz if is_sparse else n_rows * len(places)
     for _, block in blocks:
         entries += n_rows * block.width if block.codes is None else int(np.count_nonzero(block.codes != NO_COLUMN))
     if n_rows * shape[1] <= max(MOST_DENSE_WASTE * entries, SMALL_MATRIX):
-        return _dense(shape, numbers and _picked(*numbers), places, blocks)
+        return _dense(shape, plain, places, blocks)
     valued = [block.width for _, block in blocks if block.times is not None]
     if is_sparse or len(blocks) + sum(valued) > MOST_DENSE_WASTE * entries / n_rows:
         runtime.require_memory(SPARSE_BYTES * entries, "Encoding the table", REMEDY)
-        return _sparse(shape, numbers and _picked(*numbers), places, blocks)
-    return _table(shape, numbers, places, blocks)
+        return _sparse(shape, plain, places, blocks)
+    return _table(shape, plain, places, blocks)
 
 
-def _picked(matrix: Any, columns: Ints) -> Any:
-    """As a NumPy or SciPy array."""
-    array = matrix.values
-    if array.shape[0] != matrix.shape[0]:
-        return array[np.ix_(matrix.rows, columns)]
-    return array if len(columns) == array.shape[1] else array[:, columns]
-
-
-def _table(
-    shape: tuple[int, int], numbers: tuple[Matrix, Ints] | None, places: Ints, blocks: list[tuple[slice, Block]]
-) -> Matrix:
+def _table(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
     """Indicators stay as codes. The numbers are copied only if other dense columns must stand beside them."""
     factors, written, columns = [], [], [places]
     for span, block in blocks:
@@ -64,14 +50,13 @@ def _table(
             first = sum(map(len, columns))
             written.append((slice(first, first + block.width), block))
             columns.append(np.arange(span.start, span.stop))
-    dense, number_columns = numbers[0] if numbers else None, np.concatenate(columns)
-    if written or (dense and dense.shape[1] != len(places)):
-        dense = _dense((shape[0], len(number_columns)), numbers and _picked(*numbers), np.arange(len(places)), written)
-    assert dense is None or isinstance(dense, DenseMatrix)
+    dense, number_columns = None if plain is None else DenseMatrix(plain), np.concatenate(columns)
+    if written:
+        dense = _dense((shape[0], len(number_columns)), plain, np.arange(len(places)), written)
     return TableMatrix(dense, number_columns, factors, shape[1])
 
 
-def _dense(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
+def _dense(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> DenseMatrix:
     runtime.require_memory(8.0 * shape[0] * shape[1], "Encoding the table", REMEDY)
     dense = np.zeros(shape, order="F")
     if plain is not None:

@@ -54,7 +54,7 @@ class Encoder:
             fills[self.plain.searchsorted(self.gappy)] = self.fills
         if not self.bases and len(self.plain) == len(values.positions):
             return values.matrix(self.plain, fills)[0]
-        numbers = values.matrix(self.plain, fills) if len(self.plain) else None
+        numbers = values.array(self.plain, fills) if len(self.plain) else None
         blocks = [(span, basis.block(values)) for basis, span in self.spans()]
         return assemble((len(values), self.width), numbers, self.plain_columns, blocks)
 
