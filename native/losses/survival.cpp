@@ -19,9 +19,12 @@ KERNEL void spread_sum(const Indices& tails, const Indices& heads, const Table& 
     const double* gain = gains.data();
     double* nodes = table.data();
     if (length(gains, 1) == 1)
-        return for_each_strip(width, [=](auto zero) {
-            for (Index k = 0, e = first; k < edges; ++k, e += step)
-                zero.loaded(nodes + sources[e] * width).add_to(nodes + targets[e] * width, gain[e]);
+        return for_each_strip(width, [=](auto strip) {
+            for (Index k = 0, e = first; k < edges; ++k, e += step) {
+                ValuesOf<decltype(strip)> row;
+                strip.load(row, nodes + sources[e] * width);
+                strip.add_to(nodes + targets[e] * width, row, gain[e]);
+            }
         });
     for (Index k = 0, e = first; k < edges; ++k, e += step) {
         double *to = nodes + targets[e] * width, *from = nodes + sources[e] * width;

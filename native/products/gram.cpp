@@ -52,6 +52,7 @@ KERNEL OUTLINED void add_block(const Lines<Entry>& left, Index a, const Lines<En
         }
         UNROLLED for (int k = 0; k < passing; ++k) {
             const auto other = Kind::load(y[k] + i);
+            prefetch(y[k] + i + passing * right.stride);
             UNROLLED for (int j = 0; j < held; ++j) sums[j][k] = Kind::add_products(own[j], other, sums[j][k]);
         }
         i += register_bytes / sizeof(Entry);
@@ -127,7 +128,7 @@ KERNEL double round_line(const double* line, Index n, Short* out) {
 void round_panel(const Dense& d, const Selection& used, Range rows, const double* scale, Short* out, Index stride,
                  double* steps) {
     // The doubles stay in the nearest cache, or else are enough to use each of X's cache lines whole.
-    const Index batch = d.column_major && d.rows_unbroken ? 2 : 32;
+    const Index batch = d.column_major && d.rows_unbroken ? 2 : 64;
     const Index n = padded(rows.size, short_lanes), apart = stride_for<double>(n);
     const Scratch panel(batch * apart);
     for (Index first = 0; first < used.size(); first += batch) {

@@ -25,8 +25,9 @@ struct Codes {
     }
 };
 
-// Adds to each slot's row of `out`: the number of its rows, and their weight.
-void tally(const Codes& codes, const Vector& weights, const TableOut& out);
+// These add each slot's rows, and their weight, to `out`.
+void count_slots(const Codes& codes, const Array<Index, 1>& out);
+void weigh_slots(const Codes& codes, const Vector& weights, const VectorOut& out);
 
 // A factor as a design sees it. Its levels are numbered from 0, and each is a design column, or 0 for none.
 struct DesignFactor {
@@ -61,24 +62,30 @@ public:
 
     Levels(const std::vector<DesignFactor>& factors, Index n_rows, Index n_columns);
 
-    // Calls body with each combination, in its factor's bundle, that holds design column j.
+    // Calls body with each combination of its bundle that holds this level.
+    template <class Body>
+    void for_each_combination(const Member& member, Index level, Body body) const {
+        const Index size = bundles[member.bundle].size;
+        for (Index first = level * member.step; first < size; first += member.step * member.n_levels)
+            for (Index c = first; c < first + member.step; ++c) body(c);
+    }
+
+    // The same for design column j.
     template <class Body>
     void for_each_combination(Index j, Body body) const {
-        const Member& member = factors[places[j].factor];
-        const Index size = bundles[member.bundle].size;
-        for (Index first = places[j].level * member.step; first < size; first += member.step * member.n_levels)
-            for (Index c = first; c < first + member.step; ++c) body(c);
+        for_each_combination(factors[places[j].factor], places[j].level, body);
     }
 };
 
-// For one factor, each combination's position among some design columns, or -1.
-struct Positions {
-    Index factor;
-    std::vector<std::int32_t> of_combination;
+// The levels that some design columns have in one bundle.
+struct Chosen {
+    Index bundle;
+    std::vector<Index> factors;
+    std::vector<std::vector<std::int32_t>> by_factor;  // each combination's position among the columns, or -1
 };
 
-// One for each factor that has a level among these columns.
-std::vector<Positions> positions_of(const Levels& levels, const Indices& columns);
+// One for each bundle that has any.
+std::vector<Chosen> choose(const Levels& levels, const Indices& columns);
 
 // Adds each row's weight to `out` for each pair of its levels in two different factors. Of two mirrored entries, the
 // sum is right.

@@ -14,54 +14,47 @@ constexpr Index lead_with_grain = 256, lead_across_grain = 32;
 // Sums in flight, enough to hide the latency of each.
 constexpr int chains = 8;
 
-// The lines that one call of `multiply_lines` takes, `apart` apart, and those that it fetches meanwhile.
+// One packed block of the table, and the part of X that it multiplies.
 template <class T>
-struct Lines {
+struct Block {
     const T* x;
-    const Index* outer;
-    Index apart;
-    const T* upcoming_x;
-    const Index* upcoming;
+    const T* next_x;  // shifted to the block that follows, if there is one
+    Axis outer, inner;
+    const double* packed;
+    Index lead;  // in outer lines
 };
 
+// Adds the products of `Count` outer lines to their rows of `out`, and fetches the lines `upcoming` meanwhile.
 template <int Count, class S, class T>
-KERNEL OUTLINED void multiply_lines(const S& zero, Lines<T> lines, Axis inner, const double* packed, Index width,
-                                    double* out) {
-    S sum[Count];
-    const T *line[Count], *upcoming[Count];
-    UNROLLED for (int a = 0; a < Count; ++a) {
-        sum[a] = zero.loaded(out + a * lines.apart * width);
-        line[a] = lines.x + lines.outer[a * lines.apart];
-        upcoming[a] = lines.upcoming_x + lines.upcoming[a * lines.apart];
-    }
-    for (Index b = 0; b < inner.size; ++b) {
-        const S row = zero.alone().loaded(packed + b * S::size);
-        const Index offset = inner.offset[b];
-        prefetch(upcoming[b & (Count - 1)] + offset);
-        UNROLLED for (int a = 0; a < Count; ++a) sum[a].add(row, line[a][offset]);
-    }
-    UNROLLED for (int a = 0; a < Count; ++a) sum[a].store(out + a * lines.apart * width);
+KERNEL OUTLINED void multiply_lines(S strip, const Block<T>& block, const Index* outer, const T* upcoming_x,
+                                    const Index* upcoming, Index width, double* out) {
+    ValuesOf<S> sum[Count] = {};
+    const T* line[Count];
+    UNROLLED for (int a = 0; a < Count; ++a) line[a] = block.x + outer[a];
+    const double* packed = block.packed;
+    const Index* inner = block.inner.offset;
+    Index b = block.inner.size;
+    do {
+        const Index offset = *inner++;
+        prefetch(upcoming_x + offset + upcoming[b & (Count - 1)]);
+        UNROLLED for (int a = 0; a < Count; ++a) S::alone().add_from(sum[a], packed, line[a][offset]);
+        packed += S::size;
+    } while (--b);
+    UNROLLED for (int a = 0; a < Count; ++a) strip.add_to(out + a * width, sum[a]);
 }
 
-// One packed block against a span of outer lines. `next_block` is X, shifted to the block that follows.
 template <class S, class T>
-void multiply_span(const S& zero, const T* x, const T* next_block, Axis outer, Range span, Axis inner, Grain grain,
-                   const double* packed, Index width, double* out) {
-    Index done = span.first;
+void multiply_span(S strip, const Block<T>& block, Range span, Index width, double* out) {
+    Index a = span.first;
     const auto take = [&](auto count) {
-        constexpr int size = count.value;
-        const Index groups = (span.end() - done) / size;
-        // Memory serves several distant streams faster than one, so contiguous lines are taken far apart.
-        const Index apart = grain == Grain::inner ? groups : 1, step = grain == Grain::inner ? 1 : size;
-        const Index lead = grain == Grain::inner ? 1 + lead_with_grain / (inner.size + open_lines) : lead_across_grain;
-        const Index last = outer.size - 1 - (size - 1) * apart, end = done + groups * step;
-        for (Index a = done; a < end; a += step) {
-            const bool wraps = a + lead >= end && next_block != x;
-            const Index ahead = std::min(wraps ? done + a + lead - end : a + lead, last);
-            const Lines<T> lines{x, outer.offset + a, apart, wraps ? next_block : x, outer.offset + ahead};
-            multiply_lines<size>(zero, lines, inner, packed, width, out + a * width);
+        for (; a + count.value <= span.end(); a += count.value) {
+            // Past the span's end come its first lines again, with the next block.
+            const bool wraps = a + block.lead >= span.end() && block.next_x != block.x;
+            const Index ahead = std::min(a + block.lead - (wraps ? span.size : 0), block.outer.size - count.value);
+            const Index* outer = block.outer.offset;
+            multiply_lines<count.value>(strip, block, outer + a, wraps ? block.next_x : block.x, outer + ahead, width,
+                                        out + a * width);
         }
-        done += groups * size;
     };
     if constexpr (chains * S::n_packs < n_registers) take(std::integral_constant<int, chains>{});
     take(std::integral_constant<int, chains / 2>{});
@@ -79,11 +72,16 @@ void multiply_blocks(const T* x, Axis outer, Axis inner, Grain grain, const doub
         for (Index k = 0; k < blocks; ++k) {
             const Index first = inner.size * k / blocks, end = inner.size * (k + 1) / blocks;
             const T* next_block = k + 1 < blocks ? x + (inner.offset[end] - inner.offset[first]) : x;
-            for_each_strip(width, [&](auto zero) {
-                for (Index b = first; b < end; ++b)
-                    zero.loaded(table + b * width).alone().store(packed + (b - first) * zero.size);
-                multiply_span(zero, x, next_block, outer, {top, std::min(span, outer.size - top)},
-                              inner.part({first, end - first}), grain, packed, width, out);
+            for_each_strip(width, [&](auto strip) {
+                for (Index b = first; b < end; ++b) {
+                    ValuesOf<decltype(strip)> row;
+                    strip.load(row, table + b * width);
+                    strip.alone().store(packed + (b - first) * strip.size, row);
+                }
+                const Index lead = grain == Grain::inner ? chains * (1 + lead_with_grain / (end - first + open_lines))
+                                                         : lead_across_grain;
+                const Block<T> block{x, next_block, outer, inner.part({first, end - first}), packed, lead};
+                multiply_span(strip, block, {top, std::min(span, outer.size - top)}, width, out);
             });
         }
 }

@@ -5,26 +5,25 @@ namespace {
 
 // Entries ahead that are fetched while a line is read, about a page of doubles.
 constexpr Index lead = 512;
-// A panel that is turned on its way: small enough for the nearest cache.
-constexpr Index turned_length = 128, turned_lines = 16;
+// Lines that are turned at a time: they stay in the nearest cache, and fill whole cache lines of the copy.
+constexpr Index turned_lines = 32;
 // Reading a pack for fewer entries than this, on average, is slower than reading them one by one.
 constexpr double shortest_useful_run = 1.8;
 
 // How to read the positions of an axis from each line of X. A fold's rows are mostly neighbours, so a whole pack is
 // read at the start of each run, and the next one overwrites what it took too much.
-class Runs {
+struct Runs {
     Axis axis;
     std::vector<Index> starts;
     Index rest = 0;  // from here on, entries are read singly
 
-public:
-    // A line has `extent` entries, `stride` apart.
-    Runs(Axis positions, Index extent, Index stride) : axis(positions) {
-        if (axis.unbroken || stride != 1) return;
+    // A line has `extent` entries, `stride` apart, and a pack has `size`.
+    Runs(Axis positions, Index extent, Index stride, Index size) : axis(positions) {
+        if (stride != 1) return;
         starts.reserve(axis.size);
-        while (rest + lanes <= axis.size && axis.offset[rest] + lanes <= extent) {
+        while (rest + size <= axis.size && axis.offset[rest] + size <= extent) {
             const Index start = rest++;
-            while (rest - start < lanes && axis.offset[rest] == axis.offset[rest - 1] + 1) ++rest;
+            while (rest - start < size && axis.offset[rest] == axis.offset[rest - 1] + 1) ++rest;
             starts.push_back(start);
         }
         if (rest < shortest_useful_run * starts.size()) {
@@ -32,6 +31,9 @@ public:
             rest = 0;
         }
     }
+
+    // Never reads an entry that is not wanted, and so none twice.
+    explicit Runs(Axis positions) : axis(positions) {}
 
     // Calls take(entries, k) in increasing k, with a pack or a double, and fetches the line `upcoming` meanwhile.
     template <class T, class Take>
@@ -66,36 +68,55 @@ public:
     }
 };
 
-Runs runs_in(const Dense& d, const Selection& used, Range rows, Range columns) {
-    if (d.column_major) return {d.rows().part(rows), d.x.shape[0], d.x.stride(0)};
-    return {used.columns().part(columns), d.x.shape[1], d.x.stride(1)};
+Runs runs_in(const Dense& d, Axis along, Index size) {
+    const int axis = d.column_major ? 0 : 1;
+    return {along, d.x.shape[axis], d.x.stride(axis), size};
 }
 
-// Copies a panel to lines that run the way that X is stored.
-KERNEL OUTLINED void copy_with_grain(const Dense& d, const Selection& used, const Runs& runs, Range rows, Range columns,
-                                     const double* scale, double* out, Index stride) {
-    const double *centre = &used.centre[columns.first], *multiplier = &used.multiplier[columns.first];
-    const double* base = &used.base[columns.first];
-    const Axis lines = d.column_major ? used.columns() : d.rows();
-    const Range wanted = d.column_major ? columns : rows;
-    const Index ahead = 1 + lead / (lanes + (d.column_major ? rows.size : columns.size));
-    d.x.with_values([&](auto x) {
-        for (Index a = 0; a < wanted.size; ++a) {
-            const auto* line = x + lines.offset[wanted.first + a];
-            const auto* upcoming = x + lines.offset[std::min(wanted.first + a + ahead, lines.size - 1)];
-            double* to = out + a * stride;
-            if (d.column_major) {
-                runs.read(line, upcoming,
-                          [=, mean = centre[a], times = multiplier[a], plus = base[a]](auto v, Index i) {
-                              write(to + i, multiply_add(v - mean, times, plus) * at(v, scale + i));
-                          });
-            } else {
-                runs.read(line, upcoming, [=, times = scale[a]](auto v, Index c) {
-                    write(to + c, multiply_add(v - at(v, centre + c), at(v, multiplier + c), at(v, base + c)) * times);
-                });
+Runs pack_runs(const Dense& d, Axis along) { return along.unbroken ? Runs(along) : runs_in(d, along, lanes); }
+
+// In both copies, standardize(a)(entries, k) gives the design's values for X's, from entry k of line a on.
+template <class T, class Standardize>
+KERNEL OUTLINED void copy_with_grain(const T* x, Axis lines, Range wanted, const Runs& runs, Standardize standardize,
+                                     Panel out) {
+    const Index ahead = 1 + lead / (lanes + runs.axis.size);
+    for (Index a = 0; a < wanted.size; ++a) {
+        const T* line = x + lines.offset[wanted.first + a];
+        const T* upcoming = x + lines.offset[std::min(wanted.first + a + ahead, lines.size - 1)];
+        runs.read(line, upcoming, [of_line = standardize(a), to = out.data + a * out.stride](auto v, Index k) {
+            write(to + k, of_line(v, k));
+        });
+    }
+}
+
+template <class T, class Standardize>
+KERNEL OUTLINED void copy_turned(const T* x, Axis lines, Range wanted, const Runs& runs, Standardize standardize,
+                                 Panel out) {
+    const Index *line = lines.offset + wanted.first, *offset = runs.axis.offset;
+    for (Index top = 0; top < wanted.size; top += turned_lines) {
+        const Index end = std::min(top + turned_lines, wanted.size);
+        const Index ahead = std::min(turned_lines, lines.size - wanted.first - end);
+        Index squared = top;
+        if constexpr (std::is_floating_point_v<T>) {
+            squared += (end - top) / square_side * square_side;
+            for (Index k : runs.starts) {
+                const T* entries = x + offset[k];
+                for (Index a = top; a < squared; a += square_side) {
+                    Side square[square_side];
+                    UNROLLED for (int q = 0; q < square_side; ++q) {
+                        prefetch(entries + line[a + q + ahead]);
+                        square[q] = standardize(a + q)(at(Side{}, entries + line[a + q]), k);
+                    }
+                    transpose(square);
+                    UNROLLED for (int q = 0; q < square_side; ++q)
+                        write(out.data + (k + q) * out.stride + a, square[q]);
+                }
             }
         }
-    });
+        for (Index k = 0; k < runs.axis.size; ++k)
+            for (Index a = k < runs.rest ? squared : top; a < end; ++a)
+                out.data[k * out.stride + a] = standardize(a)(at(0.0, x + line[a] + offset[k]), k);
+    }
 }
 
 // The sums of `summarize` for one column.
@@ -136,7 +157,7 @@ KERNEL void sum_columns(const T* x, const Dense& d, const Selection& used, const
     const Unset<double> copy(std::min(n, summed_length));
     for (Index top = 0; top < n; top += summed_length) {
         const Range rows{top, std::min(summed_length, n - top)};
-        const Runs runs = runs_in(d, used, rows, {0, m});
+        const Runs runs = pack_runs(d, d.rows().part(rows));
         const Index ahead = 1 + lead / (lanes + rows.size), start = d.row_offsets[top];
         for (Index c = 0; c < m; ++c) {
             const T *line = x + used.offset[c], *upcoming = x + used.offset[std::min(c + ahead, m - 1)];
@@ -162,7 +183,7 @@ KERNEL void sum_rows(const T* x, const Dense& d, const Selection& used, const do
     for (Index c = 0; c < m; ++c) out(0, c) = at(0.0, x + row[pivot] + used.offset[c]);
     for (Index left = 0; left < m; left += summed_length) {
         const Range columns{left, std::min(summed_length, m - left)};
-        const Runs runs(used.columns().part(columns), 0, 0);  // an entry must not be read twice
+        const Runs runs(used.columns().part(columns));
         const Index ahead = 1 + lead / (lanes + columns.size);
         double *pivots = &out(0, left), *firsts = &out(1, left), *seconds = &out(2, left);
         for (Index i = 0; i < n; ++i) {
@@ -179,24 +200,31 @@ KERNEL void sum_rows(const T* x, const Dense& d, const Selection& used, const do
 
 void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns, const double* scale, Panel out) {
     if (rows.size == 0 || columns.size == 0) return;
-    if (out.by_column == d.column_major)
-        return copy_with_grain(d, used, runs_in(d, used, rows, columns), rows, columns, scale, out.data, out.stride);
-    alignas(cache_line) double turned[turned_length * turned_lines];
-    const Index n = d.column_major ? rows.size : columns.size, n_lines = d.column_major ? columns.size : rows.size;
-    for (Index entry = 0; entry < n; entry += turned_length) {
-        const Index size = std::min(turned_length, n - entry);
-        const Runs runs = runs_in(d, used, {rows.first + entry, size}, {columns.first + entry, size});
-        for (Index line = 0; line < n_lines; line += turned_lines) {
-            const Index count = std::min(turned_lines, n_lines - line);
-            if (d.column_major)
-                copy_with_grain(d, used, runs, {rows.first + entry, size}, {columns.first + line, count}, scale + entry,
-                                turned, turned_length);
+    const double* centre = used.centre.data() + columns.first;
+    const double* multiplier = used.multiplier.data() + columns.first;
+    const double* base = used.base.data() + columns.first;
+    const auto of_column = [=](Index c) {
+        return [scale, mean = centre[c], times = multiplier[c], plus = base[c]](auto v, Index i) {
+            return multiply_add(v - mean, times, plus) * at(v, scale + i);
+        };
+    };
+    const auto of_row = [=](Index i) {
+        return [=, times = scale[i]](auto v, Index c) {
+            return multiply_add(v - at(v, centre + c), at(v, multiplier + c), at(v, base + c)) * times;
+        };
+    };
+    const auto copy = [&](Axis lines, Range wanted, Axis along, auto standardize) {
+        d.x.with_values([&](auto x) {
+            if (out.by_column == d.column_major)
+                copy_with_grain(x, lines, wanted, pack_runs(d, along), standardize, out);
             else
-                copy_with_grain(d, used, runs, {rows.first + line, count}, {columns.first + entry, size}, scale + line,
-                                turned, turned_length);
-            copy_transposed(turned, turned_length, count, size, out.data + entry * out.stride + line, out.stride);
-        }
-    }
+                copy_turned(x, lines, wanted, runs_in(d, along, square_side), standardize, out);
+        });
+    };
+    if (d.column_major)
+        copy(used.columns(), columns, d.rows().part(rows), of_column);
+    else
+        copy(d.rows(), rows, used.columns().part(columns), of_row);
 }
 
 void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale, const StridedOut& out) {

@@ -3,17 +3,24 @@
 
 namespace {
 
-// Adds the line's entries, times their rows of the table, to `sum`.
+// sum += the line's entries times their rows of the table.
 template <class S>
-INLINED S gathered(const SparseLines& lines, Index line, const double* table, Index width, S sum) {
-    lines.for_each_entry(line, [&](Index place, double value) { sum.add(sum.loaded(table + place * width), value); });
-    return sum;
+INLINED void gather(const SparseLines& lines, Index line, S strip, const double* table, Index stride,
+                    ValuesOf<S>& sum) {
+    // Two sums take turns, since one would wait on the latency of each addition.
+    ValuesOf<S> other = {};
+    lines.for_each_entry(line, [&](Index place, double value) {
+        strip.add_from(sum, table + place * stride, value);
+        UNROLLED for (int k = 0; k < S::n_packs; ++k) std::swap(sum[k], other[k]);
+    });
+    UNROLLED for (int k = 0; k < S::n_packs; ++k) sum[k] += other[k];
 }
 
 // Adds `row`, times each of the line's entries, to that entry's row of the table.
 template <class S>
-INLINED void scatter(const SparseLines& lines, Index line, const S& row, double* table, Index width) {
-    lines.for_each_entry(line, [&](Index place, double value) { row.add_to(table + place * width, value); });
+INLINED void scatter(const SparseLines& lines, Index line, S strip, const ValuesOf<S>& row, double* table,
+                     Index stride) {
+    lines.for_each_entry(line, [&](Index place, double value) { strip.add_to(table + place * stride, row, value); });
 }
 
 class SparseForward : public Forward {
@@ -21,8 +28,30 @@ class SparseForward : public Forward {
     const Indices columns;
     const Table beta;
     const Index width;
-    const Scratch constant, by_source;  // the coefficients of X's own columns, if it is read by row
+    const Scratch constant;
+    const SpacedTable by_source;  // the coefficients of X's own columns, if it is read by row
     std::vector<Index> nonzero;
+
+    template <class S>
+    KERNEL OUTLINED void write_by_row(S strip, Range rows, double* eta) const {
+        const SparseLines lines = s.x.lines();
+        for (Index i = 0; i < rows.size; ++i) {
+            ValuesOf<S> sum;
+            strip.load(sum, constant.data);
+            gather(lines, rows.first + i, strip.spaced(), by_source.row(0), by_source.stride, sum);
+            strip.store(eta + i * width, sum);
+        }
+    }
+
+    template <class S>
+    KERNEL OUTLINED void add_by_column(S strip, double* eta) const {
+        const SparseLines lines = s.x.lines();
+        for (Index c : nonzero) {
+            ValuesOf<S> row = {};
+            strip.add_from(row, beta.data() + c * width, s.map.multiplier(columns(c)));
+            scatter(lines, s.source(columns(c)), strip, row, eta, width);
+        }
+    }
 
 public:
     SparseForward(const Sparse& sparse, const Indices& given, const Table& coefficients)
@@ -31,35 +60,27 @@ public:
           beta(coefficients),
           width(length(beta, 1)),
           constant(width),
-          by_source(s.x.by_row ? s.x.n_columns * width : 0) {
+          by_source(s.x.by_row ? s.x.n_columns : 0, width) {
         for (Index c = 0; c < length(columns); ++c) {
-            const Index j = columns(c);
             const double* row = beta.data() + c * width;
             if (all_zero(row, width)) continue;
-            add_scaled(constant.data, row, s.map.shift(j), width);
-            if (j == 0) continue;
-            if (s.x.by_row)
-                add_scaled(by_source.data + s.source(j) * width, row, s.map.multiplier(j), width);
-            else
-                nonzero.push_back(c);
+            add_scaled(constant.data, row, s.map.shift(columns(c)), width);
+            if (columns(c) != 0) nonzero.push_back(c);
         }
-    }
-
-    KERNEL void write_rows(Range rows, double* eta) const override {
-        const SparseLines lines = s.x.lines();
-        if (!s.x.by_row) fill_rows(eta, rows.size, width, constant.data);
-        for_each_strip(width, [&, width = width, table = by_source.data](auto zero) {
-            if (s.x.by_row) {
-                const auto start = zero.loaded(constant.data);
-                for (Index i = 0; i < rows.size; ++i)
-                    gathered(lines, rows.first + i, table, width, start).store(eta + i * width);
-            }
+        if (!s.x.by_row) return;
+        for_each_strip(width, [&](auto strip) {
             for (Index c : nonzero) {
-                auto row = zero;
-                row.add(zero.loaded(beta.data() + c * width), s.map.multiplier(columns(c)));
-                scatter(lines, s.source(columns(c)), row, eta, width);
+                ValuesOf<decltype(strip)> row;
+                strip.load(row, beta.data() + c * width);
+                strip.spaced().add_to(by_source.row(s.source(columns(c))), row, s.map.multiplier(columns(c)));
             }
         });
+    }
+
+    void write_rows(Range rows, double* eta) const override {
+        if (s.x.by_row) return for_each_strip(width, [&](auto strip) { write_by_row(strip, rows, eta); });
+        fill_rows(eta, rows.size, width, constant.data);
+        for_each_strip(width, [&](auto strip) { add_by_column(strip, eta); });
     }
 };
 
@@ -68,20 +89,31 @@ class SparseBackward : public Backward {
     const Indices columns;
     const TableOut out;
     const Index width;
-    const Scratch total, by_source;  // the sums of X's own columns, if it is read by row
+    const Scratch total;
+    const SpacedTable by_source;  // the sums of X's own columns, if it is read by row
 
-    // Adds each design column's sums to `out`, given a function for those of a column of X.
-    template <class Sums>
-    INLINED void collect(Sums sums_of) const {
-        for_each_strip(width, [&, width = width](auto zero) {
-            const auto all = zero.loaded(total.data);
-            for (Index c = 0; c < length(columns); ++c) {
-                const Index j = columns(c);
-                auto sum = j == 0 ? zero : sums_of(zero, s.source(j));
-                sum.add(all, -s.map.centre(j));
-                sum.add_to(out.data() + c * width, s.map.multiplier(j));
-            }
-        });
+    template <class S>
+    KERNEL OUTLINED void add_by_row(S strip, Range rows, const double* r) const {
+        const SparseLines lines = s.x.lines();
+        for (Index i = 0; i < rows.size; ++i) {
+            ValuesOf<S> row;
+            strip.load(row, r + i * width);
+            scatter(lines, rows.first + i, strip.spaced(), row, by_source.row(0), by_source.stride);
+        }
+    }
+
+    // Adds each design column's sums to `out`. Those of X's columns are in `by_source`, or else are taken from r.
+    template <class S>
+    KERNEL OUTLINED void collect(S strip, const double* r) const {
+        const SparseLines lines = s.x.lines();
+        for (Index c = 0; c < length(columns); ++c) {
+            const Index j = columns(c);
+            ValuesOf<S> sum = {};
+            if (j != 0 && s.x.by_row) strip.spaced().load(sum, by_source.row(s.source(j)));
+            if (j != 0 && !s.x.by_row) gather(lines, s.source(j), strip, r, width, sum);
+            strip.add_from(sum, total.data, -s.map.centre(j));
+            strip.add_to(out.data() + c * width, sum, s.map.multiplier(j));
+        }
     }
 
 public:
@@ -91,23 +123,20 @@ public:
           out(table),
           width(length(out, 1)),
           total(width),
-          by_source(s.x.by_row ? s.x.n_columns * width : 0) {}
+          by_source(s.x.by_row ? s.x.n_columns : 0, width) {}
 
-    KERNEL void add_rows(Range rows, const double* r) override {
-        const SparseLines lines = s.x.lines();
+    void add_rows(Range rows, const double* r) override {
         ::add_rows(r, rows.size, width, total.data);
-        if (s.x.by_row) {
-            for_each_strip(width, [=, width = width, table = by_source.data](auto zero) {
-                for (Index i = 0; i < rows.size; ++i)
-                    scatter(lines, rows.first + i, zero.loaded(r + i * width), table, width);
-            });
-        } else {
-            collect([=, width = width](auto zero, Index column) { return gathered(lines, column, r, width, zero); });
-        }
+        for_each_strip(width, [&](auto strip) {
+            if (s.x.by_row)
+                add_by_row(strip, rows, r);
+            else
+                collect(strip, r);
+        });
     }
 
-    KERNEL void finish() override {
-        if (s.x.by_row) collect([&](auto zero, Index column) { return zero.loaded(by_source.data + column * width); });
+    void finish() override {
+        if (s.x.by_row) for_each_strip(width, [&](auto strip) { collect(strip, nullptr); });
     }
 };
 

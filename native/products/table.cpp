@@ -4,16 +4,59 @@
 
 namespace {
 
-constexpr int at_once = 4;  // bundles, whose pointers then stay in registers
+constexpr int at_once = 5;  // bundles, whose pointers then stay in registers
 
 // A table too large for the second cache has its rows fetched this many rows of X ahead.
 constexpr Index cached_entries = 1 << 16, lead = 16;
+
+// A few bundles' codes, from a tile's first row on, and their tables.
+template <int Count>
+struct Group {
+    const Levels::Code* code[Count];
+    double* table[Count];
+    Index stride;
+    Index fetching;  // the rows of the tile that fetch ahead
+
+    template <class S>
+    INLINED void find(Index i, S strip, double* (&rows)[Count]) const {
+        UNROLLED for (int k = 0; k < Count; ++k) rows[k] = table[k] + code[k][i] * stride;
+        if (i >= fetching) return;
+        UNROLLED for (int k = 0; k < Count; ++k) strip.spaced().fetch(table[k] + code[k][i + lead] * stride);
+    }
+};
+
+// eta[i] = start[i] + the rows of the tables. The rows of `start` are `start_stride` apart.
+template <int Count, class S>
+KERNEL OUTLINED void gather(const Group<Count>& given, S strip, Index n, const double* start, Index start_stride,
+                            double* eta, Index width) {
+    const Group<Count> group = given;
+    for (Index i = 0; i < n; ++i) {
+        double* rows[Count];
+        ValuesOf<S> sum;
+        group.find(i, strip, rows);
+        strip.load(sum, start + i * start_stride);
+        UNROLLED for (int k = 0; k < Count; ++k) strip.spaced().add_from(sum, rows[k]);
+        strip.store(eta + i * width, sum);
+    }
+}
+
+template <int Count, class S>
+KERNEL OUTLINED void scatter(const Group<Count>& given, S strip, Index n, const double* r, Index width) {
+    const Group<Count> group = given;
+    for (Index i = 0; i < n; ++i) {
+        double* rows[Count];
+        ValuesOf<S> own;
+        group.find(i, strip, rows);
+        strip.load(own, r + i * width);
+        UNROLLED for (int k = 0; k < Count; ++k) strip.spaced().add_to(rows[k], own);
+    }
+}
 
 // The zeroed tables of the bundles that a product needs.
 class BundleTables {
     const Levels& levels;
     const Index width;
-    std::vector<std::unique_ptr<Scratch>> tables;
+    std::vector<std::unique_ptr<SpacedTable>> tables;
     std::vector<Index> used;
     Index entries = 0;
 
@@ -23,41 +66,31 @@ public:
     bool empty() const { return used.empty(); }
 
     // The table of design column j's bundle.
-    double* of_column(Index j) {
+    const SpacedTable& of_column(Index j) {
         const Index bundle = levels.factors[levels.places[j].factor].bundle;
         if (!tables[bundle]) {
-            tables[bundle] = std::make_unique<Scratch>(levels.bundles[bundle].size * width);
+            tables[bundle] = std::make_unique<SpacedTable>(levels.bundles[bundle].size, width);
             entries += levels.bundles[bundle].size * width;
             used.push_back(bundle);
         }
-        return tables[bundle]->data;
+        return *tables[bundle];
     }
 
-    // Calls body(zeroed strip, row of the tile, its rows of a few tables, whether these are the first tables).
+    // Calls body(group, strip, whether it is the first group) to cover all tables.
     template <class Body>
-    INLINED void for_each_row(Range rows, Body body) const {
-        const Index n_used = used.size(), row_width = width;
-        const Index fetching = entries > cached_entries ? rows.size - lead : 0;
-        for (Index first = 0; first < n_used; first += at_once)
-            with_count<at_once>(n_used - first, [&](auto count) {
-                const Levels::Code* code[count.value];
-                double* table[count.value];
-                UNROLLED for (int k = 0; k < count.value; ++k) {
-                    code[k] = levels.bundles[used[first + k]].codes.data() + rows.first;
-                    table[k] = tables[used[first + k]]->data;
+    void for_each_group(Range rows, Body body) const {
+        const Index n_used = used.size(), n_groups = (n_used + at_once - 1) / at_once;
+        for (Index g = 0; g < n_groups; ++g) {
+            const Index first = n_used * g / n_groups;
+            with_count<at_once>(n_used * (g + 1) / n_groups - first, [&](auto count) {
+                Group<count.value> group{{}, {}, spaced_width(width), entries > cached_entries ? rows.size - lead : 0};
+                for (int k = 0; k < count.value; ++k) {
+                    group.code[k] = levels.bundles[used[first + k]].codes.data() + rows.first;
+                    group.table[k] = tables[used[first + k]]->row(0);
                 }
-                for_each_strip(row_width, [=](auto zero) {
-                    for (Index i = 0; i < rows.size; ++i) {
-                        double* own[count.value];
-                        UNROLLED for (int k = 0; k < count.value; ++k) own[k] = table[k] + code[k][i] * row_width;
-                        if (i < fetching) {
-                            UNROLLED for (int k = 0; k < count.value; ++k)
-                                zero.fetch(table[k] + code[k][i + lead] * row_width);
-                        }
-                        body(zero, i, own, first == 0);
-                    }
-                });
+                for_each_strip(width, [&](auto strip) { body(group, strip, g == 0); });
             });
+        }
     }
 };
 
@@ -94,23 +127,25 @@ public:
             if (x.number_of_column(j) != 0 || all_zero(row, width)) continue;
             add_scaled(number_beta.data, row, x.map.shift(j), width);
             if (x.levels.places[j].factor < 0) continue;
-            double* table = tables.of_column(j);
-            x.levels.for_each_combination(
-                j, [&](Index k) { add_scaled(table + k * width, row, x.map.multiplier(j), width); });
+            const SpacedTable& table = tables.of_column(j);
+            for_each_strip(width, [&](auto strip) {
+                ValuesOf<decltype(strip)> own = {};
+                strip.add_from(own, row, x.map.multiplier(j));
+                x.levels.for_each_combination(j, [&](Index k) { strip.spaced().add_to(table.row(k), own); });
+            });
         }
         if (numbers.size() > 1 || tables.empty())
             of_numbers = x.numbers.forward(numbers.view(), {number_beta.data, {numbers.size(), width}, {width, 1}, {}});
     }
 
-    KERNEL void write_rows(Range rows, double* eta) const override {
+    void write_rows(Range rows, double* eta) const override {
         if (of_numbers) of_numbers->write_rows(rows, eta);
-        const bool started = of_numbers != nullptr;
-        tables.for_each_row(rows,
-                            [=, width = width, constant = number_beta.data](auto zero, Index i, auto& own, bool first) {
-                                auto sum = zero.loaded(first && !started ? constant : eta + i * width);
-                                UNROLLED for (const double* row : own) sum.add(zero.loaded(row));
-                                sum.store(eta + i * width);
-                            });
+        tables.for_each_group(rows, [&](const auto& group, auto strip, bool first) {
+            if (first && !of_numbers)
+                gather(group, strip, rows.size, number_beta.data, 0, eta, width);
+            else
+                gather(group, strip, rows.size, eta, width, eta, width);
+        });
     }
 };
 
@@ -138,13 +173,10 @@ public:
             if (x.levels.places[columns(c)].factor >= 0) tables.of_column(columns(c));
     }
 
-    KERNEL void add_rows(Range rows, const double* r) override {
+    void add_rows(Range rows, const double* r) override {
         of_numbers->add_rows(rows, r);
-        tables.for_each_row(rows, [=, width = width](auto zero, Index i, auto& own, bool) {
-            const auto strip = zero.loaded(r + i * width);
-            reads_before_writes();
-            UNROLLED for (double* row : own) strip.add_to(row);
-        });
+        tables.for_each_group(rows,
+                              [&](const auto& group, auto strip, bool) { scatter(group, strip, rows.size, r, width); });
     }
 
     void finish() override {
@@ -157,9 +189,12 @@ public:
             double* row = out.data() + c * width;
             add_scaled(row, number_sums.data, x.map.shift(j), width);
             if (x.levels.places[j].factor < 0) continue;
-            const double* table = tables.of_column(j);
-            x.levels.for_each_combination(
-                j, [&](Index k) { add_scaled(row, table + k * width, x.map.multiplier(j), width); });
+            const SpacedTable& table = tables.of_column(j);
+            for_each_strip(width, [&](auto strip) {
+                ValuesOf<decltype(strip)> sum = {};
+                x.levels.for_each_combination(j, [&](Index k) { strip.spaced().add_from(sum, table.row(k)); });
+                strip.add_to(row, sum, x.map.multiplier(j));
+            });
         }
     }
 };

@@ -141,14 +141,24 @@ struct Register<float, 16> {
 };
 #endif
 
+// GCC keeps two copies of a register that changes its type of integer within a loop, so sums have a type of their own.
+#ifdef __GNUC__
+typedef int IntegerSums __attribute__((vector_size(register_bytes)));
+#define SUMS_IN(Native) IntegerSums
+#else
+#define SUMS_IN(Native) Native
+#endif
+
 #if defined(__AVX512F__)
 struct Integers {
     using Shorts = __m512i;
-    using Sums = __m512i;
-    static INLINED Sums zeros() { return _mm512_setzero_si512(); }
+    using Sums = SUMS_IN(__m512i);
+    static INLINED Sums zeros() { return Sums(_mm512_setzero_si512()); }
     static INLINED Shorts load(const std::int16_t* from) { return _mm512_loadu_si512(from); }
-    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) { return _mm512_dpwssd_epi32(z, x, y); }
-    static INLINED __m512d to_doubles(Sums x) {
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) { return Sums(_mm512_dpwssd_epi32(Shorts(z), x, y)); }
+    static INLINED __m512d to_doubles(Sums sums) {
+        const Shorts x = Shorts(sums);
+
         return _mm512_cvtepi32_pd(_mm256_add_epi32(_mm512_castsi512_si256(x), _mm512_extracti64x4_epi64(x, 1)));
     }
     static INLINED void store_nearest(std::int16_t* to, __m512d x, __m512d y) {
@@ -160,15 +170,17 @@ struct Integers {
 #elif defined(__AVX2__)
 struct Integers {
     using Shorts = __m256i;
-    using Sums = __m256i;
-    static INLINED Sums zeros() { return _mm256_setzero_si256(); }
+    using Sums = SUMS_IN(__m256i);
+    static INLINED Sums zeros() { return Sums(_mm256_setzero_si256()); }
     static INLINED Shorts load(const std::int16_t* from) {
         return _mm256_loadu_si256(reinterpret_cast<const Shorts*>(from));
     }
     static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) {
-        return _mm256_add_epi32(z, _mm256_madd_epi16(x, y));
+        return Sums(_mm256_add_epi32(Shorts(z), _mm256_madd_epi16(x, y)));
     }
-    static INLINED __m256d to_doubles(Sums x) {
+    static INLINED __m256d to_doubles(Sums sums) {
+        const Shorts x = Shorts(sums);
+
         return _mm256_cvtepi32_pd(_mm_add_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
     }
     static INLINED void store_nearest(std::int16_t* to, __m256d x, __m256d y) {
@@ -178,13 +190,18 @@ struct Integers {
 #else
 struct Integers {
     using Shorts = __m128i;
-    using Sums = __m128i;
-    static INLINED Sums zeros() { return _mm_setzero_si128(); }
+    using Sums = SUMS_IN(__m128i);
+    static INLINED Sums zeros() { return Sums(_mm_setzero_si128()); }
     static INLINED Shorts load(const std::int16_t* from) {
         return _mm_loadu_si128(reinterpret_cast<const Shorts*>(from));
     }
-    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) { return _mm_add_epi32(z, _mm_madd_epi16(x, y)); }
-    static INLINED __m128d to_doubles(Sums x) { return _mm_cvtepi32_pd(_mm_add_epi32(x, _mm_unpackhi_epi64(x, x))); }
+    static INLINED Sums multiply_add(Shorts x, Shorts y, Sums z) {
+        return Sums(_mm_add_epi32(Shorts(z), _mm_madd_epi16(x, y)));
+    }
+    static INLINED __m128d to_doubles(Sums sums) {
+        const Shorts x = Shorts(sums);
+        return _mm_cvtepi32_pd(_mm_add_epi32(x, _mm_unpackhi_epi64(x, x)));
+    }
     static INLINED void store_nearest(std::int16_t* to, __m128d x, __m128d y) {
         const __m128i both = _mm_unpacklo_epi64(_mm_cvtpd_epi32(x), _mm_cvtpd_epi32(y));
         _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packs_epi32(both, both));
@@ -195,3 +212,4 @@ struct Integers {
 #undef ARITHMETIC
 #undef MULTIPLY_ADD
 #undef IF_LESS
+#undef SUMS_IN

@@ -51,7 +51,10 @@ class Indicators:
     @cached_property
     def counts(self) -> Ints:
         """Each slot's rows."""
-        return self._tally(np.ones(len(self.rows)))[0]
+        counts = np.zeros(len(self.column_of_slot), np.int64)
+        for factor in range(len(self.codes)):
+            self.kernel(factor).count(counts[self.slots(factor)])
+        return counts
 
     @cached_property
     def factor_of_slot(self) -> Ints:
@@ -59,8 +62,7 @@ class Indicators:
 
     def summary(self, weights: Floats, n_columns: int) -> tuple[Floats, Floats]:
         """The mean and the scatter of each column, or 0 for one that is no indicator."""
-        counts, by_slot = self._tally(weights)
-        vars(self)["counts"] = counts  # found on the way
+        by_slot = self._weighed(weights)
         inside = np.bincount(self.column_of_slot + 1, by_slot, n_columns + 1)[1:].astype(float)
         outside = weights.sum() - inside
         # That difference would lose the digits of a column that nearly all rows have, and the zero of a constant one.
@@ -92,8 +94,11 @@ class Indicators:
         factor_of = dict(zip(self.column_of_slot[own].tolist(), self.factor_of_slot[own].tolist(), strict=True))
         return [(column, self.slots(factor)) for column, factor in factor_of.items()]
 
-    def _tally(self, weights: Floats) -> tuple[Ints, Floats]:
-        sums = np.zeros((len(self.column_of_slot), 2))
+    def _weighed(self, weights: Floats) -> Floats:
+        """Each slot's weight."""
+        if weights.min() == weights.max():
+            return self.counts * weights[0]
+        sums = np.zeros(len(self.column_of_slot))
         for factor in range(len(self.codes)):
-            self.kernel(factor).tally(weights, sums[self.slots(factor)])
-        return sums[:, 0].astype(np.int64), sums[:, 1]
+            self.kernel(factor).weigh(weights, sums[self.slots(factor)])
+        return sums
