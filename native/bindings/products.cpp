@@ -88,7 +88,8 @@ void bind_sparse(nb::module_& m) {
 void bind_table(nb::module_& m) {
     nb::class_<Codes>(m, "Codes")
         .def(nb::init<AnyMatrix, Indices, Index>(), "values"_a, "rows"_a, "n_codes"_a)
-        .def("count", count_slots, "out"_a, WithoutGil()).def("weigh", weigh_slots, "weights"_a, "out"_a, WithoutGil());
+        .def("count", count_slots, "out"_a, WithoutGil())
+        .def("weigh", weigh_slots, "weights"_a, "out"_a, WithoutGil());
     nb::class_<DesignFactor>(m, "DesignFactor")
         .def(nb::init<Codes, Indices, Indices>(), "codes"_a, "level_of_slot"_a, "column_of_level"_a);
     nb::class_<Levels>(m, "Levels")

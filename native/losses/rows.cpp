@@ -1,187 +1,266 @@
-// Vectorized exp and log, and the losses whose passes they would otherwise dominate.
+// The losses whose rows are independent.
 #include "losses/losses.hpp"
-#include "simd/loops.hpp"
+#include "simd/functions.hpp"
+#include "simd/strips.hpp"
 
 namespace {
 
-constexpr double ln2_high = 0.693147180369123816490, ln2_low = 1.90821492927058770002e-10;
-
-// e^r on |r| <= ln(2) / 2 to 2e-17: its series, economized with Chebyshev's polynomials. Highest power first.
-constexpr double exp_series[] = {2.5105215165649368e-08,
-                                 2.7620086491464514e-07,
-                                 2.75572554044176e-06,
-                                 2.4801521299750923e-05,
-                                 0.00019841269874817515,
-                                 0.001388888891721154,
-                                 0.008333333333326136,
-                                 0.04166666666662413,
-                                 0.1666666666666667,
-                                 0.5000000000000001,
-                                 1,
-                                 1};
-
-// At the lowest, k = -1023, whose bits make an exact 0. Against constants, GCC would compare and blend, at twice
-// the cost of a minimum.
-const volatile double highest = 709, lowest = -709.08;
-
-// e^x = 2^k e^r, saturating above 709, for N vectors in step: one alone would wait on each multiplication.
-template <int N, class V, class Prepare>
-void exp_in_step(const double* from, double* to, Prepare prepare) {
-    constexpr int lanes = lanes_of<V>;
-    const V zero{}, top = zero + highest, bottom = zero + lowest;
-    const double rounder = 6755399441055744.0 + 1023;  // 1.5 * 2^52: adding it leaves k's exponent bits at the low end
-    V shifted[N], r[N], sum[N];
-    UNROLLED for (int v = 0; v < N; ++v) {
-        const V x = prepare(at(zero, from + v * lanes));
-        const V clamped = greater(bottom, lesser(top, x));
-        shifted[v] = clamped * 1.4426950408889634 + rounder;
-        const V k = shifted[v] - rounder;
-        r[v] = (clamped - k * ln2_high) - k * ln2_low, sum[v] = zero + exp_series[0];
-    }
-    UNROLLED for (int d = 1; d < 12; ++d) UNROLLED for (int v = 0; v < N; ++v) sum[v] = sum[v] * r[v] + exp_series[d];
-    UNROLLED for (int v = 0; v < N; ++v) write(to + v * lanes, sum[v] * two_to_low_bits(shifted[v]));
-}
-
-// to = e^prepare(from).
-template <class Prepare>
-void exp_of(const double* from, double* to, Index n, Prepare prepare) {
-    Index e = 0;
-    for (; e + 6 * lanes <= n; e += 6 * lanes) exp_in_step<6, Pack>(from + e, to + e, prepare);
-    for_each_vector(n - e, [=](auto v, Index k) { exp_in_step<1, decltype(v)>(from + e + k, to + e + k, prepare); });
-}
-
-constexpr auto itself = [](const auto& x) { return x; };
-
-// log(1 + e) for e in [0, 1], as twice the atanh of an s with |s| < 0.172.
+// A loss is `plain`, plus a common weight times log(1 + excess). That is a sum of logarithms taken as one logarithm of
+// a product, which is kept less 1 so that tiny terms count.
 template <class V>
-V log1p_of_unit(const V& e) {
-    const V zero{}, halved = if_less(0.41421356237309503, e, 1, zero);
-    const V s = (e - halved) / (e + 2 + halved), z = s * s, z2 = z * z, z4 = z2 * z2;
-    const V low = (2. + z * (2. / 3)) + z2 * (2. / 5 + z * (2. / 7));
-    const V middle = (2. / 9 + z * (2. / 11)) + z2 * (2. / 13 + z * (2. / 15));
-    return halved * (ln2_high + ln2_low) + s * (low + z4 * (middle + z4 * (2. / 17 + z * (2. / 19))));
+struct Totals {
+    V plain, excess;
+
+    INLINED void add_log1p(V x) { excess = multiply_add(excess, x + 1, x); }
+};
+
+// A product of this many numbers up to 2 cannot overflow.
+constexpr Index longest_product = 960;
+
+// Adds totals to the losses of a strip's points.
+template <class S, class V>
+INLINED void add_totals(S strip, const Totals<V> (&totals)[S::n_packs], double log_weight, double* loss) {
+    ValuesOf<S> sums;
+    for (int k = 0; k < S::n_packs; ++k) {
+        double logs[lanes_of<V>];
+        write(logs, totals[k].excess);
+        for (double& x : logs) x = x == 0 ? 0 : log_weight * std::log1p(x);
+        sums[k] = totals[k].plain + at(V{}, logs);
+    }
+    strip.add_to(loss, sums);
 }
 
-// Each loss below replaces eta (rows, points) by the weighted derivative, and adds to each point's loss. The costly
-// functions run in flat loops over a chunk that stays in cache, where their long chains of operations overlap.
-constexpr Index chunk_entries = 768;
+bool all_equal(const double* values, Index n) { return n == 0 || std::equal(values + 1, values + n, values); }
 
-// Adds body(V{}, row, entry) over a chunk's rows to each point's total.
-template <class Body>
-void sum_by_point(Index rows, Index width, double* total, Body body) {
-    for_each_vector(width, [=](auto even, Index l) {
-        auto odd = even;
-        Index i = 0;
-        for (; i + 2 <= rows; i += 2)
-            even += body(even, i, i * width + l), odd += body(odd, i + 1, (i + 1) * width + l);
-        if (i < rows) even += body(even, i, i * width + l);
-        write(total + l, at(even, total + l) + (even + odd));
-    });
-}
+// A formula has `exponent(eta)`, and `derivative(eta, e^exponent, of_row, totals)`, which also adds the loss.
+// of_row(vector) gives that vector's entry for each lane's row.
+struct Poisson {
+    const double *count, *log_count, *weight;
 
-// Adds weight times the sum of log(1 + tail) over a chunk's rows, with one logarithm of their product. That product
-// is kept less 1, so that tiny tails count, and a chunk is too short for it to overflow.
-void add_logs(const double* tail, Index rows, Index width, double weight, double* total) {
-    for_each_vector(width, [=](auto product, Index l) {
-        for (Index i = 0; i < rows; ++i) {
-            const auto next = at(product, tail + i * width + l);
-            product = product * (1 + next) + next;
+    template <class V>
+    INLINED V exponent(V eta) const {
+        return eta;
+    }
+
+    template <class V, class OfRow>
+    INLINED V derivative(V eta, V mean, OfRow of_row, Totals<V>& totals) const {
+        const V excess = mean - of_row(count);
+        totals.plain =
+            multiply_add(of_row(weight), multiply_add(of_row(count), of_row(log_count) - eta, excess), totals.plain);
+        return of_row(weight) * excess;
+    }
+};
+
+template <bool EqualWeights>
+struct Logistic {
+    const double *share, *weight;
+
+    template <class V>
+    INLINED V exponent(V eta) const {
+        return -size_of(eta);
+    }
+
+    template <class V, class OfRow>
+    INLINED V derivative(V eta, V tail, OfRow of_row, Totals<V>& totals) const {
+        const V zero = 0, w = of_row(weight), unlikely = tail / (tail + 1);
+        const V gap = if_less(zero, eta, V(1), zero) - of_row(share);
+        if constexpr (EqualWeights) {
+            totals.add_log1p(tail);
+            totals.plain = multiply_add(w, gap * eta, totals.plain);
+        } else {
+            totals.plain = multiply_add(w, multiply_add(gap, eta, log1p_of_unit(tail)), totals.plain);
         }
-        double each[lanes];
-        write(each, product);
-        for (size_t k = 0; k < sizeof product / sizeof(double); ++k) total[l + k] += weight * std::log1p(each[k]);
+        return w * (gap + if_less(zero, eta, -unlikely, unlikely));
+    }
+};
+
+// Applies the formula to a strip of `Rows` rows from row i on.
+template <int Rows, class Formula, class S, class V>
+INLINED void apply_to_rows(const Formula& formula, S strip, Index i, double* eta, Index width,
+                           Totals<V> (&totals)[S::n_packs]) {
+    constexpr int packs = S::n_packs;
+    V power[Rows * packs];
+    UNROLLED for (int k = 0; k < Rows * packs; ++k) power[k] =
+        formula.exponent(at(V{}, eta + (i + k / packs) * width + strip.offset(k % packs)));
+    exponentiate(power);
+    UNROLLED for (int r = 0; r < Rows; ++r) {
+        ValuesOf<S> x;
+        strip.load(x, eta + (i + r) * width);
+        const auto of_row = [row = i + r](const double* vector) { return V(vector[row]); };
+        UNROLLED for (int k = 0; k < packs; ++k) x[k] =
+            formula.derivative(x[k], power[r * packs + k], of_row, totals[k]);
+        strip.store(eta + (i + r) * width, x);
+    }
+}
+
+template <class Formula, class V, int Packs>
+KERNEL OUTLINED void apply_to_strip(Formula formula, Strip<V, Packs> strip, Index n, double* eta, Index width,
+                                    double* loss) {
+    constexpr int rows = in_step / Packs;
+    for (Index i = 0; i < n;) {
+        const Index end = std::min(i + longest_product, n);
+        Totals<V> totals[Packs] = {};
+        for (; i + rows <= end; i += rows) apply_to_rows<rows>(formula, strip, i, eta, width, totals);
+        for (; i < end; ++i) apply_to_rows<1>(formula, strip, i, eta, width, totals);
+        add_totals(strip, totals, *formula.weight, loss);
+    }
+}
+
+// For one point, a pack holds neighbouring rows instead. Returns how many it covered.
+template <class Formula>
+KERNEL OUTLINED Index apply_to_point(Formula formula, Index n, double* eta, double* loss) {
+    constexpr Index step = in_step * lanes;
+    Index i = 0;
+    while (i + step <= n) {
+        Totals<Pack> totals[1] = {};
+        for (const Index end = std::min(i + longest_product * lanes, n); i + step <= end; i += step) {
+            Pack power[in_step];
+            UNROLLED for (int k = 0; k < in_step; ++k) power[k] = formula.exponent(at(Pack{}, eta + i + k * lanes));
+            exponentiate(power);
+            UNROLLED for (int k = 0; k < in_step; ++k) {
+                const auto of_row = [first = i + k * lanes](const double* vector) {
+                    return at(Pack{}, vector + first);
+                };
+                write(eta + i + k * lanes, formula.derivative(of_row(eta), power[k], of_row, totals[0]));
+            }
+        }
+        double by_lane[lanes] = {};
+        add_totals(Strip<Pack, 1>::alone(), totals, *formula.weight, by_lane);
+        *loss += total(at(Pack{}, by_lane));
+    }
+    return i;
+}
+
+// formula_from(i) makes the formula for the rows from i on.
+template <class FormulaFrom>
+void apply(FormulaFrom formula_from, const TableOut& eta, const VectorOut& loss) {
+    const Index n = length(eta), width = length(eta, 1);
+    const Index done = width == 1 ? apply_to_point(formula_from(0), n, eta.data(), loss.data()) : 0;
+    for_each_strip(width, [&](auto strip) {
+        apply_to_strip(formula_from(done), strip, n - done, eta.data() + done, width, loss.data());
     });
+}
+
+// Of a softmax, the entries that are worked on at a time and stay in the nearest cache. Its rows are also few enough
+// that the product of their sums, none above the number of classes, cannot overflow.
+constexpr Index softmax_entries = 3072, most_softmax_rows = 40;
+
+// Some rows of eta, which is (rows, classes, points).
+struct ClassRows {
+    double* eta;
+    const Index* own;
+    const double* weight;
+    Index n, n_classes, width;
+
+    double* at(Index i, Index k) const { return eta + (i * n_classes + k) * width; }
+};
+
+// Takes each row's largest from all its classes, and adds to the loss what its own class then lacks.
+template <class S>
+KERNEL OUTLINED void subtract_largest(ClassRows rows, S strip, double* loss) {
+    ValuesOf<S> shortfall = {}, largest, x;
+    for (Index i = 0; i < rows.n; ++i) {
+        strip.load(largest, rows.at(i, 0));
+        for (Index k = 1; k < rows.n_classes; ++k) {
+            strip.load(x, rows.at(i, k));
+            UNROLLED for (int p = 0; p < S::n_packs; ++p) largest[p] = greater(x[p], largest[p]);
+        }
+        for (Index k = 0; k < rows.n_classes; ++k) strip.add_to(rows.at(i, k), largest, -1);
+        strip.add_from(shortfall, rows.at(i, rows.own[i]), -rows.weight[i]);
+    }
+    strip.add_to(loss, shortfall);
+}
+
+// Turns the exponentials into derivatives, and adds the logarithms of their sums to the loss.
+template <class V, int Packs>
+KERNEL OUTLINED void normalize(ClassRows rows, Strip<V, Packs> strip, double* loss) {
+    const bool equal_weights = all_equal(rows.weight, rows.n);
+    Totals<V> totals[Packs] = {};
+    for (Index i = 0; i < rows.n; ++i) {
+        V sum[Packs] = {}, x[Packs];
+        for (Index k = 0; k < rows.n_classes; ++k) strip.add_from(sum, rows.at(i, k));
+        UNROLLED for (int p = 0; p < Packs; ++p) {
+            if (equal_weights)
+                totals[p].add_log1p(sum[p] - 1);
+            else
+                totals[p].plain += rows.weight[i] * log_from_one(sum[p]);
+            sum[p] = rows.weight[i] / sum[p];
+        }
+        for (Index k = 0; k < rows.n_classes; ++k) {
+            strip.load(x, rows.at(i, k));
+            UNROLLED for (int p = 0; p < Packs; ++p) x[p] = x[p] * sum[p];
+            strip.store(rows.at(i, k), x);
+        }
+        UNROLLED for (int p = 0; p < Packs; ++p) x[p] = -rows.weight[i];
+        strip.add_to(rows.at(i, rows.own[i]), x);
+    }
+    add_totals(strip, totals, *rows.weight, loss);
+}
+
+template <class S>
+KERNEL OUTLINED void add_squares(S strip, const Table& y, Index output, const double* weight, double* eta, Index stride,
+                                 double* loss) {
+    ValuesOf<S> squares = {}, x;
+    for (Index i = 0; i < length(y); ++i) {
+        strip.load(x, eta + i * stride);
+        UNROLLED for (int k = 0; k < S::n_packs; ++k) {
+            const auto gap = x[k] - y(i, output);
+            x[k] = gap * weight[i];
+            squares[k] = multiply_add(x[k], gap, squares[k]);
+        }
+        strip.store(eta + i * stride, x);
+    }
+    strip.add_to(loss, squares, 0.5);
 }
 
 }  // namespace
 
-KERNEL void exponentiate(const VectorOut& x) { exp_of(x.data(), x.data(), x.size(), itself); }
+KERNEL OUTLINED void exponentiate_all(double* values, Index n) {
+    Index i = 0;
+    for (; i + in_step * lanes <= n; i += in_step * lanes) {
+        Pack x[in_step];
+        UNROLLED for (int k = 0; k < in_step; ++k) x[k] = at(Pack{}, values + i + k * lanes);
+        exponentiate(x);
+        UNROLLED for (int k = 0; k < in_step; ++k) write(values + i + k * lanes, x[k]);
+    }
+    for_each_vector(n - i, [rest = values + i](auto v, Index k) {
+        decltype(v) x[] = {at(v, rest + k)};
+        exponentiate(x);
+        write(rest + k, x[0]);
+    });
+}
 
-KERNEL void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
+void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
     const Index outputs = length(eta, 1), width = length(eta, 2);
-    for (Index k = 0; k < outputs; ++k) {
-        const double *w = weights.data(), *target = y.data() + k;
-        sum_by_point(length(eta), width, loss.data(), [=, x = eta.data()](auto v, Index i, Index e) {
-            double* entry = x + e + (i * (outputs - 1) + k) * width;
-            const auto gap = at(v, entry) - target[i * outputs];
-            write(entry, gap * w[i]);
-            return gap * gap * (w[i] / 2);
+    for (Index k = 0; k < outputs; ++k)
+        for_each_strip(width, [&](auto strip) {
+            add_squares(strip, y, k, weights.data(), eta.data() + k * width, outputs * width, loss.data());
         });
-    }
 }
 
-KERNEL void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
-    const Index width = length(eta, 1), step = std::max<Index>(chunk_entries / width, 96);
-    const Scratch tails(step * width);
-    double* tail = tails.data;
-    for (Index top = 0; top < length(eta); top += step) {
-        const Index rows = std::min(step, length(eta) - top);
-        double* x = eta.data() + top * width;
-        const double *w = weights.data() + top, *yes = y.data() + top;
-        exp_of(x, tail, rows * width, [](const auto& value) { return -size_of(value); });
-        sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
-            const decltype(v) zero{}, value = at(v, x + e), small = at(v, tail + e) / (1 + at(v, tail + e));
-            const auto gap = if_less(zero, value, 1, zero) - yes[i];
-            write(x + e, w[i] * (gap + if_less(zero, value, -small, small)));
-            return w[i] * gap * value;
-        });
-        if (std::equal(w + 1, w + rows, w)) {
-            add_logs(tail, rows, width, *w, loss.data());
-            continue;
-        }
-        for_each_vector(rows * width, [=](auto v, Index e) { write(tail + e, log1p_of_unit(at(v, tail + e))); });
-        sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) { return w[i] * at(v, tail + e); });
-    }
+void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
+    if (all_equal(weights.data(), length(weights)))
+        apply([&](Index i) { return Logistic<true>{y.data() + i, weights.data() + i}; }, eta, loss);
+    else
+        apply([&](Index i) { return Logistic<false>{y.data() + i, weights.data() + i}; }, eta, loss);
 }
 
-KERNEL void poisson(const Vector& y, const Vector& log_y, const Vector& weights, const TableOut& eta,
-                    const VectorOut& loss) {
-    const Index width = length(eta, 1), step = (chunk_entries / width + 5) / 6 * 6 + 6;
-    const Scratch means(step * width);
-    double* mean = means.data;
-    for (Index top = 0; top < length(eta); top += step) {
-        const Index rows = std::min(step, length(eta) - top);
-        double* x = eta.data() + top * width;
-        const double *w = weights.data() + top, *count = y.data() + top, *best = log_y.data() + top;
-        exp_of(x, mean, rows * width, itself);
-        sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
-            const auto excess = at(v, mean + e) - count[i], own = w[i] * (excess - count[i] * (at(v, x + e) - best[i]));
-            write(x + e, w[i] * excess);
-            return own;
-        });
-    }
+void poisson(const Vector& y, const Vector& log_y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
+    apply([&](Index i) { return Poisson{y.data() + i, log_y.data() + i, weights.data() + i}; }, eta, loss);
 }
 
-KERNEL void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
-    const Index outputs = length(eta, 1), width = length(eta, 2), size = outputs * width,
-                step = std::min<Index>(4 * chunk_entries / size + 1, 32);
-    const Scratch rests(step * width);  // each sum, relative to its largest term, less 1
+void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
+    const Index n_classes = length(eta, 1), width = length(eta, 2), size = n_classes * width;
+    const Index step = std::clamp<Index>(softmax_entries / std::max<Index>(size, 1), 1, most_softmax_rows);
     for (Index top = 0; top < length(eta); top += step) {
-        const Index rows = std::min(step, length(eta) - top), *own = classes.data() + top;
-        double *x = eta.data() + top * size, *rest = rests.data;
-        const double* w = weights.data() + top;
-        sum_by_point(rows, width, loss.data(), [=](auto v, Index i, Index e) {
-            double* first = x + e + i * (size - width);
-            auto most = at(v, first);
-            for (Index k = width; k < size; k += width) most = greater(at(v, first + k), most);
-            const auto shortfall = most - at(v, first + own[i] * width);
-            for (Index k = 0; k < size; k += width) write(first + k, at(v, first + k) - most);
-            return w[i] * shortfall;
-        });
-        exp_of(x, x, rows * size, itself);
-        for (Index i = 0; i < rows; ++i)
-            for_each_vector(width, [=](auto sum, Index l) {
-                double* first = x + i * size + l;
-                for (Index k = 0; k < size; k += width) sum += at(sum, first + k);
-                const auto share = w[i] / sum;
-                for (Index k = 0; k < size; k += width) write(first + k, at(sum, first + k) * share);
-                write(first + own[i] * width, at(sum, first + own[i] * width) - w[i]),
-                    write(rest + i * width + l, sum - 1);
-            });
-        if (std::equal(w + 1, w + rows, w))
-            add_logs(rest, rows, width, *w, loss.data());
-        else
-            for (Index i = 0; i < rows; ++i)
-                for (Index l = 0; l < width; ++l) loss(l) += w[i] * std::log(1 + rest[i * width + l]);
+        const ClassRows rows{eta.data() + top * size,
+                             classes.data() + top,
+                             weights.data() + top,
+                             std::min(step, length(eta) - top),
+                             n_classes,
+                             width};
+        for_each_strip(width, [&](auto strip) { subtract_largest(rows, strip, loss.data()); });
+        exponentiate_all(rows.eta, rows.n * size);
+        for_each_strip(width, [&](auto strip) { normalize(rows, strip, loss.data()); });
     }
 }

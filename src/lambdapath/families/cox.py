@@ -10,7 +10,7 @@ from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_numbers, refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, Tally, exp, x_log_x
-from lambdapath.families.risk_sets import TIE_SHARE, RiskSets, distinct_times
+from lambdapath.families.risk_sets import TIE_SHARE, RiskSets, common_level, distinct_times
 
 FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0
 
@@ -116,6 +116,13 @@ class PartialLikelihood(Likelihood):
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         sets, flat = self.sets, eta[:, 0]
+        top = common_level(flat)
+        if top is not None:
+            sums, loss = np.empty((len(sets.terms), flat.shape[1])), np.zeros(flat.shape[1])
+            sets.network.partial_likelihood(
+                self.outcome.weights, self._events, sets.term_weights, top, flat, sums, loss
+            )
+            return sets.term_weights @ (np.log(sums, out=sums) + top) + loss - self._saturated
         risks, level, gains, sums = self._sums(flat)
         loss = sets.term_weights @ (np.log(sums) + level) - self._events @ flat - self._saturated
         np.multiply(sets.to_rows(gains, sets.term_weights[:, None] / sums), risks, out=flat)

@@ -10,6 +10,8 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.families.base import Outcome, exp
 
+WIDEST_ON_ONE_SCALE = 300  # span of η whose exponentials, even squared, neither overflow nor vanish
+
 TIE_SHARE = 1e-10  # of the largest time. Times nearer than this differ only by round-off, as exit less entry age does
 
 
@@ -18,6 +20,12 @@ def distinct_times(times: Floats) -> tuple[Floats, Ints]:
     clock, ticks = np.unique(times, return_inverse=True)
     apart = np.concatenate([[True], (np.diff(clock) >= TIE_SHARE * clock[-1]) | (clock[:-1] < 0)])
     return clock[apart], (np.cumsum(apart) - 1)[ticks].reshape(times.shape)
+
+
+def common_level(eta: Floats) -> float | None:
+    """The largest η, if it can be the scale of all sums."""
+    top = float(eta.max())
+    return top if top - eta.min() < WIDEST_ON_ONE_SCALE else None
 
 
 class RiskSets:
@@ -44,6 +52,10 @@ class RiskSets:
         self._cover(first, end)
         self._add_terms(deaths[shared], when[shared], tied if efron else np.ones_like(tied))
         self.tails, self.heads, self._shares = (np.concatenate(part) for part in zip(*self._edges, strict=True))
+
+    @property
+    def network(self) -> native.Network:
+        return native.Network(self.tails, self.heads, self._shares, self.terms, self.n_nodes)
 
     def _new_nodes(self, count: int) -> Ints:
         self.n_nodes += count
@@ -102,23 +114,24 @@ class RiskSets:
 
     def rescale(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's e^η on its own scale, the log of each term's scale, and the gains that convert between scales."""
-        if eta.max() - eta.min() < 300:  # one scale serves all
-            level = np.full((1, 1), eta.max())
+        top = common_level(eta)
+        if top is not None:
+            level = np.full((1, 1), top)
             return exp(eta - level), level, self._shares[:, None]
         level = np.full((self.n_nodes, eta.shape[1]), -1e300)
         level[: self.n_rows] = eta
-        native.spread_maximum(self.tails, self.heads, level)
+        self.network.spread_maximum(level)
         gains = exp(level[self.tails] - level[self.heads]) * self._shares[:, None]
         return np.ones(eta.shape), level[self.terms], gains
 
     def to_terms(self, gains: Floats, by_row: Floats) -> Floats:
         table = np.zeros((self.n_nodes, by_row.shape[1]))
         table[: self.n_rows] = by_row
-        native.spread_sum(self.tails, self.heads, gains, False, table)
+        self.network.spread_sum(gains, backwards=False, table=table)
         return table[self.terms]
 
     def to_rows(self, gains: Floats, by_term: Floats) -> Floats:
         table = np.zeros((self.n_nodes, by_term.shape[1]))
         table[self.terms] = by_term
-        native.spread_sum(self.tails, self.heads, gains, True, table)
+        self.network.spread_sum(gains, backwards=True, table=table)
         return table[: self.n_rows]

@@ -1,0 +1,52 @@
+"""The compiled losses against NumPy's formulas, for every shape of strip."""
+
+import numpy as np
+import pytest
+from oracle import close
+from scipy.special import expit, log_softmax
+from written_out import WIDTHS
+
+from lambdapath._support.kernels import native
+
+
+def test_the_exponential_is_right_to_rounding_and_saturates():
+    x = np.concatenate([np.linspace(-700, 709, 10_001), [0.0]])
+    found = x.copy()
+    native.exponentiate(found)
+    np.testing.assert_allclose(found, np.exp(x), rtol=5e-16)
+    extreme = np.array([-np.inf, -800, 800, np.inf, np.nan] * 13)
+    native.exponentiate(extreme)
+    np.testing.assert_allclose(extreme, [0, 0, np.exp(709), np.exp(709), np.nan] * 13, rtol=5e-16)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("n", [3, 2051])
+def test_row_losses(n, width, weighted):
+    rng = np.random.default_rng(0)
+    weights = rng.random(n) if weighted else np.full(n, 0.3)
+    eta, y = rng.normal(0, 3, (n, width)), rng.random(n)
+
+    def check(kernel, arguments, eta, losses, derivative):
+        found, loss = eta.copy(), np.ones(width)
+        kernel(*arguments, weights, found, loss)
+        close(loss, 1 + weights @ losses, 1e-13)
+        close(found, (derivative.T * weights).T, 1e-14)
+
+    column = y[:, None]
+    check(native.logistic, [y], eta, np.logaddexp(0, eta) - column * eta, expit(eta) - column)
+    check(native.poisson, [y, np.log(y)], eta, np.exp(eta) - column * (1 + eta - np.log(column)), np.exp(eta) - column)
+
+    scores, targets, classes = rng.normal(0, 3, (n, 7, width)), rng.normal(size=(n, 7)), rng.integers(7, size=n)
+    gaps = scores - targets[:, :, None]
+    check(native.squared_error, [targets], scores, (gaps**2).sum(axis=1) / 2, gaps)
+    logs = log_softmax(scores, axis=1)
+    check(native.softmax, [classes], scores, -logs[np.arange(n), classes], np.exp(logs) - np.eye(7)[classes, :, None])
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("eta", [0.0, -60.0])
+def test_a_long_sum_of_logarithms_neither_overflows_nor_loses_tiny_terms(eta, width):
+    n, loss = 20_000, np.zeros(width)
+    native.logistic(np.zeros(n), np.ones(n), np.full((n, width), eta), loss)
+    close(loss, np.full(width, n * np.log1p(np.exp(eta))), 1e-12)
