@@ -39,6 +39,41 @@ def test_fit_save_and_predict(run, policies):
         np.testing.assert_allclose(read(output)["prediction"], printed["prediction"])
 
 
+def test_predict_needs_only_the_columns_in_use(run, save, staff):
+    model = lp.fit_path(staff, "salary", max_features=1, n_lambdas=20)
+    model.save("m.json")
+    first, last = map(float, model.lambdas[[0, -1]])
+    save(staff[["age"]].assign(region=["?", ""] * 75).to_csv(index=False))
+    printed = pd.read_csv(io.StringIO(run(f"predict m.json data.csv --at {last!r}").out))
+    np.testing.assert_allclose(printed["prediction"], model.predict(staff, last))
+    staff[["grade"]].to_parquet("data.parquet")
+    for file in ("data.csv", "data.parquet"):
+        printed = pd.read_csv(io.StringIO(run(f"predict m.json {file} --at {first!r}").out))
+        np.testing.assert_allclose(printed["prediction"], np.full(150, staff["salary"].mean()))
+    assert "no column 'age', which the model needs" in run(f"predict m.json data.parquet --at {last!r}").err
+
+
+def test_a_threshold(run, save, staff):
+    save(staff.to_csv(index=False))
+    run("cv data.csv --target remote --model m.json")
+    chances = pd.read_csv(io.StringIO(run("predict m.json data.csv --at min").out))["prediction"]
+    classes = pd.read_csv(io.StringIO(run("predict m.json data.csv --at min --kind class --threshold 0.3").out))
+    assert classes["prediction"].tolist() == (chances > 0.3).tolist()
+
+
+def test_categorical_makes_classes_of_a_numeric_target(run, save, staff):
+    save(staff.assign(left=(staff["age"] > 40).astype(int)).drop(columns="age").to_csv(index=False))
+    assert "binomial" in run("fit data.csv --target left --categorical left --n-lambdas 3").out
+
+
+def test_a_row_number_gets_a_warning_with_its_remedy(run, save, staff):
+    save(staff.reset_index(names="id").to_csv(index=False))
+    result = run("fit data.csv --target salary")
+    assert result.status == 0
+    assert result.err.startswith("Warning: Column 'id'")
+    assert result.err.endswith("--drop id\n")
+
+
 def test_a_path_alone_and_survival(run, policies):
     policies.assign(died=policies["claims"] > 0).drop(columns="claims").to_csv("data.csv", index=False)
     path = json.loads(run("fit data.csv --target years,died --family cox --strata fuel --model m.json --json").out)
@@ -76,6 +111,7 @@ def test_text_stays_text(run, save, staff):
     [
         (["No", "Yes"], "binomial", "'Yes', against 'No'"),
         ([False, True], "binomial", "True, against False"),
+        (["0", "1", "2+"], "multinomial", "'0', '1', '2+'"),
         (["low", "mid", "top"], "multinomial", "'low', 'mid', 'top'"),
     ],
 )

@@ -44,6 +44,7 @@ def test_a_stored_row_number_is_no_predictor(run, same_model, staff, index, data
 
 
 def test_an_index_of_data_is_a_column(run, same_model, staff):
+    staff = staff.rename(columns={"grade": "pay.grade", "remote": ".remote"})
     staff.set_index(["age", "region"]).to_parquet("data.parquet")
     same_model(run("cv data.parquet --target salary --json"), staff)
     staff.rename_axis("year").to_parquet("data.parquet")

@@ -33,6 +33,27 @@ def test_options_mean_what_they_do_in_python(run, save, same_model, policies, op
     same_model(run(f"cv data.csv --target claims --json {fragment(options)}"), policies, "claims", **options)
 
 
+@pytest.mark.parametrize(
+    ("typed", "options"),
+    [
+        (
+            "--steps age --smooth 'h: €' --increasing age --knots age=30,40,50 --knots 'h: €=4'",
+            {"terms": {"age": lp.Steps([30, 40, 50], "increasing"), "h: €": lp.Smooth(4)}},
+        ),
+        ("--steps age --decreasing age --knots age=45.0", {"terms": {"age": lp.Steps([45], "decreasing")}}),
+        ("--smooth all --missing indicate", {"terms": "smooth", "missing": "indicate"}),
+        ("--interact 'h: €:remote,age:region'", {"interactions": [("h: €", "remote"), ("age", "region")]}),
+        ("--interact all --standardize-numbers", {"interactions": "all", "standardize": "numbers"}),
+    ],
+)
+def test_terms(run, save, same_model, staff, typed, options):
+    table = staff.rename(columns={"hours €": "h: €"})
+    save(table.to_csv(index=False))
+    same_model(run(f"cv data.csv --target salary --json --folds 3 --model m.json {typed}"), table, folds=3, **options)
+    printed = [float(line) for line in run("predict m.json data.csv").out.split()[1:]]
+    assert printed == pytest.approx(lp.load("m.json").predict(table))
+
+
 def test_the_adaptive_lasso(run, save, same_model, staff):
     save(staff.to_csv(index=False))
     result = run("cv data.csv --target salary --json --penalty-factor adaptive --folds 3")
@@ -50,6 +71,14 @@ def test_the_adaptive_lasso(run, save, same_model, staff):
         ("--lower age", "--lower takes COLUMN=NUMBER"),
         ("--weights aeg", "which --weights names. Did you mean 'age'"),
         ("--drop salary", "Both --drop and --target"),
+        ("--steps aeg", "which --steps names. Did you mean 'age'"),
+        ("--steps age --smooth age", "Both --steps and --smooth name 'age'"),
+        ("--increasing age", "--steps or --smooth must too"),
+        ("--steps all --increasing age", "List its columns"),
+        ("--steps age --knots 5", "--knots takes COLUMN=NUMBERS"),
+        ("--interact age", "--interact takes pairs"),
+        ("--interact age:sex", "no column 'sex', which --interact names"),
+        ("--standardize-numbers --no-standardize", "contradict"),
         ("--sheet pay", "--sheet does not apply"),
         ("--decimal comma", "--decimal must be one mark"),
     ],

@@ -67,7 +67,7 @@ REFUSED = {
     "footer": (lines(lambda rows: [*rows, "Source: payroll"]), ["Source: payroll", "--skip-footer 1"]),
     "short row": (lines(lambda rows: [*rows[:9], "41,38.5", *rows[9:]]), ["data row 9", "'41'", "'region'"]),
     "stray quote": (lines(lambda rows: [*rows[:9], '"' + rows[9], *rows[10:]]), ["stray quote", "line 10"]),
-    "second header": (lines(lambda rows: [*rows[:51], rows[0], *rows[51:]]), ["data row 51", "repeats the header"]),
+    "second header": (lines(lambda rows: [*rows[:51], rows[0], *rows[51:]]), ["data row 51", "'salary'"]),
     "target with a unit": (cells("salary", "{} EUR".format), ["--target", "EUR'", "units"]),
     "unnamed measurement": (lambda f: f.set_index("hours €").rename_axis(None).to_csv(), ["no name"]),
     "long row": (lines(lambda rows: [*rows[:9], rows[9] + ",x", *rows[10:]]), ["row 9", "'x'"]),

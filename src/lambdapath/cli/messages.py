@@ -1,15 +1,14 @@
 """Errors, warnings and notes, worded for a shell. They are plain text, so nothing in a user's data is markup."""
 
-import re
 import shlex
 import sys
 from typing import Any
 
-from lambdapath.errors import Argument, InputError, Obstacles, Row, Use
+from lambdapath.errors import Argument, Obstacles, Row, Use
 from lambdapath.families import Family
 from lambdapath.present.words import printable
 
-ARGUMENTS = {"y": "--target", "X": "the table"}  # any other is the option of its own name
+ARGUMENTS = {"y": "--target", "terms": "--steps or --smooth", "interactions": "--interact"}  # others keep their name
 NEVER_LISTS = {"na"}  # a comma is part of such a value
 
 
@@ -25,19 +24,11 @@ def complain(kind: str, problem: BaseException | str) -> None:
 def worded(problem: BaseException | str) -> str:
     if isinstance(problem, Obstacles):
         return _obstacles(problem)
-    if isinstance(problem, InputError | Warning):
-        return _sentence(problem.args)
     if isinstance(problem, OSError) and problem.filename is not None:
         return f"{problem.filename}: {problem.strerror}."
     if isinstance(problem, BaseException) and any(isinstance(part, Row | Argument | Use) for part in problem.args):
         return _sentence(problem.args)
-    return _without_parts(str(problem)) or type(problem).__name__
-
-
-def _without_parts(text: str) -> str:
-    """For the library's errors that are still plain text."""
-    text = re.sub(r"\brow (\d+)", lambda row: f"data row {int(row[1]) + 1}", text)
-    return re.sub(r"\b(missing|unseen|family|solver|kind)='(\w+)'", r"--\1 \2", text)
+    return str(problem) or type(problem).__name__
 
 
 def _obstacles(obstacles: Obstacles) -> str:

@@ -76,13 +76,13 @@ class Typed:
 
     def possible_names(self) -> list[str]:
         """Whatever might be a column's name, before the columns are known."""
-        found = [name for named in self.columns(()).values() for name in named]
+        found = [name for named in self.named(()).values() for name in named]
         for _, shell, typed in self._options:
             if shell in (Shell.COLUMNS, Shell.LABEL_COLUMNS):
                 found += values.possible_names(typed)
         return found
 
-    def columns(self, columns: Collection[str]) -> dict[str, dict[str, Kind | None]]:
+    def named(self, columns: Collection[str]) -> dict[str, dict[str, Kind | None]]:
         """For each option, the columns that it names and how they are read. A key of a dict may be no column."""
         named: dict[str, dict[str, Kind | None]] = {}
         for name, shell, typed in self._options:

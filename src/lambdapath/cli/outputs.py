@@ -10,7 +10,6 @@ import typer
 from lambdapath._support.files import check_writable, replacing
 from lambdapath.cli.groups import option
 from lambdapath.cli.messages import note
-from lambdapath.cli.reading import PARQUET
 from lambdapath.cli.summary import as_json, summary
 from lambdapath.errors import Argument, InputError
 
@@ -74,12 +73,6 @@ def _is_part_of(target: Path, name: str) -> bool:
     for place in map(Path, glob.glob(name, recursive=True)) if is_pattern else [source]:
         if target.exists() and place.exists() and target.samefile(place):
             return True
-        if place.resolve() in target.parents and (target.suffix.lower() in PARQUET or _holds_parquet(target)):
+        if place.resolve() in target.parents:
             return True
     return False
-
-
-def _holds_parquet(file: Path) -> bool:
-    from lambdapath.cli.reading.parquet import is_parquet
-
-    return is_parquet(file)

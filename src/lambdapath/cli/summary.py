@@ -9,7 +9,7 @@ from lambdapath._support.vectors import listing
 from lambdapath.api.cv import CrossValidation
 from lambdapath.api.path import Path
 from lambdapath.api.result import fit_of
-from lambdapath.present.words import printable
+from lambdapath.present.words import count, printable
 
 MOST_LISTED = 40
 RULES = ("1se", "min")
@@ -19,10 +19,9 @@ NUMBER_WIDTH = 14
 def summary(result: Path | CrossValidation) -> str:
     path = result.path if isinstance(result, CrossValidation) else result
     lines = repr(result).splitlines()
-    if factors := [
-        f"{variable.name} ({len(variable.levels or ())} levels)" for variable in fit_of(path).schema.factors.values()
-    ]:
-        lines.insert(1, f"Factors: {', '.join(factors)}")
+    if factors := fit_of(path).schema.factors.values():
+        described = [f"{factor.name} ({count(len(factor.levels or ()), 'level')})" for factor in factors]
+        lines.insert(1, f"Factors: {', '.join(described)}")
     lines[1:1] = _classes(path)
     if isinstance(result, CrossValidation):
         for k in range(len(fit_of(path).output_labels)):

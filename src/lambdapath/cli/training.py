@@ -1,6 +1,7 @@
 """From a file and the options that were typed to a call of the library."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -12,8 +13,9 @@ from lambdapath.cli.messages import note
 from lambdapath.cli.options import Typed
 from lambdapath.cli.reading import Kind, Reading, Source, open_source
 from lambdapath.cli.target import UnclearTargetError, family_for
+from lambdapath.cli.terms import Terms
 from lambdapath.errors import Argument, InputError, Obstacles, Use
-from lambdapath.families import Family, Gaussian
+from lambdapath.families import Family
 
 Result = TypeVar("Result")
 Data = Annotated[
@@ -25,8 +27,8 @@ LOOK_ONLY = {"lambdas": [1e100], "n_lambdas": 100, "lambda_min_ratio": None, "pr
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Which columns are fitted. Any that no option names is a predictor."""
+class Columns(Terms):
+    """Which columns are fitted, and how. Any that no option names is a predictor."""
 
     target: Annotated[list[str], option("What to predict. For cox, time,event or start,stop,event.", PANEL, "COLUMNS")]
     drop: Annotated[list[str] | None, option("Columns to leave out.", PANEL, "COLUMNS")] = None
@@ -35,22 +37,26 @@ class Columns:
 def train(function: Callable[..., Result], data: str, columns: Columns, options: Typed, reading: Reading) -> Result:
     """Calls `fit_path`, or a function like it, on the file's table."""
     family = options.family(options.family_name) if options.family_name else None
-    wanted = [*values.possible_names(columns.target), *values.possible_names(columns.drop), *options.possible_names()]
-    source = open_source(data, reading, wanted)
+    if columns.standardize_numbers and options.keywords(()).get("standardize") is False:
+        raise InputError("--standardize-numbers and --no-standardize contradict each other.")
+    wanted = [*values.possible_names(columns.target), *values.possible_names(columns.drop)]
+    source = open_source(data, reading, [*wanted, *options.possible_names(), *columns.possible_names()])
     target = list(dict.fromkeys(values.names(columns.target, source.names)))
     dropped = values.names(columns.drop, source.names)
     source.require(target, Argument("y"), " names")
     source.require(dropped, Argument("drop"), " names")
-    table, doubts = source.table(_kinds(source, target, dropped, options, family))
-    doubts += _empty_columns(table, {doubt.column for doubt in doubts}, target, options)
-    if family is None:
-        try:
-            family = options.family(family_for(table, target))
-        except UnclearTargetError as doubt:
-            doubts.append(doubt)
-            family = Gaussian()
-            table = table.assign(**{target[0]: 1.0})
-    keywords: dict[str, Any] = options.keywords(source.names) | {"family": family}
+    keywords = options.keywords(source.names) | columns.keywords(source.names)
+    named = columns.named(source.names) | options.named(source.names)
+    named["y"] = dict.fromkeys(target, _kind_of_target(family, target))
+    kinds = _kinds(source, named, dropped)
+    table, doubts = source.table(kinds)
+    doubts += _empty_columns(table, kinds, {doubt.column for doubt in doubts})
+    try:
+        vouched_for = target[0] in keywords.get("categorical", ())
+        keywords["family"] = family or options.family(family_for(table, target, vouched_for))
+    except UnclearTargetError as doubt:
+        doubts.append(doubt)
+        table = table.assign(**{target[0]: 1.0})
 
     def call(remedy: dict[str, Any], **changes: Any) -> Result:
         left_out = [*dropped, *remedy.get("drop", ())]
@@ -67,57 +73,46 @@ def train(function: Callable[..., Result], data: str, columns: Columns, options:
 def refuse(doubts: list[InputError], attempt: Callable[[dict[str, Any]], Any]) -> NoReturn:
     """Raises the reader's doubts together with whatever the library would find once they were mended."""
     try:
-        attempt(Obstacles.of(doubts).remedy)
+        with warnings.catch_warnings(action="ignore"):
+            attempt(Obstacles.of(doubts).remedy)
     except Obstacles as obstacles:
         doubts = doubts + obstacles.each
-    except (ValueError, TypeError):
-        pass  # it may be about a value that only stands in for a doubtful one
+    except InputError as error:
+        if all(doubt.remedy for doubt in doubts):  # or else it may be about a column's stand-in
+            doubts = [*doubts, error]
     raise Obstacles.of(doubts)
 
 
-def _kinds(
-    source: Source, target: list[str], dropped: list[str], options: Typed, family: Family | None
-) -> dict[str, Kind]:
-    """The columns to read, and how."""
+def _kinds(source: Source, named: dict[str, dict[str, Kind | None]], dropped: list[str]) -> dict[str, Kind]:
+    """The columns to read, and how. `named` has those that each option names."""
     kinds = dict.fromkeys(source.names, Kind.PREDICTOR)
-    named = set(target)
-    for name, columns in options.columns(source.names).items():
-        named |= columns.keys()
+    for name, columns in named.items():
+        source.require([column for column, kind in columns.items() if kind], Argument(name), " names")
         for column, kind in columns.items():
-            if kind is not None:
-                source.require([column], Argument(name), " names")
-            if kind not in (None, Kind.PREDICTOR):
-                kinds[column] = kind
             if column in dropped and name != "categorical":
                 raise InputError("Both --drop and ", Argument(name), f" name {column!r}.")
-    for column in target:
-        if column in dropped:
-            raise InputError(f"Both --drop and --target name {column!r}.")
-        kinds[column] = _target_kind(family, target)
-    row_numbers = [name for name in source.row_numbers if name not in named and name not in dropped]
+            if kind not in (None, Kind.PREDICTOR) and kinds[column] is not Kind.LABELS:
+                kinds[column] = kind
+    spoken_for = {*dropped, *(column for columns in named.values() for column in columns)}
+    row_numbers = [name for name in source.row_numbers if name not in spoken_for]
     for name in row_numbers:
         note(f"Left out {name!r}, the stored index that numbers the rows.")
     left_out = {*dropped, *row_numbers}
     return {name: kind for name, kind in kinds.items() if name not in left_out}
 
 
-def _target_kind(family: Family | None, target: Sequence[str]) -> Kind:
+def _kind_of_target(family: Family | None, target: list[str]) -> Kind:
     if family is None:
         return Kind.TARGET if len(target) == 1 else Kind.NUMBERS
     return Kind.CLASSES if family.classifies else Kind.NUMBERS
 
 
-def _empty_columns(table: Any, doubted: set[str | None], target: list[str], options: Typed) -> list[InputError]:
+def _empty_columns(table: Any, kinds: dict[str, Kind], doubted: set[str | None]) -> list[InputError]:
     import pandas as pd
 
     if not isinstance(table, pd.DataFrame):
         return []
-    in_use = {*target, *options.possible_names()}
-    empty = table.columns[table.isna().all()] if len(table) else ()
-    doubts = []
-    for name in empty:
-        if name in in_use:
-            doubts.append(InputError(f"Column {name!r} is empty.", column=name))
-        elif name not in doubted:
-            doubts.append(InputError(f"Column {name!r} is empty. Give ", Use(drop=[name]), column=name))
-    return doubts
+    empty = [
+        name for name in table.columns[table.isna().all()] if kinds[name] is Kind.PREDICTOR and name not in doubted
+    ]
+    return [InputError(f"Column {name!r} is empty. Give ", Use(drop=[name]), column=name) for name in empty]

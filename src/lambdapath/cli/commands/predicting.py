@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 import typer
@@ -11,11 +11,12 @@ import typer
 import lambdapath as lp
 from lambdapath.api.result import fit_of, variables_in_use
 from lambdapath.cli import values
+from lambdapath.cli.messages import worded
 from lambdapath.cli.outputs import protect
 from lambdapath.cli.reading import Kind, Reading, Source, open_source
 from lambdapath.cli.training import Data, refuse
 from lambdapath.errors import Argument, InputError
-from lambdapath.inputs.text import as_float
+from lambdapath.inputs.text import as_float, not_a_number
 
 
 def predict(
@@ -27,10 +28,13 @@ def predict(
         float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")
     ] = None,
     kind: Annotated[str, typer.Option(help="response, link or class.")] = "response",
+    threshold: Annotated[
+        float | None, typer.Option(help="With --kind class and two classes: the chance that decides.")
+    ] = None,
     times: Annotated[
         list[str] | None, typer.Option(help="For cox: give the chance of outliving these.", metavar="NUMBERS")
     ] = None,
-    unseen: Annotated[str, typer.Option(help="A level that the model has not seen: error or average.")] = "error",
+    unseen: Annotated[str, typer.Option(help="A level that the model has not seen: error, average or warn.")] = "error",
     keep: Annotated[
         list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMNS")
     ] = None,
@@ -43,11 +47,11 @@ def predict(
 
     as_text = is_text(output)
     protect([data, str(model)], [output] if output else [])
-    if times and kind != "response":
-        raise InputError("--times gives chances of survival, so leave out --kind.")
+    if times and (kind != "response" or threshold is not None):
+        raise InputError("--times gives chances of survival, so leave out --kind and --threshold.")
     result = lp.load(model)
     where = {"at": _place(result, at), "gamma": gamma, "unseen": unseen}
-    predictor = Predictor(result, where, kind, values.numbers(times or [], "times"))
+    predictor = Predictor(result, where, kind, threshold, values.numbers(times or [], "times"))
     needed = predictor.needs()
     source = open_source(data, reading, [*needed, *values.possible_names(keep)])
     kept = list(dict.fromkeys(values.names(keep, source.names)))
@@ -64,6 +68,7 @@ class Predictor:
     result: Any
     where: dict[str, Any]
     kind: str
+    threshold: float | None
     times: list[float]
 
     def needs(self) -> dict[str, Kind]:
@@ -88,7 +93,7 @@ class Predictor:
             predictions = self.result.survival(table, times=self.times, **self.where)
             names = [f"survival_{time:g}" for time in self.times]
         else:
-            predictions = self.result.predict(table, kind=self.kind, **self.where)
+            predictions = self.result.predict(table, kind=self.kind, threshold=self.threshold, **self.where)
             labels = fit_of(self.result).output_labels
             names = ["prediction"] if predictions.ndim == 1 else [f"prediction_{label}" for label in labels]
         value_type = pa.array(self.result.classes).type if self.kind == "class" else pa.float64()
@@ -102,13 +107,14 @@ def _scored_parts(source: Source, predictor: Predictor, kept: list[str], as_text
     import pyarrow as pa
 
     needed = predictor.needs()
-    numeric = set(predictor.result.feature_names)  # a factor's are named for its levels
+    schema = fit_of(predictor.result).schema
+    numeric = {name for name, position in schema.positions.items() if position not in schema.factors}
     first_row = 0
     for part in source.parts():
         table, doubts = part.table(needed)
         try:
             if doubts:
-                refuse(doubts, lambda _, table=table: predictor.predict(table))  # type: ignore[misc]
+                _refuse(doubts, predictor, table)
             predictions = predictor.predict(table)
         except InputError as error:
             raise error.counted_from(first_row) from None
@@ -117,8 +123,23 @@ def _scored_parts(source: Source, predictor: Predictor, kept: list[str], as_text
         copies = {name: part.copy(name, as_text, name in numeric) for name in kept}
         yield pa.table(copies | predictions)
         first_row += len(table)
-    if not first_row:
-        raise InputError("There are no rows to predict.")
+
+
+def _refuse(doubts: list[InputError], predictor: Predictor, table: Any) -> NoReturn:
+    """Reading a cell as a gap is no remedy if the model takes none, and --missing is none here."""
+    if fit_of(predictor.result).schema.missing == "error":
+        doubts = [
+            not_a_number(doubt.column or "", doubt.cell, doubt.row or 0) if "na" in doubt.remedy else doubt
+            for doubt in doubts
+        ]
+
+    def attempt(_: dict[str, Any]) -> None:
+        try:
+            predictor.predict(table)
+        except InputError as error:
+            raise InputError(worded(error)) if "missing" in error.remedy else error from None
+
+    refuse(doubts, attempt)
 
 
 def _place(result: Any, at: str | None) -> Any:

@@ -29,7 +29,7 @@ def open_source(name: str, reading: Reading, wanted: list[str]) -> Source:
     suffix = file.suffix.lower()
     if suffix in UNSUPPORTED:
         raise InputError(f"{suffix} files are not supported. Use CSV, TSV, Parquet or .xlsx.")
-    if suffix in PARQUET or parquet.is_parquet(file):
+    if suffix in PARQUET:
         reading.allow_only("Parquet")
         return parquet.open_one(file)
     if reading.header is False:

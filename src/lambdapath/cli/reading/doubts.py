@@ -13,8 +13,8 @@ from lambdapath.cli.reading.numbers import Column, Marks
 from lambdapath.cli.reading.settings import Reading
 from lambdapath.cli.reading.source import Kind
 from lambdapath.errors import InputError, Part, Row, Use
+from lambdapath.inputs.text import FEW_LABELS
 
-FEW_LABELS = 12
 PLACEHOLDER = re.compile(r"[-–—.?*_]+|n/?a|n\.a\.?|<na>|nan|null|\\n|missing|#[a-z/0]+[!?]?", re.IGNORECASE)
 UNIT = re.compile(r"\D+[23]?\D*")
 MOST_MARKERS = 3  # more words than this among numbers are not ways of marking a gap

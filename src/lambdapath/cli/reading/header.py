@@ -12,10 +12,9 @@ from lambdapath.cli.reading.cells import NO_VALUE, TOP_ROWS, Cells, Line, find_h
 from lambdapath.cli.reading.doubts import is_placeholder
 from lambdapath.cli.reading.settings import Reading
 from lambdapath.cli.reading.sheet import Sheet
-from lambdapath.errors import InputError, Row, Use
+from lambdapath.errors import InputError, Part, Row, Use
 
 UNNAMED = ("", "Unnamed: 0")  # what pandas and R write above their row labels, and what pandas reads that back as
-LONGEST_FOOTER = 10  # more short rows than this are no notes, but a table that was misread
 NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")  # with any marks
 MEASUREMENT = r"^-?\d*[.,]\d{2,}$"
 
@@ -40,18 +39,8 @@ def name_columns(columns: list[Cells], file: str, reading: Reading, wanted: list
     if not len(rows):
         raise InputError(f"{file} has no rows of data.")
     columns = [column.take(rows) for column in columns]
-    doubts = []
-    if footer := _count_footer(columns, names, file):
-        length = len(rows) - footer
-        reading = replace(reading, skip_footer=reading.skip_footer + footer)
-        doubts.append(
-            InputError(
-                "At the end, ", Row(length), f" starts {_start(columns, length)!r} and has too few cells. Complete it, "
-                "or if it is a note give ", Use(skip_footer=reading.skip_footer),
-            )
-        )  # fmt: skip
-        columns = [column.head(length) for column in columns]
-    return Sheet(file, _by_name(columns, names, file), reading, doubts)
+    _refuse_short_rows(columns, names, file, reading)
+    return Sheet(file, _by_name(columns, names, file), reading)
 
 
 def _filled(column: Cells) -> np.ndarray:
@@ -91,16 +80,10 @@ def _refuse_data_as_header(top: Sequence[Line], place: int, wanted: list[str], f
             return
     if not (numbers or repeats) or (place == first and not repeats and _are_consecutive(numbers)):
         return
-    start = listing([cell for cell in top[first] if cell], 3)
-    if place > first and not any(cell and NUMBER.fullmatch(cell) for cell in top[first]):
-        raise InputError(
-            f"{file} has {listing([cell for cell in top[place] if cell and folded(cell) in names])} only among its "
-            f"cells, and no column of that name. Its first row has {start}. If that is no header, give ",
-            Use(header=False), " and name the columns as 1, 2, …",
-        )  # fmt: skip
     raise InputError(
-        f"The first row of {file} looks like data: it has {start}. Give ", Use(header=False),
-        " and name the columns as 1, 2, …, or give ", Use(header=True), " if those are their names.",
+        f"{file} has no row that looks like a header with the columns that you name. Its first row has "
+        f"{listing([cell for cell in top[first] if cell])}. If that is data, give ", Use(header=False),
+        " and name the columns as 1, 2, …; if it is the header, check the names or give ", Use(header=True),
     )  # fmt: skip
 
 
@@ -119,24 +102,18 @@ def _spelt_as_wanted(header: list[str], wanted: list[str]) -> list[str]:
     return [name if name in named else spelling.get(folded(name), name) for name in header]
 
 
-def _start(columns: list[Cells], row: int) -> str:
-    return next(cell for column in columns if (cell := column.text[row].as_py()))
-
-
-def _count_footer(columns: list[Cells], names: list[str], file: str) -> int:
-    """The short rows at the end. Any other short row is an error."""
-    last = max((place for place, name in enumerate(names) if name), default=0)
-    short = np.flatnonzero(columns[last].text.is_null().to_numpy(zero_copy_only=False))
-    if not len(short):
-        return 0
-    row = int(short[0])
-    if row > 0 and row + len(short) == len(columns[last]) and len(short) <= LONGEST_FOOTER:
-        return len(short)
+def _refuse_short_rows(columns: list[Cells], names: list[str], file: str, reading: Reading) -> None:
+    last = columns[max((place for place, name in enumerate(names) if name), default=0)].text
+    if not last.null_count:
+        return
+    row = pc.index(last.is_null(), True).as_py()
+    start = next(cell for column in columns if (cell := column.text[row].as_py()))
     name = next(name for name, column in zip(names, columns, strict=True) if name and not column.text[row].is_valid)
-    raise InputError(
-        f"In {file}, ", Row(row), f" starts {_start(columns, row)!r} and ends before column {name!r}. "
-        "Complete or delete it, or check --sep and --skip-rows.",
-    )  # fmt: skip
+    remedy: list[Part] = ["check --sep and --skip-rows."]
+    if row > 0 and row + last.null_count == len(last):
+        remedy = ["if it is a note give ", Use(skip_footer=reading.skip_footer + last.null_count)]
+    words = f" starts {start!r} and ends before column {name!r}. Complete or delete it, or "
+    raise InputError(f"In {file}, ", Row(row), words, *remedy)
 
 
 def _by_name(columns: list[Cells], names: list[str], file: str) -> dict[str, Cells]:

@@ -1,9 +1,10 @@
 """A Parquet file, or a folder or pattern of them. One file is fitted in memory, and many through Dask."""
 
-import os
-from collections import Counter
+import glob
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lambdapath.cli.reading.folders import Partitions, find_files
 from lambdapath.cli.reading.header import UNNAMED
 from lambdapath.cli.reading.pieces import Layout, Piece, survey
 from lambdapath.cli.reading.source import Kind, Source
 from lambdapath.errors import InputError
-
-MAGIC = b"PAR1"  # at both ends of a file
 
 
 @dataclass
@@ -35,31 +33,28 @@ class Parquet(Source):
         self.names = [name.strip() for name in self.layout.schema.names]
         self._stored_names = dict(zip(self.names, self.layout.schema.names, strict=True))
         if len(self._stored_names) < len(self.names):
-            repeated = Counter(self.names).most_common(1)[0][0]
-            raise InputError(f"{self.file} has more than one column named {repeated!r}.")
+            raise InputError(f"{self.file} has columns whose names differ only in the spaces around them.")
 
     def table(self, kinds: dict[str, Kind]) -> tuple[Any, list[InputError]]:
         if self.lazy:
             return self._dask_frame(list(kinds)), []
-        if not kinds:
-            return pd.DataFrame(index=range(sum(len(piece.rows) for piece in self.pieces))), []
+        if not kinds:  # a model may use no column at all
+            return pd.DataFrame(index=range(sum(piece.n_rows for piece in self.pieces))), []
         return self.layout.frame(self._read(list(kinds))).set_axis(list(kinds), axis=1), []
 
     def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
         return self._read([name])[0]
 
     def parts(self) -> Iterator[Source]:
-        for piece in self.pieces:
-            if piece.rows:
-                yield replace(self, pieces=[piece], lazy=False)
+        return (replace(self, pieces=[piece], lazy=False) for piece in self.pieces)
 
     def _read(self, names: list[str]) -> Any:
-        schema = self.layout.select([self._stored_names[name] for name in names])
+        wanted = self.layout.schema, [self._stored_names[name] for name in names]
         if self.on_cluster:
             import dask
 
-            return pa.concat_tables(dask.compute(*(dask.delayed(piece.read)(schema) for piece in self.pieces)))
-        return pa.concat_tables(piece.read(schema) for piece in self.pieces)
+            return pa.concat_tables(dask.compute(*(dask.delayed(piece.read)(*wanted) for piece in self.pieces)))
+        return pa.concat_tables(piece.read(*wanted) for piece in self.pieces)
 
     def _dask_frame(self, names: list[str]) -> Any:
         try:
@@ -84,34 +79,50 @@ class _FrameReader:
 
     def __call__(self, piece: Piece | None, columns: list[str] | None = None) -> pd.DataFrame:
         names = list(columns or self.stored_names)
-        schema = self.layout.select([self.stored_names[name] for name in names])
-        table = schema.empty_table() if piece is None else piece.read(schema)
+        stored = [self.stored_names[name] for name in names]
+        schema = self.layout.schema
+        table = schema.empty_table().select(stored) if piece is None else piece.read(schema, stored)
         return self.layout.frame(table).set_axis(names, axis=1)
 
 
-def is_parquet(file: Path) -> bool:
-    if not file.is_file():  # what is read from a pipe is gone
-        return False
-    with file.open("rb") as stream:
-        if stream.read(len(MAGIC)) != MAGIC:
-            return False
-        stream.seek(-len(MAGIC), os.SEEK_END)
-        return stream.read() == MAGIC
-
-
 def open_one(file: Path) -> Parquet:
-    return _open(str(file), {file: {}})
+    return _open(str(file), [file.absolute()], file.absolute().parent)
 
 
 def open_many(name: str, scheduler: str | None) -> Parquet:
-    return replace(_open(name, find_files(name)), lazy=True, on_cluster=scheduler is not None)
+    """Every file counts, whatever its suffix."""
+    if Path(name).is_dir():
+        root = Path(name)
+        matches = [root]
+    else:
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), Path(name).parts))
+        matches = [Path(match) for match in glob.glob(name, recursive=True)]
+    files = {file.absolute() for match in matches for file in _files_in(match, root)}
+    if not files:
+        raise FileNotFoundError(f"There are no Parquet files in {name!r}.")
+    source = _open(name, sorted(files, key=_in_order), root.absolute())
+    return replace(source, lazy=True, on_cluster=scheduler is not None)
 
 
-def _open(name: str, partitions: Partitions) -> Parquet:
-    pieces, layout = survey(partitions)
-    sample = max(pieces, key=lambda piece: len(piece.rows))
+def _files_in(place: Path, root: Path) -> list[Path]:
+    """Without the checksums and the `_SUCCESS` and `_metadata` files that Spark and Dask leave."""
+    if any(part.startswith((".", "_")) and "=" not in part for part in place.relative_to(root).parts):
+        return []
+    return [file for entry in place.iterdir() for file in _files_in(entry, root)] if place.is_dir() else [place]
+
+
+def _in_order(file: Path) -> tuple[list[int | str], Path]:
+    """Puts part.2 before part.10."""
+    return [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(file))], file
+
+
+def _open(name: str, files: list[Path], root: Path) -> Parquet:
+    pieces, layout = survey(files, root)
+    if not pieces:
+        raise InputError(f"{name} has no rows of data.")
+    sample = max(pieces, key=lambda piece: piece.n_rows)
     indexes = [key for key in layout.schema.names if key in layout.indexes or key in UNNAMED]
-    row_numbers = tuple(key.strip() for key in indexes if _numbers_rows(sample.read(layout.select([key]))[0]))
+    row_numbers = tuple(key.strip() for key in indexes if _numbers_rows(sample.read(layout.schema, [key])[0]))
     return Parquet(name, pieces, layout, row_numbers)
 
 

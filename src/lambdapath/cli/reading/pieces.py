@@ -6,45 +6,35 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from lambdapath.cli.reading.folders import Partitions
 from lambdapath.errors import InputError
 
 UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")
-PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+WHOLE_PARTITION = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")  # the last is a gap
 PIECE_BYTES = 64 * 2**20  # uncompressed, for one task
-NULLABLE = {
-    pa.bool_(): "boolean",
-    **{pa.type_for_alias(f"int{bits}"): f"Int{bits}" for bits in (8, 16, 32, 64)},
-    **{pa.type_for_alias(f"uint{bits}"): f"UInt{bits}" for bits in (8, 16, 32, 64)},
-}
 
 
 @dataclass(frozen=True)
 class Piece:
     """Consecutive row groups of one file."""
 
-    file: Path
-    groups: range
-    rows: range
-    constants: dict[str, Any]  # from the key=value folders that it lies in
+    fragment: Any
+    n_rows: int
     ranges: dict[str, range]  # the named indexes that pandas stores only as a start and a step
 
-    def read(self, schema: Any) -> Any:
-        stored = [name for name in schema.names if name not in self.constants and name not in self.ranges]
-        with _reading(self.file), pq.ParquetFile(self.file) as file:
-            table = file.read_row_groups(self.groups, stored)
-            columns = {name: table[name] for name in stored}
-            for name in set(schema.names) & self.constants.keys():
-                value = pa.scalar(self.constants[name]).cast(schema.field(name).type.value_type)
-                columns[name] = pa.repeat(value, len(self.rows)).dictionary_encode()
-            for name in set(schema.names) & self.ranges.keys():
-                columns[name] = pa.array(self.ranges[name][self.rows.start : self.rows.stop], pa.int64())
-            return pa.table([columns[item.name].cast(item.type) for item in schema], schema=schema)
+    def read(self, schema: Any, names: list[str]) -> Any:
+        with _reading(self.fragment.path):
+            table = self.fragment.to_table(schema, columns=names)
+        for name in self.ranges.keys() & set(names):
+            table = table.set_column(names.index(name), name, pa.array(self.ranges[name], schema.field(name).type))
+        return table
 
 
 @dataclass(frozen=True)
@@ -53,54 +43,46 @@ class Layout:
 
     schema: Any
     with_nulls: frozenset[str]
-    declared: frozenset[str]  # the dictionaries whose order means something
+    unordered: frozenset[str]  # factors whose levels come in no order of their own
     indexes: frozenset[str]  # the columns that were a frame's index
-
-    def select(self, names: list[str]) -> Any:
-        return pa.schema([self.schema.field(name) for name in names])
 
     def frame(self, table: Any) -> pd.DataFrame:
         """Whole numbers and booleans keep their type beside gaps."""
         frame = table.to_pandas()
         for item in table.schema:
-            if item.type in NULLABLE and item.name in self.with_nulls:
-                nullable = {item.type: pd.api.types.pandas_dtype(NULLABLE[item.type])}
-                frame[item.name] = table[item.name].to_pandas(types_mapper=nullable.get)
-            elif pa.types.is_dictionary(item.type) and item.name not in self.declared:
-                levels = frame[item.name].cat
-                frame[item.name] = levels.reorder_categories(levels.categories.sort_values())
+            if item.name in self.unordered:
+                frame[item.name] = frame[item.name].astype(object).astype("category")
+            elif item.name in self.with_nulls and (pa.types.is_integer(item.type) or pa.types.is_boolean(item.type)):
+                nullable = pd.array(np.zeros(0, item.type.to_pandas_dtype())).dtype
+                frame[item.name] = table[item.name].to_pandas(types_mapper={item.type: nullable}.get)
         return frame
 
 
-def survey(partitions: Partitions) -> tuple[list[Piece], Layout]:
-    """Reads only the files' footers."""
+def survey(files: list[Path], root: Path) -> tuple[list[Piece], Layout]:
+    """Reads only the files' footers. The key=value folders below `root` are factors."""
     pa.array(pd.array([], dtype="period[D]"))  # this makes pandas tell Arrow of its periods and intervals
-    pieces: list[Piece] = []
     schemas = {}
-    with_nulls: set[str] = set()
-    types = _partition_types(list(partitions.values()))
-    for file, values in partitions.items():
+    for file in files:
         with _reading(file):
-            metadata = pq.read_metadata(file)
-            stored = pq.read_schema(file)
-        constants = {key: value for key, value in values.items() if key not in stored.names}
-        ranges = _named_ranges(stored, metadata.num_rows)
-        fields = [pa.field(key, pa.int64()) for key in ranges]
-        fields += [item for item in stored if not UNNAMED_INDEX.fullmatch(item.name)]
-        fields += [pa.field(key, types[key]) for key in constants]
-        schemas[file] = pa.schema(fields, stored.metadata)
-        with_nulls |= _columns_with_nulls(metadata)
-        pieces += [Piece(file, groups, rows, constants, ranges) for groups, rows in _runs(metadata)]
-    schema = _unified(schemas)
-    written = next(iter(schemas.values())).pandas_metadata or {}
-    declared = {column["field_name"] for column in written.get("columns", ()) if column["pandas_type"] == "categorical"}
-    declared |= {item.name for item in schema if pa.types.is_dictionary(item.type) and item.type.ordered}
+            schemas[file] = pq.read_schema(file)
+    stored = _unified(schemas)
+    keys = _partition_keys(files, root, stored.names)
+    schema = pa.schema([*stored, *keys])
+    partitioning = ds.partitioning(keys, flavor="hive")
+    dataset = ds.dataset([file.as_posix() for file in files], schema, "parquet", None, partitioning, root.as_posix())
+    fragments = list(dataset.get_fragments())
+    pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
+
+    written = schemas[files[0]].pandas_metadata or {}
     indexes = {str(index["name"]) if isinstance(index, dict) else index for index in written.get("index_columns", ())}
-    return pieces, Layout(schema, frozenset(with_nulls), frozenset(declared), frozenset(indexes))
+    dictionaries = [item for item in stored if pa.types.is_dictionary(item.type)]
+    unordered = [item.name for item in dictionaries if not (item.type.ordered or written)]
+    with_nulls = frozenset(name for fragment in fragments for name in _columns_with_nulls(fragment.metadata))
+    return pieces, Layout(schema, with_nulls, frozenset([*unordered, *keys.names]), frozenset(indexes))
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _reading(file: Path | str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
@@ -109,61 +91,58 @@ def _reading(file: Path) -> Iterator[None]:
         raise InputError(f"{file} is not a readable Parquet file ({str(error).strip()})") from None
 
 
-def _partition_types(partitions: list[dict[str, str | None]]) -> dict[str, Any]:
-    """A folder's key is a factor: of integers if all its values are plainly that, and else of text."""
-    types = {}
-    for key in {key for values in partitions for key in values}:
-        integers = all(PLAIN_INTEGER.fullmatch(values.get(key) or "0") for values in partitions)
-        types[key] = pa.dictionary(pa.int32(), pa.int64() if integers else pa.string())
-    return types
-
-
-def _named_ranges(stored: Any, n_rows: int) -> dict[str, range]:
-    ranges = {}
-    for index in (stored.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] is not None and not UNNAMED_INDEX.fullmatch(str(index["name"])):
-            values = range(index["start"], index["stop"], index["step"])
-            if len(values) == n_rows and str(index["name"]) not in stored.names:
-                ranges[str(index["name"])] = values
-    return ranges
-
-
-def _columns_with_nulls(metadata: Any) -> set[str]:
-    """Those that the file's statistics do not clear."""
-    found = set()
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for column in map(group.column, range(group.num_columns)):
-            if group.num_rows and (column.statistics is None or column.statistics.null_count != 0):
-                found.add(column.path_in_schema)
-    return found
-
-
-def _runs(metadata: Any) -> Iterator[tuple[range, range]]:
-    """The row groups and rows of each piece."""
-    first_group = 0
-    first_row = 0
-    rows = 0
-    size = 0
-    for k in range(metadata.num_row_groups):
-        group = metadata.row_group(k)
-        if size and size + group.total_byte_size > PIECE_BYTES:
-            yield range(first_group, k), range(first_row, rows)
-            first_group = k
-            first_row = rows
-            size = 0
-        rows += group.num_rows
-        size += group.total_byte_size
-    yield range(first_group, metadata.num_row_groups), range(first_row, rows)
-
-
 def _unified(schemas: dict[Path, Any]) -> Any:
-    """A column may be whole numbers in one file and floats in another."""
-    first, unified = next(iter(schemas.items()))
-    for file, schema in schemas.items():
+    """Without unnamed indexes. A column may be whole numbers in one file and floats in another."""
+    first = next(iter(schemas))
+    unified = None
+    for file, stored in schemas.items():
+        ranges = [pa.field(name, pa.int64()) for name in _named_ranges(stored)]
+        schema = pa.schema([item for item in (*ranges, *stored) if not UNNAMED_INDEX.fullmatch(item.name)])
+        unified = schema if unified is None else unified
         if different := set(schema.names) ^ set(unified.names):
             raise InputError(f"{first} and {file} have different columns: only one has {min(different)!r}.")
         try:
             unified = pa.unify_schemas([unified, schema], promote_options="permissive")
         except pa.ArrowException as error:
-            raise InputError(f"The columns of {file} do not match those of {first} ({error}).") from None
-    return unified.remove_metadata()
+            raise InputError(
+                f"The columns of {file} are repeated, or differ from those of {first} ({error})."
+            ) from None
+    return unified
+
+
+def _partition_keys(files: list[Path], root: Path, stored: list[str]) -> Any:
+    """Arrow would infer integers from 01 too."""
+    types: dict[str, Any] = {}
+    for folder in (folder for file in files for folder in file.relative_to(root).parent.parts if "=" in folder):
+        key, value = map(unquote, folder.split("=", 1))
+        types[key] = types.get(key, pa.int64()) if WHOLE_PARTITION.fullmatch(value) else pa.string()
+    return pa.schema({key: kind for key, kind in types.items() if key not in stored})
+
+
+def _named_ranges(stored: Any) -> dict[str, range]:
+    indexes = [index for index in (stored.pandas_metadata or {}).get("index_columns", ()) if isinstance(index, dict)]
+    named = [index for index in indexes if index["name"] is not None and str(index["name"]) not in stored.names]
+    return {str(index["name"]): range(index["start"], index["stop"], index["step"]) for index in named}
+
+
+def _pieces(fragment: Any) -> Iterator[Piece]:
+    groups = fragment.row_groups
+    ranges = _named_ranges(fragment.physical_schema)
+    ranges = {name: values for name, values in ranges.items() if len(values) == fragment.metadata.num_rows}
+    largest = max((group.total_byte_size for group in groups), default=0)
+    at_once = max(1, PIECE_BYTES // max(1, largest))
+    for first in range(0, len(groups), at_once):
+        run = groups[first : first + at_once]
+        n_rows = sum(group.num_rows for group in run)
+        if n_rows:
+            subset = fragment.subset(row_group_ids=[group.id for group in run])
+            yield Piece(subset, n_rows, {name: values[:n_rows] for name, values in ranges.items()})
+        ranges = {name: values[n_rows:] for name, values in ranges.items()}
+
+
+def _columns_with_nulls(metadata: Any) -> Iterator[str]:
+    """Those that the file's statistics do not clear."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if group.num_rows and (column.statistics is None or column.statistics.null_count != 0):
+                yield column.path_in_schema

@@ -13,26 +13,24 @@ from lambdapath.cli.reading.cells import Cells
 from lambdapath.cli.reading.numbers import Column
 from lambdapath.cli.reading.settings import Reading
 from lambdapath.cli.reading.source import Kind, Source
-from lambdapath.errors import InputError, Row
+from lambdapath.errors import InputError
 
 EXACT_FLOATS = 2.0**53  # beyond this, different whole numbers may be one float
 
 
 class Sheet(Source):
-    """Cells by column name, with the doubts that arose in finding them."""
+    """Cells by column name."""
 
     if_misread = " If the header was misread, give --sep, --skip-rows or --no-header."
 
-    def __init__(self, file: str, cells: dict[str, Cells], reading: Reading, doubts: list[InputError]) -> None:
+    def __init__(self, file: str, cells: dict[str, Cells], reading: Reading) -> None:
         self.file = file
         self.names = list(cells)
         self._cells = cells
         self._reading = reading
-        self._doubts = doubts
 
     def table(self, kinds: dict[str, Kind]) -> tuple[Any, list[InputError]]:
-        self._refuse_second_header()
-        doubts = list(self._doubts)
+        doubts = []
         for name, kind in kinds.items():
             if found := doubt.doubt_formulas(name, self._cells[name], can_drop=kind is Kind.PREDICTOR):
                 doubts.append(found)
@@ -80,14 +78,6 @@ class Sheet(Source):
         if is_number and (column := Column.read(name, Kind.NUMBERS, cells, self._reading)).is_numeric:
             return pa.array(column.as_numbers(), from_pandas=True)
         return pc.if_else(pc.equal(cells.text, ""), None, cells.text).cast(pa.string())
-
-    def _refuse_second_header(self) -> None:
-        """Files that were joined end to end have one."""
-        if self._reading.header is False or len(self.names) < 2:
-            return
-        row = pc.index(self._cells[self.names[0]].text, self.names[0]).as_py()
-        if row >= 0 and all(cells.text[row].as_py() == name for name, cells in self._cells.items()):
-            raise InputError(f"In {self.file}, ", Row(row), " repeats the header. Delete it.")
 
 
 def _read(cells: dict[str, Cells], kinds: dict[str, Kind], reading: Reading) -> list[Column]:
