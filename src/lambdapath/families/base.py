@@ -11,6 +11,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_numbers, distinct, listing
 from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
+from lambdapath.families.links import InverseLink, recognized
 
 Tally = dict[str, Array]  # sums over the training rows; "fitted" has a row for each point
 LOSS_METHODS = ("deviance", "gradient", "curvature")
@@ -185,6 +186,25 @@ class Family:
     def effect_on(self, response: str, classes: Array | None) -> str:
         """What a coefficient changes, as in "the log odds of status being ill"."""
         return f"the log of the mean of {response}" if self.log_link else "the linear predictor"
+
+    def ratio_of(self, response: str, classes: Array | None) -> str:
+        """What a ratio multiplies, as in "the odds of status being ill"."""
+        return self.prediction_of(response, classes)
+
+    def prediction_of(self, response: str, classes: Array | None) -> str:
+        """What `mean` gives, as in "the chance of status being ill"."""
+        return f"the predicted {response}"
+
+    @property
+    def inverse_link(self) -> InverseLink | None:
+        """`mean` as a formula, if it is a known one."""
+        return recognized(self.mean)
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What e^coefficient is called, where the link gives it a meaning."""
+        link = self.inverse_link
+        return link.ratio if link else None
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

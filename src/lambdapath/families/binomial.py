@@ -131,6 +131,14 @@ class Binomial(Family):
         assert classes is not None
         return f"the {'log odds' if self.link == 'logit' else self.link} of {response} being {classes[1]}"
 
+    def ratio_of(self, response: str, classes: Array | None) -> str:
+        assert classes is not None
+        return f"the odds of {response} being {classes[1]}"
+
+    def prediction_of(self, response: str, classes: Array | None) -> str:
+        assert classes is not None
+        return f"the chance of {response} being {classes[1]}"
+
 
 def _one_class(label: object) -> NoOptimumError:
     return NoOptimumError(Argument("y"), f" has only one class, {label!r}, and the binomial family needs two.")

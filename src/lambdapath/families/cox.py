@@ -98,6 +98,16 @@ class Cox(Family):
     def effect_on(self, response: str, classes: Array | None) -> str:
         return "the log hazard"
 
+    def ratio_of(self, response: str, classes: Array | None) -> str:
+        return "the hazard"
+
+    def prediction_of(self, response: str, classes: Array | None) -> str:
+        return "the relative hazard"
+
+    @property
+    def ratio_name(self) -> str:
+        return "hazard ratio"
+
 
 class PartialLikelihood(Likelihood):
     rows_interact = outlines = True

@@ -10,6 +10,7 @@ from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing
 from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
+from lambdapath.families.links import SOFTMAX, InverseLink
 
 MOST_FRACTIONAL_CLASSES = 20  # more values with fractions are a quantity
 
@@ -55,7 +56,14 @@ class Multinomial(Family):
         return y.argmax(axis=1)
 
     def effect_on(self, response: str, classes: Array | None) -> str:
-        return "the class's log odds, up to a shift common to all classes,"
+        return "a class's score: the difference between two classes' scores is the log odds of one against the other"
+
+    def prediction_of(self, response: str, classes: Array | None) -> str:
+        return f"the chance of each class of {response}"
+
+    @property
+    def inverse_link(self) -> InverseLink | None:
+        return SOFTMAX if type(self).mean is Multinomial.mean else None
 
     def kinds(self, y: Array) -> Array:
         return y

@@ -8,15 +8,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lambdapath._support.types import Floats
-from lambdapath.present.words import printable
+from lambdapath.present.words import number, printable
 
 # From the palettes of Okabe and Ito and of Paul Tol, which stay distinct with colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B87A00", "#332288", "#882255", "#3A9AD1", "#117733", "#000000")
 GREY, INK = "#BBBBBB", "#333333"
 SMALL = 8.5  # points
+TICK_DIGITS = 10  # enough to tell any ticks apart, and too few to show their rounding
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 LAMBDA_LABEL = "←  stronger penalty          λ          weaker penalty  →"
 RULE_STYLES = {"1se": "--", "min": ":"}
+
+
+class Numbers(ticker.Formatter):
+    """Writes ticks in full, with no offset or power of ten in a corner."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.fix_minus(number(x, TICK_DIGITS))
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -42,8 +50,11 @@ def shortened(name: str, most: int = 40) -> str:
 
 
 def tidy(ax: Axes) -> None:
+    """The house style, in which ticks are written as all other numbers are."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=SMALL)
+    ax.xaxis.set_major_formatter(Numbers())
+    ax.yaxis.set_major_formatter(Numbers())
 
 
 def lambda_axis(ax: Axes, lambdas: Floats) -> None:
@@ -59,9 +70,7 @@ def lambda_axis(ax: Axes, lambdas: Floats) -> None:
         ax.set_xlim(top * margin, bottom / margin)
         if top < 300 * bottom:
             ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if top > 8 * bottom else ticker.MaxNLocator(6))
-    ax.xaxis.set_major_formatter(
-        ticker.FuncFormatter(lambda value, _: f"{value:,.10g}" if 1e-4 <= value < 1e5 else f"{value:.3g}")
-    )
+    ax.xaxis.set_major_formatter(Numbers())
     ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 

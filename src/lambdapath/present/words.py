@@ -1,19 +1,95 @@
-"""Phrases shared by the summaries and the explanation."""
+"""How numbers, names and paragraphs are written. The report's script writes numbers in the same way."""
 
+import math
+import textwrap
 import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+
+DIGITS = 4
+RATIO_DIGITS = 3
+EXACT_DIGITS = 15  # for a knot, which must read as it was given
+WRITTEN_OUT = (1e-4, 1e12)  # sizes outside these get an exponent
+LINE_WIDTH = 100
+MOST_NAMED = 12  # in one sentence
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+class Text(str):
+    """Shows as itself at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def number(value: float, digits: int = DIGITS) -> str:
+    """To so many significant digits, as in 37,650 or 0.0123 or 1.2e-07."""
+    text = f"{value + 0.0:.{digits}g}"
+    if WRITTEN_OUT[0] <= abs(float(text)) < WRITTEN_OUT[1]:
+        return f"{Decimal(text):,f}"
+    return text
+
+
+def signed(value: float) -> str:
+    return f"+{number(value)}" if value > 0 else number(value)
+
+
+def times(ratio: float) -> str:
+    """As in ×1.48. Near 1 it has the digits to show how near, as in ×1.00032."""
+    distance = abs(ratio - 1)
+    wanted = 2 - math.floor(math.log10(distance)) if 0 < distance < 1 else 0
+    return f"×{number(ratio, min(max(wanted, RATIO_DIGITS), EXACT_DIGITS))}"
+
+
+def percent(share: float) -> str:
+    return f"{round(share, 3) + 0.0:,.1%}"
+
+
+def count(how_many: float, noun: str, plural: str | None = None) -> str:
+    if how_many == 1:
+        return f"1 {noun}"
+    return f"{how_many:,.0f} {plural or noun + 's'}"
+
+
+def named(names: Sequence[str], total: int | None = None, most: int = MOST_NAMED) -> str:
+    """The first few of `total` names, and how many more there are."""
+    shown = list(names[:most])
+    more = (len(names) if total is None else total) - len(shown)
+    return f"{', '.join(shown)} and {more:,} more" if more else ", ".join(shown)
+
+
+def capitalized(phrase: str) -> str:
+    return phrase[:1].upper() + phrase[1:]
 
 
 def model_name(l1_ratio: float) -> str:
-    return {1: "Lasso", 0: "Ridge"}.get(l1_ratio, f"Elastic-net (l1_ratio={l1_ratio:g})")  # type: ignore[call-overload]
+    if l1_ratio == 1:
+        return "Lasso"
+    if l1_ratio == 0:
+        return "Ridge"
+    return f"Elastic-net (l1_ratio={l1_ratio:g})"
 
 
 def printable(text: str) -> str:
     """Spells out control characters, which a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def wrapped(paragraph: str) -> str:
+    return textwrap.fill(printable(paragraph), LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:
+    """The lines of a table whose first few columns are `labels`, and whose others are numbers."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "   ".join(
+            cell.ljust(widths[k]) if k < labels else cell.rjust(widths[k]) for k, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    ]
 
 
 def units_note(l1_ratio: float, response_sd: float) -> str | None:

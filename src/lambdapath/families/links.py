@@ -1,0 +1,69 @@
+"""The inverse links that have a formula, so that a model can be handed over in words and in SQL."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from lambdapath._support.types import Floats
+
+# The trapezoid rule for the normal integral errs by exp(−π² / step²), and its terms fall as exp(−(n step)²).
+NORMAL_STEP = 0.5
+NORMAL_TERMS = 13
+# Out to where e^η overflows, so that a mean that is clipped anywhere is not mistaken for one that is not.
+PROBES = (-700.0, -40.0, -3.0, -0.7, 0.0, 0.2, 1.5, 6.0, 40.0, 700.0)
+PROBE_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class InverseLink:
+    """`words` is the prediction in terms of η, and `sql` writes it for an expression that needs no brackets.
+
+    `ratio` is what e^effect is called, if it means anything.
+    """
+
+    words: str
+    sql: Callable[[str], str]
+    ratio: str | None = None
+    across_outputs: bool = False  # each output's value is then divided by the sum of all
+
+
+def _normal_in_sql(eta: str) -> str:
+    """Standard SQL has no normal distribution function. This series is exact to rounding."""
+    nodes = [(n + 0.5) * NORMAL_STEP for n in range(NORMAL_TERMS)]
+    scale = math.sqrt(2) * NORMAL_STEP / math.pi
+    terms = " + ".join(f"{scale * math.exp(-(t**2)):.16E} / ({2 * t**2} + {eta} * {eta})" for t in nodes)
+    steepness = math.sqrt(2) * math.pi / NORMAL_STEP
+    return f"1 / (1 + EXP(-{steepness:.16E} * {eta})) - {eta} * EXP(-0.5 * {eta} * {eta}) * ({terms})"
+
+
+IDENTITY = InverseLink("η", lambda eta: eta)
+EXPONENTIAL = InverseLink("exp(η)", lambda eta: f"EXP({eta})", "relativity")
+LOGISTIC = InverseLink("1 / (1 + exp(-η))", lambda eta: f"1 / (1 + EXP(-{eta}))", "odds ratio")
+NORMAL = InverseLink("Φ(η)", _normal_in_sql)
+GUMBEL = InverseLink("1 - exp(-exp(η))", lambda eta: f"1 - EXP(-EXP({eta}))")
+SOFTMAX = InverseLink("exp(η) / the sum of exp(η) over the classes", EXPONENTIAL.sql, across_outputs=True)
+
+
+def recognized(mean: Callable[[Floats], Floats]) -> InverseLink | None:
+    """The inverse link that a family's `mean` computes, which may be the user's own code."""
+    with np.errstate(all="ignore"):
+        found = np.ravel(mean(np.array(PROBES)[:, None]))
+    for link, expected in _at_probes():
+        if np.allclose(found, expected, rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE):
+            return link
+    return None
+
+
+@cache
+def _at_probes() -> list[tuple[InverseLink, Floats]]:
+    eta = np.array(PROBES)
+    return [
+        (IDENTITY, eta),
+        (EXPONENTIAL, np.exp(eta)),
+        (LOGISTIC, 1 / (1 + np.exp(-eta))),
+        (NORMAL, np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in PROBES])),
+        (GUMBEL, -np.expm1(-np.exp(eta))),
+    ]
