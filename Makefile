@@ -2,9 +2,10 @@ PYTHON ?= python3
 PEERS ?= $(HOME)/.cache/lambdapath-peers
 BIN := .venv/bin
 NATIVE := CMakeLists.txt $(wildcard native/*/*)
+KERNEL_TESTS := tests/designs tests/families tests/solver
 RESULTS := build/benchmarks
 
-.PHONY: demo test lint sanitize figures benchmark
+.PHONY: test-arm test-clang test-portable demo test lint sanitize figures benchmark
 
 demo: .venv/built
 	$(BIN)/lambdapath demo
@@ -18,12 +19,47 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A sanitized copy of the package goes in an environment of its own, so the ordinary build stays as it is.
-sanitize:
-	$(PYTHON) -m venv .venv-sanitize
-	.venv-sanitize/bin/pip install -q ".[dev]" -C build-dir=build/sanitize -C cmake.define.LAMBDAPATH_SANITIZE=ON -C install.strip=false
+# $(call build_apart,NAME,FLAGS) copies the package to build/NAME, with kernels built by those CMake flags. The ordinary
+# build stays as it is. `python -S` and PYTHONPATH then get past the editable install.
+define build_apart
+	$(BIN)/pip install -q cmake ninja nanobind
+	PATH="$(CURDIR)/$(BIN):$$PATH" cmake -S . -B build/$(1)/cmake -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+		-DCMAKE_CXX_FLAGS_RELWITHDEBINFO= -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
+		-Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)" $(2)
+	$(BIN)/cmake --build build/$(1)/cmake
+	rm -rf build/$(1)/lambdapath && cp -R src/lambdapath build/$(1) && rm -f build/$(1)/lambdapath/*.so
+	$(BIN)/cmake --install build/$(1)/cmake --prefix build/$(1)
+endef
+SITE = $$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+test_apart = PYTHONPATH="build/$(1):$(SITE)" $(BIN)/python -S -m pytest -q
+
+sanitize: .venv/dev
+	$(call build_apart,sanitize,-DLAMBDAPATH_SANITIZE=ON)
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		.venv-sanitize/bin/python -m pytest -q --capture=sys $(addprefix tests/,designs families solver problem selection inputs)
+		$(call test_apart,sanitize) --capture=sys $(KERNEL_TESTS) $(addprefix tests/,problem selection inputs)
+
+test-clang: .venv/dev
+	$(call build_apart,clang,-DCMAKE_CXX_COMPILER=clang++)
+	$(call test_apart,clang) $(KERNEL_TESTS)
+
+test-portable: .venv/dev
+	$(call build_apart,portable,-DCMAKE_CXX_FLAGS=-DLAMBDAPATH_PORTABLE -DLAMBDAPATH_VARIANTS=baseline)
+	$(call test_apart,portable) $(KERNEL_TESTS)
+
+ARM := $(CURDIR)/build/arm
+test-arm: .venv/dev $(ARM)/python
+	$(call build_apart,arm,-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE=$(ARM)/python)
+	PYTHONPATH=$(ARM):$(ARM)/site $(ARM)/python -m pytest -q $(KERNEL_TESTS)
+
+# An Arm Python with the dependencies, behind a script that emulates it.
+$(ARM)/python: pyproject.toml | $(BIN)/pip
+	rm -rf $(ARM)/env $(ARM)/site
+	micromamba create -q -y -p $(ARM)/env --platform linux-aarch64 --no-pyc -c conda-forge python=3.11
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > $(ARM)/requirements.txt
+	$(BIN)/pip install -q --target $(ARM)/site --python-version 3.11 --only-binary :all: \
+		$(foreach glibc,2014 _2_24 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_aarch64) -r $(ARM)/requirements.txt cvxpy hypothesis pytest
+	printf '#!/bin/sh\nexec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/env/bin/python "$$@"\n' > $@
+	chmod +x $@
 
 figures: .venv/built
 	$(BIN)/lambdapath demo --plot docs/images/path.png

@@ -156,7 +156,7 @@ Dense::Dense(AnyMatrix values, const Indices& rows, Indices sources, Standardizi
       x(std::move(values)),
       source(std::move(sources)),
       row_offsets(length(rows)),
-      far(length(source)),
+      is_far(length(source)),
       column_major(x.shape[1] == 1 || (x.shape[0] > 1 && std::abs(x.stride(0)) <= std::abs(x.stride(1)))) {
     for (Index i = 0; i < length(rows); ++i) {
         row_offsets[i] = rows(i) * x.stride(0);
@@ -167,11 +167,11 @@ Dense::Dense(AnyMatrix values, const Indices& rows, Indices sources, Standardizi
         for (Index j = 1; j < length(source); ++j) {
             const double centre = map.centre(j);
             if (centre == 0) continue;
-            Index near = 0;
+            Index close = 0;
             for (Index i = 0; i < votes; ++i)
-                near +=
+                close +=
                     far_ratio * std::abs(entries[row_offsets[i] + source(j) * x.stride(1)] - centre) < std::abs(centre);
-            far[j] = 2 * near > votes;
+            is_far[j] = 2 * close > votes;
         }
     });
 }
@@ -197,6 +197,6 @@ Selection::Selection(const Dense& d, const Index* columns, Index count)
         multiplier[c] = j == 0 ? 0 : d.map.multiplier(j);
         base[c] = j == 0 ? 1 : 0;
         unbroken &= offset[c] == offset[0] + c;
-        in_place &= !d.far[j];
+        in_place &= !d.is_far[j];
     }
 }

@@ -8,7 +8,7 @@ struct Dense : Products {
     AnyMatrix x;
     Indices source;  // each design column's column of X
     std::vector<Index> row_offsets;
-    std::vector<char> far;  // the columns whose centre is so large that centring after a product would lose digits
+    std::vector<char> is_far;  // the columns whose centre is so large that centring after a product would lose digits
     bool column_major, rows_unbroken = true;
 
     Dense(AnyMatrix values, const Indices& rows, Indices source, Standardizing map);

@@ -122,15 +122,16 @@ KERNEL void add_dots(const T* x, Axis lines, Index n, const double* vector, doub
 template <class T>
 KERNEL void add_multiples(const T* x, Axis lines, Index n, const double* vector, double* out) {
     in_streams(lines.size, [=](auto count, Index first, Index apart) {
-        const T* line[count.value];
-        double times[count.value];
-        UNROLLED for (int k = 0; k < count.value; ++k) {
+        constexpr int size = count.value;
+        const T* line[size];
+        double times[size];
+        UNROLLED for (int k = 0; k < size; ++k) {
             line[k] = x + lines.offset[first + k * apart];
             times[k] = vector[first + k * apart];
         }
         for_each_vector(n, [&](auto v, Index i) {
             auto sum = at(v, out + i);
-            UNROLLED for (int k = 0; k < count.value; ++k) sum = multiply_add(at(v, line[k] + i), times[k], sum);
+            UNROLLED for (int k = 0; k < size; ++k) sum = multiply_add(at(v, line[k] + i), times[k], sum);
             write(out + i, sum);
         });
     });

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lambdapath._cpu import runs_avx2, runs_avx512
 
-__all__ = ["VARIANT", "native", "usable_variants"]
+__all__ = ["VARIANT", "chosen_variant", "native", "usable_variants"]
 
 
 def usable_variants() -> list[str]:
@@ -16,7 +16,7 @@ def usable_variants() -> list[str]:
     return [name for name in runs if runs[name] and find_spec(f"lambdapath._native_{name}")]
 
 
-def _chosen_variant() -> str:
+def chosen_variant() -> str:
     usable = usable_variants()
     if not usable:
         raise ImportError("This build of lambdapath has no kernels that this processor can run. Install it again.")
@@ -26,7 +26,7 @@ def _chosen_variant() -> str:
     return wanted
 
 
-VARIANT = _chosen_variant()
+VARIANT = chosen_variant()
 
 if TYPE_CHECKING:
     from lambdapath import _native as native
