@@ -64,7 +64,8 @@ void bind_dense(nb::module_& m) {
             "columns"_a)
         .def("copy_tile", copy_tile, "columns"_a, "first"_a, "scale"_a, "out"_a, WithoutGil())
         .def("summarize", summarize, "columns"_a, "weights"_a, "pivot"_a, "out"_a, WithoutGil())
-        .def("add_gram", add_gram, "columns"_a, "first"_a, "scale"_a, "extra"_a, "out"_a, "checkpoint"_a, WithoutGil())
+        .def("add_gram", add_gram, "columns"_a, "first"_a, "scale"_a, "extra"_a, "top"_a, "out"_a, "checkpoint"_a,
+             WithoutGil())
         .def("add_rounded_gram", add_rounded_gram, "columns"_a, "first"_a, "scale"_a, "out"_a, "checkpoint"_a,
              WithoutGil())
         .def("round_columns", round_columns, "columns"_a, "first"_a, "n_rows"_a, "out"_a, WithoutGil());

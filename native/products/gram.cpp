@@ -34,7 +34,7 @@ struct Lines {
 // fetched meanwhile.
 template <class Kind, bool Fetches, class Entry = typename Kind::Entry>
 KERNEL OUTLINED void add_block(const Lines<Entry>& left, Index a, const Lines<Entry>& right, Index b, Index n,
-                               double* out) {
+                               const TableOut& out) {
     typename Kind::Sums sums[held][passing];
     const Entry *x[held], *y[passing];
     UNROLLED for (int j = 0; j < held; ++j) {
@@ -66,7 +66,7 @@ KERNEL OUTLINED void add_block(const Lines<Entry>& left, Index a, const Lines<En
     }
     const Index rows = std::min<Index>(held, left.count - a), columns = std::min<Index>(passing, right.count - b);
     for (Index j = 0; j < rows; ++j) {
-        double* to = out + (a + j) * right.count + b;
+        double* to = &out(a + j, b);
         const auto add = [&, step = left.steps[a + j]](auto v, Index k) {
             write(to + k, multiply_add(at(v, &block[j][k]) * step, at(v, right.steps + b + k), at(v, to + k)));
         };
@@ -78,15 +78,14 @@ KERNEL OUTLINED void add_block(const Lines<Entry>& left, Index a, const Lines<En
     }
 }
 
-enum class Part { whole, lower };
-
-// out[a, b] += the product of the first n entries of left line a and right line b.
+// out[a, b] += the product of the first n entries of left line a and right line b. Where b is above
+// a + diagonal, it may be left out.
 template <class Kind, class Entry = typename Kind::Entry>
-void add_products(const Lines<Entry>& left, const Lines<Entry>& right, Index n, Part part, double* out) {
+void add_products(const Lines<Entry>& left, const Lines<Entry>& right, Index n, Index diagonal, const TableOut& out) {
     const Index group = std::max<Index>(group_bytes / (right.stride * sizeof(Entry)) / passing, 1) * passing;
     for (Index first = 0; first < right.count; first += group)
-        for (Index a = part == Part::lower ? first : 0; a < left.count; a += held) {
-            const Index end = std::min({first + group, right.count, part == Part::lower ? a + held : right.count});
+        for (Index a = std::max<Index>(first - diagonal, 0); a < left.count; a += held) {
+            const Index end = std::min({first + group, right.count, a + diagonal + held});
             add_block<Kind, true>(left, a, right, first, n, out);
             for (Index b = first + passing; b < end; b += passing) add_block<Kind, false>(left, a, right, b, n, out);
         }
@@ -141,13 +140,15 @@ void round_panel(const Dense& d, const Selection& used, Range rows, const double
 
 }  // namespace
 
-void add_gram(const Dense& d, const Indices& columns, Index first, const Vector& scale, const Table& extra,
+void add_gram(const Dense& d, const Indices& columns, Index first, const Vector& scale, const Table& extra, Index top,
               const TableOut& out, Checkpoint checkpoint) {
-    const Selection used(d, columns.data(), length(columns));
-    const Index m = used.size(), all = length(out), stride = stride_for<double>(std::min(length(scale), exact_height));
+    const Index all = top + length(out), m = std::min(length(columns), all);  // later columns lie above the diagonal
+    const Index stride = stride_for<double>(std::min(length(scale), exact_height));
+    const Selection used(d, columns.data(), m);
     const Unset<double> panel(all * stride);
     const std::vector<double> ones(all, 1.0);
-    const Lines<double> lines{panel.data, all, stride, ones.data()};
+    const Lines<double> lines{panel.data, all, stride, ones.data()},
+        band{lines.line(top), length(out), stride, ones.data()};
     Pulse pulse(checkpoint);
     in_panels(length(scale), exact_height, [&](Range rows) {
         const double* own_scale = scale.data() + rows.first;
@@ -157,7 +158,7 @@ void add_gram(const Dense& d, const Indices& columns, Index first, const Vector&
                 panel.data[c * stride + i] = extra(rows.first + i, c - m) * own_scale[i];
         for (Index c = 0; c < all; ++c)
             std::fill(panel.data + c * stride + rows.size, panel.data + c * stride + padded(rows.size, lanes), 0.0);
-        add_products<Exact>(lines, lines, rows.size, Part::lower, out.data());
+        add_products<Exact>(band, lines, rows.size, top, out);
         pulse(1.0 * rows.size * all * all);
     });
 }
@@ -173,7 +174,7 @@ void add_rounded_gram(const Dense& d, const Indices& columns, Index first, const
     in_panels(length(scale), rounded_height, [&](Range rows) {
         round_panel(d, used, {first + rows.first, rows.size}, scale.data() + rows.first, panel.data, stride,
                     steps.data());
-        add_products<Rounded>(lines, lines, rows.size, Part::lower, out.data());
+        add_products<Rounded>(lines, lines, rows.size, 0, out);
         pulse(1.0 * rows.size * m * m);
     });
 }
@@ -192,5 +193,5 @@ void add_rounded_product(const RoundedLines& lines, const Table& r, const TableO
     copy_transposed(r.data(), width, length(r), width, turned.data, n);
     for (Index l = 0; l < width; ++l) steps[l] = round_line(turned.data + l * n, n, rounded.data + l * stride);
     const Lines<Short> left{lines.integers.data(), length(lines.steps), length(lines.integers, 1), lines.steps.data()};
-    add_products<Rounded>(left, Lines<Short>{rounded.data, width, stride, steps.data()}, n, Part::whole, out.data());
+    add_products<Rounded>(left, Lines<Short>{rounded.data, width, stride, steps.data()}, n, width, out);
 }

@@ -26,11 +26,12 @@ struct RoundedLines {
 };
 
 // Adds V'V to the lower triangle of `out`, and leaves rubbish above it. V is the design's columns and then those of
-// `extra`, on the rows from `first` on, each row times its scale.
-void add_gram(const Dense& d, const Indices& columns, Index first, const Vector& scale, const Table& extra,
+// `extra`, on the rows from `first` on, each row times its scale. `out` may be only a band of
+// the rows, from `top` on.
+void add_gram(const Dense& d, const Indices& columns, Index first, const Vector& scale, const Table& extra, Index top,
               const TableOut& out, Checkpoint checkpoint);
 
-// The same without `extra`, as the exact Gram matrix of rounded columns, so that it is never indefinite.
+// The same without `extra` or bands, as the exact Gram matrix of rounded columns, so that it is never indefinite.
 void add_rounded_gram(const Dense& d, const Indices& columns, Index first, const Vector& scale, const TableOut& out,
                       Checkpoint checkpoint);
 

@@ -12,8 +12,14 @@ from lambdapath.designs.moments import Moments
 
 TILE_ENTRIES = 2**15  # of the linear predictor, which then stays in cache between the two products
 SHORTEST_TILE = 256  # rows; fewer would not repay the interpreter
+TALL = 4  # rows for each column, from which a pass over all columns goes a tile of rows at a time
 WRITTEN_AT_ONCE = 24  # columns, where they must be written out: what a product keeps in registers
 FLOPS_BETWEEN_CHECKPOINTS = 2e9  # a twentieth of a second or so
+
+# For `copy_size`. A column has its centre, scale and sums, and a row of coefficients in each of two products. A row
+# has its place, and in `moments` its weight and its y.
+BYTES_PER_COLUMN = 600
+BYTES_PER_ROW = 80
 
 Respond = Callable[[Floats, slice], None]
 
@@ -163,7 +169,10 @@ class Matrix(ABC):
     @property
     @abstractmethod
     def copy_size(self) -> int:
-        """The bytes that `take` and a design may allocate."""
+        """The most bytes that `take`, `moments` and one design allocate on a thread, besides the arrays they return.
+
+        It allows for products of 24 points, and for Gram matrices of 5,000 columns. Larger ones dwarf their scratch.
+        """
 
     def bare_design(self, source: Ints) -> Design:
         """The ones, and then these columns as they are."""
@@ -181,6 +190,12 @@ def row_tiles(n_rows: int, most: int) -> list[slice]:
         return [slice(0, n_rows)] if n_rows else []
     count = -(-n_rows // most)
     return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
+
+
+def parts_of(whole: slice, most: int) -> list[slice]:
+    """The same for a slice."""
+    tiles = row_tiles(whole.stop - whole.start, most)
+    return [slice(whole.start + tile.start, whole.start + tile.stop) for tile in tiles]
 
 
 def row_shares(n_rows: int, work: float) -> list[slice]:

@@ -9,7 +9,7 @@ from lambdapath._support import runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.designs.base import added, row_tiles
-from lambdapath.designs.dense_design import DenseDesign
+from lambdapath.designs.dense_design import DenseDesign, work_by_rows
 from lambdapath.designs.moments import Moments
 
 STRETCH_ENTRIES = 2**16  # of one block at a time: ten such stay in cache, and each repays the interpreter
@@ -20,7 +20,7 @@ class Block(Protocol):
 
     rows: Ints
     stretch: int  # how many rows it would take at a time
-    work: float
+    work: float  # the flops that threads should share by rows
 
     def zeros(self) -> list[Floats]: ...
 
@@ -65,13 +65,13 @@ class DenseBlock:
         self.y = y[rows] - y[heaviest]
         self.size = 1 + len(self.pivot)
         self.stretch = max(native.EXACT_HEIGHT, STRETCH_ENTRIES // self.size)
-        self.work = float(len(rows) * self.size**2)
+        self.work = work_by_rows(len(rows), self.size)
 
     def zeros(self) -> list[Floats]:
         return [np.zeros((self.size, self.size))]
 
     def add(self, own: slice, sums: list[Floats]) -> None:
-        self.design.kernel.add_gram(self.columns, own.start, self.roots[own], self.y[own], sums[0], runtime.checkpoint)
+        self.design.add_gram(self.columns, own.start, self.roots[own], self.y[own], sums[0])
 
     def moments(self, sums: list[Floats]) -> Moments:
         products = sums[0]

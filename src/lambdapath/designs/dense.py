@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Array, Floats, Ints
-from lambdapath.designs.base import Matrix, row_tiles
+from lambdapath.designs.base import BYTES_PER_COLUMN, BYTES_PER_ROW, Matrix, row_tiles
 from lambdapath.designs.blocks import DenseBlock, sum_blocks
 from lambdapath.designs.dense_design import DenseDesign, working_size
 from lambdapath.designs.moments import Moments
@@ -29,7 +29,9 @@ class DenseMatrix(Matrix):
 
     @property
     def copy_size(self) -> int:
-        return self.rows.nbytes + working_size(self.values, self.shape[0])
+        return (
+            BYTES_PER_ROW * self.shape[0] + BYTES_PER_COLUMN * self.shape[1] + working_size(self.values, self.shape[0])
+        )
 
     def take(self, rows: Ints) -> "DenseMatrix":
         return DenseMatrix(self.values, self.rows[rows])

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,16 @@ import numpy as np
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Estimate, Floats, Ints
-from lambdapath.designs.base import SHORTEST_TILE, TILE_ENTRIES, Compressed, added, row_shares, row_tiles
+from lambdapath.designs.base import (
+    SHORTEST_TILE,
+    TALL,
+    TILE_ENTRIES,
+    Compressed,
+    added,
+    parts_of,
+    row_shares,
+    row_tiles,
+)
 from lambdapath.designs.shelf import Shelf
 from lambdapath.designs.sketch import Sketch
 from lambdapath.designs.stored import StoredDesign
@@ -26,6 +36,11 @@ FEWEST_SKETCHED_POINTS = 8  # a sketch costs about as much as this many exact po
 MOST_MAPPED_ENTRIES = 2**26  # of a sketch or a shelf of X on disk, which may be far larger than memory
 FEWEST_SHELVED_COLUMNS = 1000  # in fewer, picking a fit's columns wastes little
 SPARE_MEMORY = 4  # a sketch or a shelf is made only if this many times its size is free, counting other folds'
+
+FEWEST_BANDED_COLUMNS = 512  # from here, threads share a Gram matrix's rows rather than X's
+MOST_PANEL_COLUMNS = 5000  # see `Matrix.copy_size`
+KERNEL_BYTES = 2**21  # the buffers of fixed size
+SKETCH_BYTES_PER_ROW = 800  # four copies of 24 residuals
 
 ROW_GRAM_ENTRIES = 2**20  # of the columns that BLAS is given at a time: enough for its full speed
 
@@ -80,15 +95,26 @@ class DenseDesign(StoredDesign):
                 self.shelf = Shelf(self.kernel, self.n_rows, self.n_columns, self._shelf_room)
             else:
                 self._shelf_room = 0
-        return self.sketch.transposed_times(r) if self.sketch else self._exact_by_columns(r)
+        return self.sketch.transposed_times(r) if self.sketch else super().estimate_transposed(r)
 
     def gram(self, weights: Floats, columns: Ints) -> Floats:
+        def add(rows: slice, roots: Floats, out: Floats) -> None:
+            self.add_gram(columns, rows.start, roots, np.empty((len(roots), 0)), out)
+
+        return self._summed_gram(add, weights, len(columns), work_by_rows(self.n_rows, len(columns)))
+
+    def add_gram(self, columns: Ints, first: int, row_scale: Floats, extra: Floats, out: Floats) -> None:
+        """Adds to the lower triangle of `out` that of V'V, for V = [these columns, `extra`] × `row_scale`."""
+        size = len(out)
         kernel, columns = self._route(columns)
 
-        def add(rows: slice, roots: Floats, out: Floats) -> None:
-            kernel.add_gram(columns, rows.start, roots, np.empty((len(roots), 0)), out, runtime.checkpoint)
+        def add(band: slice) -> None:
+            kernel.add_gram(columns, first, row_scale, extra, band.start, out[band], runtime.checkpoint)
 
-        return self._summed_gram(add, weights, len(columns), 1.0)
+        # Bands of equal area, which need no table of their own.
+        count = len(row_shares(size, len(row_scale) * size**2)) if size >= FEWEST_BANDED_COLUMNS else 1
+        edges = [round(size * (k / count) ** 0.5) for k in range(count + 1)]
+        runtime.spread(add, [slice(top, end) for top, end in pairwise(edges)])
 
     def rough_gram(self, weights: Floats, columns: Ints) -> Floats:
         if self._rounding_pays(len(columns)):
@@ -105,9 +131,8 @@ class DenseDesign(StoredDesign):
         # The shorter side is written out, and the longer is read in place.
         def accumulate(share: slice) -> Floats:
             total = np.zeros((len(left), len(right)))
-            for tile in row_tiles(share.stop - share.start, max(TILE_ENTRIES // len(right), 2 * SHORTEST_TILE)):
+            for rows in parts_of(share, max(TILE_ENTRIES // len(right), 2 * SHORTEST_TILE)):
                 runtime.checkpoint()
-                rows = slice(share.start + tile.start, share.start + tile.stop)
                 self.add_transposed(left, self.row_major_tile(right, rows.start, weights[rows]), rows, total)
             return total
 
@@ -164,10 +189,11 @@ class DenseDesign(StoredDesign):
             kernel.add_rounded_gram(ordered, rows.start, roots, out, runtime.checkpoint)
 
         back = np.argsort(order)
-        return self._summed_gram(add, weights, len(columns), prices.ROUNDED_SHARE).take(back, axis=0).take(back, axis=1)
+        work = prices.ROUNDED_SHARE * self.n_rows * len(columns) ** 2
+        return self._summed_gram(add, weights, len(columns), work).take(back, axis=0).take(back, axis=1)
 
     def _summed_gram(
-        self, add: Callable[[slice, Floats, Floats], None], weights: Floats, size: int, price: float
+        self, add: Callable[[slice, Floats, Floats], None], weights: Floats, size: int, work: float
     ) -> Floats:
         """Shares the rows among threads. `add` adds some rows' lower triangle, given the roots of their weights."""
 
@@ -176,21 +202,31 @@ class DenseDesign(StoredDesign):
             add(rows, np.sqrt(weights[rows]), total)
             return total
 
-        gram = added(runtime.spread(accumulate, row_shares(self.n_rows, price * self.n_rows * size**2)))
+        gram = added(runtime.spread(accumulate, row_shares(self.n_rows, work)))
         native.mirror_lower(gram)
         return gram
 
 
+def work_by_rows(n_rows: int, size: int) -> float:
+    """The flops of a Gram matrix that threads should share by X's rows. Of a large one, `add_gram` shares them."""
+    return float(n_rows * size**2) if size < FEWEST_BANDED_COLUMNS else 0.0
+
+
 def working_size(values: Array, n_rows: int) -> int:
-    """The most bytes that a design on this many of X's rows allocates, apart from the Gram matrices asked of it."""
+    """The bytes of a design's sketch, shelf and panel, on this many of X's rows."""
     n_columns = values.shape[1] + 1
-    return 8 * n_rows + _sketch_size(values, n_rows, n_columns) + 8 * n_rows * _shelf_room(values, n_rows, n_columns)
+    sketch = _sketch_size(values, n_rows, n_columns)
+    if sketch:
+        sketch += SKETCH_BYTES_PER_ROW * n_rows
+    shelf = 8 * n_rows * _shelf_room(values, n_rows, n_columns)
+    panel = 8 * (min(n_rows, native.EXACT_HEIGHT) + native.SHORT_LANES) * min(n_columns, MOST_PANEL_COLUMNS)
+    return sketch + shelf + panel + KERNEL_BYTES
 
 
 def _sketch_size(values: Array, n_rows: int, n_columns: int) -> int:
     """In bytes, or 0 where a sketch would not be much smaller than X, or would not pay."""
     entries = n_rows * n_columns
-    if values.itemsize < 4 or entries < FEWEST_SKETCHED_ENTRIES:
+    if values.itemsize < 4 or entries < FEWEST_SKETCHED_ENTRIES or n_rows > TALL * n_columns:
         return 0
     if _is_mapped(values) and entries > MOST_MAPPED_ENTRIES:
         return 0

@@ -12,6 +12,10 @@ from lambdapath._support.types import Array, Floats, Ints
 
 NO_COLUMN = -1
 
+BYTES_PER_ROW = 48  # lists of rows, and the cells of a Gram matrix
+BYTES_PER_CODE = 16  # bundled, and compressed for descent
+BYTES_PER_SLOT = 160  # its sums, and the maps to its level and column
+
 
 class Factor(NamedTuple):
     """Row i has a 1 in the matrix's column `columns[codes[i]]`, or in none if the code or that column is negative."""
@@ -45,8 +49,10 @@ class Indicators:
 
     @property
     def working_size(self) -> int:
-        """The bytes of a list of rows, of a design's bundled codes, and of what is kept for each slot."""
-        return len(self.rows) * (8 + 4 * len(self.codes)) + 120 * len(self.column_of_slot)
+        """The bytes that `take`, a summary and a design allocate."""
+        return len(self.rows) * (BYTES_PER_ROW + BYTES_PER_CODE * len(self.codes)) + BYTES_PER_SLOT * len(
+            self.column_of_slot
+        )
 
     @cached_property
     def counts(self) -> Ints:

@@ -8,13 +8,21 @@ import numpy as np
 import scipy.sparse as sp
 
 from lambdapath._support.types import Floats, Ints
-from lambdapath.designs.base import Design, Matrix
+from lambdapath.designs.base import BYTES_PER_COLUMN, Design, Matrix
+from lambdapath.designs.dense import DenseMatrix
 from lambdapath.designs.finding import FoundTable, find_table
 from lambdapath.designs.moments import Moments
 from lambdapath.designs.sparse_design import SparseDesign, SparseStorage, kernel_of
 
 FAR_FROM_ZERO = 30  # standard deviations of the mean, past which centring after a product would lose digits
 LARGEST_SAFE_MEAN = 0.9  # as a share of the mean square: up to this, sums about zero lose only a digit
+
+# For `copy_size`.
+ENTRY_BYTES = 12
+COPIES = 4  # the other order, a fold in both orders, and the columns of a Gram matrix; or else a table
+CENTRED_COPIES = 3  # more, if a column may be far from zero
+BYTES_PER_ROW = 300  # a table's free parts too
+EMPTY_BYTES = 200  # of a column's sums, or of its slot in a table
 
 
 class SparseMatrix(Matrix):
@@ -31,7 +39,10 @@ class SparseMatrix(Matrix):
 
     @property
     def copy_size(self) -> int:
-        return 48 * self.entries + 100 * sum(self.shape)
+        n, p = self.shape
+        copies = COPIES + CENTRED_COPIES if 2 * self.storage.counts.max() > n else COPIES
+        in_use = min(p, self.entries)
+        return copies * ENTRY_BYTES * self.entries + BYTES_PER_ROW * n + BYTES_PER_COLUMN * in_use + EMPTY_BYTES * p
 
     def take(self, rows: Ints) -> Matrix:
         shared = self._found.take(rows) if self._found and len(rows) else None
@@ -54,7 +65,9 @@ class SparseMatrix(Matrix):
         return SparseDesign(SparseStorage(centred), source, centre, scale)
 
     def times(self, columns: Ints, coefs: Floats, constant: Floats) -> Floats:
-        # One product repays neither a search for factors nor a change of order.
+        if coefs.shape[1] > 1:
+            return super().times(columns, coefs, constant)
+        # One vector repays neither a search for factors nor a change of order.
         design = SparseDesign(self.storage, columns, np.zeros(len(columns)), np.ones(len(columns)), as_given=True)
         return design.product(np.arange(design.n_columns), np.vstack([constant, coefs]), design.all_rows)
 
@@ -80,8 +93,7 @@ class SparseMatrix(Matrix):
             return [self.take(rows).moments(weights[rows], y[rows], [np.arange(len(rows))])[0] for rows in blocks]
         if self._found:
             return self._found.table.moments(weights, y, blocks)
-        joined = SparseMatrix(sp.hstack([self.storage.by_row, sp.csr_array(y)], format="csr"))
-        return [joined._own_moments(weights)]
+        return [self._own_moments(weights, y)]
 
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
         bad = np.flatnonzero(~np.isfinite(self.values.data))
@@ -112,12 +124,19 @@ class SparseMatrix(Matrix):
         spread = np.sqrt((squares + (n - counts) * pivots**2) / n)[source[crowded]]
         return crowded[np.abs(centre[crowded]) > FAR_FROM_ZERO * np.minimum(spread, scale[crowded])]
 
-    def _own_moments(self, weights: Floats) -> Moments:
-        summary = self.summary(weights)
-        scale = np.sqrt(summary.variance)
-        varying = np.flatnonzero(scale > 0)
-        design = self.design(varying, summary.mean[varying], scale[varying])
-        gram = design.gram(weights, np.arange(1, design.n_columns))
-        scatter = np.zeros((self.shape[1], self.shape[1]))
-        scatter[np.ix_(varying, varying)] = gram * scale[varying] * scale[varying, None]
-        return Moments(summary.rows, summary.weight, summary.mean, scatter)
+    def _own_moments(self, weights: Floats, y: Floats) -> Moments:
+        own = self.summary(weights)
+        response = DenseMatrix(y).moments(weights, np.empty((len(y), 0)), [np.arange(len(y))])[0]
+        varying = np.flatnonzero(own.variance > 0)
+        scale = np.sqrt(own.variance[varying])
+        design = self.design(varying, own.mean[varying], scale)
+        columns = np.arange(1, design.n_columns)
+        against_y = design.transposed_times(columns, (y - response.mean) * weights[:, None]) * scale[:, None]
+
+        p = self.shape[1]
+        scatter = np.zeros((p + y.shape[1], p + y.shape[1]))
+        scatter[np.ix_(varying, varying)] = design.gram(weights, columns) * scale * scale[:, None]
+        scatter[varying, p:] = against_y
+        scatter[p:, varying] = against_y.T
+        scatter[p:, p:] = response.scatter
+        return Moments(own.rows, own.weight, np.concatenate([own.mean, response.mean]), scatter)

@@ -1,6 +1,7 @@
 """Products with sparse X. It is centred implicitly, and read in the order that keeps random access in cache."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,9 @@ import scipy.sparse as sp
 
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Estimate, Floats, Ints
-from lambdapath.designs.base import Compressed
+from lambdapath._support.types import Floats, Ints
+from lambdapath.designs.base import TALL, Compressed, row_shares
 from lambdapath.designs.stored import ImplicitlyCentred, Side
-
-TALL = 4  # rows for each column, from which reading all columns by row beats reading the wanted ones by column
 
 
 def kernel_of(values: Any) -> native.SparseArray:
@@ -85,15 +84,14 @@ class SparseDesign(ImplicitlyCentred):
         super().__init__(storage.values.shape[0], source, centre, scale)
         self.storage = storage
         self.by_row = storage.values.format == "csr" if as_given else storage.tall
+        self.splits_rows = self.by_row
+        self.splits_columns = not self.by_row
         self.kernel = native.Sparse(
             kernel_of(storage.by_row if self.by_row else storage.by_column), self.source, self.map
         )
 
     def tiles(self, width: int) -> list[slice]:
         return super().tiles(width) if self.by_row else [self.all_rows]
-
-    def estimate_transposed(self, r: Floats) -> Estimate:
-        return super().estimate_transposed(r) if self.by_row else self._exact_by_columns(r)
 
     def diagonal(self, weights: Floats, columns: Ints) -> Floats:
         pivots = np.zeros(self.storage.values.shape[1])
@@ -133,6 +131,11 @@ class SparseDesign(ImplicitlyCentred):
     @cached_property
     def _counts(self) -> Ints:
         return np.concatenate([[0], self.storage.counts[self.source[1:]]])
+
+    def _column_shares(self, columns: Ints, work: float) -> list[slice]:
+        before = np.cumsum(self._counts[columns] + 1)
+        edges = before.searchsorted([share.start for share in row_shares(before[-1], work)])
+        return [slice(first, end) for first, end in pairwise([*edges, len(columns)])]
 
     def _add_stored_gram(self, weights: Floats, side: Side, out: Floats) -> None:
         self.kernel.add_stored_gram(side.columns, weights, out, runtime.checkpoint)

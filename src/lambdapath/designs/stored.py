@@ -6,10 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Estimate, Floats, Ints
-from lambdapath.designs.base import FLOPS_BETWEEN_CHECKPOINTS, Design, Respond, row_shares, row_tiles
+from lambdapath._support.types import Floats, Ints
+from lambdapath.designs.base import (
+    FLOPS_BETWEEN_CHECKPOINTS,
+    SHORTEST_TILE,
+    Design,
+    Respond,
+    added,
+    parts_of,
+    row_shares,
+)
 
 
 class Side(NamedTuple):
@@ -24,6 +32,8 @@ class StoredDesign(Design):
 
     has_columns = True
     kernel: native.Products
+    splits_rows = True  # whether a product with some of the rows costs only their share
+    splits_columns = True  # the same for some of the columns
 
     def __init__(self, n_rows: int, source: Ints, centre: Floats, scale: Floats) -> None:
         super().__init__(n_rows, len(source) + 1)
@@ -33,16 +43,50 @@ class StoredDesign(Design):
         self.map = native.Standardizing(self.centre, self.multiplier)
 
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
-        eta = native.aligned_table(rows.stop - rows.start, beta.shape[1])
-        kernel, columns = self._route(columns)
-        kernel.product(columns, beta, rows.start, eta)
+        n, width = rows.stop - rows.start, beta.shape[1]
+        work = self._work_to_share(columns, n, width)
+        kernel, routed = self._route(columns)
+        if work and not self.splits_rows:
+
+            def of_columns(part: slice) -> Floats:
+                own = native.aligned_table(n, width)
+                kernel.product(routed[part], beta[part], rows.start, own)
+                return own
+
+            return added(runtime.spread(of_columns, self._column_shares(columns, work)))
+        eta = native.aligned_table(n, width)
+        if work:
+            forward = kernel.forward(routed, beta)
+            runtime.spread(lambda part: forward.write_rows(rows.start + part.start, eta[part]), row_shares(n, work))
+        else:
+            kernel.product(routed, beta, rows.start, eta)
         return eta
 
     def add_transposed(self, columns: Ints, r: Floats, rows: slice, out: Floats) -> None:
-        kernel, columns = self._route(columns)
-        kernel.add_transposed(columns, r, rows.start, out)
+        work = self._work_to_share(columns, *r.shape)
+        kernel, routed = self._route(columns)
+        if not work:
+            kernel.add_transposed(routed, r, rows.start, out)
+        elif self.splits_columns:
+
+            def of_columns(share: slice) -> None:
+                for part in parts_of(share, max(int(FLOPS_BETWEEN_CHECKPOINTS * len(columns) / work), SHORTEST_TILE)):
+                    runtime.checkpoint()
+                    kernel.add_transposed(routed[part], r, rows.start, out[part])
+
+            runtime.spread(of_columns, self._column_shares(columns, work))
+        else:
+
+            def of_rows(part: slice) -> Floats:
+                own = np.zeros(out.shape)
+                kernel.add_transposed(routed, r[part], rows.start + part.start, own)
+                return own
+
+            out += added(runtime.spread(of_rows, row_shares(len(r), work)))
 
     def round_trip(self, columns: Ints, beta: Floats, tiles: Sequence[slice], respond: Respond) -> Floats:
+        if len(tiles) == 1:
+            return super().round_trip(columns, beta, tiles, respond)
         out = np.zeros(beta.shape)
         kernel, columns = self._route(columns)
         forward = kernel.forward(columns, beta)
@@ -60,20 +104,17 @@ class StoredDesign(Design):
         """The kernel that reads these columns best, and its numbers for them."""
         return self.kernel, columns
 
-    def _exact_by_columns(self, r: Floats) -> Estimate:
-        """`estimate_transposed`, for a storage in which a part of the columns costs only its share."""
-        columns = np.arange(self.n_columns)
-        out = np.zeros((self.n_columns, r.shape[1]))
+    def _work_to_share(self, columns: Ints, n_rows: int, width: int) -> float:
+        """A product's flops, or 0 if they are too few to cut up. Most products are small, and are told so quickly."""
+        points = max(width, prices.POINTS_PER_READ)
+        if prices.SPARSE_ENTRY * n_rows * len(columns) * points < 2 * runtime.HANDOVER_FLOPS:
+            return 0.0
+        work = self.product_cost(columns) * points * n_rows / self.n_rows
+        return work if work >= 2 * runtime.HANDOVER_FLOPS else 0.0
 
-        def fill(share: slice) -> None:
-            count = int(FLOPS_BETWEEN_CHECKPOINTS * self.n_columns / (work + 1)) + 1
-            for part in row_tiles(share.stop - share.start, count):
-                runtime.checkpoint()
-                self.kernel.add_transposed(columns[share][part], r, 0, out[share][part])
-
-        work = r.shape[1] * self.read_cost(columns)
-        runtime.spread(fill, row_shares(self.n_columns, work))
-        return Estimate.exact(out)
+    def _column_shares(self, columns: Ints, work: float) -> list[slice]:
+        """A slice of these columns for each thread, of about equal work."""
+        return row_shares(len(columns), work)
 
 
 class ImplicitlyCentred(StoredDesign):

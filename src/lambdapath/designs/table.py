@@ -7,7 +7,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats, Ints
-from lambdapath.designs.base import Matrix
+from lambdapath.designs.base import BYTES_PER_COLUMN, Matrix
 from lambdapath.designs.blocks import DenseBlock, sum_blocks
 from lambdapath.designs.dense import DenseMatrix
 from lambdapath.designs.indicators import Factor, Indicators
@@ -45,7 +45,7 @@ class TableMatrix(Matrix):
 
     @property
     def copy_size(self) -> int:
-        return self.numbers.copy_size + self.indicators.working_size + 12 * self.entries
+        return self.numbers.copy_size + self.indicators.working_size + BYTES_PER_COLUMN * self.shape[1]
 
     def take(self, rows: Ints) -> "TableMatrix":
         return TableMatrix(self.numbers.take(rows), self.number_columns, self.indicators.take(rows), self.shape[1])

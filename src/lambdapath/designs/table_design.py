@@ -5,7 +5,7 @@ import numpy as np
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints, Mask
-from lambdapath.designs.base import Compressed
+from lambdapath.designs.base import SHORTEST_TILE, TILE_ENTRIES, Compressed, row_tiles
 from lambdapath.designs.dense_design import DenseDesign
 from lambdapath.designs.indicators import Indicators
 from lambdapath.designs.stored import ImplicitlyCentred, Side
@@ -20,6 +20,7 @@ class TableDesign(ImplicitlyCentred):
     """
 
     kernel: native.Table
+    splits_columns = False
 
     def __init__(
         self, numbers: DenseDesign, numeric: Mask, indicators: Indicators, source: Ints, centre: Floats, scale: Floats
@@ -44,6 +45,10 @@ class TableDesign(ImplicitlyCentred):
         self._counts[self._number_of > 0] = self.n_rows
         self._factors, kernels = _factors_in_use(indicators, column_of_slot, self.n_columns)
         self.kernel = native.Table(numbers.kernel, self._number_of, kernels, self.map)
+
+    def tiles(self, width: int) -> list[slice]:
+        # A row is so little work that the interpreter would show, and no X competes for the cache.
+        return row_tiles(self.n_rows, max(2 * TILE_ENTRIES // width, SHORTEST_TILE))
 
     def factors(self) -> list[Ints]:
         return self._factors
