@@ -88,7 +88,7 @@ INLINED void for_each_strip(Index width, Body body) {
     } else if (width > 1) {
         if constexpr (lanes > 4) {
             if (width >= 4)
-                return with_count<2>((width + 3) / 4, [&](auto count) { cover(PackOf<4>{}, count, 0, width); });
+                return with_count<2>((width + 3) / 4, [&](auto count) { cover(PackOf<lanes / 2>{}, count, 0, width); });
         }
         if constexpr (lanes > 2) cover(PackOf<2>{}, std::integral_constant<int, 2>{}, 0, width);
     }
