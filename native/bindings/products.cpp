@@ -40,6 +40,7 @@ void bind_shared(nb::module_& m) {
     nb::class_<GramSide>(m, "GramSide").def(nb::init<Indices, Vector>(), "columns"_a, "sums"_a);
     m.def("centre_products", centre_products, "map"_a, "total_weight"_a, "left"_a, "right"_a, "products"_a,
           WithoutGil());
+    m.def("add_outer", add_outer, "left"_a, "right"_a, "out"_a, WithoutGil());
     m.def("add_transpose", add_transpose, "square"_a, WithoutGil());
     m.def("mirror_lower", mirror_lower, "square"_a, WithoutGil());
 }

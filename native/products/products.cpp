@@ -38,6 +38,10 @@ void centre_products(const Standardizing& map, double total_weight, const GramSi
     }
 }
 
+void add_outer(const Vector& left, const Vector& right, const TableOut& out) {
+    for (Index a = 0; a < length(left); ++a) add_scaled(&out(a, 0), right.data(), left(a), length(right));
+}
+
 void add_transpose(const TableOut& square) {
     for_each_mirrored(square, [](double& below, double& above) {
         below += above;

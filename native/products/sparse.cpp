@@ -3,13 +3,18 @@
 
 namespace {
 
+template <class S>
+INLINED auto fetcher(S strip, const double* table, Index stride) {
+    return [=](Index place) { strip.fetch(table + place * stride); };
+}
+
 // sum += the line's entries times their rows of the table.
 template <class S>
 INLINED void gather(const SparseLines& lines, Index line, S strip, const double* table, Index stride,
                     ValuesOf<S>& sum) {
     // Two sums take turns, since one would wait on the latency of each addition.
     ValuesOf<S> other = {};
-    lines.for_each_entry(line, [&](Index place, double value) {
+    lines.for_each_entry(line, fetcher(strip, table, stride), [&](Index place, double value) {
         strip.add_from(sum, table + place * stride, value);
         UNROLLED for (int k = 0; k < S::n_packs; ++k) std::swap(sum[k], other[k]);
     });
@@ -20,7 +25,8 @@ INLINED void gather(const SparseLines& lines, Index line, S strip, const double*
 template <class S>
 INLINED void scatter(const SparseLines& lines, Index line, S strip, const ValuesOf<S>& row, double* table,
                      Index stride) {
-    lines.for_each_entry(line, [&](Index place, double value) { strip.add_to(table + place * stride, row, value); });
+    lines.for_each_entry(line, fetcher(strip, table, stride),
+                         [&](Index place, double value) { strip.add_to(table + place * stride, row, value); });
 }
 
 class SparseForward : public Forward {
@@ -47,6 +53,8 @@ class SparseForward : public Forward {
     KERNEL OUTLINED void add_by_column(S strip, double* eta) const {
         const SparseLines lines = s.x.lines();
         for (Index c : nonzero) {
+            // With many classes, most of a column's strips are zero.
+            if (all_zero(beta.data() + c * width + strip.first, strip.end() - strip.first)) continue;
             ValuesOf<S> row = {};
             strip.add_from(row, beta.data() + c * width, s.map.multiplier(columns(c)));
             scatter(lines, s.source(columns(c)), strip, row, eta, width);

@@ -9,6 +9,7 @@ struct SparseLines {
     const double* values;
     const std::int32_t* places;
     const Index* starts;
+    Index n_entries;
 
     // Calls body(place, value). Places are read a few at a time, ahead of any write that the body makes.
     template <class Body>
@@ -23,6 +24,27 @@ struct SparseLines {
         }
         for (; e < end; ++e) body(Index{places[e]}, values[e]);
     }
+
+    // The same, calling fetch(place) some entries ahead, in the next lines too. The processor would not look past the
+    // end of a line, which it cannot predict.
+    template <class Fetch, class Body>
+    INLINED void for_each_entry(Index line, Fetch fetch, Body body) const {
+        constexpr Index lead = 24, stream_lead = 256;
+        const Index end = starts[line + 1];
+        if (end + stream_lead > n_entries) return for_each_entry(line, body);
+        Index e = starts[line];
+        for (; e + 2 <= end; e += 2) {
+            prefetch(values + e + stream_lead);
+            fetch(places[e + lead]);
+            fetch(places[e + lead + 1]);
+            const Index first = places[e], second = places[e + 1];
+            body(first, values[e]);
+            body(second, values[e + 1]);
+        }
+        if (e == end) return;
+        fetch(places[e + lead]);
+        body(Index{places[e]}, values[e]);
+    }
 };
 
 // SciPy's CSR or CSC arrays, with sorted places and no duplicates.
@@ -33,7 +55,7 @@ struct SparseArray {
     bool by_row;
     Index n_rows, n_columns;
 
-    SparseLines lines() const { return {values.data(), places.data(), starts.data()}; }
+    SparseLines lines() const { return {values.data(), places.data(), starts.data(), length(places)}; }
 
     // Calls body(row, column, value), in increasing order along each row and each column.
     template <class Body>

@@ -67,7 +67,7 @@ public:
 // Adds `times` the entries from `first` on to their places in a row of the Gram matrix.
 INLINED void add_entries(const RowEntries& entries, Index first, double times, double* row) {
     const Index ends[] = {first, entries.size};
-    SparseLines{entries.values, entries.positions, ends}.for_each_entry(
+    SparseLines{entries.values, entries.positions, ends, entries.size}.for_each_entry(
         0, [=](Index place, double value) { row[place] += times * value; });
 }
 

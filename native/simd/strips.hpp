@@ -11,6 +11,7 @@ struct Strip {
     using Values = V[N];
     Index first, last;
 
+    INLINED Index end() const { return last + lanes_of<V>; }
     INLINED Index offset(int k) const { return k + 1 < N ? first + k * lanes_of<V> : last; }
 
     // The same packs, in a row that has room for them without overlap: see `spaced_width`.

@@ -13,6 +13,7 @@ from lambdapath.designs.dense_design import DenseDesign, work_by_rows
 from lambdapath.designs.moments import Moments
 
 STRETCH_ENTRIES = 2**16  # of one block at a time: ten such stay in cache, and each repays the interpreter
+FEWEST_STRETCHES = 4  # in a stripe, so that a single block makes fewer calls
 
 
 class Block(Protocol):
@@ -43,7 +44,7 @@ def sum_blocks(blocks: Sequence[Block], n_rows: int) -> list[Moments]:
         return sums
 
     # Where a stripe ends must not depend on any block's values, or they would move another block's rounding.
-    stripes = row_tiles(n_rows, blocks[0].stretch * len(blocks))
+    stripes = row_tiles(n_rows, blocks[0].stretch * max(len(blocks), FEWEST_STRETCHES))
     by_thread = runtime.spread(accumulate, runtime.shares(stripes, sum(block.work for block in blocks)))
     return [
         block.moments([added(tables) for tables in zip(*sums, strict=True)])

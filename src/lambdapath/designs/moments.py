@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats
 
 
@@ -21,7 +22,8 @@ class Moments:
     def about(cls, pivot: Floats, rows: int, weight: float, sums: Floats, products: Floats) -> "Moments":
         """From the sums of x − pivot and of their products."""
         shift = sums / weight
-        scatter = products - _products(shift, sums, products.ndim)
+        scatter = products.copy()
+        _add_products(scatter, -shift, sums)
         # Squares that underflow must not make a column look constant.
         lost = ((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0)).nonzero()[0]
         scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
@@ -34,11 +36,13 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
         gap = other.mean - self.mean
-        scatter = _products(gap, gap * (self.weight * other.weight / weight), self.scatter.ndim)
-        scatter += self.scatter
-        scatter += other.scatter
+        scatter = np.add(self.scatter, other.scatter, order="C")
+        _add_products(scatter, gap, gap * (self.weight * other.weight / weight))
         return Moments(self.rows + other.rows, weight, self.mean + gap * (other.weight / weight), scatter)
 
 
-def _products(a: Floats, b: Floats, ndim: int) -> Floats:
-    return a * b if ndim == 1 else a[:, None] * b
+def _add_products(scatter: Floats, a: Floats, b: Floats) -> None:
+    if scatter.ndim == 1:
+        scatter += a * b
+    else:
+        native.add_outer(a, b, scatter)
