@@ -32,6 +32,7 @@ FLAWS = {
     "a marker among few": lambda t: one_cell(t["age"] % 3, 6, "."),
     "it's, a stray $word": lambda t: one_cell(t["age"], 7, "about 3"),
     "spreadsheet error": lambda t: one_cell(t["hours €"], 8, "#N/A"),
+    "infinity": lambda t: one_cell(t["hours €"], 11, "-Inf"),
     "thousands": lambda t: t["salary"].map("{:,.2f}".format),
     "units": lambda t: t["age"].map("{} years".format),
     "brackets": lambda t: t["age"].map(lambda age: f"({age})" if age % 3 == 0 else age),
@@ -135,3 +136,12 @@ def test_predict_offers_only_what_the_model_can_take(run, save, staff, missing):
         assert "--" not in refused.err
     else:
         assert run(f"predict m.json data.csv {advice(refused)}").status == 0
+
+
+def test_a_folders_obstacles(run, staff, tmp_path):
+    table = staff.assign(name=letters(150), day=pd.date_range("2020-01-01", periods=150))
+    (tmp_path / "data").mkdir()
+    table[:75].to_parquet("data/0.parquet")
+    table[75:].to_parquet("data/1.parquet")
+    options = advice(run("fit data --target salary"))
+    assert "150 rows" in run(f"fit data --target salary {options}").out

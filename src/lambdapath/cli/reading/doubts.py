@@ -183,6 +183,14 @@ def doubt_words(column: Column) -> InputError | None:
     return InputError(*parts, column=column.name, cell=cell)
 
 
+def doubt_infinity(column: Column) -> InputError | None:
+    cells = pc.unique(column.text.filter(np.isinf(column.numbers))).to_pylist()
+    if not cells or column.n_numbers < len(column.words):
+        return None
+    words = f", which is not finite. Correct the cell, or to read {listing(cells)} as a gap give "
+    return InputError(*_quote(column, cells[0]), words, Use(na=cells), column=column.name, cell=cells[0])
+
+
 def _only_in_first_row(column: Column) -> bool:
     return len(column.words) == 1 and bool(column.is_word[0])
 

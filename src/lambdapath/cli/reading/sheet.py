@@ -52,6 +52,7 @@ class Sheet(Source):
             cells = {name: column.head(len(column) - 1) for name, column in cells.items()}
             columns = _read(cells, parsed, reading)
         strays = [found for column in _may_be_numbers(columns) if (found := doubt.doubt_words(column))]
+        strays += filter(None, map(doubt.doubt_infinity, _may_be_numbers(columns)))
         doubts += strays
         if markers := [marker for found in strays for marker in found.remedy.get("na", ())]:
             columns = _read(cells, parsed, replace(reading, na=[*(reading.na or ()), *markers]))
