@@ -86,11 +86,18 @@ def residuals(kind, y, eta, w, strata=None):
     return w[:, None] * formulas.get(kind, lambda: y - eta)()
 
 
+def share(violation, slope):
+    return violation / slope if violation > 1e-13 else 0.0
+
+
 def violations(
     path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None,
-    lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True, scale_y=None,
+    lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True, scale_y=None, floor=0.0,
 ):  # fmt: skip
-    """Each point's worst violation of the optimality conditions, as a share of the penalty's slope."""
+    """Each point's worst violation of the optimality conditions, as a share of the penalty's slope.
+
+    `floor` is the least slope, for a standardized column.
+    """
     n, p = X.shape
     w = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     v = np.ones(p) if penalty_factor is None else np.asarray(penalty_factor, float)
@@ -100,6 +107,8 @@ def violations(
     sd = np.where(constant, 0 if centred else np.abs(mean), np.sqrt(w @ (X - mean) ** 2))
     live, s = (sd > 0) & (v < np.inf), np.where(standardize & (sd > 0), sd, 1)
     least = v[live & (v > 0)].min(initial=np.inf)
+    charged = np.append(np.where(live & (v > 0), v, least), least)  # the last is the intercept's
+    rms = np.sqrt(w @ (X - mean * centred) ** 2) / s
     ridge = 1 - l1_ratio
     if scale_y or (scale_y is None and kind in ("gaussian", "responses") and 0 < l1_ratio < 1 and standardize):
         gap = y.reshape(n, -1) - (0 if offset is None else offset.reshape(n, -1))
@@ -111,8 +120,11 @@ def violations(
         assert ((lower[:, None] <= coef) & (coef <= upper[:, None])).all()
         r = residuals(kind, y, X @ coef + constant_term + (0 if offset is None else offset.reshape(n, -1)), w, strata)
         beta, pull = coef * s[:, None], (X - mean * centred).T @ r / s[:, None]
-        slope = lam * (l1_ratio + ridge * np.abs(beta).max())
-        worst = np.abs(r.sum(axis=0)).max() / least if intercept else 0
+        sizes = np.abs(beta).max(axis=1)[live & (v > 0)]
+        largest, weighted = sizes.max(initial=0), (v[live & (v > 0)] * sizes).max(initial=0)
+        slopes = lam * (l1_ratio * charged + ridge * np.minimum(charged * largest, weighted))
+        slopes = np.maximum(slopes, floor * np.append(rms, 1))
+        worst = share(np.abs(r.sum(axis=0)).max(), slopes[-1]) if intercept else 0
         for label in set(groups[live]):
             own = np.flatnonzero((groups == label) & live)
             factor = v[own[0]]
@@ -128,8 +140,8 @@ def violations(
                 here = coef[own][:, outputs].ravel()
                 edge_low, edge_high = (np.repeat(limit[own], len(here) // len(own)) for limit in (lower, upper))
                 push[((here == edge_low) & (push < 0)) | ((here == edge_high) & (push > 0))] = 0
-                worst = max(worst, np.linalg.norm(push) / (factor or least))
-        found.append(worst / slope if worst > 1e-13 else 0.0)
+                worst = max(worst, share(np.linalg.norm(push), slopes[own].min()))
+        found.append(worst)
     return np.array(found)
 
 

@@ -1,36 +1,100 @@
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/casters.hpp"
 #include "quadratic/active_set.hpp"
-#include "quadratic/descent.hpp"
-#include "quadratic/window.hpp"
+#include "quadratic/band.hpp"
+#include "quadratic/dense_form.hpp"
+#include "quadratic/gram_form.hpp"
+#include "quadratic/sparse_form.hpp"
+#include "quadratic/trail.hpp"
 
-template <class H, class... Arguments>
-static nb::class_<H> bind_descent(nb::module_& m, const char* name) {
-    return nb::class_<H>(m, name)
-        .def(nb::init<Arguments...>())
-        .def("descend", descend<H>, "table"_a, "lam"_a, "tolerance"_a, "anchor"_a, "gradient"_a, "beta"_a,
-             "most_sweeps"_a, "checkpoint"_a, WithoutGil());
+namespace {
+
+template <class T>
+bool read_field(nb::handle record, const char* name, T& field) {
+    const nb::object value = nb::getattr(record, name, nb::none());
+    return nb::try_cast(value, field);
+}
+
+}  // namespace
+
+// Each of these is read from the Python record of the same name, field by field.
+#define RECORD(Type, fields)                                               \
+    template <>                                                            \
+    struct nb::detail::type_caster<Type> {                                 \
+        NB_TYPE_CASTER(Type, const_name(#Type))                            \
+        template <class Options>                                           \
+        bool from_python(handle record, Options, cleanup_list*) noexcept { \
+            return fields;                                                 \
+        }                                                                  \
+    };
+#define FIELD(name) read_field(record, #name, value.name)
+RECORD(Estimate, FIELD(values) && FIELD(sizes) && FIELD(blur))
+RECORD(Models,
+       FIELD(lambdas) && FIELD(tolerances) && FIELD(anchors) && FIELD(gradients) && FIELD(starts) && FIELD(n_open))
+RECORD(StoredColumns,
+       FIELD(values) && FIELD(rows) && FIELD(starts) && FIELD(stored) && FIELD(output) && FIELD(factor) && FIELD(shift))
+
+static void bind_terms(nb::module_& m) {
+    m.attr("LAMBDA") = int{LAMBDA};
+    m.attr("LOSS") = int{LOSS};
+    m.attr("PENALTY") = int{PENALTY};
+    m.attr("KKT") = int{KKT};
+    m.attr("WORKING_KKT") = int{WORKING_KKT};
+    m.attr("ROUNDS") = int{ROUNDS};
+    m.attr("KKT_BEFORE") = int{KKT_BEFORE};
+    m.attr("CHANGE") = int{CHANGE};
+    m.attr("N_FACTS") = int{N_FACTS};
+    using In = const Vector&;
+    nb::class_<Terms>(m, "Terms")
+        .def(nb::init<In, In, In, In, const Indices&, In, In, In, In>(), nb::kw_only(), "l1"_a, "l2"_a, "lower"_a,
+             "upper"_a, "group"_a, "slope_l1"_a, "slope_l2"_a, "floor"_a, "ceiling"_a)
+        .def_ro("grouped", &Terms::grouped)
+        .def("take", &Terms::take, "places"_a)
+        .def("assess", &Terms::assess, "facts"_a, "beta"_a, "gradient"_a, "working"_a, "violations"_a, WithoutGil())
+        .def("may_enter", &Terms::may_enter, "lambdas"_a, "gradient"_a, "out"_a, WithoutGil())
+        .def("entry_lambdas", &Terms::entry_lambdas, "gradient"_a, "out"_a);
+    m.def("list_nonzero_rows", list_nonzero_rows, "table"_a, "out"_a);
+    nb::class_<Trail>(m, "Trail")
+        .def(nb::init<Index>(), "memory"_a)
+        .def_ro("n_open", &Trail::n_open)
+        .def("__len__", &Trail::size)
+        .def("advance", &Trail::advance, "facts"_a, "beta"_a, "gradient"_a, "n_done"_a)
+        .def("lambda_back", &Trail::lambda_back, "steps"_a)
+        .def("pose", &Trail::pose, "lambdas"_a, "places"_a, "spacing"_a, "facts"_a, "anchors"_a, "gradients"_a,
+             "starts"_a)
+        .def("compare", &Trail::compare, "terms"_a, "facts"_a, "beta"_a, "gradient"_a, "noise"_a)
+        .def("forecast", &Trail::forecast, "steps"_a, "reach"_a, "out"_a);
+}
+
+template <class Form>
+static nb::class_<Form> bind_form(nb::module_& m, const char* name) {
+    return nb::class_<Form>(m, name).def("minimize", &Form::minimize, "terms"_a, "models"_a, "first"_a, "count"_a,
+                                         "most_sweeps"_a, "out"_a, "checkpoint"_a, WithoutGil());
+}
+
+static void bind_descent(nb::module_& m) {
+    m.attr("BATCH_SIZE") = batch_size;
+    nb::class_<Effort>(m, "Effort").def_ro("sweeps", &Effort::sweeps).def_ro("unfinished", &Effort::unfinished);
+    bind_form<GramForm>(m, "GramForm").def(nb::init<const Strided&, const Terms&>(), "hessian"_a, "terms"_a);
+    bind_form<DenseForm>(m, "DenseForm")
+        .def(nb::init<>())
+        .def("extend", &DenseForm::extend, "more"_a, "terms"_a, WithoutGil());
+    bind_form<SparseForm>(m, "SparseForm")
+        .def(nb::init<const StoredColumns&, Index, Index, bool, bool>(), "columns"_a, "n_rows"_a, "n_outputs"_a,
+             "coupled"_a, "centred"_a)
+        .def("weigh", &SparseForm::weigh, "weights"_a, "terms"_a, WithoutGil());
 }
 
 void bind_quadratic(nb::module_& m) {
-    m.def("fill_window", fill_window, "trail"_a, "visited"_a, "lambdas"_a, "window"_a);
-    m.def("extrapolate", extrapolate, "trail"_a, "fresh"_a, "points"_a);
-    m.def("compare", compare, "before"_a, "after"_a, "visited"_a, "noise"_a, "tol"_a);
-    m.def("assess", assess, "table"_a, "lambdas"_a, "beta"_a, "gradient"_a, "working"_a, "by_point"_a, "by_term"_a,
-          WithoutGil());
-    m.def("may_enter", may_enter, "table"_a, "lambdas"_a, "gradient"_a, "sizes"_a, "blur"_a, "out"_a, WithoutGil());
-    m.def("entry_lambdas", entry_lambdas, "table"_a, "gradient"_a, "out"_a, WithoutGil());
+    bind_terms(m);
+    bind_descent(m);
     nb::class_<ActiveSet>(m, "ActiveSet")
-        .def("__init__",
-             [](ActiveSet* set) {
-                 load_blas();
-                 new (set) ActiveSet;
-             })
-        .def("walk", walk, "hessian"_a, "table"_a, "priority"_a, "lambdas"_a, "anchors"_a, "gradients"_a, "starts"_a,
-             "fresh"_a, "tolerances"_a, "out"_a, "checkpoint"_a, WithoutGil());
-    bind_descent<Explicit, Strided, const Table&>(m, "ExplicitDescent");
-    bind_descent<MaybeBanded, Vector, Array<const std::int32_t, 1>, Indices, Indices, Indices, Vector, Table, Table,
-                 Table, const Table&>(m, "ImplicitDescent");
-    bind_descent<DenseColumns>(m, "DenseDescent").def("extend", extend, "columns"_a, "table"_a, WithoutGil());
+        .def(nb::init<>())
+        .def("minimize", &ActiveSet::minimize, "hessian"_a, "terms"_a, "rank"_a, "models"_a, "out"_a, "checkpoint"_a,
+             WithoutGil());
+    nb::class_<Band>(m, "Band")
+        .def(nb::init<const StoredColumns&, const Vector&, bool>(), "columns"_a, "weights"_a, "centred"_a)
+        .def_static("suits", &Band::suits, "columns"_a)
+        .def("minimize", &Band::minimize, "terms"_a, "models"_a, "out"_a, "checkpoint"_a, WithoutGil());
 }

@@ -1,264 +1,410 @@
-// The penalized quadratic, solved exactly: take the Newton step on the present signs, stop at the first coefficient
-// to reach zero or a limit, drop it or add violators, and repeat.
+// Take Newton's step on the present signs, stop at the first coefficient to reach zero or a limit, drop it or add
+// violators, and repeat.
 #include "quadratic/active_set.hpp"
 
 #include <stdexcept>
 
-#include "quadratic/penalty.hpp"
-
 namespace {
 
-// gradient += H moved, on the rows in `wanted`, by whichever of rows and columns is less work.
-KERNEL void apply_moves(const double* hessian, Index stride, const std::vector<double>& moved,
-                        const std::vector<int>& wanted, double* gradient) {
-    const Index m = moved.size(), moves = m - std::count(moved.begin(), moved.end(), 0.0);
-    if (moves < static_cast<Index>(wanted.size())) {
-        for (Index j = 0; j < m; ++j)
-            if (moved[j] != 0) add_scaled(gradient, hessian + j * stride, moved[j], m);
-    } else {
-        for (Index j : wanted) gradient[j] += dot(hessian + j * stride, moved.data(), m);
-    }
+constexpr Index most_steps = 200, most_steps_each = 20;  // for a point, and for each coefficient: only cycles get there
+constexpr Index size_per_solve = 20;  // factoring a free set of this size costs one solve, and so on in proportion
+// A factorization of more than `lasting_size` has to last, so it is made for a lambda further down the path.
+constexpr Index lasting_size = 100;
+constexpr double lasting_shift = 0.85;
+// Stopping at each of many crossings costs a solve apiece, so a large set takes a few steps that clip them all. Only
+// a few, since such a step may raise the objective; and none along a flat direction, where it overshoots hugely.
+constexpr Index clipping_size = 30, most_clips = 8;
+constexpr double most_overshoot = 1e3;
+// Correlated violators stand in for one another, so offering more than these would mostly add work.
+constexpr Index least_offered = 6, free_per_offered = 8;
+constexpr double tie = 1e-6;   // violations that differ by less than this share are offered together
+constexpr double near = 0.15;  // of its threshold: a held coefficient with less slack is watched between full checks
+// A coefficient is zero if that would move its slope by less than this share of the tolerance, or of the default one.
+constexpr double negligible = 1e-5, default_tolerance = 1e-4;
+
+// to += the sum of times[j] * row j, over some rows.
+KERNEL void add_rows(const Strided& table, const std::vector<int>& rows, const double* times, double* to) {
+    constexpr int together = 8;  // so that `to` is read and written that much less often
+    for (size_t first = 0; first < rows.size(); first += together)
+        with_count<together>(rows.size() - first, [&](auto count) {
+            const double* row[count.value];
+            double scale[count.value];
+            UNROLLED for (int k = 0; k < count.value; ++k) {
+                row[k] = &table(rows[first + k], 0);
+                scale[k] = times[rows[first + k]];
+            }
+            for_each_vector(length(table), [&](auto v, Index i) {
+                auto sum = at(v, to + i);
+                UNROLLED for (int k = 0; k < count.value; ++k) sum = multiply_add(at(v, row[k] + i), scale[k], sum);
+                write(to + i, sum);
+            });
+        });
 }
 
-class Walk {
+// to[j] = from[j] + row j times the vector, for some rows.
+KERNEL void multiply_rows(const Strided& table, const std::vector<int>& rows, const double* vector, const double* from,
+                          double* to) {
+    constexpr int together = 4;  // so that the vector is read that much less often
+    const Index n = length(table), whole = n / lanes * lanes;
+    for (size_t first = 0; first < rows.size(); first += together)
+        with_count<together>(rows.size() - first, [&](auto count) {
+            const double* row[count.value];
+            Pack sums[count.value] = {};
+            UNROLLED for (int k = 0; k < count.value; ++k) row[k] = &table(rows[first + k], 0);
+            for (Index i = 0; i < whole; i += lanes) {
+                const Pack x = at(Pack{}, vector + i);
+                UNROLLED for (int k = 0; k < count.value; ++k) sums[k] =
+                    multiply_add(at(Pack{}, row[k] + i), x, sums[k]);
+            }
+            UNROLLED for (int k = 0; k < count.value; ++k) {
+                const int j = rows[first + k];
+                to[j] = from[j] + total(sums[k]) + dot(row[k] + whole, vector + whole, n - whole);
+            }
+        });
+}
+
+// One call's work. A coefficient is free, and in the factorization, or else held: at zero, at a limit, or because it
+// depends on the free ones.
+class Search {
     ActiveSet& set;
-    std::vector<int>& members;
-    const Terms terms;
-    const double* hessian;
-    const Index stride, m, *priority;
+    std::vector<int>& free;
+    const Strided& hessian;
+    const Terms& terms;
+    const Indices& rank;
     Pulse& pulse;
-    bool ridged = false;
-    int clips_left = 0;
-    double lambda = 0, tolerance = 0, largest = 0;
-    // For members, `residual` is the truth and `gradient` lags behind by `moved`.
-    std::vector<double> gradient, moved, residual, sign, step, border, corner;
-    std::vector<char> is_member;
-    std::vector<int> wanted;
+    const Index m;
+    double lambda = 0, tolerance = 0;
+    Index clips_left = 0;
+    Largest<double> largest;
+    // A free coefficient's `residual` is minus the objective's slope, and is always current. A held one's `gradient`
+    // dates from before the coefficients `moved`, by at most `drift` in the Hessian's norm.
+    std::vector<double> residual, gradient, moved, current;
+    double drift = 0;
+    std::vector<double> sign, lowest, highest;  // of a free coefficient, and where it must stop
+    std::vector<double> root_diagonal, step;
+    std::vector<char> is_free;
+    std::vector<int> rows, violators;
+    Cholesky::Offer offered;
 
 public:
     std::vector<double> beta;
 
-    Walk(ActiveSet& state, const Strided& h, const Table& table, const Indices& order, Pulse& beat)
-        : set(state),
-          members(state.members),
-          terms(table),
-          hessian(h.data()),
-          stride(h.stride(0)),
-          m(terms.size),
-          priority(order.data()),
-          pulse(beat),
-          gradient(m),
-          moved(m),
-          residual(m),
-          sign(m),
-          is_member(m),
-          beta(m) {
-        for (int j : members) is_member[j] = true;
-        for (Index j = 0; j < m; ++j) ridged = ridged || terms[j].l2 > 0;
+    Search(ActiveSet& state, const Strided& h, const Terms& penalty, const Indices& order, Pulse& beat)
+        : set(state), free(state.free), hessian(h), terms(penalty), rank(order), pulse(beat), m(terms.size()) {
+        for (auto* numbers : {&residual, &gradient, &moved, &current, &sign, &lowest, &highest, &root_diagonal, &beta})
+            numbers->resize(m);
+        is_free.resize(m);
+        for (int j : free) is_free[j] = true;
+        for (Index j = 0; j < m; ++j) root_diagonal[j] = std::sqrt(std::abs(hessian(j, j)));
     }
 
-    // Takes the model whose gradient at `anchor` is given, and starts from `starts` or where the walk stands.
-    void take_model(const Strided& anchors, const Strided& gradients, const Strided& starts, Index point, bool stay) {
+    // Takes a point's model, and starts from its own start or from where the search stands.
+    void take_model(const Models& models, Index point, bool stay) {
         for (Index j = 0; j < m; ++j) {
-            if (!stay) beta[j] = starts(j, point);
-            moved[j] = beta[j] - anchors(j, point), gradient[j] = gradients(j, point);
+            if (!stay) beta[j] = models.starts(j, point);
+            moved[j] = beta[j] - models.anchors(j, point);
+            gradient[j] = models.gradients(j, point);
         }
-        catch_up(true);
+        apply_moves_to_all();
     }
+
+    // Keeps the model, for another lambda.
+    void keep_model() { catch_up(); }
 
     void solve(double at, double within) {
-        lambda = at, tolerance = within, clips_left = 8;
+        lambda = at;
+        tolerance = within;
+        clips_left = most_clips;
         match_support();
-        for (Index steps = 0; steps < 200 + 20 * m; ++steps) {
+        for (Index steps = 0; steps < most_steps + most_steps_each * m; ++steps) {
             pulse(10.0 * m * m);
-            // A factor costs about size / 12 steps: renew it once a stale shift has wasted as many.
-            if (ridged && set.shift != lambda && ++set.refinements > set.factor.size() / 12 - 2) refactor();
-            if (!newton_step()) continue;
-            catch_up(false);
-            if (!admit_violators()) break;
+            if (terms.ridged && set.shift != lambda && ++set.refinements > set.cholesky.size() / size_per_solve)
+                refactor();
+            if (newton_step() && !improvable()) break;
         }
-        for (int j : members)  // rounding must not leave a coefficient alive at its threshold
-            if (terms[j].l1 > 0 && std::abs(beta[j]) * (entry(j, j) + lambda * terms[j].l2) <
-                                       1e-5 * std::min(allowed(j), 1e-4 * lambda * terms[j].l1))
-                beta[j] = 0;
+        for (int j : free) {  // rounding must not leave a coefficient alive at its threshold
+            const double slope = std::abs(beta[j]) * (root_diagonal[j] * root_diagonal[j] + lambda * terms[j].l2);
+            const double kink = lambda * terms[j].l1;
+            if (slope < negligible * default_tolerance * kink && slope < negligible * allowed(j)) beta[j] = 0;
+        }
     }
 
 private:
-    double entry(Index i, Index j) const { return hessian[i * stride + j]; }
     double allowed(int j) const { return tolerance * terms[j].divisor(lambda, largest); }
     double penalty_slope(int j) const { return lambda * (terms[j].l1 * sign[j] + terms[j].l2 * beta[j]); }
     bool kinked(int j) const { return lambda * terms[j].l1 > 0; }
-    bool is_free(int j) const { return beta[j] != 0 && beta[j] > terms[j].lower && beta[j] < terms[j].upper; }
+    bool can_move(int j) const { return beta[j] != 0 && beta[j] > terms[j].lower && beta[j] < terms[j].upper; }
+    double stop(int j, double direction) const { return direction > 0 ? highest[j] : lowest[j]; }
 
-    // Where member j must stop when it moves in this direction.
-    double stop(int j, double direction) const {
-        if (kinked(j) && sign[j] * direction < 0) return 0;
-        return direction > 0 ? terms[j].upper : terms[j].lower;
+    void set_sign(int j, double direction) {
+        sign[j] = direction > 0 ? 1 : -1;
+        lowest[j] = kinked(j) && direction > 0 ? 0 : terms[j].lower;
+        highest[j] = kinked(j) && !(direction > 0) ? 0 : terms[j].upper;
     }
 
-    void catch_up(bool members_too) {
-        wanted.clear();
-        for (int j = 0; j < m; ++j)
-            if (members_too || !is_member[j]) wanted.push_back(j);
-        if (!wanted.empty()) apply_moves(hessian, stride, moved, wanted, gradient.data());
-        if (!members_too)
-            for (int j : members) gradient[j] = -residual[j] - penalty_slope(j);
+    template <class Wanted>
+    void list_rows(Wanted wanted) {
+        rows.resize(m);
+        size_t count = 0;
+        for (int j = 0; j < m; ++j) {
+            rows[count] = j;
+            count += wanted(j);  // a branch here could not be predicted
+        }
+        rows.resize(count);
+    }
+
+    void apply_moves_to_all() {
+        list_rows([&](int j) { return moved[j] != 0; });
+        add_rows(hessian, rows, moved.data(), gradient.data());
         std::fill(moved.begin(), moved.end(), 0.0);
+        drift = 0;
     }
 
-    // Drops the members at the positions for which leaves(position) is true.
+    // Brings every gradient up to date, by whichever of rows and columns is less work.
+    void catch_up() {
+        if (drift > 0 && 2 * static_cast<Index>(free.size()) <= m) {
+            apply_moves_to_all();
+        } else if (drift > 0) {
+            list_rows([&](int j) { return !is_free[j]; });
+            multiply_rows(hessian, rows, moved.data(), gradient.data(), gradient.data());
+            std::fill(moved.begin(), moved.end(), 0.0);
+            drift = 0;
+        }
+        for (int j : free) gradient[j] = -residual[j] - penalty_slope(j);
+    }
+
+    // Drops the free coefficients at the positions for which leaves(position) is true.
     template <class Leaves>
     void drop(Leaves leaves) {
         std::vector<int> positions;
-        for (int i = 0; i < set.factor.size(); ++i)
-            if (leaves(i)) positions.push_back(i), is_member[members[i]] = false;
-        members.erase(std::remove_if(members.begin(), members.end(), [&](int j) { return !is_member[j]; }),
-                      members.end());
-        set.factor.remove(positions);
+        for (int i = 0; i < set.cholesky.size(); ++i) {
+            if (!leaves(i)) continue;
+            positions.push_back(i);
+            is_free[free[i]] = false;
+        }
+        if (positions.empty()) return;
+        free.erase(std::remove_if(free.begin(), free.end(), [&](int j) { return !is_free[j]; }), free.end());
+        set.cholesky.remove(positions);
     }
 
-    // Adds all that are independent of the members. Of identical columns, the first is offered first.
-    void offer(std::vector<int> candidates, bool force = false) {
-        if (candidates.empty()) return;
-        // A large factor has to last, so it is made for a little further down the path.
-        if (members.empty()) set.shift = lambda * (candidates.size() > 150 ? 0.82 : 1);
-        std::sort(candidates.begin(), candidates.end(), [&](int a, int b) { return priority[a] < priority[b]; });
-        for (size_t from = 0; from < candidates.size(); from += 96) {
-            pulse();
-            const int* batch = &candidates[from];
-            const size_t k = std::min<size_t>(96, candidates.size() - from), a = members.size();
-            border.resize(k * a), corner.resize(k * k);
-            for (size_t c = 0; c < k; ++c) {
-                for (size_t i = 0; i < a; ++i) border[c * a + i] = entry(batch[c], members[i]);
-                for (size_t i = c; i < k; ++i) corner[c * k + i] = entry(batch[c], batch[i]);
-                corner[c * k + c] += set.shift * terms[batch[c]].l2;
+    // Frees those that are independent of the free ones and of each other, trying them in this order.
+    void offer(const std::vector<int>& candidates, bool force = false) {
+        const Index count = static_cast<Index>(candidates.size());
+        if (free.empty()) set.shift = count > lasting_size ? lasting_shift * lambda : lambda;
+        for (Index first = 0; first < count; first += Cholesky::most_offered) {
+            const int* batch = &candidates[first];
+            const Index k = std::min(Cholesky::most_offered, count - first), a = set.cholesky.size();
+            pulse(1.0 * k * a * a);
+            offered.reset(k, a);
+            for (Index c = 0; c < k; ++c) {
+                const double* row = &hessian(batch[c], 0);
+                for (Index i = 0; i < a; ++i) offered.border(i, c) = row[free[i]];
+                for (Index later = c; later < k; ++later) offered.corner(c, later) = row[batch[later]];
+                offered.corner(c, c) += set.shift * terms[batch[c]].l2;
             }
-            for (int c : set.factor.append(static_cast<int>(k), border.data(), corner.data(), force))
-                members.push_back(batch[c]), is_member[batch[c]] = true;
+            for (int c : set.cholesky.append(offered, force)) {
+                free.push_back(batch[c]);
+                is_free[batch[c]] = true;
+            }
         }
     }
 
-    void refactor() {
-        catch_up(false);
-        const std::vector<int> former = std::exchange(members, {});
-        std::fill(is_member.begin(), is_member.end(), false);
-        set.factor.clear(), set.refinements = 0;
-        offer(former);
+    void sort_by_rank(std::vector<int>& some) const {
+        std::sort(some.begin(), some.end(), [&](int a, int b) { return rank(a) < rank(b); });
     }
 
-    // Makes the members the coefficients that are free to move. One that depends on the others is set to zero.
+    void forget_factorization() {
+        free.clear();
+        std::fill(is_free.begin(), is_free.end(), false);
+        set.cholesky.clear();
+        set.refinements = 0;
+    }
+
+    // Dropping a variable costs least near the end of the factorization, so those far from zero go first. But if some
+    // depend on others, rank must decide which are taken.
+    void factor(std::vector<int> some) {
+        const auto safety = [&](int j) { return kinked(j) ? std::abs(beta[j]) * root_diagonal[j] : INFINITY; };
+        forget_factorization();
+        std::sort(some.begin(), some.end(), [&](int a, int b) { return safety(a) > safety(b); });
+        offer(some);
+        if (free.size() == some.size()) return;
+        forget_factorization();
+        sort_by_rank(some);
+        offer(some);
+    }
+
+    void refactor() {
+        catch_up();
+        factor(free);
+    }
+
+    // Frees the coefficients that can move, and holds the others. One that depends on the free ones is set to zero.
     void match_support() {
-        drop([&](int i) { return !is_free(members[i]); });
+        drop([&](int i) { return !can_move(free[i]); });
         std::vector<int> missing;
         for (int j = 0; j < m; ++j)
-            if (!is_member[j] && is_free(j)) missing.push_back(j);
-        offer(missing);
+            if (!is_free[j] && can_move(j)) missing.push_back(j);
+        sort_by_rank(missing);
+        if (free.empty())
+            factor(missing);
+        else
+            offer(missing);
         bool zeroed = false;
-        for (int j : missing)
-            if (!is_member[j] && kinked(j)) moved[j] = -beta[j], beta[j] = 0, zeroed = true;
-        if (zeroed) catch_up(true);
-        for (int j : members) sign[j] = beta[j] > 0 ? 1 : -1, residual[j] = -gradient[j] - penalty_slope(j);
+        for (int j : missing) {
+            if (is_free[j] || !kinked(j)) continue;
+            moved[j] = -beta[j];
+            beta[j] = 0;
+            zeroed = true;
+        }
+        if (zeroed) apply_moves_to_all();
+        for (int j : free) {
+            set_sign(j, beta[j]);
+            residual[j] = -gradient[j] - penalty_slope(j);
+        }
     }
 
     // Returns whether the step went its whole length.
     bool newton_step() {
-        const int a = set.factor.size();
-        step.resize(a);
-        for (int i = 0; i < a; ++i) step[i] = residual[members[i]];
-        set.factor.solve(step.data());
-        const double stale = set.shift - lambda;
-        double gain = 0, excess = 0, overshoot = 0, reach = INFINITY;
+        const int a = static_cast<int>(free.size());
+        step.assign(set.cholesky.padded_size(), 0.0);
+        for (int i = 0; i < a; ++i) step[i] = residual[free[i]];
+        set.cholesky.solve(step.data());
+
+        // With a stale shift the step is only a direction, along which `length` is best.
+        const double stale = terms.ridged ? set.shift - lambda : 0;
+        double gain = 0, excess = 0;
+        for (int i = 0; i < a; ++i) gain += residual[free[i]] * step[i];
+        for (int i = 0; i < a && stale != 0; ++i) excess += stale * terms[free[i]].l2 * step[i] * step[i];
+        const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
+
+        double reach = best, overshoot = 0;
         int blocker = -1;
         for (int i = 0; i < a; ++i) {
-            if (step[i] == 0) continue;
-            const int j = members[i];
-            gain += residual[j] * step[i], excess += stale * terms[j].l2 * step[i] * step[i];
+            const int j = free[i];
+            const double target = beta[j] + best * step[i];
+            if ((target > lowest[j] && target < highest[j]) || step[i] == 0) continue;
             const double room = (stop(j, step[i]) - beta[j]) / step[i];
-            if (room < reach) reach = room, blocker = i;
-            if (room < 1) overshoot += entry(j, j) * (1 - room) * step[i] * (1 - room) * step[i];
+            overshoot += std::pow(root_diagonal[j] * (best - room) * step[i], 2);
+            if (room <= reach) {
+                reach = room;
+                blocker = i;
+            }
         }
-        if (reach <= 0) {  // newcomers that head the wrong way leave together
-            drop([&](int i) { return step[i] != 0 && (stop(members[i], step[i]) - beta[members[i]]) / step[i] <= 0; });
+        if (blocker >= 0 && reach <= 0) {  // newcomers that head the wrong way leave together
+            drop([&](int i) { return step[i] != 0 && (stop(free[i], step[i]) - beta[free[i]]) / step[i] <= 0; });
             return false;
         }
-        const double best = excess != 0 && gain > excess ? gain / (gain - excess) : 1;
-        // Stopping at each of many crossings would cost a solve apiece, so a few steps clip them all. Only a few:
-        // such a step may raise the objective. Along a flat direction the step is huge, and clipping would wreck it.
-        const bool clip = reach < best && a > 100 && overshoot < 1e3 * gain && clips_left-- > 0;
-        const double t = clip ? best : std::min(best, reach);
+        const bool clips = blocker >= 0 && a > clipping_size && overshoot < most_overshoot * gain && clips_left > 0;
+        if (clips) --clips_left;
+        const double length = clips ? best : reach;
+        drift += length * std::sqrt(std::abs(gain - excess));
         for (int i = 0; i < a; ++i) {
-            const int j = members[i];
-            beta[j] += t * step[i], moved[j] += t * step[i];
-            residual[j] = (1 - t) * residual[j] + t * stale * terms[j].l2 * step[i];
+            const int j = free[i];
+            beta[j] += length * step[i];
+            moved[j] += length * step[i];
+            residual[j] *= 1 - length;
+            if (stale != 0) residual[j] += length * stale * terms[j].l2 * step[i];
         }
-        if (best < reach) return true;
+        if (blocker < 0) return true;
         drop([&](int i) {
-            const int j = members[i];
-            const double back = step[i] == 0 ? 0 : stop(j, step[i]) - beta[j];
-            if (i != blocker && !(clip && back * step[i] < 0)) return false;
-            beta[j] = stop(j, step[i]), moved[j] += back;
-            for (int k : members) residual[k] -= entry(j, k) * back;
+            const int j = free[i];
+            if (i != blocker && (step[i] == 0 || (stop(j, step[i]) - beta[j]) * step[i] > 0)) return false;
+            const double back = stop(j, step[i]) - beta[j];
+            beta[j] = stop(j, step[i]);
+            moved[j] += back;
+            drift += std::abs(back) * root_diagonal[j];
+            const double* row = &hessian(j, 0);
+            for (int k : free) residual[k] -= row[k] * back;
             return true;
         });
         return false;
     }
 
-    // Returns whether there is more to do.
-    bool admit_violators() {
-        largest = terms.largest(beta.data());
-        bool unsettled = false;
-        std::vector<int> violators;
-        std::vector<double> sizes;
-        for (int j = 0; j < m; ++j) {
-            if (!is_member[j]) residual[j] = terms[j].descent(lambda, beta[j], gradient[j]);
-            if (!(std::abs(residual[j]) > allowed(j))) continue;
-            if (is_member[j])
-                unsettled = true;
-            else if (entry(j, j) + lambda * terms[j].l2 > 0)
-                violators.push_back(j), sizes.push_back(urgency(j));
+    // Lists the held coefficients that violate their conditions, among those whose slack was at most `share` of their
+    // threshold. By Cauchy and Schwarz, no gradient has changed by more than its root diagonal times the drift.
+    // Returns whether that covers all that could violate.
+    bool find_violators(double share) {
+        Index unwatched = 0;
+        list_rows([&](int j) {
+            const double kink = lambda * terms[j].l1, slack = beta[j] == 0 ? kink - std::abs(gradient[j]) : 0;
+            const bool doubtful = !is_free[j] & (slack <= root_diagonal[j] * drift), watched = slack <= share * kink;
+            unwatched += doubtful & !watched;
+            return doubtful & watched;
+        });
+        const Index n_free = static_cast<Index>(free.size());
+        if (drift > 0 && 2 * static_cast<Index>(rows.size()) > std::min(n_free, m - n_free)) {
+            catch_up();
+            return find_violators(1);
         }
-        if (violators.empty()) return unsettled;
-        // Correlated violators stand in for one another, so offering all would mostly add work.
-        const size_t most = std::max<size_t>(6, members.size() / 8);
-        if (violators.size() > most) {
-            std::nth_element(sizes.begin(), sizes.begin() + most - 1, sizes.end(), std::greater<>());
-            const auto minor = [&](int j) { return urgency(j) < sizes[most - 1] * (1 - 1e-6); };
-            violators.erase(std::remove_if(violators.begin(), violators.end(), minor), violators.end());
+        if (drift > 0) multiply_rows(hessian, rows, moved.data(), gradient.data(), current.data());
+        violators.clear();
+        for (int j : rows) {
+            residual[j] = terms[j].descent(lambda, beta[j], drift > 0 ? current[j] : gradient[j]);
+            const bool curved = root_diagonal[j] > 0 || lambda * terms[j].l2 > 0;
+            if (curved && std::abs(residual[j]) > allowed(j)) violators.push_back(j);
         }
-        for (int j : violators) sign[j] = (beta[j] != 0 ? beta[j] : residual[j]) > 0 ? 1 : -1;
-        const size_t before = members.size();
-        offer(violators);
-        if (members.size() > before || unsettled) return true;
-        // All depend on the members. Forced in, one sends the step along the null direction until it displaces another.
-        offer({*std::min_element(violators.begin(), violators.end(),
-                                 [&](int a, int b) { return priority[a] < priority[b]; })},
-              true);
-        return members.size() > before;
+        return !unwatched;
     }
 
-    double urgency(int j) const { return kinked(j) ? std::abs(residual[j]) / terms[j].l1 : INFINITY; }
+    // Frees the worst violators. Returns whether there is more to do.
+    bool improvable() {
+        bool unsettled = false;
+        if (terms.ridged) {
+            largest = {};
+            for (Index j = 0; j < m; ++j)
+                if (terms[j].penalized()) largest.include(terms[j].l2, beta[j]);
+        }
+        for (int j : free) unsettled = unsettled || (residual[j] != 0 && std::abs(residual[j]) > allowed(j));
+        const bool complete = find_violators(near);
+        if (violators.empty() && !complete && !unsettled) find_violators(1);
+        if (violators.empty()) return unsettled;
+
+        keep_most_urgent(std::max<size_t>(least_offered, free.size() / free_per_offered));
+        for (int j : violators) set_sign(j, beta[j] != 0 ? beta[j] : residual[j]);
+        sort_by_rank(violators);
+        const size_t before = free.size();
+        offer(violators);
+        if (free.size() > before || unsettled) return true;
+        // All depend on the free ones. Forced in, one sends the step along the null direction until it displaces
+        // another.
+        offer({violators.front()}, true);
+        return free.size() > before;
+    }
+
+    void keep_most_urgent(size_t most) {
+        if (violators.size() <= most) return;
+        const auto urgency = [&](int j) { return kinked(j) ? std::abs(residual[j]) / terms[j].l1 : INFINITY; };
+        const auto last = violators.begin() + most - 1;
+        std::nth_element(violators.begin(), last, violators.end(),
+                         [&](int a, int b) { return urgency(a) > urgency(b); });
+        const double least = urgency(*last) * (1 - tie);
+        violators.erase(std::remove_if(last, violators.end(), [&](int j) { return urgency(j) < least; }),
+                        violators.end());
+    }
 };
 
-bool same_column(const Strided& table, Index a, Index b) {
-    for (Index j = 0; j < length(table); ++j)
-        if (table(j, a) != table(j, b)) return false;
+bool same_model(const Models& models, Index a, Index b) {
+    for (Index j = 0; j < length(models.anchors); ++j)
+        if (models.anchors(j, a) != models.anchors(j, b) || models.gradients(j, a) != models.gradients(j, b))
+            return false;
     return true;
 }
 
 }  // namespace
 
-void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
-          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh,
-          const Vector& tolerances, const TableOut& out, Checkpoint checkpoint) {
+void ActiveSet::minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
+                         const TableOut& out, Checkpoint checkpoint) {
     if (length(hessian) > 1 && hessian.stride(1) != 1)
         throw std::invalid_argument("the Hessian's rows must be contiguous");
-    Pulse pulse(checkpoint);
-    Walk walk(set, hessian, table, priority, pulse);
-    for (Index l = 0; l < length(lambdas); ++l) {
-        const bool stay = l > 0 && l >= fresh;
-        if (!stay || !same_column(anchors, l, l - 1) || !same_column(gradients, l, l - 1))
-            walk.take_model(anchors, gradients, starts, l, stay);
-        walk.solve(lambdas(l), tolerances(l));
-        for (Index j = 0; j < length(out); ++j) out(j, l) = walk.beta[j];
+    Pulse pulse(std::move(checkpoint));
+    Search search(*this, hessian, terms, rank, pulse);
+    for (Index l = 0; l < models.n_points(); ++l) {
+        const bool stay = l > 0 && l >= models.n_open;
+        if (stay && same_model(models, l, l - 1))
+            search.keep_model();
+        else
+            search.take_model(models, l, stay);
+        search.solve(models.lambdas(l), models.tolerances(l));
+        for (Index j = 0; j < length(out); ++j) out(j, l) = search.beta[j];
     }
 }

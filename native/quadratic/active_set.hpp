@@ -1,18 +1,18 @@
-// The penalized quadratic, solved exactly.
+// The penalized quadratic without groups, solved exactly on an updated Cholesky factorization.
 #pragma once
 
 #include "quadratic/cholesky.hpp"
-#include "support/pulse.hpp"
+#include "quadratic/models.hpp"
 
-// What lasts from one call to the next. The factor is of H + shift * diag(l2) on `members`.
+// What lasts from one call to the next, while the Hessian stays the same or only gains coefficients.
 struct ActiveSet {
-    Cholesky factor;
-    std::vector<int> members;
+    Cholesky cholesky;      // of H + shift * diag(l2), on the free coefficients
+    std::vector<int> free;  // in the order of the factorization
     double shift = 0;
-    int refinements = 0;  // steps spent because `shift` is not the present lambda
-};
+    Index refinements = 0;  // steps spent because `shift` is not the present lambda
 
-// Solves each point's model in turn. Those from `fresh` on start where the one before them ended.
-void walk(ActiveSet& set, const Strided& hessian, const Table& table, const Indices& priority, const Vector& lambdas,
-          const Strided& anchors, const Strided& gradients, const Strided& starts, Index fresh,
-          const Vector& tolerances, const TableOut& out, Checkpoint checkpoint);
+    // Solves each point's model in turn. A fresh point starts where the one before it ended. Of coefficients that
+    // could stand in for each other, the one of lowest `rank` is taken.
+    void minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
+                  const TableOut& out, Checkpoint checkpoint);
+};

@@ -1,144 +1,246 @@
 #include "quadratic/cholesky.hpp"
 
-#include "support/blas.hpp"
-
 namespace {
 
-const double one = 1, minus_one = -1;
-
 // A pivot this small against its diagonal entry is rounding error: the variable depends on the others.
-constexpr double dependent = 1e-11, least_pivot = 1e-13;
+constexpr double dependent_pivot = 1e-12;
+// One that is forced in gets at least this, which makes the step along its null direction long but finite.
+constexpr double least_pivot = 1e-14;
+// Up to this many offered variables are solved for one by one, since they would leave most of a register idle.
+constexpr Index few_offered = lanes / 4 + 1;
+// Columns of L that a solve for many variables holds in registers, at three registers each.
+constexpr int depth = n_registers / 4;
 
-// Plane rotations that fold each spike into this column, whose diagonal is entry j.
-KERNEL void fold(double* column, Index j, Index size, double* spikes, Index count) {
-    for (double* spike = spikes; spike < spikes + count * size; spike += size) {
-        const double norm = std::sqrt(column[j] * column[j] + spike[j] * spike[j]), c = column[j] / norm,
-                     s = spike[j] / norm;
-#pragma omp simd
-        for (Index i = j; i < size; ++i) {
-            const double a = column[i], b = spike[i];
-            column[i] = c * a + s * b, spike[i] = c * b - s * a;
-        }
+// A plane rotation that moves entry j of the spike into the column's.
+KERNEL void fold(double* column, double* spike, Index j, Index end) {
+    const double norm = std::sqrt(column[j] * column[j] + spike[j] * spike[j]), inverse = 1 / norm;
+    const double cosine = column[j] * inverse, sine = spike[j] * inverse;
+    const double diagonal = norm;
+    // Whole registers, from the one that holds entry j. What they do above the diagonal is never read.
+    for (Index i = j / lanes * lanes; i < end; i += lanes) {
+        const Pack a = at(Pack{}, column + i), b = at(Pack{}, spike + i);
+        write(column + i, multiply_add(a, cosine, b * sine));
+        write(spike + i, multiply_add(b, cosine, a * -sine));
     }
-}
-
-// The two triangular solves take four columns at a time, so that v is read a quarter as often.
-// This one solves L x = v, where v is zero before `first`.
-KERNEL void forward(const double* lower, Index capacity, Index first, Index size, double* v) {
-    for (Index j = first / 4 * 4; j < size; j += 4) {
-        const double* block = lower + j * capacity;
-        double x[4];
-        UNROLLED for (int k = 0; k < 4; ++k) {
-            if (j + k == size) return;
-            x[k] = v[j + k];
-            UNROLLED for (int c = 0; c < k; ++c) x[k] -= block[c * capacity + j + k] * x[c];
-            v[j + k] = x[k] *= 1 / block[k * capacity + j + k];
-        }
-        for_each_vector(size - j - 4, [&](auto kind, Index i) {
-            auto rest = at(kind, v + j + 4 + i);
-            UNROLLED for (int c = 0; c < 4; ++c) rest += at(kind, block + c * capacity + j + 4 + i) * -x[c];
-            write(v + j + 4 + i, rest);
-        });
-    }
-}
-
-// Solves L' x = v.
-KERNEL void backward(const double* lower, Index capacity, Index size, double* v) {
-    Index j = size;
-    for (; j >= 4; j -= 4) {
-        const double* block = lower + (j - 4) * capacity;
-        Pack sums[4] = {};
-        double rest[4] = {};
-        Index i = size;
-        for (; i - lanes >= j; i -= lanes) {
-            const Pack known = at(Pack{}, v + i - lanes);
-            UNROLLED for (int c = 0; c < 4; ++c) sums[c] += at(Pack{}, block + c * capacity + i - lanes) * known;
-        }
-        for_each_vector(i - j, [&](auto kind, Index k) {
-            UNROLLED for (int c = 0; c < 4; ++c) rest[c] +=
-                total(at(kind, block + c * capacity + j + k) * at(kind, v + j + k));
-        });
-        double x[4];
-        UNROLLED for (int c = 3; c >= 0; --c) {
-            const double* column = block + c * capacity + j - 4;
-            x[c] = v[j - 4 + c] - (total(sums[c]) + rest[c]);
-            UNROLLED for (int k = 3; k > c; --k) x[c] -= column[k] * x[k];
-            x[c] *= 1 / column[c];
-        }
-        std::copy_n(x, 4, v + j - 4);
-    }
-    while (j-- > 0) {
-        const double* column = lower + j * capacity;
-        v[j] = (v[j] - dot(column + j + 1, v + j + 1, size - j - 1)) / column[j];
-    }
-}
-
-KERNEL void eliminate(double* corner, Index k, Index j, double root) {
-    double* pivot_column = corner + j * k;
-    for (Index i = j + 1; i < k; ++i) pivot_column[i] /= root;
-    pivot_column[j] = root;
-    for (Index i = j + 1; i < k; ++i) add_scaled(corner + i * k + i, pivot_column + i, -pivot_column[i], k - i);
+    column[j] = diagonal;
 }
 
 }  // namespace
 
-void Cholesky::reserve(int needed) {
-    if (needed <= capacity) return;
-    const int wider = (needed + needed / 2 + 32) / 16 * 16 + 8;  // never a power of two, which would thrash the cache
-    std::unique_ptr<double[]> grown(new double[Index{wider} * wider]);
-    for (Index j = 0; j < count; ++j) std::copy(column(j) + j, column(j) + count, grown.get() + j * wider + j);
-    lower = std::move(grown), capacity = wider;
+void Cholesky::Offer::reset(Index n_offered, Index n_present) {
+    count = n_offered;
+    width = (count + lanes - 1) / lanes * lanes;
+    storage.assign((n_present + block + 1) * width + block, 0.0);
+    rows = next_cache_line(storage.data());
+}
+
+void Cholesky::reserve(Index needed) {
+    if (needed + block <= capacity) return;
+    // An odd number of cache lines, so that neighbouring columns do not compete for the same places in the cache.
+    const Index wider = (needed + needed / 2 + 4 * block) / (2 * block) * (2 * block) + block;
+    std::unique_ptr<double[]> grown(new double[wider * wider + block]);
+    double* const moved = next_cache_line(grown.get());
+    for (Index j = 0; j < count; ++j) {
+        const Index top = j / block * block;
+        std::copy(column(j) + top, column(j) + padded_size(), moved + j * wider + top);
+    }
+    storage = std::move(grown);
+    lower = moved;
+    capacity = wider;
+    inverse.resize(capacity);
+}
+
+// Zeroes the last block's spare rows and columns.
+void Cholesky::pad() {
+    const Index end = padded_size();
+    for (Index j = 0; j < count && count < end; ++j) std::fill(column(j) + count, column(j) + end, 0.0);
+    for (Index j = count; j < end; ++j) {
+        std::fill(column(j) + end - block, column(j) + end, 0.0);
+        inverse[j] = 0;
+    }
+}
+
+// Solves L x = v, where v is zero before `first`.
+KERNEL void Cholesky::forward(Index first, double* v) const {
+    const Index end = padded_size(), stride = capacity;
+    for (Index j = first / block * block; j < end; j += block) {
+        const double* panel = column(j);
+        double x[block];
+        UNROLLED for (int k = 0; k < block; ++k) {
+            x[k] = v[j + k];
+            UNROLLED for (int c = 0; c < k; ++c) x[k] -= panel[c * stride + j + k] * x[c];
+            x[k] *= inverse[j + k];
+            v[j + k] = x[k];
+        }
+        for (Index i = j + block; i < end; i += lanes) {
+            Pack halves[2] = {};  // two chains, for half the latency
+            UNROLLED for (int c = 0; c < block; ++c) {
+                halves[c % 2] = multiply_add(at(Pack{}, panel + c * stride + i), x[c], halves[c % 2]);
+            }
+            write(v + i, at(Pack{}, v + i) - (halves[0] + halves[1]));
+        }
+    }
+}
+
+// Solves L' x = v.
+KERNEL void Cholesky::backward(double* v) const {
+    const Index end = padded_size(), stride = capacity;
+    for (Index j = end - block; j >= 0; j -= block) {
+        const double* panel = column(j);
+        Pack sums[block] = {};
+        const auto add_rows = [&](Index i) {
+            const Pack known = at(Pack{}, v + i);
+            UNROLLED for (int c = 0; c < block; ++c) {
+                sums[c] = multiply_add(at(Pack{}, panel + c * stride + i), known, sums[c]);
+            }
+        };
+        // The rows that were solved last come last, so that the others need not wait for them.
+        for (Index i = j + 2 * block; i < end; i += lanes) add_rows(i);
+        for (Index i = j + block; i < std::min(j + 2 * block, end); i += lanes) add_rows(i);
+        double x[block];
+        UNROLLED for (int c = block - 1; c >= 0; --c) {
+            x[c] = v[j + c] - total(sums[c]);
+            UNROLLED for (int k = block - 1; k > c; --k) x[c] -= panel[c * stride + j + k] * x[k];
+            x[c] *= inverse[j + c];
+            v[j + c] = x[c];
+        }
+    }
 }
 
 void Cholesky::solve(double* v) const {
     // When only the newest variables have a residual, the forward solve is theirs alone.
-    const int first = static_cast<int>(std::find_if(v, v + count, [](double x) { return x != 0; }) - v);
-    if (first < count) forward(lower.get(), capacity, first, count, v), backward(lower.get(), capacity, count, v);
+    const Index first = std::find_if(v, v + count, [](double x) { return x != 0; }) - v;
+    if (first == count) return;
+    forward(first, v);
+    backward(v);
 }
 
-std::vector<int> Cholesky::append(int k, double* border, double* corner, bool force) {
-    reserve(count + k);
-    std::vector<double> diagonal(k);
-    for (Index j = 0; j < k; ++j) diagonal[j] = corner[j * k + j];
-    if (count > 0) {
-        if (k > 3)
-            dtrsm("L", "L", "N", "N", &count, &k, &one, column(0), &capacity, border, &count);
-        else
-            for (Index j = 0; j < k; ++j) forward(lower.get(), capacity, 0, count, border + j * count);
-        dsyrk("L", "T", &k, &count, &minus_one, border, &count, &one, corner, &k);
+// Solves L X = B, where each row of B fills some registers. L is read once, and in order.
+template <int Packs>
+KERNEL void Cholesky::forward_many(double* rows) const {
+    constexpr Index width = Packs * lanes;
+    const Index stride = capacity, end = count;
+    for (Index j = 0; j < end; j += depth) {
+        const double* panel = column(j);
+        Pack x[depth][Packs];
+        UNROLLED for (int k = 0; k < depth; ++k) {
+            UNROLLED for (int p = 0; p < Packs; ++p) {
+                double* entry = rows + (j + k) * width + p * lanes;
+                Pack rest = -at(Pack{}, entry);
+                UNROLLED for (int c = 0; c < k; ++c) rest -= x[c][p] * panel[c * stride + j + k];
+                x[k][p] = rest * inverse[j + k];  // kept negated, so that the loop below only adds
+                write(entry, -x[k][p]);
+            }
+        }
+        for (Index i = j + depth; i < end; ++i) {
+            Pack rest[Packs];
+            UNROLLED for (int p = 0; p < Packs; ++p) rest[p] = at(Pack{}, rows + i * width + p * lanes);
+            UNROLLED for (int c = 0; c < depth; ++c) {
+                const Pack entry = panel[c * stride + i];
+                UNROLLED for (int p = 0; p < Packs; ++p) rest[p] = multiply_add(x[c][p], entry, rest[p]);
+            }
+            UNROLLED for (int p = 0; p < Packs; ++p) write(rows + i * width + p * lanes, rest[p]);
+        }
     }
+}
+
+// Takes from the corner what the present variables explain.
+template <int Packs>
+KERNEL void Cholesky::subtract_squares(Offer& offer) const {
+    constexpr Index width = Packs * lanes;
+    constexpr int height = std::min(lanes, 4);
+    for (Index first = 0; first < offer.count; first += height) {
+        Pack sums[height][Packs] = {};
+        for (const double* row = offer.rows; row < offer.rows + count * width; row += width) {
+            UNROLLED for (int k = 0; k < height; ++k) {
+                UNROLLED for (int p = 0; p < Packs; ++p) {
+                    sums[k][p] = multiply_add(at(Pack{}, row + p * lanes), row[first + k], sums[k][p]);
+                }
+            }
+        }
+        double explained[height][width];
+        UNROLLED for (int k = 0; k < height; ++k) {
+            UNROLLED for (int p = 0; p < Packs; ++p) write(explained[k] + p * lanes, sums[k][p]);
+        }
+        for (Index k = first; k < std::min(first + height, offer.count); ++k)
+            for (Index later = k; later < offer.count; ++later) offer.square[k][later] -= explained[k - first][later];
+    }
+}
+
+std::vector<int> Cholesky::append(Offer& offer, bool force) {
+    const Index offered = offer.count;
+    const Index old = count;
+    reserve(count + offered);
+    pad();
+    double diagonal[most_offered];
+    for (Index k = 0; k < offered; ++k) diagonal[k] = offer.square[k][k];
+    if (offered <= few_offered) {
+        std::vector<double> v(padded_size());
+        for (Index k = 0; k < offered; ++k) {
+            for (Index i = 0; i < old; ++i) v[i] = offer.border(i, k);
+            forward(0, v.data());
+            for (Index i = 0; i < old; ++i) offer.border(i, k) = v[i];
+        }
+    }
+    with_count<3>(offer.width / lanes, [&](auto packs) {
+        if (offered > few_offered) forward_many<packs.value>(offer.rows);
+        subtract_squares<packs.value>(offer);
+    });
+
     std::vector<int> taken;
-    for (int j = 0; j < k; ++j) {
-        const double pivot = corner[Index{j} * k + j];
-        if (!(diagonal[j] > 0) || !(force || pivot > dependent * diagonal[j])) continue;
-        eliminate(corner, k, j, std::sqrt(std::max(pivot, least_pivot * diagonal[j])));
-        taken.push_back(j);
+    for (int k = 0; k < offered; ++k) {
+        double* own = offer.square[k];
+        const bool independent = own[k] > dependent_pivot * diagonal[k];
+        if (!(diagonal[k] > 0 && std::isfinite(own[k]) && (independent || force))) continue;
+        own[k] = std::sqrt(std::max(own[k], least_pivot * diagonal[k]));
+        const double scale = inverse[old + taken.size()] = 1 / own[k];
+        for (Index i = k + 1; i < offered; ++i) own[i] *= scale;
+        for (Index i = k + 1; i < offered; ++i) add_scaled(offer.square[i] + i, own + i, -own[i], offered - i);
+        taken.push_back(k);
     }
-    const int added = static_cast<int>(taken.size());
-    for (Index c = 0; c < count; ++c)
-        for (int r = 0; r < added; ++r) column(c)[count + r] = border[Index{taken[r]} * count + c];
-    for (int c = 0; c < added; ++c)
-        for (int r = c; r < added; ++r) column(count + c)[count + r] = corner[Index{taken[c]} * k + taken[r]];
+    const Index added = static_cast<Index>(taken.size());
+    for (Index j = 0; j < old; ++j) {
+        if (added == offered)
+            std::copy_n(&offer.border(j, 0), added, column(j) + old);
+        else
+            for (Index r = 0; r < added; ++r) column(j)[old + r] = offer.border(j, taken[r]);
+    }
+    for (Index c = 0; c < added; ++c) {
+        std::fill(column(old + c) + (old + c) / block * block, column(old + c) + old + c, 0.0);
+        for (Index r = c; r < added; ++r) column(old + c)[old + r] = offer.square[taken[c]][taken[r]];
+    }
     count += added;
+    pad();
     return taken;
 }
 
-// One pass over the factor serves all, since reading it is most of the cost.
+// Each column that leaves becomes a spike, which is folded into the later ones. One pass over L serves all.
 void Cholesky::remove(const std::vector<int>& positions) {
-    const Index leaving = positions.size(), left = count - leaving;
-    std::vector<double> spikes(leaving * left);
-    for (Index j = 0, gone = 0; j < count && leaving; ++j) {
+    if (positions.empty()) return;
+    const Index leaving = static_cast<Index>(positions.size()), old = count;
+    count -= leaving;
+    const Index end = padded_size();
+    const Scratch spikes(leaving * end);
+    Index gone = 0;
+    for (Index j = 0; j < old; ++j) {
         const bool leaves = gone < leaving && positions[gone] == j;
-        double *from = column(j), *to = leaves ? spikes.data() + gone * left : column(j - gone);
-        for (Index k = gone, top = j; k <= leaving; ++k) {  // the rows that stay, a run at a time
-            const Index end = k < leaving ? positions[k] : count;
-            if (end > top && (to != from || k > 0)) std::copy(from + top, from + end, to + top - k);
-            top = end + 1;
+        const double* from = column(j);
+        double* to = leaves ? spikes.data + gone * end : column(j - gone);
+        const Index diagonal = j - gone;
+        if (!leaves && gone) std::fill(to + diagonal / block * block, to + diagonal, 0.0);
+        Index top = j;
+        for (Index k = gone; k <= leaving; ++k) {  // the rows that stay, a run at a time
+            const Index bottom = k < leaving ? positions[k] : old;
+            if (bottom > top && (leaves || k > 0)) std::copy(from + top, from + bottom, to + top - k);
+            top = bottom + 1;
         }
-        if (leaves)
+        std::fill(to + count, to + end, 0.0);
+        if (leaves) {
             ++gone;
-        else if (gone)
-            fold(to, j - gone, left, spikes.data(), gone);
+        } else if (gone) {
+            for (Index k = 0; k < gone; ++k) fold(to, spikes.data + k * end, diagonal, end);
+            inverse[diagonal] = 1 / to[diagonal];
+        }
     }
-    count = static_cast<int>(left);
+    pad();
 }

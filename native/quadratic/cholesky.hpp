@@ -1,28 +1,59 @@
-// A Cholesky factor L L' that gains and loses variables.
+// A Cholesky factorization L L' that gains and loses variables.
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "simd/loops.hpp"
 
 class Cholesky {
-    std::unique_ptr<double[]> lower;  // column-major
-    int capacity = 0, count = 0;
-
-    double* column(Index j) const { return lower.get() + j * capacity; }
-    void reserve(int needed);
-
 public:
-    int size() const { return count; }
+    static constexpr Index block = 8;                 // columns that the solves take at a time
+    static constexpr Index most_offered = 3 * lanes;  // variables in one call of `append`: three registers of them
+
+    // Variables that are offered, with their entries against the present ones and against each other.
+    class Offer {
+        friend class Cholesky;
+        std::vector<double> storage;
+        double* rows = nullptr;
+        double square[most_offered][most_offered];
+        Index count = 0, width = 0;
+
+    public:
+        void reset(Index n_offered, Index n_present);
+        double& border(Index present, Index offered) { return rows[present * width + offered]; }
+        double& corner(Index earlier, Index later) { return square[earlier][later]; }
+    };
+
+    Index size() const { return count; }
     void clear() { count = 0; }
 
-    // Overwrites v with the solution of L L' x = v.
+    // The length that `solve` needs, which is a whole number of blocks.
+    Index padded_size() const { return (count + block - 1) / block * block; }
+
+    // Overwrites v with the solution of L L' x = v. Its padding must be zero.
     void solve(double* v) const;
 
-    // Offers k variables. `border` holds each one's entries against the present variables, and `corner` their k x k
-    // matrix; both are overwritten. Returns those taken: all but the linearly dependent, unless `force` is set.
-    std::vector<int> append(int k, double* border, double* corner, bool force);
+    // Returns which were taken: all but the linearly dependent, unless `force` is set. The offer is used up.
+    std::vector<int> append(Offer& offer, bool force);
 
     // The positions are in increasing order.
     void remove(const std::vector<int>& positions);
+
+private:
+    // L by columns, which start on cache lines. Rows past `count` are zero to the end of their block.
+    std::unique_ptr<double[]> storage;
+    double* lower = nullptr;
+    std::vector<double> inverse;  // of the diagonal
+    Index capacity = 0, count = 0;
+
+    double* column(Index j) const { return lower + j * capacity; }
+    void reserve(Index needed);
+    void pad();
+    void forward(Index first, double* v) const;
+    void backward(double* v) const;
+    template <int Packs>
+    void forward_many(double* rows) const;
+    template <int Packs>
+    void subtract_squares(Offer& offer) const;
 };

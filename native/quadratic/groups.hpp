@@ -1,74 +1,112 @@
 // The exact update of one group in block descent.
 #pragma once
 
-#include "simd/loops.hpp"
+#include "quadratic/batch.hpp"
 
-// Overwrites the symmetric k x k matrix `a` with its eigenvalues on the diagonal, by Jacobi's rotations. The rows of
-// `q`, which starts as zeros, become the eigenvectors.
-inline void diagonalize(double* a, double* q, Index k) {
-    for (Index i = 0; i < k; ++i) q[i * k + i] = 1;
-    for (int sweep = 0, rotated = 1; sweep < 30 && std::exchange(rotated, 0); ++sweep)
-        for (Index i = 0; i < k; ++i)
+// Overwrites the symmetric k x k matrix `a` with one that is nearly diagonal, by Jacobi's rotations. The rows of
+// `axes`, which starts as the identity, become its basis. Correlations decide, so the columns' units do not matter.
+inline void diagonalize(double* a, double* axes, Index k) {
+    constexpr double slight = 1e-3;  // a correlation that loosens a bound too little to matter
+    constexpr int most_sweeps = 12;  // convergence is quadratic, so only rounding in a singular block needs more
+    bool rotated = true;
+    for (int sweep = 0; sweep < most_sweeps && rotated; ++sweep) {
+        rotated = false;
+        for (Index i = 0; i < k; ++i) {
             for (Index j = i + 1; j < k; ++j) {
                 const double off = a[i * k + j], first = a[i * k + i], second = a[j * k + j];
-                if (!(std::abs(off) > 1e-4 * (std::abs(first) + std::abs(second)))) continue;
-                const double gap = (second - first) / 2,
-                             t = off / (gap + std::copysign(std::sqrt(gap * gap + off * off), gap));
-                const double c = 1 / std::sqrt(1 + t * t), s = t * c;
+                if (!(off * off > slight * slight * std::abs(first * second))) continue;
+                const double gap = (second - first) / 2;
+                const double tangent = off / (gap + std::copysign(std::sqrt(gap * gap + off * off), gap));
+                const double cosine = 1 / std::sqrt(1 + tangent * tangent), sine = tangent * cosine;
                 const auto turn = [=](double& x, double& y) {
                     const double old = x;
-                    x = c * x - s * y, y = s * old + c * y;
+                    x = cosine * x - sine * y;
+                    y = sine * old + cosine * y;
                 };
                 for (Index r = 0; r < k; ++r) turn(a[r * k + i], a[r * k + j]);
-                for (Index r = 0; r < k; ++r) turn(a[i * k + r], a[j * k + r]), turn(q[i * k + r], q[j * k + r]);
-                rotated = 1;
+                for (Index r = 0; r < k; ++r) turn(a[i * k + r], a[j * k + r]);
+                for (Index r = 0; r < k; ++r) turn(axes[i * k + r], axes[j * k + r]);
+                rotated = true;
             }
+        }
+    }
 }
 
-// For each group, a diagonal that bounds its block of the Hessian.
-struct Bounds {
-    std::vector<double> bound;
-    std::vector<std::vector<double>> axes;  // by a group's first coefficient: the bound's basis, if not the usual one
+// For each group, a diagonal matrix that bounds its block of the Hessian, in some basis.
+class Bounds {
+    static constexpr Index most_rotated = 48;  // beyond this size, turning a group costs more than reading it
+    static constexpr double flattest = 1e-11;  // share of a direction's curvature that rounding may have hidden
+    std::vector<std::vector<double>> bases;    // by a group's first coefficient; empty for the usual one
 
-    void resize(Index size) { bound.resize(size), axes.resize(size); }
+public:
+    std::vector<Batch> diagonal;
 
-    // A group's norm is the same in any basis, and in its block's eigenvectors the bound is all but exact.
-    // `entry` is asked for the upper triangle, row by row. Returns false where the size rules this out.
+    const double* axes(Index first) const { return bases[first].empty() ? nullptr : bases[first].data(); }
+
+    void resize(Index size) {
+        diagonal.resize(size);
+        bases.resize(size);
+    }
+
+    // A group's norm is the same in any basis, and in its block's eigenvectors Gershgorin's bound is all but exact.
     template <class Entry>
-    bool rotate(Index first, Index k, Entry entry) {
-        if (k < 2 || k > 32) return false;
-        std::vector<double> block(k * k);
-        for (Index i = 0; i < k; ++i)
-            for (Index j = i; j < k; ++j) block[i * k + j] = block[j * k + i] = entry(first + i, first + j);
-        axes[first].resize(k * k);
-        diagonalize(block.data(), axes[first].data(), k);
-        double trace = 0;
-        for (Index i = 0; i < k; ++i) trace += std::abs(block[i * k + i]);
-        for (Index i = 0; i < k; ++i) {
-            bound[first + i] = 1e-12 * trace;
-            for (Index j = 0; j < k; ++j) bound[first + i] += std::abs(block[i * k + j]);
+    void fit(Index first, Index k, Entry entry) {
+        if (k == 1) {
+            diagonal[first] = entry(0, 0);
+            return;
         }
-        return true;
+        std::vector<double> block(k * k), sizes(k), roots(k);
+        for (Index i = 0; i < k; ++i) {
+            for (Index j = i; j < k; ++j) block[i * k + j] = block[j * k + i] = entry(i, j);
+            sizes[i] = block[i * k + i];
+        }
+        std::vector<double>& basis = bases[first];
+        if (k <= most_rotated) {
+            basis.resize(k * k);
+            for (Index i = 0; i < k; ++i) basis[i * k + i] = 1;
+            diagonalize(block.data(), basis.data(), k);
+        }
+        for (Index i = 0; i < k; ++i) {
+            double uncancelled = 0;
+            for (Index j = 0; j < k && !basis.empty(); ++j) uncancelled += std::pow(basis[i * k + j], 2) * sizes[j];
+            roots[i] = std::sqrt(std::abs(block[i * k + i]) + flattest * uncancelled);
+        }
+        for (Index i = 0; i < k; ++i) {
+            double sum = roots[i];
+            for (Index j = 0; j < k; ++j)
+                if (j != i && roots[j] > 0) sum += std::abs(block[i * k + j]) / roots[j];
+            diagonal[first + i] = roots[i] * sum;
+        }
     }
 };
 
 // Overwrites z with the minimizer of sum (e b^2 / 2 - z b) + kink |b|, where e = bound + ridge. `guess` is at |b|.
-inline void shrink_group(double* z, const double* bound, Index count, double kink, double ridge, double guess) {
-    const double pull = std::sqrt(dot(z, z, count)), most = *std::max_element(bound, bound + count) + ridge;
-    if (pull <= kink || most <= 0) return std::fill(z, z + count, 0.0);
-    // Newton's first step lands below the root, and from there it rises monotonically.
-    const double least = (pull - kink) / most;
-    double norm = kink > 0 ? std::max(least, guess) : least;
-    for (int steps = 0; steps < 50 && kink > 0; ++steps) {
-        double sum = 0, slope = 0;
-        for (Index k = 0; k < count; ++k) {
-            const double e = bound[k] + ridge, inverse = 1 / (e * norm + kink), share = z[k] * z[k] * inverse * inverse;
-            sum += share, slope += share * e * inverse;
-        }
-        const double change = sum * (std::sqrt(sum) - 1) / slope;
-        if (!std::isfinite(change)) break;
-        norm = std::max(norm + change, least);
-        if (std::abs(change) < 1e-7 * norm) break;  // what is left is its square
+INLINED void shrink_group(Batch* z, const Batch* bound, Index count, Batch kink, Batch ridge, Batch guess) {
+    constexpr int most_steps = 60;   // enough for bounds that span many powers of ten
+    constexpr double enough = 1e-5;  // a last step of this share leaves an error of its square
+    const Batch zero{};
+    Batch squares{}, stiffest{};
+    for (Index k = 0; k < count; ++k) {
+        squares = multiply_add(z[k], z[k], squares);
+        stiffest = greater(bound[k] + ridge, stiffest);
     }
-    for (Index k = 0; k < count; ++k) z[k] = z[k] == 0 ? 0 : z[k] * norm / ((bound[k] + ridge) * norm + kink);
+    // Newton's first step lands below the root, and from there it rises monotonically.
+    const Batch least = if_less(zero, stiffest, greater((root_of(squares) - kink) / stiffest, zero), zero);
+    Batch norm = if_less(zero, least, greater(guess, least), zero);
+    for (int steps = 0; steps < most_steps; ++steps) {
+        Batch sum{}, slope{};
+        for (Index k = 0; k < count; ++k) {
+            const Batch e = bound[k] + ridge, inverse = Batch(1) / multiply_add(e, norm, kink), ratio = z[k] * inverse;
+            sum = multiply_add(ratio, ratio, sum);
+            slope = multiply_add(ratio * ratio, e * inverse, slope);
+        }
+        const Batch step = sum * (root_of(sum) - 1) / slope;
+        const Batch change = if_less(zero, lesser(least, kink), if_less(size_of(step), INFINITY, step, zero), zero);
+        norm = greater(norm + change, least);
+        if (!any_less(norm * enough, size_of(change))) break;
+    }
+    for (Index k = 0; k < count; ++k) {
+        const Batch divisor = multiply_add(bound[k] + ridge, norm, kink);
+        z[k] = if_less(zero, divisor, z[k] * norm / divisor, zero);
+    }
 }

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from lambdapath._support.types import Array, Floats, Ints, Mask
+from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
+from lambdapath.solver.interfaces import StoredColumns
+from lambdapath.solver.quadratic.method import Models
 
 Checkpoint = Callable[[], None]
 
@@ -96,56 +98,6 @@ class Table(Products):
 
 # native/quadratic
 
-class ActiveSet:
-    def walk(
-        self,
-        hessian: Floats,
-        table: Floats,
-        priority: Ints,
-        lambdas: Floats,
-        anchors: Floats,
-        gradients: Floats,
-        starts: Floats,
-        fresh: int,
-        tolerances: Floats,
-        out: Floats,
-        checkpoint: Callable[[], None],
-    ) -> None: ...
-
-class _Descent:
-    def descend(
-        self,
-        table: Floats,
-        lam: float,
-        tolerance: float,
-        anchor: Floats,
-        gradient: Floats,
-        beta: Floats,
-        most_sweeps: int,
-        checkpoint: Callable[[], None],
-    ) -> int: ...
-
-class ExplicitDescent(_Descent):
-    def __init__(self, hessian: Floats, table: Floats) -> None: ...
-
-class DenseDescent(_Descent):
-    def extend(self, columns: Floats, table: Floats) -> None: ...
-
-class ImplicitDescent(_Descent):
-    def __init__(
-        self,
-        values: Floats,
-        places: Array,
-        starts: Ints,
-        column: Ints,
-        output: Ints,
-        factor: Floats,
-        weight: Floats,
-        coupling: Floats,
-        low_rank: Floats,
-        table: Floats,
-    ) -> None: ...
-
 LANES: int
 
 def aligned_table(rows: int, width: int, /) -> Floats: ...
@@ -171,11 +123,94 @@ class Network:
     ) -> None: ...
 
 def concordant_weight(rows: Ints, changes: Ints, ranks: Ints, weights: Floats) -> float: ...
-def fill_window(trail: Floats, visited: int, lambdas: Floats, window: Floats) -> None: ...
-def extrapolate(trail: Floats, fresh: int, points: Floats) -> None: ...
-def compare(before: Floats, after: Floats, visited: int, noise: float, tol: float) -> tuple[int, float]: ...
-def may_enter(table: Floats, lambdas: Floats, gradient: Floats, sizes: Floats, blur: Floats, out: Mask) -> None: ...
-def assess(
-    table: Floats, lambdas: Floats, beta: Floats, gradient: Floats, working: Mask, by_point: Floats, by_term: Floats
-) -> None: ...
-def entry_lambdas(table: Floats, gradient: Floats, out: Floats) -> None: ...
+
+# native/quadratic
+
+LAMBDA: int
+LOSS: int
+PENALTY: int
+KKT: int
+WORKING_KKT: int
+ROUNDS: int
+KKT_BEFORE: int
+CHANGE: int
+N_FACTS: int
+BATCH_SIZE: int
+
+class Terms:
+    grouped: bool
+    def __init__(
+        self,
+        *,
+        l1: Floats,
+        l2: Floats,
+        lower: Floats,
+        upper: Floats,
+        group: Ints,
+        slope_l1: Floats,
+        slope_l2: Floats,
+        floor: Floats,
+        ceiling: Floats,
+    ) -> None: ...
+    def take(self, places: Ints) -> Terms: ...
+    def assess(self, facts: Floats, beta: Floats, gradient: Floats, working: Mask, violations: Floats) -> None: ...
+    def may_enter(self, lambdas: Floats, gradient: Estimate, out: Mask) -> None: ...
+    def entry_lambdas(self, gradient: Floats, out: Floats) -> None: ...
+
+class Trail:
+    n_open: int
+    def __init__(self, memory: int) -> None: ...
+    def __len__(self) -> int: ...
+    def advance(self, facts: Floats, beta: Floats, gradient: Floats, n_done: int) -> None: ...
+    def lambda_back(self, steps: int) -> float: ...
+    def pose(
+        self,
+        lambdas: Floats,
+        places: Ints,
+        spacing: int,
+        facts: Floats,
+        anchors: Floats,
+        gradients: Floats,
+        starts: Floats,
+    ) -> None: ...
+    def compare(self, terms: Terms, facts: Floats, beta: Floats, gradient: Floats, noise: float) -> None: ...
+    def forecast(self, steps: int, reach: float, out: Floats) -> None: ...
+
+def list_nonzero_rows(table: Floats, out: Ints) -> int: ...
+
+class ActiveSet:
+    def minimize(
+        self, hessian: Floats, terms: Terms, rank: Ints, models: Models, out: Floats, checkpoint: Callable[[], None]
+    ) -> None: ...
+
+class Band:
+    def __init__(self, columns: StoredColumns, weights: Floats, centred: bool) -> None: ...
+    @staticmethod
+    def suits(columns: StoredColumns) -> bool: ...
+    def minimize(self, terms: Terms, models: Models, out: Floats, checkpoint: Callable[[], None]) -> int: ...
+
+class Effort:
+    sweeps: int
+    unfinished: list[int]
+
+class _Form:
+    def minimize(
+        self,
+        terms: Terms,
+        models: Models,
+        first: int,
+        count: int,
+        most_sweeps: int,
+        out: Floats,
+        checkpoint: Callable[[], None],
+    ) -> Effort: ...
+
+class GramForm(_Form):
+    def __init__(self, hessian: Floats, terms: Terms) -> None: ...
+
+class DenseForm(_Form):
+    def extend(self, more: Floats, terms: Terms) -> None: ...
+
+class SparseForm(_Form):
+    def __init__(self, columns: StoredColumns, n_rows: int, n_outputs: int, coupled: bool, centred: bool) -> None: ...
+    def weigh(self, weights: list[Floats], terms: Terms) -> None: ...

@@ -14,9 +14,7 @@ from oracle import FAMILIES, SHARED_NORM, SURVIVAL, assert_optimal, close, make,
 from sklearn.linear_model import enet_path
 
 import lambdapath as lp
-from lambdapath.solver.blocks import BlockModel
-from lambdapath.solver.quadratic import ColumnModel, GramModel
-from lambdapath.solver.working_set import WorkingSet
+from lambdapath.solver.quadratic import Quadratic, choice
 
 PENALTIES = {
     "lasso": {},
@@ -40,15 +38,15 @@ def last_points(path, count=2):
 
 @pytest.fixture
 def walks(monkeypatch):
-    """The sweeps that each walk took, by method."""
-    seen, walk = defaultdict(list), WorkingSet.walk
+    """The sweeps that each call took, by method."""
+    seen, minimize = defaultdict(list), Quadratic.minimize
 
     def recorded(self, *arguments):
-        beta = walk(self, *arguments)
-        seen[type(self._model).__name__].append(self._model and self._model.sweeps)
+        beta = minimize(self, *arguments)
+        seen[type(self.method).__name__].append(self.method and self.method.sweeps)
         return beta
 
-    monkeypatch.setattr(WorkingSet, "walk", recorded)
+    monkeypatch.setattr(Quadratic, "minimize", recorded)
     return seen
 
 
@@ -180,7 +178,7 @@ def test_deconvolution_needs_few_sweeps(options, walks):
     X, y = blurred_spikes(1500, np.random.default_rng(1).permutation(1500))
     path = lp.fit_path(sp.csc_array(X), y, n_lambdas=20, lambda_min_ratio=0.002, **options)
     assert_optimal(last_points(path), "gaussian", X, y, **options)
-    assert 0 < max(walks["ColumnModel"]) < 30
+    assert walks["Banded"]
 
 
 def test_groups_that_share_a_strong_factor_do_not_crawl(walks):
@@ -189,7 +187,7 @@ def test_groups_that_share_a_strong_factor_do_not_crawl(walks):
     y = X[:, :3] + rng.normal(size=(60, 3))
     path = lp.fit_path(X, y, l1_ratio=0.3, n_lambdas=20, lambda_min_ratio=0.005)
     assert_optimal(last_points(path), "responses", X, y, l1_ratio=0.3)
-    assert 0 < max(walks["ColumnModel"]) < 400
+    assert 0 < max(walks["SparseDescent"]) < 400
 
 
 @pytest.mark.parametrize("store", [np.asarray, sp.csc_array])
@@ -197,12 +195,12 @@ def test_groups_that_share_a_strong_factor_do_not_crawl(walks):
 @pytest.mark.parametrize(
     ("method", "kind"),
     [
-        (BlockModel, "multinomial"),
-        *product([ColumnModel, GramModel], ["gaussian", "logit", "multinomial", "breslow"]),
+        (choice.ClassBlocks, "multinomial"),
+        *product([choice.SparseDescent, choice.GramDescent], ["gaussian", "logit", "multinomial", "breslow"]),
     ],
 )
 def test_each_method_alone_solves_a_path(method, kind, options, store, monkeypatch):
-    monkeypatch.setattr(WorkingSet, "_choose", lambda self, penalty: method)
+    monkeypatch.setattr(choice, "for_few", lambda grouped: method)
     X, y = make(kind, 100, 120, density=0.5)
     path = lp.fit_path(store(X), y, family=FAMILIES[kind], n_lambdas=10, lambda_min_ratio=0.1, **options)
     assert_optimal(path, kind, X, y, **options)

@@ -6,7 +6,25 @@ factor of two costs little time, and never changes what is certified.
 """
 
 # The interpreter
-ROUND = 5e6  # one round of the solver, on a problem of no size
+ROUND = 4e6  # one round of the solver, on a problem of no size
+NUMPY_ENTRY = 50.0  # one entry of a NumPy operation on a large array
+
+# The quadratic
+STORED_ENTRY = 300.0  # fresh memory for one entry of a large Hessian, and copying it there
+FACTORING = 0.5  # a Cholesky factorization, for the cube of its size
+EIGENPROBLEM = 12.0  # a symmetric eigendecomposition, likewise
+ACTIVE_SET_SOLVE = 60.0  # one point, for the square of its nonzeros
+SMALL_SOLVE = 15.0  # one point of a small working set, for the square of its size
+SWEEP_COEFFICIENT = 400.0  # descent's own arithmetic on one coefficient, for one point of a batch
+GRAM_SWEEP_ENTRY = 6.0  # a sweep's work on one entry of a Hessian, likewise
+DENSE_SWEEP_ENTRY = 5.0  # on one entry of a dense column
+SPARSE_SWEEP_ENTRY = 30.0  # and on one of a sparse column
+BAND_ENTRY = 100.0  # one point of a deconvolution, for each entry of its columns
+
+# Losses
+ROW_LOSS = 100.0  # one row's loss and derivative
+ROW_WEIGHT = 500.0  # one row's curvature, handed to descent
+ASSEMBLED_ENTRY = 200.0  # one entry of the Hessian of several outputs, put together from Gram matrices
 
 # Products with X
 FETCHED_ENTRY = 30.0  # reading one entry of dense X from memory
@@ -22,3 +40,4 @@ CENTRED_GRAM_ENTRY = 100.0  # clearing, mirroring and centring one entry of a sp
 # Dask
 PARTITIONED_PASS = 1e10  # scheduling one pass
 PARTITIONED_ENTRY = 600.0  # fetching and decoding one entry of X
+PARTITIONED_HESSIAN_ENTRY = 1000.0  # sending one entry of a Hessian back, and adding it

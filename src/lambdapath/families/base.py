@@ -3,18 +3,22 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Array, Floats, Ints
+from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, distinct, listing
 from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
 from lambdapath.families.links import InverseLink, recognized
 
 Tally = dict[str, Array]  # sums over the training rows; "fitted" has a row for each point
 LOSS_METHODS = ("deviance", "gradient", "curvature")
+
+# A loss that is still falling at the first of these, and rising at none, has no least value. The rest suit any units.
+DISTANT_PREDICTORS = (5.0, 40.0, 700.0, 1e8, 1e150)
 
 
 @dataclass(frozen=True)
@@ -235,6 +239,27 @@ class Likelihood:
         """A loss below this proves that it can be driven to zero."""
         return 0.0
 
+    def rivals(self, move: Floats) -> tuple[Ints, Ints]:
+        """Pairs of entries of the flat table η (rows, outputs), where −1 stands for a constant.
+
+        No row's loss ever rises along `move` if and only if each pair's first entry gains at least as much as its
+        second. The same must hold of any other such move, for the same pairs.
+        """
+        rows, constant = np.arange(len(move)), np.full(len(move), -1)
+        may_rise, may_fall = self._open_ends
+        return np.append(rows[~may_fall], constant[~may_rise]), np.append(constant[~may_fall], rows[~may_rise])
+
+    @cached_property
+    def _open_ends(self) -> tuple[Mask, Mask]:
+        """The rows whose loss falls for ever as η rises, and those whose loss does as it falls."""
+
+        def falls_towards(sign: float) -> Mask:
+            slopes = np.tile(sign * np.array(DISTANT_PREDICTORS), (len(self.outcome.y), 1, 1))
+            self._evaluate(slopes, slice(0, len(slopes)))
+            return (sign * slopes[:, 0, 0] < 0) & ~(sign * slopes[:, 0] > 0).any(axis=1)
+
+        return falls_towards(1), falls_towards(-1)
+
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         y, weights = self.outcome.y[rows, :, None], self.outcome.weights[rows]
         loss = weights @ self.family.deviance(y, eta).reshape(len(eta), -1)
@@ -244,8 +269,7 @@ class Likelihood:
     def _curvature(self, eta: Floats) -> RowWeights:
         second = np.empty(eta.shape[::-1])
         second.T[:] = self.family.curvature(self.outcome.y, eta)
-        # A loss with flat stretches still needs a direction; the line search then finds the length.
-        np.maximum(second, 1e-12 * second.max() or 1e-6, out=second)
+        np.fmax(second, 0, out=second)
         second *= self.outcome.weights
         return RowWeights(second)
 

@@ -124,6 +124,9 @@ class PartialLikelihood(Likelihood):
         plain = self.outcome.offset is None and weights.min() == weights.max() >= self.sets.time_weights.max()
         return np.log(2) * weights[0] if plain else 0.0
 
+    def rivals(self, move: Floats) -> tuple[Ints, Ints]:
+        return self.sets.leaders(move[:, 0])
+
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         sets, flat = self.sets, eta[:, 0]
         top = common_level(flat)

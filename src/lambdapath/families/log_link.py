@@ -12,6 +12,8 @@ from lambdapath._support.vectors import refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, exp, log_or_zero
 
+LARGEST_LOG_MEAN = 600.0  # beyond this the negative binomial's gradient has reached its limit, and would overflow
+
 
 class _LogLink(Family):
     log_link = True
@@ -141,7 +143,8 @@ class NegativeBinomial(_LogLink):
         return 2 * (y * (log_or_zero(y) - eta) + (y + self.theta) * spread)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        return (y + self.theta) / (1 + exp(math.log(self.theta) - eta)) - y
+        mean = exp(np.minimum(eta, LARGEST_LOG_MEAN))
+        return (mean - y) / (1 + mean / self.theta)  # in this form a huge count costs no digits
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         tail = exp(-np.abs(eta - math.log(self.theta)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Array, Floats
+from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import codes_of, listing
 from lambdapath.errors import Argument, InputError, NoOptimumError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
@@ -93,6 +93,10 @@ class _Softmax(Likelihood):
 
     def separable_below(self) -> float:
         return np.log(2) * self.outcome.weights.min() if self.outcome.offset is None else 0.0
+
+    def rivals(self, move: Floats) -> tuple[Ints, Ints]:
+        firsts = np.arange(len(move)) * move.shape[1]
+        return firsts + self._class, firsts + move.argmax(axis=1)
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])

@@ -41,6 +41,7 @@ class RiskSets:
         entry, leave = ticks.reshape(2, n) + strata * len(clock)
         deaths = np.flatnonzero(event)
         moments, when, tied = np.unique(leave[deaths], return_inverse=True, return_counts=True)
+        self._deaths = deaths, when
         self.times, self.time_strata = clock[moments % len(clock)], moments // len(clock)
         self.time_weights = np.bincount(when, outcome.weights[deaths], len(moments)).astype(float)
 
@@ -123,6 +124,15 @@ class RiskSets:
         self.network.spread_maximum(level)
         gains = exp(level[self.tails] - level[self.heads]) * self._shares[:, None]
         return np.ones(eta.shape), level[self.terms], gains
+
+    def leaders(self, eta: Floats) -> tuple[Ints, Ints]:
+        """The rows with an event, and for each the row of its risk set that has the largest η."""
+        order = eta.argsort()
+        ranks = np.full((self.n_nodes, 1), -1.0)
+        ranks[order, 0] = np.arange(self.n_rows)
+        self.network.spread_maximum(ranks)
+        deaths, when = self._deaths
+        return deaths, order[ranks[self.terms[self.term_times.searchsorted(when)], 0].astype(np.int64)]
 
     def to_terms(self, gains: Floats, by_row: Floats) -> Floats:
         table = np.zeros((self.n_nodes, by_row.shape[1]))

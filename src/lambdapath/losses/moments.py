@@ -5,12 +5,16 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.losses.sample import Sample, Scaling
-from lambdapath.solver.interfaces import Curvature, Loss, Scales
+from lambdapath.solver.interfaces import Curvature, Loss, PassCost, Scales
+from lambdapath.solver.layout import Layout
+
+ALWAYS_SMALL = 10_000  # entries of a Gram matrix
+MOST_COLUMNS = 5000  # beyond which few are ever active, and forming all of the Gram matrix would be wasted
 
 
 def suits_moments(rows: int, columns: int, entries: int) -> bool:
     """Whether the Gram matrix is no larger than X, and cheap to form."""
-    return columns**2 <= max(entries, 10_000) and columns <= min(rows, 5000)
+    return columns**2 <= max(entries, ALWAYS_SMALL) and columns <= min(rows, MOST_COLUMNS)
 
 
 class MomentSample(Sample):
@@ -34,7 +38,7 @@ class MomentSample(Sample):
         if mean.any():
             inner += mean[:, None] * mean
         products[0, 0], products[0, 1:], products[1:, 0] = 1.0, mean, mean
-        return MomentLoss(products, outputs, moments.rows)
+        return MomentLoss(products, scaling.layout, moments.rows)
 
     def squared_error(self, columns: Ints, coefs: Floats, intercepts: Floats) -> Floats:
         """The mean squared error of each point, for `coefs` of shape (points, outputs, columns)."""
@@ -48,46 +52,53 @@ class MomentSample(Sample):
 
 
 class MomentLoss(Loss, Curvature):
+    """Half the mean squared error, from the Gram matrix alone. It is its own curvature."""
+
     quadratic = True
 
-    def __init__(self, products: Floats, n_outputs: int, n_rows: int) -> None:
+    def __init__(self, products: Floats, layout: Layout, n_rows: int) -> None:
         """`products` is the mean of v v' for v = (1, z, y)."""
-        self.gram, self.target = products[:-n_outputs, :-n_outputs], products[:-n_outputs, -n_outputs:]
-        self.squares = products.diagonal()[-n_outputs:]
-        self._total = float(self.squares.sum())
-        self.size, self.n_outputs, self.n_rows = self.target.size, n_outputs, n_rows
-        self.start = self.target[0]
+        outputs = layout.n_outputs
+        self.layout = layout
+        self.n_rows = n_rows
+        self.gram = products[:-outputs, :-outputs]
+        self.start = products[0, -outputs:]
+        self._target = products[:-outputs, -outputs:].reshape(-1, 1)
+        self._squares = float(products.diagonal()[-outputs:].sum())
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        whole, target = np.zeros((self.size, beta.shape[1])), self.target.reshape(-1, 1)
-        whole[coordinates] = beta
+        layout, places = self.layout, coordinates
+        if not layout.is_by_column:
+            places = layout.column[coordinates] * layout.n_outputs + layout.output[coordinates]
+        whole = np.zeros((len(layout), beta.shape[1]))
+        whole[places] = beta
         gradient = (self.gram @ whole.reshape(len(self.gram), -1)).reshape(whole.shape)
-        gradient -= target
-        value = np.einsum("jl,jl->l", whole, gradient - target)
-        return (value + self._total) / 2, gradient.take(coordinates, axis=0)
+        gradient -= self._target
+        value = np.einsum("jl,jl->l", whole, gradient - self._target)
+        return (value + self._squares) / 2, gradient.take(places, axis=0)
 
-    def curvature(self, coordinates: Ints, beta: Floats) -> Curvature:
+    def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> Curvature:
         return self
 
-    def block(self, left: Ints, right: Ints) -> Floats:
-        outputs = self.n_outputs
-        if outputs > 1:
-            return self.gram[left // outputs].take(right // outputs, axis=1) * (
-                left[:, None] % outputs == right % outputs
-            )
-        if left is right and len(left) == self.size and (left[1:] > left[:-1]).all():
+    def block(self, coordinates: Ints) -> Floats:
+        everything = len(coordinates) == len(self.gram) == self.size and self.layout.is_by_column
+        if everything and (coordinates[1:] > coordinates[:-1]).all():
             return self.gram
-        return self.gram[left].take(right, axis=1)
+        return self.border(coordinates, coordinates)
+
+    def border(self, new: Ints, coordinates: Ints) -> Floats:
+        column, output = self.layout.column, self.layout.output
+        entries = self.gram[column[new]].take(column[coordinates], axis=1)
+        if self.n_outputs > 1:
+            entries[output[new, None] != output[coordinates]] = 0
+        return entries
 
     def scales(self, intercepts: Floats) -> Scales:
-        squares = self._total + float(intercepts @ (intercepts - 2 * self.target[0]))
+        squares = self._squares + float(intercepts @ (intercepts - 2 * self.start))
         return Scales(max(squares / self.n_outputs, 0) ** 0.5, 1.0)
 
-    def read_cost(self, coordinates: Ints) -> float:
-        return 2.0 * len(self.gram) * len(coordinates)
-
-    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
-        return 0.0, self.read_cost(coordinates)
+    def pass_cost(self, coordinates: Ints) -> PassCost:
+        return PassCost(0.0, 2.0 * len(self.gram) * self.size)
 
     def hessian_cost(self, coordinates: Ints) -> float:
         return 0.0

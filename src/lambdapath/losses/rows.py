@@ -6,14 +6,25 @@ from functools import partial
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.types import Array, Estimate, Floats, Ints
-from lambdapath.designs import Design, Matrix, Moments
-from lambdapath.families import Family, Likelihood, Outcome
+from lambdapath.designs import DenseDesign, Design, Matrix, Moments
+from lambdapath.designs.base import added
+from lambdapath.families import Family, Likelihood, Outcome, RowWeights
 from lambdapath.families.base import exp
-from lambdapath.losses.hessian import RowHessian, column_layout
+from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian
+from lambdapath.losses.objections import most_broken, slopes_of
 from lambdapath.losses.sample import Sample, Scaling, column_moments
-from lambdapath.solver.interfaces import Loss, Scales
+from lambdapath.solver.interfaces import PassCost, RowsLoss, Scales, StoredColumns
+from lambdapath.solver.layout import Layout
+
+TALL = 4  # rows for each column, beyond which all residuals at once would not stay in cache, so a survey takes tiles
+PERFECT_FIT = 1e-14  # of the linear predictor: residuals under this are rounding
+# A family's curvature is replaced by differences of its gradient if it is off by this share, beyond their rounding.
+ROUGH = 0.01
+DIFFERENCE_STEP = 1e-5  # of the linear predictor, which balances truncation against rounding
+DIFFERENCE_ROUNDING = 1e-14
+LONGEST_STEP = 1e4  # times the linear predictor's size: the furthest that one row's own Newton step may go
 
 
 def without_offset(outcome: Outcome) -> Outcome:
@@ -36,9 +47,7 @@ class RowSample(Sample):
 
 def row_loss(matrix: Matrix, family: Family, outcome: Outcome, scaling: Scaling, start: Floats) -> "RowLoss":
     outcome = replace(outcome, y=outcome.y - scaling.origin) if family.least_squares else outcome
-    return RowLoss(
-        matrix.design(scaling.columns, scaling.centre, scaling.scale), family.bind(outcome), start, scaling.centred
-    )
+    return RowLoss(matrix.design(scaling.columns, scaling.centre, scaling.scale), family.bind(outcome), start, scaling)
 
 
 def offset_sums(family: Family, outcome: Outcome) -> Floats | None:
@@ -60,58 +69,84 @@ def null_start(family: Family, response: Moments, offsets: Floats | None, classe
 
 
 def null_scales(squares: float, curvature: float, intercepts: Floats, quadratic: bool) -> Scales:
-    rounding = 0 if quadratic else 1e-14 * curvature * (1 + np.abs(intercepts).max())
-    return Scales(squares**0.5 if squares**0.5 > rounding else 0.0, curvature)
+    rounding = 0 if quadratic else PERFECT_FIT * curvature * (1 + np.abs(intercepts).max())
+    return Scales(squares**0.5 if squares**0.5 > rounding else 0.0, curvature or squares**0.5 / LONGEST_STEP)
 
 
-class RowLoss(Loss):
-    has_rows = screens = True
+class RowLoss(RowsLoss):
+    """Half the weighted deviance, as a function of the coefficients."""
 
-    def __init__(self, design: Design, likelihood: Likelihood, start: Floats, centred: bool) -> None:
-        self.design, self.likelihood, self.start, self.centred = design, likelihood, start, centred
-        self.n_outputs, self.n_rows = len(start), design.n_rows
-        self.size = design.n_columns * self.n_outputs
+    def __init__(self, design: Design, likelihood: Likelihood, start: Floats, scaling: Scaling) -> None:
+        self.design = design
+        self.likelihood = likelihood
+        self.start = start
+        self.layout = scaling.layout
+        self.centred = scaling.centred
+        self.n_rows = design.n_rows
         self.quadratic = likelihood.family.least_squares
-        self.row_grams: dict[bytes, Floats] = {}
+        self.coupled = self.n_outputs > 1 and not self.quadratic
+        self.rows_interact = likelihood.rows_interact
+        # Where a few rows interact, their diagonal alone is so poor a guide that sparse columns are written out too.
+        self.has_dense_columns = isinstance(design, DenseDesign) or (
+            self.rows_interact and self.n_rows <= MOST_ROWS_FOR_ROOT
+        )
+        self.has_stored_columns = design.has_columns
+        self._row_grams: dict[bytes, Floats] = {}
+        self._pool: _Pool | None = None
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        count, beta = beta.shape[1], self._padded(beta)
-        columns, places, table = self._by_column(coordinates, beta)
-        tiles = [slice(0, self.n_rows)] if self.likelihood.rows_interact else self.design.tiles(table.shape[1])
+        pool = self._pool
+        if pool is None or pool.coordinates is not coordinates:
+            pool = self._pool = _Pool(self.layout, coordinates)
+        table, count = pool.table(beta), beta.shape[1]
+        tiles = [self.design.all_rows] if self.rows_interact else self.design.tiles(table.shape[1])
         if len(tiles) == 1:
-            loss, gradient = self._pass(columns, table, tiles)
+            loss, gradient = self._pass(pool.columns, table, tiles)
         else:
-            shares = runtime.shares(tiles, beta.shape[1] * self.pass_cost(coordinates)[1])
-            parts = runtime.spread(partial(self._pass, columns, table), shares)
-            loss, gradient = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
-        return loss[:count], gradient.reshape(-1, beta.shape[1])[places, :count]
-
-    def _pass(self, columns: Ints, table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
-        losses = []
-
-        def respond(eta: Floats, rows: slice) -> None:
-            losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
-
-        gradient = self.design.round_trip(columns, table, tiles, respond)
-        return sum(losses[1:], losses[0]), gradient
+            shares = runtime.shares(tiles, count * self._point_cost(self.design.product_cost(pool.columns)))
+            losses, gradients = zip(*runtime.spread(partial(self._pass, pool.columns, table), shares), strict=True)
+            loss, gradient = added(losses), added(gradients)
+        return loss, pool.by_coordinate(gradient)
 
     def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
-        if self.n_rows > 4 * self.design.n_columns:
-            return super().survey(coordinates, beta)  # in tiles, since all residuals at once would not stay in cache
-        count, residuals = beta.shape[1], self.predictor(coordinates, self._padded(beta))
-        self.likelihood.evaluate(residuals, slice(0, self.n_rows))
+        if self.n_rows > TALL * self.design.n_columns:
+            return super().survey(coordinates, beta)
+        residuals = self.predictor(coordinates, beta)
+        self.likelihood.evaluate(residuals, self.design.all_rows)
         values, sizes, blur = self.design.estimate_transposed(residuals.reshape(self.n_rows, -1))
-        values = np.ascontiguousarray(values.reshape(self.size, -1)[:, :count])
-        return Estimate(values, sizes.repeat(self.n_outputs), blur.reshape(self.n_outputs, -1).max(axis=0)[:count])
+        layout, blur = self.layout, blur.reshape(self.n_outputs, -1).max(axis=0)
+        values = values.reshape(self.size, -1)
+        if not layout.is_by_column:
+            values = values.take(layout.column * self.n_outputs + layout.output, axis=0)
+        return Estimate(values, sizes[layout.column], blur)
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
-        columns, _, table = self._by_column(coordinates, beta)
-        return self.design.product(columns, table, slice(0, self.n_rows)).reshape(self.n_rows, self.n_outputs, -1)
+        pool = _Pool(self.layout, coordinates)
+        eta = self.design.product(pool.columns, pool.table(beta), self.design.all_rows)
+        return eta.reshape(self.n_rows, self.n_outputs, -1)
 
-    def curvature(self, coordinates: Ints, beta: Floats) -> RowHessian:
-        eta = self.predictor(coordinates, beta[:, None])[:, :, 0]
-        return RowHessian(self.design, self.likelihood.curvature(eta), self.centred, self.row_grams, self.quadratic)
+    def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> RowHessian:
+        weights = self._weights(self.predictor(coordinates, beta[:, None])[:, :, 0], exact)
+        kind = InteractingHessian if self.rows_interact else OutputsHessian if self.n_outputs > 1 else RowHessian
+        # A constant Hessian is formed exactly, since one round then solves a point.
+        return kind(self.design, self.layout, weights, self.centred, exact or self.quadratic, self._row_grams)
+
+    def row_weights(self, coordinates: Ints, beta: Floats, exact: bool) -> list[Floats]:
+        eta = self.predictor(coordinates, beta)
+        return [self._weights(eta[:, :, point], exact).diagonal for point in range(beta.shape[1])]
+
+    def stored_columns(self, coordinates: Ints) -> StoredColumns:
+        is_column = self.layout.column[coordinates] > 0
+        columns, places = self.layout.tabulate(coordinates[is_column])
+        found, which = self.design.compressed(columns), places // self.n_outputs
+        stored, factor, shift = np.zeros(len(coordinates), np.int64), *np.zeros((2, len(coordinates)))
+        stored[is_column] = found.stored[which]
+        factor[is_column] = found.factor[which]
+        shift[is_column] = found.shift[which]
+        return StoredColumns(
+            found.values, found.places, found.starts, stored, self.layout.output[coordinates], factor, shift
+        )
 
     def scales(self, intercepts: Floats) -> Scales:
         return null_scales(*self.null_sums(intercepts), intercepts, self.quadratic)
@@ -121,48 +156,93 @@ class RowLoss(Loss):
         eta = np.empty((self.n_rows, self.n_outputs))
         eta[:] = intercepts
         curvature = self.likelihood.curvature(eta).level
-        self.likelihood.evaluate(eta[:, :, None], slice(0, self.n_rows))
-        return float((eta**2 / self.likelihood.outcome.weights[:, None]).sum()) / self.n_outputs, curvature
-
-    def distrust_curvature(self) -> bool:
-        outlined, self.likelihood.outlines = self.likelihood.outlines, False
-        return outlined
+        self.likelihood.evaluate(eta[:, :, None], self.design.all_rows)
+        return float(np.vdot(eta, eta / self.likelihood.outcome.weights[:, None])) / self.n_outputs, curvature
 
     def separable_below(self) -> float:
         return self.likelihood.separable_below()
 
-    def read_cost(self, coordinates: Ints) -> float:
-        return self.design.read_cost(coordinates // self.n_outputs)
+    def objections(self, coordinates: Ints, direction: Floats) -> Floats:
+        move = self.predictor(coordinates, direction[:, None])[:, :, 0]
+        ahead, behind = self.likelihood.rivals(move)
+        entries = np.append(move.ravel(), 0.0)
+        broken = most_broken(entries[ahead] - entries[behind])
+        if not len(broken):
+            return np.empty((0, len(coordinates)))
+        slopes = partial(slopes_of, self.design, self.layout, coordinates)
+        return slopes(ahead[broken]) - slopes(behind[broken])
 
-    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
-        read = self.design.product_cost(self._columns(coordinates))
-        return 8 * read, self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
+    def n_entries(self, coordinates: Ints) -> float:
+        price = 2.0 if isinstance(self.design, DenseDesign) else prices.SPARSE_ENTRY
+        return self.design.read_cost(self.layout.column[coordinates]) / price
+
+    def pass_cost(self, coordinates: Ints) -> PassCost:
+        read = self.design.product_cost(self.layout.columns_of(coordinates))
+        return PassCost(prices.POINTS_PER_READ * read, self._point_cost(read))
 
     def hessian_cost(self, coordinates: Ints) -> float:
-        outputs, columns = self.n_outputs, self._columns(coordinates)
+        outputs, columns = self.n_outputs, self.layout.columns_of(coordinates)
         if outputs == 1:
-            return self.design.gram_cost(columns) * (2 if self.likelihood.rows_interact else 1)
-        blocks = outputs if self.quadratic else outputs * (outputs - 1) / 2
-        return (
-            blocks * (5e6 + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1]))
-            + 200.0 * len(coordinates) ** 2
-        )
+            return self.design.gram_cost(columns) * (2 if self.rows_interact else 1)
+        # Each pair of coupled outputs has a Gram matrix of the columns that either uses.
+        grams = outputs * (outputs - 1) / 2 if self.coupled else outputs
+        each = prices.ROUND + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1])
+        return grams * each + prices.ASSEMBLED_ENTRY * len(coordinates) ** 2
 
-    def _padded(self, beta: Floats) -> Floats:
-        """The kernels take four entries at a time, so spare points are cheaper than stragglers."""
-        count = beta.shape[1]
-        if count == 1 or count * self.n_outputs % 4 == 0:
+    def _point_cost(self, read: float) -> float:
+        return self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
+
+    def _pass(self, columns: Ints, table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
+        losses = []
+
+        def respond(eta: Floats, rows: slice) -> None:
+            losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
+
+        gradient = self.design.round_trip(columns, table, tiles, respond)
+        return added(losses), gradient
+
+    def _weights(self, eta: Floats, exact: bool) -> RowWeights:
+        """The family's curvature. If it must be `exact`, it is checked against the gradient's own differences."""
+        weights = self.likelihood.curvature(eta)
+        if not exact or self.quadratic or self.rows_interact or self.n_outputs > 1:
+            return weights
+        size = float(np.median(np.abs(eta))) or 1.0
+        step = DIFFERENCE_STEP * size
+        slopes = eta[:, :, None] + [-step, step]
+        self.likelihood.evaluate(slopes, self.design.all_rows)
+        measured = (slopes[:, 0, 1] - slopes[:, 0, 0]) / (2 * step)
+        rounding = DIFFERENCE_ROUNDING * (np.abs(slopes).sum() + 1) / step
+        error = np.abs(measured - weights.diagonal[0]).sum()
+        second = weights.diagonal[0]
+        if np.isfinite(measured).all() and not error <= ROUGH * measured.sum() + rounding:
+            second = measured
+        # Where the loss is straight, a row still needs some curvature to give a direction. The search finds the length.
+        pulls = np.abs(slopes[:, 0]).min(axis=1)
+        return RowWeights(np.fmax(second, pulls / (LONGEST_STEP * max(size, 1.0)))[None])
+
+
+class _Pool:
+    """Some coordinates, as the design sees them: a table of (columns, outputs and points)."""
+
+    __slots__ = ("_n_outputs", "_places", "columns", "coordinates")
+
+    def __init__(self, layout: Layout, coordinates: Ints) -> None:
+        self.coordinates = coordinates
+        self._n_outputs = layout.n_outputs
+        self._places: Ints | None = None
+        if layout.n_outputs == 1:
+            self.columns = layout.column[coordinates]
+        else:
+            self.columns, self._places = layout.tabulate(coordinates)
+
+    def table(self, beta: Floats) -> Floats:
+        if self._places is None:
             return beta
-        return beta.take(np.arange(count + -count % 4), axis=1, mode="clip")
+        table = np.zeros((len(self.columns) * self._n_outputs, beta.shape[1]))
+        table[self._places] = beta
+        return table.reshape(len(self.columns), -1)
 
-    def _columns(self, coordinates: Ints) -> Ints:
-        return coordinates if self.n_outputs == 1 else np.flatnonzero(np.bincount(coordinates // self.n_outputs))
-
-    def _by_column(self, coordinates: Ints, beta: Floats) -> tuple[Ints, Ints | slice, Floats]:
-        """The coordinates' columns, their places in a table of (column, output) by point, and that table by column."""
-        if self.n_outputs == 1:
-            return coordinates, slice(None), beta
-        columns, places = column_layout(coordinates, self.n_outputs)
-        table = np.zeros((len(columns) * self.n_outputs, beta.shape[1]))
-        table[places] = beta
-        return columns, places, table.reshape(len(columns), -1)
+    def by_coordinate(self, table: Floats) -> Floats:
+        if self._places is None:
+            return table
+        return table.reshape(len(self.columns) * self._n_outputs, -1).take(self._places, axis=0)

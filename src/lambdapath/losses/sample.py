@@ -8,22 +8,23 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.solver.interfaces import Loss
+from lambdapath.solver.layout import Layout
 
 
 class Scaling(NamedTuple):
-    """The loss's coefficients are those of (X[:, columns] − centre) / scale, after the intercepts.
-
-    Column c's coefficient for output k is coordinate (c + 1) × outputs + k.
-    """
+    """The loss's design is a column of ones, and then (X[:, columns] − centre) / scale."""
 
     columns: Ints
     centre: Floats
     scale: Floats
     centred: bool
     origin: Floats  # taken from y first, so that a large mean costs no digits
+    layout: Layout
 
 
 class Sample(ABC):
+    """Some rows, summarized. Given the columns' scales, it makes the solver's loss."""
+
     n_outputs: int
     summary: Moments  # of X
     response: Moments  # of y, less the offset for least squares

@@ -1,5 +1,6 @@
-"""Penalties. They see coefficients, and never rows."""
+"""Penalties, and the certificate. They see coefficients, and never rows."""
 
+from lambdapath.penalties.certificate import Certificate
 from lambdapath.penalties.penalty import Penalty
 
-__all__ = ["Penalty"]
+__all__ = ["Certificate", "Penalty"]

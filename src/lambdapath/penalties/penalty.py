@@ -1,145 +1,106 @@
-"""The elastic-net penalty with groups and limits: its value, its thresholds, and the certificate."""
+"""The elastic-net penalty, with groups and limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from lambdapath._support.kernels import native
-from lambdapath._support.types import Estimate, Floats, Ints, Mask
-
-# The columns of a penalty's table, in the order of `Term` in native/penalty.hpp.
-L1, L2, LOWER, UPPER, GROUP, SLOPE_L1, SLOPE_L2, FLOOR, CEILING = range(9)
+from lambdapath._support.types import Array, Floats, Ints, Mask
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Penalty:
-    """A row for each coefficient. A group's rows are neighbours, and the intercepts have negative group numbers.
+    """A group of coefficients β is charged λ (l1 ‖β‖ + l2 ‖β‖² / 2). Each array has an entry for each coefficient.
 
-    A group is charged λ (l1 ‖β‖ + l2 ‖β‖² / 2). Its violation is measured against the slope
-    λ (slope_l1 + slope_l2 max|β|), kept between `floor` and `ceiling`.
+    The coefficients of a group are neighbours. A group of several has no limits, unless it is pinned at zero.
     """
 
-    table: Floats
-    grouped: bool = False  # whether any group has more than one coefficient
-
-    @classmethod
-    def build(
-        cls,
-        l1_share: float,
-        l2_share: float,
-        factor: Floats,
-        size: Floats,
-        lower: Floats,
-        upper: Floats,
-        group: Ints,
-        grouped: bool,
-    ) -> "Penalty":
-        table = np.empty((len(factor), 9))
-        positive = factor[factor > 0]
-        slope = np.maximum(factor, positive.min()) if len(positive) else factor
-        table[:, L1], table[:, L2] = l1_share * factor * np.sqrt(size), l2_share * factor
-        table[:, LOWER], table[:, UPPER], table[:, GROUP] = lower, upper, group
-        table[:, SLOPE_L1], table[:, SLOPE_L2] = l1_share * slope, l2_share * slope
-        table[:, FLOOR] = table[:, CEILING] = 1.0
-        return cls(table, grouped)
+    l1: Floats
+    l2: Floats
+    lower: Floats
+    upper: Floats
+    group: Ints
+    group_weight: Floats  # the √|g| that l1 includes
+    grouped: bool  # whether any group may have more than one coefficient
 
     def __len__(self) -> int:
-        return len(self.table)
-
-    @property
-    def l1(self) -> Floats:
-        return self.table[:, L1]
-
-    @property
-    def l2(self) -> Floats:
-        return self.table[:, L2]
-
-    @property
-    def lower(self) -> Floats:
-        return self.table[:, LOWER]
-
-    @property
-    def upper(self) -> Floats:
-        return self.table[:, UPPER]
-
-    @property
-    def is_intercept(self) -> Mask:
-        return self.table[:, GROUP] < 0
+        return len(self.l1)
 
     @cached_property
     def unpenalized(self) -> Mask:
-        return (self.l1 == 0) & (self.l2 == 0)
+        return self.l1 + self.l2 == 0
 
     @cached_property
-    def smooth(self) -> Ints:
+    def smooth(self) -> Mask:
         """The coefficients that no threshold holds at zero."""
-        return np.flatnonzero(self.l1 == 0)
+        return self.l1 == 0
+
+    @cached_property
+    def movable(self) -> Mask:
+        return self.lower < self.upper
 
     @cached_property
     def unlimited(self) -> Mask:
         return np.isinf(self.lower) & np.isinf(self.upper)
 
     @cached_property
+    def has_ridge(self) -> bool:
+        return bool(self.l2.any())
+
+    @cached_property
     def group_starts(self) -> Ints:
-        group = self.table[:, GROUP]
-        return np.flatnonzero(np.concatenate([[True], group[1:] != group[:-1]]))
+        return np.flatnonzero(np.concatenate([[True], self.group[1:] != self.group[:-1]]))
 
-    def take(self, rows: Ints) -> "Penalty":
-        return Penalty(self.table.take(rows, axis=0), self.grouped)
+    @cached_property
+    def group_sizes(self) -> Ints:
+        return np.diff(self.group_starts, append=len(self))
 
-    def measured(self, floor: Floats, ceiling: Floats) -> "Penalty":
-        """Sets the bounds on the certificate's divisor. Only unpenalized coefficients have a ceiling."""
-        table = self.table.copy()
-        table[:, FLOOR], table[:, CEILING] = floor, np.where(self.unpenalized, ceiling, np.inf)
-        return Penalty(table, self.grouped)
+    def take(self, places: Ints) -> "Penalty":
+        return Penalty(
+            self.l1[places],
+            self.l2[places],
+            self.lower[places],
+            self.upper[places],
+            self.group[places],
+            self.group_weight[places],
+            self.grouped,
+        )
 
     def pinned(self, which: Mask) -> "Penalty":
-        table = self.table.copy()
-        table[which, LOWER] = table[which, UPPER] = 0.0
-        return Penalty(table, self.grouped)
+        """With these coefficients held at zero."""
+        return replace(self, lower=np.where(which, 0.0, self.lower), upper=np.where(which, 0.0, self.upper))
 
-    def without_groups(self) -> "Penalty":
-        """The same limits, for use at λ = 0."""
-        if not self.grouped:
-            return self
-        table = self.table.copy()
-        table[:, GROUP] = np.where(self.is_intercept, table[:, GROUP], np.arange(len(self)))
-        return Penalty(table)
+    def limits_only(self) -> "Penalty":
+        zeros = np.zeros(len(self))
+        return replace(self, l1=zeros, l2=zeros, group=np.arange(len(self)), grouped=False)
 
-    def per_group(self, values: Floats) -> Floats:
-        """Each coefficient's group's sum of `values`."""
+    def per_group(self, values: Array, combine: np.ufunc = np.add) -> Array:
+        """For each coefficient, its group's sum of `values`, or what else `combine` makes of them."""
         if not self.grouped:
             return values
-        return np.repeat(np.add.reduceat(values, self.group_starts), np.diff(self.group_starts, append=len(self)))
+        return combine.reduceat(values, self.group_starts).repeat(self.group_sizes, axis=0)
 
-    def in_use(self, beta: Floats) -> Mask:
-        """Whether each coefficient's group is nonzero at any of these points."""
-        return self.per_group(np.abs(beta).sum(axis=1)) > 0
+    def norms(self, beta: Floats) -> Floats:
+        """For each coefficient, the length of its group's part of `beta`."""
+        return np.sqrt(self.per_group(beta**2)) if self.grouped else np.abs(beta)
 
-    def entry_lambdas(self, gradient: Floats) -> Floats:
-        """The λ below which this gradient would move each coefficient from zero."""
-        out = np.empty(len(self))
-        native.entry_lambdas(self.table, np.ascontiguousarray(gradient), out)
-        return out
+    def clip(self, beta: Floats) -> Floats:
+        return np.clip(beta, self.lower, self.upper)
 
-    def may_enter(self, lambdas: Floats, estimate: Estimate) -> Mask:
-        """Whether each coefficient, being zero, might violate its condition at one of these points."""
-        out = np.empty(len(self), bool)
-        native.may_enter(self.table, lambdas, *estimate, out)
-        return out
+    def ridge_gradient(self, beta: Floats, lam: float) -> Floats:
+        return lam * self.l2 * beta
 
-    def assess(self, lambdas: Floats, beta: Floats, gradient: Floats, working: Mask, by_point: Floats) -> Floats:
-        """Returns each coefficient's worst violation over the points.
-
-        Fills the rows of `by_point` with each point's worst violation, its worst on `working`, and its penalty.
-        """
-        by_term = np.empty(len(self))
-        native.assess(self.table, lambdas, beta, gradient, working, by_point, by_term)
-        return by_term
+    def ridge_curvature(self, lam: float) -> float:
+        """The largest second derivative of the ridge term."""
+        return lam * float(self.l2.max())
 
     def shrink(self, beta: Floats, amount: float) -> Floats:
         """The proximal map of `amount` times the l1 part, within the limits."""
-        norm = np.sqrt(self.per_group(beta**2)) if self.grouped else np.abs(beta)
-        kept = np.maximum(norm - amount * self.l1, 0.0)
-        return np.clip(beta / np.where(norm > 0, norm, 1.0) * kept, self.lower, self.upper)
+        norms = self.norms(beta)
+        return self.clip(beta / np.where(norms > 0, norms, 1.0) * np.maximum(norms - amount * self.l1, 0.0))
+
+    def change(self, before: Floats, after: Floats) -> float:
+        """Of the penalty at λ = 1. It is written in differences, so that a tiny one is not lost in rounding."""
+        growth = (after - before) * (after + before)
+        norms = self.norms(before) + self.norms(after)
+        return float(growth @ (self.l1 / np.where(norms > 0, norms, 1.0) + self.l2 / 2))

@@ -8,7 +8,7 @@ from lambdapath._support import runtime
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
 from lambdapath.solver.knots import find_knots
-from lambdapath.solver.twins import first_alike, probe
+from lambdapath.solver.twins import ALIKE, first_alike, probe, tied_runs
 
 SECTION = 12  # grid intervals searched together
 
@@ -25,18 +25,18 @@ class Event(NamedTuple):
 
 
 def exact_events(problem: Problem, solution: Solution) -> list[Event]:
-    solver, outputs = problem.solver, problem.n_outputs
+    solver, layout = problem.solver, problem.scaling.layout
     solution = solution[np.flatnonzero(solution.converged)]
     if len(solution) < 2 or not 0 < solver.lambda_max < np.inf:
         return []
     # λ = 0 is approached, not reached: the search works in ratios.
     lambdas = np.where(solution.lambdas > 0, solution.lambdas, min(1e-6 * solver.lambda_max, solution.lambdas[-2] / 2))
-    column_of = np.concatenate([[-1], problem.scaling.columns])[problem.order // outputs]
+    column_of = np.concatenate([[-1], problem.scaling.columns])[layout.column]
     progress, events = runtime.current().progress, []
     progress.expect(len(lambdas) - 1)
     for first in range(0, len(lambdas) - 1, SECTION):
         section = np.arange(first, min(first + SECTION + 1, len(lambdas)))
-        betas = np.column_stack([problem.to_beta(solution[k]) for k in section.tolist()])
+        betas = np.column_stack([problem.units.to_beta(solution[k]) for k in section.tolist()])
         for knot in find_knots(solver, lambdas[section], betas, column_of):
             events.append(
                 Event(
@@ -44,7 +44,7 @@ def exact_events(problem: Problem, solution: Solution) -> list[Event]:
                     knot.lam,
                     knot.column,
                     knot.enters,
-                    int(problem.order[knot.coordinate] % outputs),
+                    int(layout.output[knot.coordinate]),
                     knot.sign,
                 )
             )
@@ -74,22 +74,20 @@ def grid_events(solution: Solution, selectable: np.ndarray, signed: np.ndarray) 
 
 def duplicate_columns(problem: Problem, solution: Solution) -> list[list[int]]:
     """Sets of columns that are the same up to sign and units, of which one is on the path."""
-    solver, outputs, columns = problem.solver, problem.n_outputs, problem.scaling.columns
+    solver, columns = problem.solver, problem.scaling.columns
     if not len(solution.columns):
         return []
-    position = np.argsort(problem.order)[outputs::outputs]
+    coordinates = problem.scaling.layout.coordinates[1:, 0]
+    rms = solver.rms[coordinates]
+    runs = tied_runs(np.abs(solver.null.bare.gradient[coordinates, 0]) / rms, ALIKE * solver.null.scales.residual)
+    if runs is None:
+        return []
     on_path = np.zeros(len(columns), bool)
     on_path[columns.searchsorted(solution.columns)] = True
-    pulls = np.abs(solver.first_gradient[position]) / solver.spread[position]
-    order = pulls.argsort()
-    close = np.diff(pulls[order]) <= 1e-10 * solver.scales.residual
-    if not close.any():
-        return []
-    run = np.concatenate([[0], np.cumsum(~close)])
-    tied = np.sort(order[((np.bincount(run) > 1) & (np.bincount(run, on_path[order]) > 0))[run]])
+    tied = np.flatnonzero(((np.bincount(runs) > 1) & (np.bincount(runs, on_path) > 0))[runs])
     if not len(tied):
         return []
-    gradients = probe(solver.loss, solver.null, position[tied], solver.reach)
-    first = first_alike(np.abs(gradients[position[tied]]) / solver.spread[position[tied], None])
-    shared = np.intersect1d(np.flatnonzero(np.bincount(first) > 1), first[on_path[tied]])
-    return [columns[tied[first == k]].tolist() for k in shared]
+    first = first_alike(np.abs(probe(solver.loss, solver.null, coordinates[tied])) / rms[tied, None])
+    by_first = first.argsort(kind="stable")
+    sets = np.split(tied[by_first], np.flatnonzero(np.diff(first[by_first])) + 1)
+    return [columns[alike].tolist() for alike in sets if len(alike) > 1 and on_path[alike].any()]

@@ -100,7 +100,7 @@ class Resolver:
             settings=settings,
             solution=solution,
             refits=problem.refit(solution) if objective.relax and len(solution) else None,
-            lambda_max=problem.solver.lambda_max,
+            lambda_max=problem.lambda_max,
             stop_reason=stop.sentence(options.grid.max_features),
             means=problem.means,
             deviations=problem.deviations,
@@ -182,7 +182,7 @@ class Resolver:
             spot = Spot(point, gamma, None)
         if penalized_converged and not spot.point.converged[0]:
             miss = Miss(spot.point.misses[0])
-            kind = InputError if miss == Miss.MAX_ITER else NoOptimumError
+            kind = InputError if miss in (Miss.MAX_ITER, Miss.STALLED) else NoOptimumError
             raise kind(
                 f"The unpenalized refit at λ={lam:.4g} {refit_cause(miss)}. Use a larger λ, or ", Use(gamma=1), "."
             )

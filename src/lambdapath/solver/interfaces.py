@@ -1,16 +1,22 @@
-"""What the solver asks of a loss, and the points that it passes around.
+"""What the solver asks of a loss.
 
-Coefficients are one flat vector on the fitting scale, with the intercepts first. A set of them is an array of
-`coordinates`. Arrays over several points of the path have the points on their last axis.
+Coefficients are one flat vector on the fitting scale, which a `Layout` describes. A set of them is an array of
+`coordinates`. Arrays over several points of the path have the points on their last axis. Costs are in the units of
+`_support/prices.py`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lambdapath._support.types import Estimate, Floats, Ints
+from lambdapath._support import prices
+from lambdapath._support.types import Array, Estimate, Floats, Ints
+from lambdapath.solver.layout import Layout
+
+if TYPE_CHECKING:
+    from lambdapath.solver.quadratic.method import Method
 
 
 class Scales(NamedTuple):
@@ -18,69 +24,46 @@ class Scales(NamedTuple):
     curvature: float  # the second derivative along a standardized column
 
 
-class Profile(NamedTuple):
-    """The Hessian's blocks that eliminate the intercepts: theirs, inverted, and the others' against them."""
-
-    inverse: Floats
-    cross: Floats
-
-
-class RowSpace(NamedTuple):
-    """The profiled Hessian as A'A, where A diag(weights) A' is diagonal."""
-
-    eigenvalues: Floats
-    times: Callable[[Floats], Floats]
-    transposed_times: Callable[[Floats], Floats]
+class PassCost(NamedTuple):
+    fixed: float
+    per_point: float
 
 
 class Curvature(ABC):
-    """The Hessian at one point, of which parts are formed on demand."""
+    """The Hessian at one point, of which parts are formed on demand. Their rows are contiguous."""
 
-    level = 1.0  # its overall size, known once a block has been formed
-
-    @abstractmethod
-    def block(self, left: Ints, right: Ints) -> Floats:
-        """With contiguous rows. Cheaper when `left is right`."""
-
-
-class RowsCurvature(Curvature):
-    """A Hessian whose rows of X are at hand, so that it can be used without being formed."""
+    level = 1.0  # its overall size, known once a part has been formed
 
     @abstractmethod
-    def by_output(self, coordinates: Ints) -> list[Ints]:
-        """Each output's places among these coordinates."""
+    def block(self, coordinates: Ints) -> Floats: ...
 
     @abstractmethod
-    def operator(self, coordinates: Ints) -> Callable[[Floats], Floats]:
-        """Multiplies a vector by the Hessian, where rows do not interact."""
-
-    @abstractmethod
-    def profile(self, coordinates: Ints) -> Profile: ...
-
-    @abstractmethod
-    def dense_form(self, coordinates: Ints, profile: Profile) -> Floats | None:
-        """A, with A A' the profiled Hessian and a row for each coordinate, unless `column_form` is smaller."""
-
-    @abstractmethod
-    def column_form(self, coordinates: Ints, profile: Profile) -> tuple[Any, ...]:
-        """The arrays that `native.ImplicitDescent` takes."""
-
-    @abstractmethod
-    def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...
+    def border(self, new: Ints, coordinates: Ints) -> Floats:
+        """The rows for `new`, in the columns for `coordinates`."""
 
 
 class Loss(ABC):
-    size: int
-    n_outputs: int
+    """A smooth convex function of the coefficients: the solver's only view of the data."""
+
+    layout: Layout
     n_rows: int
     start: Floats  # a guess at the null model's intercepts
-    quadratic: bool  # the curvature is the same everywhere
-    has_rows = False  # `curvature` gives a RowsCurvature
+    quadratic: bool  # the curvature is the same everywhere, and the same for each output
     screens = False  # a pass over a few coordinates is cheaper than one over all
+    round_cost = prices.ROUND  # what a round costs besides its pass and its quadratics
+    methods: tuple[type["Method"], ...] = ()  # its own, which compete with the solver's on their costs
+
+    @property
+    def size(self) -> int:
+        return len(self.layout)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.layout.n_outputs
 
     @abstractmethod
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        """Each point's loss, and its gradient on the coordinates. All others are zero."""
+        """Each point's loss, and its exact gradient on the coordinates. All other coefficients are zero."""
 
     def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
         """The gradient on every coordinate, to within a stated bound."""
@@ -89,78 +72,89 @@ class Loss(ABC):
         return Estimate.exact(self.evaluate(np.arange(self.size), whole)[1])
 
     @abstractmethod
-    def curvature(self, coordinates: Ints, beta: Floats) -> Curvature: ...
+    def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> Curvature:
+        """At one point. Unless `exact`, it may take shortcuts that misjudge some direction."""
 
     @abstractmethod
     def scales(self, intercepts: Floats) -> Scales: ...
 
     @abstractmethod
-    def read_cost(self, coordinates: Ints) -> float:
-        """Of reading these coordinates' columns once, in flops of a dense matrix product."""
-
-    @abstractmethod
-    def pass_cost(self, coordinates: Ints) -> tuple[float, float]:
-        """Of a pass as such, and of each point in it."""
+    def pass_cost(self, coordinates: Ints) -> PassCost: ...
 
     @abstractmethod
     def hessian_cost(self, coordinates: Ints) -> float: ...
-
-    def distrust_curvature(self) -> bool:
-        """Gives up any shortcut that may misjudge some direction. Returns whether there was one."""
-        return False
 
     def separable_below(self) -> float:
         """A loss below this proves that no finite point minimizes it."""
         return 0.0
 
+    def objections(self, coordinates: Ints, direction: Floats) -> Floats | None:
+        """Some vectors a with a'd ≥ 0 for any direction d along which the loss never rises. They include the one that
+        this direction fails by most, and there are none if it fails none. None if the loss cannot tell."""
+        return None
 
-LAMBDA, LOSS, ROUNDS, KKT, WORKING_KKT, PENALTY = range(N_FACTS := 6)  # as in native/window.cpp
+
+class StoredColumns(NamedTuple):
+    """Coefficient j acts on `output[j]`, through `factor[j]` times column `stored[j]`, plus `shift[j]`."""
+
+    values: Floats
+    rows: Array  # the row of each value; empty if the columns are dense
+    starts: Ints
+    stored: Ints
+    output: Ints
+    factor: Floats  # 0 for an intercept
+    shift: Floats
 
 
-class Points:
-    """Points at which the loss has been evaluated: a column each of the facts named above, beta and the gradient."""
+class RowSpace(NamedTuple):
+    """The centred columns' Hessian as A'A, where A diag(weights) A' is diagonal."""
 
-    __slots__ = ("beta", "coordinates", "data", "facts", "gradient")
+    eigenvalues: Floats
+    times: Callable[[Floats], Floats]
+    transposed_times: Callable[[Floats], Floats]
 
-    def __init__(self, coordinates: Ints, data: Floats) -> None:
-        self.coordinates, self.data = coordinates, data
-        middle = N_FACTS + len(coordinates)
-        self.facts, self.beta, self.gradient = data[:N_FACTS], data[N_FACTS:middle], data[middle:]
 
-    @classmethod
-    def of(cls, coordinates: Ints, facts: Floats, beta: Floats, gradient: Floats) -> "Points":
-        return cls(coordinates, np.concatenate([facts, beta, gradient]))
+class RowsCurvature(Curvature):
+    """A Hessian whose rows of X are at hand, so that it can be used without being formed."""
 
-    def __len__(self) -> int:
-        return self.data.shape[1]
+    row_weights: Floats  # (outputs, rows): the diagonal of the Hessian in η, before any coupling is taken off
 
-    def __getitem__(self, which: slice | Ints) -> "Points":
-        return Points(self.coordinates, self.data[:, which])
+    @abstractmethod
+    def operator(self, coordinates: Ints) -> Callable[[Floats], Floats]:
+        """Multiplies a vector by the Hessian, where rows do not interact."""
 
-    @property
-    def objective(self) -> Floats:
-        return self.facts[LOSS] + self.facts[LAMBDA] * self.facts[PENALTY]
+    @abstractmethod
+    def means(self, coordinates: Ints) -> Floats:
+        """For one output: the columns' means under the row weights. Centred on those, they ignore the intercept."""
 
-    def on(self, coordinates: Ints) -> "Points":
-        """Narrows points that hold every coordinate."""
-        return Points.of(coordinates, self.facts, self.beta[coordinates], self.gradient[coordinates])
+    @abstractmethod
+    def dense_columns(self, coordinates: Ints) -> Floats:
+        """For one output: A, with a row for each coordinate, where A A' is the centred columns' Hessian."""
 
-    def moved(self, coordinates: Ints, gradient: Floats) -> "Points":
-        """On other coordinates, among which are all that are nonzero."""
-        nonzero, beta = self.beta.any(axis=1), np.zeros(gradient.shape)
-        beta[np.searchsorted(coordinates, self.coordinates[nonzero])] = self.beta[nonzero]
-        return Points.of(coordinates, self.facts, beta, gradient)
+    @abstractmethod
+    def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...
 
-    def widened(self, size: int) -> Floats:
-        """Beta on every coordinate."""
-        beta = np.zeros((size, len(self)))
-        beta[self.coordinates] = self.beta
-        return beta
 
-    @staticmethod
-    def join(parts: Sequence["Points"]) -> "Points":
-        return (
-            parts[0]
-            if len(parts) == 1 and parts[0].data.flags.c_contiguous
-            else Points(parts[0].coordinates, np.concatenate([part.data for part in parts], axis=1))
-        )
+class RowsLoss(Loss):
+    """A loss whose rows are in memory."""
+
+    screens = True
+    centred: bool  # a constant added to a column changes only the intercept, if anything
+    coupled: bool  # a row's Hessian in η is diag(w) − w w' / Σ w, as for several classes
+    rows_interact: bool
+    has_dense_columns: bool  # the curvature's `dense_columns` take no more room than X does
+    has_stored_columns: bool
+
+    @abstractmethod
+    def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> RowsCurvature: ...
+
+    @abstractmethod
+    def row_weights(self, coordinates: Ints, beta: Floats, exact: bool) -> list[Floats]:
+        """Those of the curvature at each of several points."""
+
+    @abstractmethod
+    def stored_columns(self, coordinates: Ints) -> StoredColumns: ...
+
+    @abstractmethod
+    def n_entries(self, coordinates: Ints) -> float:
+        """How many the coordinates' stored columns have, counting a column once for each of its coordinates."""

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdapath._support.types import Floats, Ints
-from lambdapath.solver.interfaces import KKT, LAMBDA, N_FACTS, ROUNDS, Points
-from lambdapath.solver.newton import Newton
-from lambdapath.solver.path import MAX_ROUNDS, Solver
+from lambdapath.solver.pacing import MAX_ROUNDS
+from lambdapath.solver.path import Solver
+from lambdapath.solver.points import Points
+from lambdapath.solver.rounds import Rounds
 
 TOLERANCE = 1e-9
 WIDTH = 2e-7  # of a finished bracket, relative to λ
@@ -29,15 +30,14 @@ class Knot(NamedTuple):
 
 def find_knots(solver: Solver, lambdas: Floats, betas: Floats, column_of: Ints) -> Iterator[Knot]:
     """For one section of a solved path. `betas` is (coordinates, lambdas), and `column_of` each coordinate's column."""
-    newton = Newton(solver.loss, solver.penalty, TOLERANCE, MAX_ROUNDS, solver.noise)
-    facts = np.zeros((N_FACTS, len(lambdas)))
-    facts[LAMBDA] = lambdas
-    grid = newton.evaluate(solver.everything, solver.penalty, betas, facts)[0]
+    newton = solver.rounds(TOLERANCE, MAX_ROUNDS)
+    grid = Points.evaluated(solver.loss, solver.everything, betas, lambdas)
+    grid.assess(solver.certificate)
     wanted = (solver.penalty.l1 == 0) | (solver.penalty.per_group(np.abs(betas).sum(axis=1)) > 0)
     for k, lam in enumerate(lambdas):
-        wanted |= solver.penalty.entry_lambdas(grid.gradient[:, k]) > 0.9 * lam
+        wanted |= solver.certificate.entry_lambdas(grid.gradient[:, k]) > 0.9 * lam
     while True:
-        search = _Search(newton, grid.on(np.flatnonzero(wanted)), column_of)
+        search = _Search(newton, grid.at(np.flatnonzero(wanted)), column_of)
         missed = search.missed_columns() & ~wanted
         if not missed.any():
             yield from search.knots()
@@ -46,8 +46,9 @@ def find_knots(solver: Solver, lambdas: Floats, betas: Floats, column_of: Ints) 
 
 
 class _Search:
-    def __init__(self, newton: Newton, grid: Points, column_of: Ints) -> None:
-        self.newton, self.penalty = newton, newton.penalty.take(grid.coordinates)
+    def __init__(self, newton: Rounds, grid: Points, column_of: Ints) -> None:
+        self.newton, self.penalty = newton, newton.working.penalty.take(grid.coordinates)
+        self.certificate = newton.certificate.take(grid.coordinates)
         self._selectable = np.flatnonzero(self.penalty.l1 > 0)
         self.columns, self._unit = np.unique(column_of[grid.coordinates[self._selectable]], return_inverse=True)
         alone = (self.penalty.per_group(np.ones(len(self.penalty))) == 1) & (newton.loss.n_outputs == 1)
@@ -55,25 +56,25 @@ class _Search:
 
         steps = [
             np.geomspace(a, b, int(np.ceil(np.log(b / a) / np.log(COARSEST))), endpoint=False)
-            for a, b in pairwise(grid.facts[LAMBDA])
+            for a, b in pairwise(grid.lambdas)
         ]
         origins = np.repeat(np.arange(len(grid)), [*map(len, steps), 1])
-        self.points = self._solve(np.concatenate([*steps, grid.facts[LAMBDA, -1:]]), grid[origins])
+        self.points = self._solve(np.concatenate([*steps, grid.lambdas[-1:]]), grid.pick(origins))
         self.state, self.distance = self._describe(self.points)
         for turn in range(80):
             lambdas, origins = self._probes(halve=turn % 4 == 3)
             if not len(lambdas):
                 break
-            solved = self._solve(lambdas, self.points[origins])
-            order = np.argsort(-np.concatenate([self.points.facts[LAMBDA], lambdas]))
-            self.points = Points.join([self.points, solved])[order]
+            solved = self._solve(lambdas, self.points.pick(origins))
+            order = np.argsort(-np.concatenate([self.points.lambdas, lambdas]))
+            self.points = Points.join([self.points, solved]).pick(order)
             self.state, self.distance = (
                 np.hstack(pair)[:, order]
                 for pair in zip((self.state, self.distance), self._describe(solved), strict=True)
             )
 
     def knots(self) -> Iterator[Knot]:
-        lambdas, beta = self.points.facts[LAMBDA], self.points.beta[self._selectable]
+        lambdas, beta = self.points.lambdas, self.points.beta[self._selectable]
         for k, unit in np.argwhere((self.state[:, 1:] != self.state[:, :-1]).T):
             members = np.flatnonzero(self._unit == unit)
             root = self._root(unit, k)
@@ -86,31 +87,32 @@ class _Search:
 
     def missed_columns(self) -> np.ndarray:
         """The coordinates that violate their conditions at some knot. The search saw only the likely ones."""
-        size, penalty = self.newton.loss.size, self.newton.penalty
+        size = self.newton.loss.size
         missed = np.zeros(size, bool)
         at_knots = np.flatnonzero((self.state[:, 1:] != self.state[:, :-1]).any(axis=0))
         for first in range(0, len(at_knots) * (len(self.penalty) < size), 12):
-            some = self.points[at_knots[first : first + 12]]
-            missed |= self.newton.evaluate(np.arange(size), penalty, some.widened(size), some.facts)[1] > 10 * TOLERANCE
+            some = self.points.pick(at_knots[first : first + 12])
+            whole = Points.evaluated(self.newton.loss, np.arange(size), some.widened(size), some.lambdas)
+            missed |= whole.assess(self.newton.certificate) > 10 * TOLERANCE
         return missed
 
     def _solve(self, lambdas: Floats, starts: Points) -> Points:
-        starts.facts[LAMBDA], starts.facts[ROUNDS], starts.facts[KKT] = lambdas, 0, np.inf
+        starts.lambdas, starts.rounds, starts.kkt = lambdas, 0, np.inf
         return Points.join(list(self.newton.converge(lambdas, starts, len(lambdas))))
 
     def _describe(self, points: Points) -> tuple[Ints, Floats]:
         """Each column's sign at each point, and a distance that falls smoothly to zero where that sign changes."""
         beta, shape = points.beta[self._selectable], (len(self.columns), len(points))
-        entry = np.column_stack([self.penalty.entry_lambdas(gradient) for gradient in points.gradient.T])
+        entry = np.column_stack([self.certificate.entry_lambdas(gradient) for gradient in points.gradient.T])
         size, nearest, state = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64)
         np.add.at(size, self._unit, np.abs(beta))
         np.maximum.at(nearest, self._unit, entry[self._selectable])
         state[self._unit] = np.where(self._signed[:, None], np.sign(beta), size[self._unit] > 0)
-        return state, np.where(size > 0, size, points.facts[LAMBDA] - nearest)
+        return state, np.where(size > 0, size, points.lambdas - nearest)
 
     def _root(self, unit: int, k: int) -> float | None:
         """Where the unit changes in bracket k, by the secant through the two nearest points on one side."""
-        lambdas, state, distance = self.points.facts[LAMBDA], self.state[unit], self.distance[unit]
+        lambdas, state, distance = self.points.lambdas, self.state[unit], self.distance[unit]
         guesses = []
         for near, far in ((k, k - 1), (k + 1, k + 2)):
             if not state[near] and abs(distance[near]) <= 1e-13 * lambdas[near]:
@@ -125,7 +127,7 @@ class _Search:
 
     def _probes(self, halve: bool) -> tuple[Floats, Ints]:
         """New λ, decreasing, and the point to start each from. `halve` adds midpoints, which ensures progress."""
-        lambdas, changes = self.points.facts[LAMBDA], self.state[:, 1:] != self.state[:, :-1]
+        lambdas, changes = self.points.lambdas, self.state[:, 1:] != self.state[:, :-1]
         probes: list[tuple[float, int]] = []
         for k in np.flatnonzero(changes.any(axis=0) & (lambdas[1:] < lambdas[:-1] * (1 - WIDTH))).tolist():
             roots = [self._root(unit, k) for unit in np.flatnonzero(changes[:, k]).tolist()]

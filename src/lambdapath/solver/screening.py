@@ -4,12 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._support import prices
-from lambdapath._support.types import Floats, Ints
-from lambdapath.penalties import Penalty
-from lambdapath.solver.interfaces import KKT, LAMBDA, Loss, Points
-from lambdapath.solver.prediction import forecast
-from lambdapath.solver.working_set import WorkingSet
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath.penalties import Certificate, Penalty
+from lambdapath.solver.interfaces import Loss
+from lambdapath.solver.points import Points
+from lambdapath.solver.trail import MEMORY, forecast_reach
+from lambdapath.solver.working_set import TIE, WorkingSet
+
+STRETCH = 12  # points for each check against all columns
+LONGEST_STRETCH = 16  # the last takes what is left, rather than leave a stub
+WORTH_SCREENING = 4  # a stretch's pass over all columns must cost this many rounds' overhead
+MOST_POOL_COST = 0.6  # of a pass over all columns; a pool that costs more would not repay its checks
+
+# A coordinate's urgency is the λ at which it would enter, over the λ that the stretch ends at.
+POOL_URGENCY = 0.5  # below this, entering within one stretch is very rare
+IMMINENT_URGENCY = 0.9
+MEMBER_URGENCY = 0.6  # members below this are idle
+POOL_BASE, POOL_PER_ACTIVE = 1000, 4  # the pool's usual size
+MOST_POOL_GROWTH = 3  # times that, if so many are imminent
+LEAST_SHED, SHED_SHARE = 50, 3  # idle members go once they are this many and a third of all, as that costs a renewal
 
 
 class Outlook(NamedTuple):
@@ -17,50 +30,94 @@ class Outlook(NamedTuple):
 
     points: Points
     gradient: Floats
-
-    def since(self, first: int) -> "Outlook":
-        return Outlook(self.points[first:], self.gradient[:, first:])
+    n_open: int = 0  # the last points, which failed their check
 
     def on(self, pool: Ints) -> Points:
-        return self.points if pool is self.points.coordinates else self.points.moved(pool, self.gradient[pool])
+        if pool is self.points.coordinates:
+            return self.points
+        return self.points.moved(pool, self.gradient.take(pool, axis=0))
 
 
-def check_all(loss: Loss, penalty: Penalty, solved: Points) -> Outlook:
-    """Extends the points' certificates to every coordinate. Those that an estimate cannot clear are computed."""
-    pool, lambdas = solved.coordinates, solved.facts[LAMBDA]
-    estimate = loss.survey(pool, solved.beta)
-    doubtful, gradient = penalty.may_enter(lambdas, estimate), estimate.values
-    gradient[pool], doubtful[pool] = solved.gradient, False
-    if doubtful.any():
-        doubtful[pool[penalty.take(pool).in_use(solved.beta)]] = True
-        wider = np.flatnonzero(doubtful)
-        points = solved.moved(wider, gradient[wider])
-        if estimate.blur.any():
-            gradient[wider] = points.gradient[:] = loss.evaluate(wider, points.beta)[1]
-        penalty.take(wider).assess(lambdas, points.beta, points.gradient, doubtful[wider], points.facts[KKT:])
-        solved.facts[KKT] = np.maximum(solved.facts[KKT], points.facts[KKT])
-    return Outlook(solved, gradient)
+class Screen:
+    """Chooses each stretch's pool, and completes the certificates of its points."""
 
+    def __init__(self, loss: Loss, penalty: Penalty, certificate: Certificate, everything: Ints) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.certificate = certificate
+        self._whole = loss.pass_cost(everything)
 
-def screening_pays(loss: Loss, points: int) -> bool:
-    fixed, each = loss.pass_cost(np.arange(loss.size))
-    return loss.screens and fixed + points * each >= 4 * prices.ROUND
+    @property
+    def pays(self) -> bool:
+        check = self._whole.fixed + STRETCH * self._whole.per_point
+        return self.loss.screens and check >= WORTH_SCREENING * self.loss.round_cost
 
+    def stretch(self, lambdas: Floats) -> Floats:
+        return lambdas if len(lambdas) <= LONGEST_STRETCH else lambdas[:STRETCH]
 
-def likely(working: WorkingSet, known: Outlook, stretch: Floats, visited: int) -> Ints:
-    """The coordinates worth checking in every round of this stretch. The working set sheds its unlikely members."""
-    penalty, (points, gradient) = working.penalty, known
-    lambdas = points.facts[LAMBDA]
-    # How near each is to entering at the stretch's end, or at a point that has just failed its check.
-    probes = [(gradient[:, k], lambdas[k]) for k in range(len(points) - visited, len(points))]
-    if visited < len(stretch):
-        probes.append((forecast(lambdas, gradient, stretch[-1]), stretch[-1]))
-    urgency = np.max([penalty.entry_lambdas(probe) / (lam or 1e-300) for probe, lam in probes], axis=0)
-    used = penalty.take(points.coordinates).in_use(points.beta)
-    urgency[points.coordinates[used]] = urgency[penalty.smooth] = np.inf
-    if np.count_nonzero(urgency[working.coordinates] < 0.6) > 50 + len(working.coordinates) // 3:
-        working.keep(urgency >= 0.6)
-    most, candidates = 1000 + 4 * int(np.count_nonzero(urgency == np.inf)), urgency[urgency >= 0.5]
-    most = min(max(most, int(np.count_nonzero(candidates >= 0.9))), 3 * most)  # more, if many are about to enter
-    least = np.partition(candidates, -most)[-most] * (1 - 1e-6) if len(candidates) > most else 0.5
-    return np.flatnonzero(working.members | (urgency >= least))
+    def pool(self, known: Outlook, stretch: Floats, working: WorkingSet) -> Ints | None:
+        """The coordinates worth evaluating in every round of this stretch, or None if that is most of them.
+
+        The working set's idle members are shed, so that they need not be in it.
+        """
+        urgency = self._urgency(known, stretch)
+        members = working.coordinates
+        if np.count_nonzero(urgency[members] < MEMBER_URGENCY) > LEAST_SHED + len(members) // SHED_SHARE:
+            working.keep(urgency >= MEMBER_URGENCY)
+        wanted = self._most_urgent(urgency)
+        wanted[working.coordinates] = True
+        pool = wanted.nonzero()[0]
+        return pool if self.loss.pass_cost(pool).per_point < MOST_POOL_COST * self._whole.per_point else None
+
+    def check(self, solved: Points, tol: float, max_rounds: int) -> tuple[int, Outlook]:
+        """Extends the points' certificates to every coordinate. Returns how many lead that are done with."""
+        hopeless = (solved.kkt > tol) | (solved.rounds >= max_rounds)  # more columns would not help these
+        gradient = self._certify(solved)
+        failed = (~hopeless & (solved.kkt > tol)).nonzero()[0]
+        n_done = int(failed[0]) if len(failed) else len(solved)
+        first = max(min(n_done, len(solved) - MEMORY), 0)
+        return n_done, Outlook(solved[first:], gradient[:, first:], len(solved) - n_done)
+
+    def _certify(self, solved: Points) -> Floats:
+        """Returns the gradient on every coordinate. Those that an estimate cannot clear are computed exactly."""
+        pool = solved.coordinates
+        estimate = self.loss.survey(pool, solved.beta)
+        doubtful, gradient = self.certificate.may_enter(solved.lambdas, estimate), estimate.values
+        gradient[pool] = solved.gradient
+        doubtful[pool] = False
+        if doubtful.any():
+            doubtful[solved.support] = True
+            wider = self.penalty.per_group(doubtful, np.logical_or).nonzero()[0]
+            points = solved.moved(wider, gradient[wider])
+            if estimate.blur.any():
+                gradient[wider] = points.gradient = self.loss.evaluate(wider, points.beta)[1]
+            points.assess(self.certificate.take(wider))
+            solved.kkt = np.maximum(solved.kkt, points.kkt)
+        return gradient
+
+    def _urgency(self, known: Outlook, stretch: Floats) -> Floats:
+        """Judged at the stretch's end, and at each point that has just failed its check."""
+        points, gradient, n_open = known
+        lambdas, last = points.lambdas.tolist(), len(points) - 1
+        probes = [(gradient[:, k], lambdas[k]) for k in range(len(points) - n_open, len(points))]
+        if n_open < len(stretch):
+            earlier = max(len(points) - MEMORY, 0)
+            weights = np.zeros(len(points))
+            weights[earlier] = -forecast_reach(lambdas[earlier], lambdas[last], stretch.item(-1))
+            weights[last] += 1 - weights[earlier]
+            probes.append((gradient @ weights, stretch.item(-1)))
+        urgency = np.zeros(self.loss.size)
+        for probe, lam in probes:
+            np.fmax(urgency, self.certificate.entry_lambdas(probe) / lam, out=urgency)
+        urgency[points.support] = np.inf
+        urgency[self.penalty.smooth] = np.inf
+        return self.penalty.per_group(urgency, np.maximum)
+
+    def _most_urgent(self, urgency: Floats) -> Mask:
+        wanted = urgency >= POOL_URGENCY
+        candidates = urgency[wanted]
+        usual = POOL_BASE + POOL_PER_ACTIVE * np.count_nonzero(candidates == np.inf)
+        most = min(max(usual, np.count_nonzero(candidates >= IMMINENT_URGENCY)), MOST_POOL_GROWTH * usual)
+        if len(candidates) <= most:
+            return wanted
+        return urgency >= np.partition(candidates, -most)[-most] * (1 - TIE)

@@ -56,13 +56,6 @@ def evaluate(piece: Piece, model: Model, coordinates: Ints, beta: Floats) -> tup
     return model.on(piece).evaluate(coordinates, beta)
 
 
-def hessian(
-    piece: Piece, model: Model, coordinates: Ints, beta: Floats, left: Ints, right: Ints | None
-) -> tuple[Floats, float]:
-    curvature = model.on(piece).curvature(coordinates, beta)
-    return curvature.block(left, left if right is None else right), curvature.level
-
-
 def null_sums(piece: Piece, model: Model, intercepts: Floats) -> tuple[float, float]:
     return model.on(piece).null_sums(intercepts)
 

@@ -1,0 +1,157 @@
+"""How far each round reaches, how well it solves its models, and when it renews the curvature or gives up."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdapath._support.types import Floats
+from lambdapath.solver.costs import RoundCost
+from lambdapath.solver.points import Points
+
+LONGEST_WINDOW = 100  # for least squares from moments, whose models are exact and hold every column
+SCREENED_WINDOW = 4  # for least squares from rows: further ahead, it is hard to foresee what will enter
+LONGEST_CURVED_WINDOW = 24  # for other losses: further ahead, a guess is no better than none
+WINDOW_STEP = 4  # products are quickest for a multiple of this many points
+GUESSING_LENGTH = 30  # points ahead at which a guess is so much worse that it doubles a point's rounds
+COARSEST_STEP = 0.89  # a window spans no more than this ratio of λ for each of its points
+
+EXACT_SHARE = 0.7  # of tol, for an exact model; the rest is left for rounding
+INEXACT_SHARE = 0.2  # of tol, for another
+CHEAP_SOLVE = 0.01  # of a round's overhead: below this, solving a model loosely saves nothing
+REVISIT_SHARE = 0.03  # of an open point's violation, which is about what one round can leave
+FIRST_VISIT_SHARE = 0.3  # of the violation that first visits have lately been left with
+LOOSEST = 0.01  # beyond this a model's solution is too rough to extrapolate from
+
+# A round's gain is the mean log of the factor by which it cut the open points' violations.
+USELESS_GAIN = math.log(1.5)  # renew the curvature, whatever that costs
+POOR_GAIN = math.log(2.5)  # on fresh curvature: the window is too long for one Hessian
+GOOD_GAIN = math.log(5)  # it can be longer
+LEAST_RATIO, MOST_RATIO = 1e-3, 2.0  # so that no one point decides the mean
+
+MAX_ROUNDS = 200  # for one λ, unless the caller says otherwise
+SLOW_ROUNDS = 8  # for one point, after which it gets exact curvature of its own in each round
+STUCK_RATIO = 0.7  # of the violation at the last such gain: a round that ends above this has not gained by it
+NEGLIGIBLE_FALL = 1e-13  # of the objective: nor has one that lowers it by less
+MOST_FAILURES = 6  # such rounds in a row, after which the point is given up
+
+ROUNDS_AFTER_MISS = 25  # for the point after one that was given up, since what defeated that is likely to defeat it
+
+
+class Verdict(NamedTuple):
+    n_done: int  # the leading points that have converged, or that never will
+    renew_at: int | None  # the point to take new curvature at
+
+
+class Pacing:
+    """What the rounds have learned of how well their models predict. It reads only the points' facts."""
+
+    def __init__(self, tol: float, max_rounds: int, quadratic: bool) -> None:
+        self.tol = tol
+        self.max_rounds = max_rounds
+        self.quadratic = quadratic
+        self.hopeless_loss = -math.inf  # a point whose loss falls below this is given up
+        self.trusts_guesses = True  # unless an objective has just risen
+        self.wants_exact = False  # whether the curvature's shortcuts have been given up
+        self._reach = LONGEST_WINDOW  # shortened while the models are a poor guide
+        self._first_violation = 0.0  # lately seen on a first visit
+        self._failures = 0
+        self._missed = False  # whether the last point was given up
+        self._least_kkt = math.inf  # of the first open point
+        self._gains: list[float] = []  # of the rounds since the curvature was taken
+
+    def window(self, lambdas: Floats, cost: RoundCost) -> Floats:
+        """The next round's λ. On a coarse grid there are fewer, since a model holds only so far."""
+        near = lambdas[: self._length(cost)]
+        limit = near.item(0) * COARSEST_STEP ** len(near)
+        if near.item(-1) >= limit or (self.quadratic and not cost.screens):
+            return near
+        return near[near >= limit]
+
+    def tolerances(self, anchors: Points, n_open: int, cost: RoundCost) -> Floats:
+        """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
+        if self.quadratic:
+            return np.full(len(anchors), EXACT_SHARE * self.tol)
+        if cost.solve < CHEAP_SOLVE * cost.overhead:
+            return np.full(len(anchors), INEXACT_SHARE * self.tol)
+        tolerances = REVISIT_SHARE * anchors.kkt_before
+        tolerances[n_open:] = FIRST_VISIT_SHARE * self._first_violation
+        return np.maximum(np.minimum(tolerances, LOOSEST), INEXACT_SHARE * self.tol)
+
+    def count_acceptable(self, trial: Points) -> int:
+        """How many points lead that have converged, or whose objective has not risen. The window ends there."""
+        self.trusts_guesses = True
+        for count, (change, kkt) in enumerate(zip(trial.change.tolist(), trial.kkt.tolist(), strict=True)):
+            if not (change <= 0 or kkt <= self.tol):
+                self.trusts_guesses = False
+                self._reach = max(count, 1)
+                return count
+        return len(trial)
+
+    def review(self, trial: Points, n_open: int, grew: bool, cost: RoundCost) -> Verdict:
+        """`n_open` of the points had been visited before. The working set `grew` in this round, or did not."""
+        if n_open < len(trial):
+            self._first_violation = trial.working_kkt.item(n_open)
+        n_done = self._count_done(trial, revisited=n_open > 0 and not grew)
+        if self.quadratic:
+            self._reach = min(2 * self._reach, LONGEST_WINDOW) if n_done else self._reach
+            return Verdict(n_done, None)
+        struggles = n_done < len(trial) and trial.rounds.item(n_done) >= SLOW_ROUNDS
+        if struggles or self._failures > 1:
+            self.wants_exact = True
+        if struggles or self._failures > 1 or not self.trusts_guesses:
+            ahead = 0
+        elif self._is_stale(trial[:n_open], cost.of_round(len(trial)), cost):
+            ahead = self._length(cost) // 2  # the middle of the next window
+        else:
+            return Verdict(n_done, None)
+        self._gains.clear()
+        return Verdict(n_done, min(n_done + ahead, len(trial) - 1))
+
+    def _length(self, cost: RoundCost) -> int:
+        """A longer window shares a round's fixed cost, but its far points start from worse guesses."""
+        if cost.batch > 1 and (cost.screens or not self.quadratic):
+            return min(self._reach, cost.batch)
+        if self.quadratic:
+            return min(self._reach, SCREENED_WINDOW if cost.screens else LONGEST_WINDOW)
+        best = math.sqrt(GUESSING_LENGTH * cost.fixed / cost.per_point)
+        return min(self._reach, WINDOW_STEP * round(best / WINDOW_STEP) or math.ceil(best), LONGEST_CURVED_WINDOW)
+
+    def _count_done(self, trial: Points, revisited: bool) -> int:
+        kkt, rounds = trial.kkt.tolist(), trial.rounds.tolist()
+        if kkt[0] < STUCK_RATIO * self._least_kkt:
+            self._least_kkt = kkt[0]
+            self._failures = 0
+        elif revisited and trial.change.item(0) > -NEGLIGIBLE_FALL * abs(trial.objective.item(0)):
+            self._failures += 1
+        else:
+            self._failures = 0
+        if self._failures > 1:
+            self._reach = 1
+
+        n_done = 0
+        weary = self._missed and rounds[0] >= ROUNDS_AFTER_MISS and self.max_rounds <= MAX_ROUNDS
+        if self._failures > MOST_FAILURES or weary or trial.loss.item(0) < self.hopeless_loss:
+            n_done = 1
+        while n_done < len(kkt) and (kkt[n_done] <= self.tol or rounds[n_done] >= self.max_rounds):
+            n_done += 1
+        if n_done:
+            self._missed = not kkt[n_done - 1] <= self.tol
+            self._failures = 0
+            self._least_kkt = math.inf
+        return n_done
+
+    def _is_stale(self, revisited: Points, round_cost: float, cost: RoundCost) -> bool:
+        """Whether this round gained less than the average since the curvature was taken, counting what that cost."""
+        if not len(revisited):
+            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+            return False
+        ratios = (revisited.working_kkt / revisited.kkt_before).tolist()
+        gain = -math.log(math.prod([max(LEAST_RATIO, min(MOST_RATIO, ratio)) for ratio in ratios])) / len(ratios)
+        if gain < POOR_GAIN and not self._gains:
+            self._reach = max(min(self._reach, self._length(cost)) // 2, 1)
+        elif gain > GOOD_GAIN:
+            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+        self._gains.append(gain)
+        average = sum(self._gains) / (len(self._gains) + cost.renewal / round_cost)
+        return gain < max(USELESS_GAIN, average)

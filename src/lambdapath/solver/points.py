@@ -1,0 +1,108 @@
+"""Points of a path, as the solver passes them around."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath.penalties import Certificate
+from lambdapath.solver.interfaces import Loss
+
+
+def _fact(row: int, meaning: str) -> property:
+    def write(points: "Points", values: Floats | float) -> None:
+        points.facts[row] = values
+
+    return property(lambda points: points.facts[row], write, doc=meaning)
+
+
+class Points:
+    """Coefficients at which the loss has been evaluated. Every array has a column for each point.
+
+    `beta` and `gradient` have a row for each of `coordinates`, and all other coefficients are zero.
+    """
+
+    __slots__ = ("beta", "coordinates", "facts", "gradient")
+
+    lambdas = _fact(native.LAMBDA, "Each point's λ.")
+    loss = _fact(native.LOSS, "Half the mean deviance.")
+    penalty = _fact(native.PENALTY, "At λ = 1.")
+    kkt = _fact(native.KKT, "The worst violation on `coordinates`.")
+    working_kkt = _fact(native.WORKING_KKT, "The worst within the working set.")
+    rounds = _fact(native.ROUNDS, "How many it has taken.")
+    kkt_before = _fact(native.KKT_BEFORE, "The violation that the last round started from; infinite on a first visit.")
+    change = _fact(native.CHANGE, "Of the objective, in the last round.")
+
+    def __init__(self, coordinates: Ints, facts: Floats, beta: Floats, gradient: Floats) -> None:
+        self.coordinates = coordinates
+        self.facts = facts
+        self.beta = beta
+        self.gradient = gradient
+
+    @classmethod
+    def evaluated(cls, loss: Loss, coordinates: Ints, beta: Floats, lambdas: Floats | float = 0.0) -> "Points":
+        """Not yet assessed."""
+        value, gradient = loss.evaluate(coordinates, beta)
+        points = cls(coordinates, np.zeros((native.N_FACTS, beta.shape[1])), beta, gradient)
+        points.lambdas = lambdas
+        points.loss = value
+        return points
+
+    def __len__(self) -> int:
+        return self.facts.shape[1]
+
+    def __getitem__(self, which: slice) -> "Points":
+        return Points(self.coordinates, self.facts[:, which], self.beta[:, which], self.gradient[:, which])
+
+    def pick(self, which: Ints | Sequence[int]) -> "Points":
+        """A copy of these points."""
+        return Points(self.coordinates, *(table.take(which, 1) for table in (self.facts, self.beta, self.gradient)))
+
+    @property
+    def objective(self) -> Floats:
+        return self.loss + self.lambdas * self.penalty
+
+    @property
+    def support(self) -> Ints:
+        """The coordinates that are nonzero at some point."""
+        return self.coordinates[self.nonzero_places()]
+
+    def nonzero_places(self) -> Ints:
+        places = np.empty(len(self.beta), np.int64)
+        return places[: native.list_nonzero_rows(self.beta, places)]
+
+    def assess(self, certificate: Certificate, working: Mask | None = None) -> Floats:
+        """Fills in the violations and the penalty, with a certificate on these coordinates. Returns as that does."""
+        return certificate.assess(self.facts, self.beta, self.gradient, working)
+
+    def at(self, places: Ints) -> "Points":
+        """On the coordinates at these places."""
+        return Points(self.coordinates[places], self.facts, self.beta.take(places, 0), self.gradient.take(places, 0))
+
+    def moved(self, coordinates: Ints, gradient: Floats) -> "Points":
+        """On other sorted coordinates, among which are all that are nonzero."""
+        nonzero = self.nonzero_places()
+        beta = np.zeros(gradient.shape)
+        beta[coordinates.searchsorted(self.coordinates[nonzero])] = self.beta[nonzero]
+        return Points(coordinates, self.facts.copy(), beta, gradient)
+
+    def widened(self, size: int) -> Floats:
+        """Beta on every coordinate."""
+        beta = np.zeros((size, len(self)))
+        beta[self.coordinates] = self.beta
+        return beta
+
+    @staticmethod
+    def facts_of(parts: Sequence["Points"]) -> "Points":
+        """Any points, on no coordinates."""
+        facts = np.concatenate([part.facts for part in parts], axis=1)
+        return Points(parts[0].coordinates[:0], facts, facts[:0], facts[:0])
+
+    @staticmethod
+    def join(parts: Sequence["Points"]) -> "Points":
+        """Points on the same coordinates."""
+        if len(parts) == 1:
+            return parts[0]
+        tables = zip(*[(part.facts, part.beta, part.gradient) for part in parts], strict=True)
+        return Points(parts[0].coordinates, *(np.concatenate(table, axis=1) for table in tables))

@@ -1,0 +1,37 @@
+"""An active-set method on an updated Cholesky factorization: exact, and indifferent to correlation."""
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+
+
+class ActiveSet(Method):
+    """For coefficients in no groups. Of columns that could stand in for each other, it takes the first."""
+
+    exact = True
+    forms_hessian = True
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        self._hessian = setting.hessian.on(setting.coordinates)
+        same = self.continues(earlier)
+        self._state: native.ActiveSet = same._state if same else native.ActiveSet()
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        if task.penalty.grouped or not task.fits(BYTES_PER_ENTRY * task.size**2):
+            return None
+        factoring = prices.FACTORING * task.n_active**3
+        return MethodCost(task.hessian_cost + factoring, prices.ACTIVE_SET_SOLVE * task.n_active**2)
+
+    def minimize(self, models: Models) -> Floats:
+        beta, setting = np.empty(models.anchors.shape), self.setting
+        self._state.minimize(
+            self._hessian, setting.certificate.terms, setting.coordinates, models, beta, runtime.checkpoint
+        )
+        return beta

@@ -1,0 +1,41 @@
+"""Newton's steps on a banded Gram matrix, for sparse columns that each overlap only a few others."""
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.quadratic.centred import Centred
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+
+
+class Banded(Centred):
+    """As in a deconvolution, where neighbouring columns are so alike that descent would crawl."""
+
+    exact = True
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        loss, weights = setting.rows, setting.rows_curvature.row_weights[0]
+        self._band = native.Band(loss.stored_columns(self.columns), weights, loss.centred)
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        loss = task.rows
+        if (
+            not (loss and loss.has_stored_columns)
+            or loss.has_dense_columns
+            or loss.n_outputs > 1
+            or task.penalty.grouped
+        ):
+            return None
+        if not native.Band.suits(loss.stored_columns(task.coordinates)):
+            return None
+        entries = loss.n_entries(task.coordinates)
+        return MethodCost(prices.BAND_ENTRY * entries, prices.BAND_ENTRY * entries)
+
+    def minimize_centred(self, models: Models) -> Floats:
+        beta = np.empty(models.anchors.shape)
+        self._band.minimize(self.certificate.terms, models, beta, runtime.checkpoint)
+        return beta

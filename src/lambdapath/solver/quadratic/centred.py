@@ -1,0 +1,39 @@
+"""Methods that centre their columns, which takes the intercept out of the problem."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from lambdapath._support.types import Floats
+from lambdapath.solver.quadratic.method import Method, Models, Setting
+
+
+class Centred(Method):
+    """For one output. The intercept, if there is one, is the working set's first member."""
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        self.n_intercepts = int(setting.coordinates[0] == 0)
+        self.columns = setting.coordinates[self.n_intercepts :]
+        self.certificate = setting.certificate.take(np.arange(self.n_intercepts, len(setting.coordinates)))
+        if self.n_intercepts:
+            same = self.continues(earlier)
+            known = same._means if same else np.empty(0)
+            self._means: Floats = np.concatenate([known, setting.rows_curvature.means(self.columns[len(known) :])])
+            self._weight = setting.rows_curvature.level
+
+    @abstractmethod
+    def minimize_centred(self, models: Models) -> Floats:
+        """On `columns` alone."""
+
+    def minimize(self, models: Models) -> Floats:
+        if not self.n_intercepts:
+            return self.minimize_centred(models)
+        anchors, slope = models.anchors[1:], models.gradients[0]
+        gradients = models.gradients[1:] - self._means[:, None] * slope
+        beta = np.empty(models.anchors.shape)
+        beta[1:] = self.minimize_centred(
+            models._replace(anchors=anchors, gradients=gradients, starts=models.starts[1:])
+        )
+        beta[0] = models.anchors[0] - slope / self._weight - self._means @ (beta[1:] - anchors)
+        return beta

@@ -1,0 +1,113 @@
+"""Block descent on a formed Hessian, which needs no factorization. Where it crawls, Newton's steps finish the job."""
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats
+from lambdapath.penalties import Penalty
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.quadratic.descent import BATCH, Descent
+from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+
+LEAST_PATIENCE = 30  # sweeps between Newton's steps; descent that has not finished by then is crawling
+MOST_NEWTON_STEPS = 8  # between sweeps
+SLIGHT_GAIN = 1e-9  # of the round's whole move: less is left to the next round, which starts from exact gradients
+MOST_ATTEMPTS = 6  # of both in one round; Newton's method needs far fewer, unless rounding has stopped it
+NEWTON_STEPS = 3  # about what a point needs, once descent has found which groups are nonzero
+STEP_LENGTHS = 0.25 ** np.arange(12)
+DAMPING = 1e-14  # of the diagonal, so that a singular Hessian can still be factored
+MORE_DAMPING = 1e3  # each time that it cannot
+
+
+class GramDescent(Descent):
+    forms_hessian = True
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        self._hessian = setting.hessian.on(setting.coordinates)
+        self._form = native.GramForm(self._hessian, setting.certificate.terms)
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        if not task.fits(BYTES_PER_ENTRY * task.size**2):
+            return None
+        sweeping = task.sweeps * _sweep_cost(task.n_active, task.size)
+        return MethodCost(task.hessian_cost, min(sweeping, 2 * NEWTON_STEPS * _newton_cost(task.n_active)), BATCH)
+
+    def solve_batch(self, models: Models, batch: slice, out: Floats) -> int:
+        terms, count, size = self.setting.certificate.terms, batch.stop - batch.start, len(out)
+        # Sweeps cost the same however few points share them. Once they have crawled, they only find the nonzero groups.
+        patience = LEAST_PATIENCE + int(NEWTON_STEPS * _newton_cost(size) * count / (BATCH * _sweep_cost(size, size)))
+        effort = self._form.minimize(terms, models, batch.start, count, patience, out, runtime.checkpoint)
+        sweeps = effort.sweeps
+        for _ in range(MOST_ATTEMPTS):
+            improved = [self._settle(models, point, out[:, point]) for point in effort.unfinished]
+            if not any(improved):
+                break
+            models.starts[:, batch] = out[:, batch]
+            models = models._replace(n_open=batch.stop)
+            effort = self._form.minimize(terms, models, batch.start, count, LEAST_PATIENCE, out, runtime.checkpoint)
+            sweeps += effort.sweeps
+        return sweeps
+
+    def _settle(self, models: Models, point: int, beta: Floats) -> bool:
+        """Takes Newton's steps while they are cut short. Returns whether they gained anything worth having."""
+        penalty = self.setting.penalty.take(self.setting.coordinates)
+        moved = beta - models.anchors[:, point]
+        gains = []
+        for _ in range(MOST_NEWTON_STEPS):
+            gain, whole = self._newton_step(penalty, models, point, beta)
+            gains.append(gain)
+            if whole or not gain:
+                break
+        return bool(sum(gains) > SLIGHT_GAIN * (moved @ self._hessian @ moved))
+
+    def _newton_step(self, penalty: Penalty, models: Models, point: int, beta: Floats) -> tuple[float, bool]:
+        """Improves `beta` on its nonzero groups, where the penalty is smooth.
+
+        Returns how far the objective fell, and whether the whole step was taken.
+        """
+        lam = models.lambdas[point]
+        gradient = models.gradients[:, point] + self._hessian @ (beta - models.anchors[:, point])
+        free = np.flatnonzero((penalty.norms(beta) > 0) & (beta > penalty.lower) & (beta < penalty.upper))
+        if not len(free):
+            return 0.0, False
+        penalty, start, hessian = penalty.take(free), beta[free], self._hessian[np.ix_(free, free)]
+        step = _newton_direction(hessian, gradient[free], penalty, lam, start)
+        for length in STEP_LENGTHS:
+            trial = penalty.clip(start + length * step)
+            trial[~penalty.smooth & (penalty.per_group(trial * start) <= 0)] = 0.0
+            move = trial - start
+            rise = move @ (gradient[free] + hessian @ move / 2) + lam * penalty.change(start, trial)
+            if rise < 0:
+                beta[free] = trial
+                return -rise, bool((trial == start + step).all())
+        return 0.0, False
+
+
+def _newton_direction(hessian: Floats, gradient: Floats, penalty: Penalty, lam: float, beta: Floats) -> Floats:
+    from scipy.linalg import lapack
+
+    norms = penalty.norms(beta)
+    bend, units = lam * penalty.l1 / norms, beta / norms  # a norm curves by this much across its own direction
+    matrix = hessian + (penalty.group == penalty.group[:, None]) * bend * (np.eye(len(beta)) - np.outer(units, units))
+    matrix += np.diag(lam * penalty.l2)
+    slope = gradient + bend * beta + penalty.ridge_gradient(beta, lam)
+    damping = DAMPING
+    while damping < 1:
+        _, step, failure = lapack.dposv(matrix + np.diag(damping * matrix.diagonal()), -slope)
+        if not failure:
+            return step
+        damping *= MORE_DAMPING
+    return np.zeros(len(beta))
+
+
+def _sweep_cost(n_active: int, size: int) -> float:
+    """For one point of a batch."""
+    return n_active * (prices.GRAM_SWEEP_ENTRY * size + prices.SWEEP_COEFFICIENT)
+
+
+def _newton_cost(size: int) -> float:
+    return 2 * prices.ROUND + prices.NUMPY_ENTRY * 10 * size**2 + prices.FACTORING * size**3

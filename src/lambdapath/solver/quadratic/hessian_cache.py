@@ -1,0 +1,85 @@
+"""The curvature at one point, and as much of its Hessian as has been formed."""
+
+from copy import copy
+from functools import cached_property
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints
+from lambdapath.solver.interfaces import Curvature, Loss
+from lambdapath.solver.points import Points
+
+BYTES_PER_ENTRY = 32.0  # of a Hessian: itself with room to grow, and its factorization likewise
+ROOM_TO_GROW = 3  # storage grows by one part in this many, so that a run of admissions copies little
+
+
+def begins_with(coordinates: Ints, first: Ints) -> bool:
+    return len(first) <= len(coordinates) and coordinates[: len(first)].tobytes() == first.tobytes()
+
+
+class HessianCache:
+    """Nothing is computed until it is asked for. Entries that have been formed are kept while they are wanted."""
+
+    def __init__(self, loss: Loss, points: Points, which: int, exact: bool) -> None:
+        self.loss = loss
+        self.exact = exact
+        self.loss_there = points.loss.item(which)
+        self._point = points.coordinates, points.beta[:, which]
+        self.release()
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        coordinates, beta = self._point
+        nonzero = beta.nonzero()[0] if beta.any() else slice(1)
+        return self.loss.curvature(coordinates[nonzero], beta[nonzero], self.exact)
+
+    @property
+    def level(self) -> float | None:
+        """The curvature's overall size, if it has been computed."""
+        return self.curvature.level if "curvature" in vars(self) else None
+
+    def sibling(self) -> "HessianCache":
+        """For other coordinates, on the same curvature."""
+        other = copy(self)
+        other.curvature = self.curvature
+        other.release()
+        return other
+
+    def release(self) -> None:
+        self._formed: Ints = np.empty(0, np.int64)
+        self._storage = np.empty((0, 0))
+
+    def on(self, coordinates: Ints) -> Floats:
+        """The Hessian on these coordinates, with contiguous rows. It is valid until the next call."""
+        if not begins_with(coordinates, self._formed):
+            self._keep_leading(coordinates)
+        old, size = len(self._formed), len(coordinates)
+        if size > old:
+            what = f"The curvature of {size:,} coefficients"
+            runtime.require_memory(BYTES_PER_ENTRY * size**2, what, "Set max_features.")
+        if size and not old:
+            self._storage = self.curvature.block(coordinates)
+        elif size > old:
+            self._make_room(size)
+            border = self.curvature.border(coordinates[old:], coordinates)
+            self._storage[old:size, :size] = border
+            self._storage[:old, old:size] = border[:, :old].T
+        self._formed = coordinates
+        return self._storage[:size, :size]
+
+    def _keep_leading(self, coordinates: Ints) -> None:
+        """Keeps the entries of as many of the first coordinates as have all been formed."""
+        place = np.full(self.loss.size, -1)
+        place[self._formed] = np.arange(len(self._formed))
+        places = np.append(place[coordinates], -1)
+        places = places[: places.argmin()]
+        self._storage = self._storage.take(places, axis=0).take(places, axis=1)
+        self._formed = coordinates[: len(places)]
+
+    def _make_room(self, size: int) -> None:
+        if size > len(self._storage):
+            old, storage = len(self._formed), self._storage
+            side = min(size + size // ROOM_TO_GROW, self.loss.size)
+            self._storage = np.empty((side, side))
+            self._storage[:old, :old] = storage[:old, :old]

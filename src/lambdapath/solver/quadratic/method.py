@@ -1,0 +1,91 @@
+"""What a method for the quadratic is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
+
+from lambdapath._support.types import Floats, Ints
+from lambdapath.penalties import Certificate, Penalty
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.interfaces import Loss, RowsCurvature, RowsLoss
+from lambdapath.solver.quadratic.hessian_cache import HessianCache, begins_with
+
+
+class Models(NamedTuple):
+    """A quadratic model for each λ, given by the loss's gradient at an anchor. Tables are (coefficients, points)."""
+
+    lambdas: Floats
+    tolerances: Floats
+    anchors: Floats
+    gradients: Floats
+    starts: Floats
+    n_open: int  # the points after these are fresh: their `starts` only repeat the last point that was evaluated
+
+
+class Task(NamedTuple):
+    """All that the choice of method depends on."""
+
+    loss: Loss
+    coordinates: Ints
+    penalty: Penalty  # on those coordinates
+    n_active: int  # a guess at how many will be nonzero
+    sweeps: float  # and at how many sweeps descent would need for a point
+    hessian_cost: float
+    fits: Callable[[float], bool]  # whether this many bytes of memory can be had
+
+    @property
+    def size(self) -> int:
+        return len(self.coordinates)
+
+    @property
+    def rows(self) -> RowsLoss | None:
+        """The loss, if its rows are in memory."""
+        return self.loss if isinstance(self.loss, RowsLoss) else None
+
+
+class Setting(NamedTuple):
+    """What a method is set up on. `penalty` is on all coordinates, and `certificate` on these."""
+
+    loss: Loss
+    coordinates: Ints
+    penalty: Penalty
+    certificate: Certificate
+    hessian: HessianCache
+
+    @property
+    def rows(self) -> RowsLoss:
+        assert isinstance(self.loss, RowsLoss)
+        return self.loss
+
+    @property
+    def rows_curvature(self) -> RowsCurvature:
+        assert isinstance(self.hessian.curvature, RowsCurvature)
+        return self.hessian.curvature
+
+
+class Method(ABC):
+    """A way to minimize the penalized models. A loss may bring its own, in `Loss.methods`."""
+
+    exact: ClassVar[bool] = False  # it starts each fresh point from the one before, and needs no guess for its own sake
+    forms_hessian: ClassVar[bool] = False
+    own_curvature: ClassVar[bool] = False  # it takes each point's curvature at that point, so that none goes stale
+    sweeps: float | None = None  # of descent, or their equivalent, for each point of the last call
+
+    def __init__(self, setting: Setting, earlier: "Method | None") -> None:
+        """`earlier` is the method that this one replaces, whose work it may be able to keep."""
+        self.setting = setting
+
+    @staticmethod
+    @abstractmethod
+    def cost(task: Task) -> MethodCost | None:
+        """None if it cannot do this task."""
+
+    @abstractmethod
+    def minimize(self, models: Models) -> Floats:
+        """Each model's minimum, as a new table (coefficients, points)."""
+
+    def continues(self, earlier: "Method | None") -> Self | None:
+        """`earlier`, if it is of this kind, on the same curvature, and on the first of these coordinates."""
+        if not isinstance(earlier, type(self)) or earlier.setting.hessian is not self.setting.hessian:
+            return None
+        return earlier if begins_with(self.setting.coordinates, earlier.setting.coordinates) else None

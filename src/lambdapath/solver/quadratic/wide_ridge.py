@@ -1,0 +1,38 @@
+"""Wide ridge in the space of the rows: by Woodbury's identity, one eigendecomposition serves every λ."""
+
+import numpy as np
+
+from lambdapath._support import prices
+from lambdapath._support.types import Floats
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.quadratic.centred import Centred
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+
+MOST_ROWS = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
+LEAST_WIDTH = 1.5  # columns for each row
+LEAST_SHIFT = 1e-8  # of the largest eigenvalue; at λ = 0 it makes the step a proximal one
+
+
+class WideRidge(Centred):
+    exact = True
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        self._l2 = setting.penalty.l2[self.columns, None]
+        self._space = setting.rows_curvature.row_space(self.columns, 1 / self._l2[:, 0])
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        loss, penalty = task.rows, task.penalty
+        if not loss or loss.n_outputs > 1 or loss.n_rows > min(task.size / LEAST_WIDTH, MOST_ROWS):
+            return None
+        if not ((task.coordinates == 0) | (penalty.smooth & ~penalty.unpenalized & penalty.unlimited)).all():
+            return None
+        return MethodCost(prices.EIGENPROBLEM * loss.n_rows**3, loss.pass_cost(task.coordinates).per_point)
+
+    def minimize_centred(self, models: Models) -> Floats:
+        space, eigenvalues = self._space, self._space.eigenvalues[:, None]
+        shift = np.maximum(models.lambdas, LEAST_SHIFT * eigenvalues.max())
+        pull = models.gradients / self._l2 + models.lambdas * models.anchors
+        pull -= space.transposed_times(space.times(pull) / (eigenvalues + shift)) / self._l2
+        return models.anchors - pull / shift
