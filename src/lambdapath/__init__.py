@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from lambdapath.api.cv import CrossValidation
 from lambdapath.api.fitting import cv_path, fit_path, load
+from lambdapath.api.judging import assess, infer, stability
 from lambdapath.api.path import Path
 from lambdapath.api.starts import compare_starts
+from lambdapath.api.verdicts import Assessment, Stability
 from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
 from lambdapath.families import Binomial, Cox, Family, Multinomial, NegativeBinomial, Tweedie
 from lambdapath.inputs.terms import Smooth, Steps
@@ -19,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AdaptiveLasso",
+    "Assessment",
     "Binomial",
     "ConvergenceWarning",
     "Cox",
@@ -33,14 +36,18 @@ __all__ = [
     "PathRegressor",
     "PathSurvival",
     "Smooth",
+    "Stability",
     "Steps",
     "TooLargeError",
     "Tweedie",
+    "assess",
     "compare_starts",
     "cv_path",
     "fit_path",
+    "infer",
     "load",
     "select_lambda",
+    "stability",
 ]
 
 

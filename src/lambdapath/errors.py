@@ -92,6 +92,13 @@ class InputError(ValueError):
         """The same error, with the columns that this argument came from."""
         return self._changed(Argument, lambda part: argument if part.name == argument.name else part)
 
+    def renaming(self, old: str, new: str) -> Self:
+        """The same error, for a caller who gave the argument `old` under the name `new`."""
+        error = self._changed(Argument, lambda part: Argument(new, part.columns) if part.name == old else part)
+        return error._changed(
+            Use, lambda use: Use(**{new if key == old else key: use.options[key] for key in use.options})
+        )
+
     def _changed(self, kind: type, change: Callable[[Any], Part]) -> Self:
         return self._with_parts([change(part) if isinstance(part, kind) else part for part in self.args])
 

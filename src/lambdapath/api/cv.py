@@ -13,6 +13,7 @@ from lambdapath.api.result import At
 from lambdapath.errors import DataChangedError
 from lambdapath.present.summary import cv_summary
 from lambdapath.present.views import searches
+from lambdapath.results.prediction import Predictor
 from lambdapath.results.records import Curve, Validation
 from lambdapath.results.resolver import Resolver
 from lambdapath.selection.folded import Folded
@@ -122,6 +123,14 @@ class CrossValidation(Readable):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CrossValidation":
         return self
+
+    def _held_out(self, lam: float, gamma: float) -> tuple[list[Predictor], list[Floats], int]:
+        source = self._resolver.require_source("prediction intervals are made from their residuals")
+        assert self._folded
+        with source.running():
+            source.check()
+            predictors = [fold.model(lam, gamma)[1] for fold in self._folds]
+            return predictors, *self._folded.residuals(predictors)
 
     @cached_property
     def _complete_folds(self) -> list[Resolver]:

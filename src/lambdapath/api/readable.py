@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from lambdapath._support.files import FileName, replacing
 from lambdapath._support.vectors import listing
-from lambdapath.api.result import At, Result
+from lambdapath.api.judged import Judged
+from lambdapath.api.result import At
 from lambdapath.inputs.arguments import choice, whole
 from lambdapath.present import summary, tables
 from lambdapath.present.explanation import MOST_LISTED, explain
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 MOST_FACTORS = 20  # in one figure
 
 
-class Readable(Result):
+class Readable(Judged):
     def _marked(self) -> dict[str, Place]:
         """The rules that figures and summaries mark."""
         return {rule: self._place(rule) for rule in ("min", "1se")} if self._validation else {}

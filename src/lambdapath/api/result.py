@@ -16,7 +16,7 @@ from lambdapath.results.prediction import EVEN_ODDS, Predictor, Request
 from lambdapath.results.records import Fit, Place, Spot, Validation
 from lambdapath.results.resolver import Resolver
 from lambdapath.results.saved import write_model
-from lambdapath.selection.metrics import Metric, weighted_score
+from lambdapath.selection.metrics import NOTHING_TO_SCORE, Metric, weighted_score
 from lambdapath.selection.rules import DEFAULT_RULE, RULES, Evidence
 
 At = float | str | None
@@ -103,17 +103,15 @@ class Result:
         unseen: str = "error",
     ) -> float:
         """Any cross-validation metric, on new rows. With an exposure, it compares rates."""
-        family, names = self._fit.family, self._fit.schema.roles["y"]
+        family = self._fit.family
         chosen = Metric.read(metric, family)
-        if y is None and not names:
-            raise InputTypeError("score needs y.")
-        values = {"y": tuple(names or ()) if y is None else y, "weights": weights, "offset": offset}
+        values = {"y": self._response(y, "score"), "weights": weights, "offset": offset}
         values |= {"exposure": exposure, "strata": strata}
         scoring = partial(weighted_score, self._predictor(at, gamma), chosen, unseen)
         is_sum = chosen.is_mean and family.sums_over_rows
         found = backend_for(X).sum_rows(X, values, scoring, is_sum, f"this score, {chosen.name!r}")
         if found is None:
-            raise InputError("No row is left to score: each has a missing value or no weight.")
+            raise InputError(NOTHING_TO_SCORE)
         return float(found[0] / found[1])
 
     def survival(
@@ -180,6 +178,13 @@ class Result:
 
     def _predictor(self, at: At, gamma: float | None) -> Predictor:
         return self._resolver.model(*self._resolve(at, gamma))[1]
+
+    def _response(self, y: Any, method: str) -> Any:
+        """y, or else the columns that held it in training."""
+        names = self._fit.schema.roles["y"]
+        if y is None and not names:
+            raise InputTypeError(f"{method} needs y.")
+        return tuple(names or ()) if y is None else y
 
     def _kind(self, kind: str) -> str:
         return choice(

@@ -33,6 +33,10 @@ class Backend(ABC):
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         """For a function whose results add up over parts of the rows if it `is_sum`. `what` names it in a refusal."""
 
+    @abstractmethod
+    def require_rows(self, what: str) -> None:
+        """Refuses, by its name, something that needs all the rows in memory, unless they are."""
+
 
 def row_values(
     y: Any, options: Options, folding: Folding | None = None, plan: FoldPlan | None = None

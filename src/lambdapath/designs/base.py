@@ -114,6 +114,13 @@ class Design(ABC):
             total += written @ written.T
         return total
 
+    def written(self, columns: Ints) -> Floats:
+        """Z[:, columns], as a dense array."""
+        out = np.empty((self.n_rows, len(columns)))
+        for part in row_tiles(len(columns), WRITTEN_AT_ONCE):
+            out[:, part] = self._written(columns[part])
+        return out
+
     def factors(self) -> list[Ints]:
         """Sets of columns that, before centring, share no row. Their block of a Gram matrix is then diagonal."""
         return []

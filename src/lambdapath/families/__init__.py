@@ -1,6 +1,6 @@
 """Losses and their derivatives in the linear predictor. They see rows, and never X."""
 
-from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, Tally
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, Tally
 from lambdapath.families.binomial import Binomial
 from lambdapath.families.cox import Cox
 from lambdapath.families.gaussian import Gaussian
@@ -15,6 +15,7 @@ __all__ = [
     "BUILT_IN",
     "Binomial",
     "Cox",
+    "Dispersion",
     "Family",
     "Gamma",
     "Gaussian",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -19,6 +20,14 @@ LOSS_METHODS = ("deviance", "gradient", "curvature")
 
 # A loss that is still falling at the first of these, and rising at none, has no least value. The rest suit any units.
 DISTANT_PREDICTORS = (5.0, 40.0, 700.0, 1e8, 1e150)
+
+
+class Dispersion(Enum):
+    """What is known of y's variance, by which an information criterion must scale the deviance."""
+
+    FIXED = auto()  # the mean settles it
+    FROM_DEVIANCE = auto()  # the mean deviance estimates it
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,10 @@ class Family:
     predicts_survival: ClassVar[bool] = False
     sums_over_rows: ClassVar[bool] = True  # if not, a row's loss depends on the others
     loss_is_fixed: ClassVar[bool] = False  # it is not computed from the three methods, so a subclass cannot change it
-    metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+    metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "rmse", "mae", "r2", "gini")
+    dispersion: ClassVar[Dispersion] = Dispersion.UNKNOWN
+    has_intervals: ClassVar[bool] = False  # whether `infer` takes it
+    spare_outputs: ClassVar[int] = 0  # 1 if adding the same to every output changes nothing
 
     def __init_subclass__(cls) -> None:
         fixed = [base for base in cls.__mro__[1:] if vars(base).get("loss_is_fixed")]
@@ -155,6 +167,18 @@ class Family:
         """What to stratify folds by, for y as the caller gave it."""
         return None
 
+    def scarcest(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        """How many rows there are of the kind that a part of the data can least do without, and what they are."""
+        return len(y), "rows"
+
+    def weight_unit(self, mean_weight: float, has_fractions: bool) -> float:
+        """The weight of one observation. Weights have no units of their own, unless they count trials or exposure."""
+        return mean_weight
+
+    def n_observations(self, rows: int, weight: float, mean: Floats) -> float:
+        """The n of an information criterion. `weight` is the rows' total in `weight_unit`s, and `mean` is y's."""
+        return rows
+
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         """A guess at the null model's intercepts, from y's means. Raises NoOptimumError if none is finite."""
         return np.zeros(len(mean))
@@ -183,8 +207,8 @@ class Family:
         observed = totals(outcome.weights[:, None] * outcome.y)[0]
         return {"exposure": totals(exposure)[0], "observed": observed, "fitted": fitted}
 
-    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats) -> Floats:
-        """For a family that has `predicts_survival`: the chance that each row outlives each time."""
+    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats, entries: Floats | None = None) -> Floats:
+        """If it `predicts_survival`: the chance that each row outlives each time, given that it reached its entry."""
         raise NotImplementedError
 
     def effect_on(self, response: str, classes: Array | None) -> str:

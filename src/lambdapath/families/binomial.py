@@ -8,7 +8,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing, refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError, Use
-from lambdapath.families.base import Family, Likelihood, Outcome, exp, x_log_x
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, exp, x_log_x
 
 # Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
 Side = tuple[Floats, Floats, Floats]
@@ -43,8 +43,9 @@ class Binomial(Family):
     link: str = field(default="logit", metadata={"help": "logit, probit or cloglog."})
 
     name = "binomial"
-    saturates = classifies = True
-    metrics = (*Family.metrics, "error_rate", "auc")
+    saturates = classifies = has_intervals = True
+    metrics = ("deviance", "error_rate", "brier", "auc", "average_precision", "gini", "mse", "rmse", "mae", "r2")
+    dispersion = Dispersion.FIXED
 
     def __post_init__(self) -> None:
         if self.link not in ("logit", "probit", "cloglog"):
@@ -115,6 +116,17 @@ class Binomial(Family):
 
     def kinds(self, y: Array) -> Array:
         return np.where((y > 0) & (y < 1), 0.5, y) if y.dtype.kind == "f" else y
+
+    def scarcest(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        assert classes is not None
+        counts = [int(np.count_nonzero(y < 1)), int(np.count_nonzero(y > 0))]
+        return min(counts), f"rows of class {classes.item(int(np.argmin(counts)))!r}"
+
+    def weight_unit(self, mean_weight: float, has_fractions: bool) -> float:
+        return min(mean_weight, 1.0) if has_fractions else mean_weight
+
+    def n_observations(self, rows: int, weight: float, mean: Floats) -> float:
+        return weight
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None

@@ -9,7 +9,7 @@ import numpy as np
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_numbers, refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, Tally, exp, x_log_x
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, Tally, exp, x_log_x
 from lambdapath.families.risk_sets import TIE_SHARE, RiskSets, common_level, distinct_times
 
 FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0
@@ -25,6 +25,7 @@ class Cox(Family):
     saturates = takes_strata = predicts_survival = loss_is_fixed = True
     has_intercept = sums_over_rows = False
     metrics = ("deviance", "c_index")
+    dispersion = Dispersion.FIXED
 
     def __post_init__(self) -> None:
         if self.ties not in ("efron", "breslow"):
@@ -66,6 +67,12 @@ class Cox(Family):
     def kinds(self, y: Array) -> Array:
         return self.encode(y, None)[:, 2]
 
+    def scarcest(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        return int(np.count_nonzero(y[:, 2])), "events"
+
+    def n_observations(self, rows: int, weight: float, mean: Floats) -> float:
+        return weight * mean.item(2)
+
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[2] > 0:
             raise NoOptimumError(Argument("y"), " has no events, so the Cox model has nothing to fit.")
@@ -78,21 +85,29 @@ class Cox(Family):
         return True
 
     def tally(self, outcome: Outcome, predictors: Iterable[Floats], totals: Callable[[Floats], Floats]) -> Tally:
-        """The log cumulative baseline hazard, at each event time of each stratum."""
+        """The log cumulative baseline hazard, at each event time of each stratum; and the null model's."""
         likelihood = self.bind(outcome)
         hazards = np.hstack([likelihood.log_cumulative_hazard(eta[:, 0]) for eta in predictors])
-        return {"times": likelihood.sets.times, "strata": likelihood.sets.time_strata, "fitted": hazards.T}
+        null = likelihood.log_cumulative_hazard(np.zeros((len(outcome.y), 1)))[:, 0]
+        return {
+            "times": likelihood.sets.times,
+            "strata": likelihood.sets.time_strata,
+            "fitted": hazards.T,
+            "null": null,
+        }
 
-    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats) -> Floats:
+    def survival(self, tally: Tally, eta: Floats, strata: Ints, times: Floats, entries: Floats | None = None) -> Floats:
         curves = np.full((len(eta), len(times)), np.nan)
-        reached = times + TIE_SHARE * tally["times"].max()
+        tie = TIE_SHARE * tally["times"].max()
         for stratum in np.unique(strata[strata >= 0]):
             own, rows = tally["strata"] == stratum, strata == stratum
             steps = np.concatenate([[-np.inf], tally["fitted"][own]])
-            with np.errstate(over="ignore"):
-                curves[rows] = np.exp(
-                    -np.exp(eta[rows] + steps[np.searchsorted(tally["times"][own], reached, "right")])
-                )
+            hazard = steps[np.searchsorted(tally["times"][own], times + tie, "right")]
+            with np.errstate(all="ignore"):
+                if entries is not None:
+                    before = steps[np.searchsorted(tally["times"][own], entries[rows] + tie, "right"), None]
+                    hazard = np.where(before >= hazard, -np.inf, hazard + np.log1p(-np.exp(before - hazard)))
+                curves[rows] = np.exp(-np.exp(eta[rows] + hazard))
         return curves
 
     def effect_on(self, response: str, classes: Array | None) -> str:

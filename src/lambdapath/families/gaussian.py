@@ -7,13 +7,14 @@ import numpy as np
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath.errors import Part, Use
-from lambdapath.families.base import Family, Likelihood, Outcome
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome
 
 
 @dataclass(frozen=True)
 class Gaussian(Family):
     name = "gaussian"
-    least_squares = loss_is_fixed = True
+    least_squares = loss_is_fixed = has_intervals = True
+    dispersion = Dispersion.FROM_DEVIANCE
 
     @property
     def groups_outputs(self) -> bool:

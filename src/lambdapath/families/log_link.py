@@ -10,7 +10,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Family, Likelihood, Outcome, exp, log_or_zero
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, exp, log_or_zero
 
 LARGEST_LOG_MEAN = 600.0  # beyond this the negative binomial's gradient has reached its limit, and would overflow
 
@@ -24,6 +24,9 @@ class _LogLink(Family):
     def kinds(self, y: Array) -> Array | None:
         return self.encode(y, None)[:, 0] > 0  # rare claims must reach every training fold
 
+    def scarcest(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        return int(np.count_nonzero(y)), "rows" if y.all() else "rows with y above 0"
+
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         if not mean[0] > 0:
             raise NoOptimumError(Argument("y"), f" is all zero, so the {self.name} fit has no finite optimum.")
@@ -33,6 +36,11 @@ class _LogLink(Family):
 @dataclass(frozen=True)
 class Poisson(_LogLink):
     name = "poisson"
+    has_intervals = True
+    dispersion = Dispersion.FIXED
+
+    def weight_unit(self, mean_weight: float, has_fractions: bool) -> float:
+        return 1.0 if has_fractions else mean_weight
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return 2 * (exp(eta) - y - y * (eta - log_or_zero(y)))
@@ -64,6 +72,7 @@ class _Counts(Likelihood):
 @dataclass(frozen=True)
 class Gamma(_LogLink):
     name = "gamma"
+    dispersion = Dispersion.FROM_DEVIANCE
 
     def check(self, y: Floats) -> None:
         refuse(y <= 0, y, "y", "the gamma family needs positive values; Tweedie(power) allows zeros")
@@ -133,6 +142,7 @@ class NegativeBinomial(_LogLink):
     theta: float = field(metadata={"help": "the variance is mean + mean² / theta."})
 
     name = "negative_binomial"
+    dispersion = Dispersion.FIXED
 
     def __post_init__(self) -> None:
         if not (isinstance(self.theta, Real) and 0 < self.theta < math.inf):

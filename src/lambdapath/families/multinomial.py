@@ -9,7 +9,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import codes_of, listing
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Family, Likelihood, Outcome, RowWeights, exp
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, exp
 from lambdapath.families.links import SOFTMAX, InverseLink
 
 MOST_FRACTIONAL_CLASSES = 20  # more values with fractions are a quantity
@@ -23,7 +23,9 @@ class Multinomial(Family):
 
     name = "multinomial"
     saturates = classifies = loss_is_fixed = True
-    metrics = (*Family.metrics, "error_rate")
+    metrics = ("deviance", "error_rate", "brier", "mse", "rmse", "mae", "r2")
+    dispersion = Dispersion.FIXED
+    spare_outputs = 1
 
     @property
     def groups_outputs(self) -> bool:
@@ -67,6 +69,11 @@ class Multinomial(Family):
 
     def kinds(self, y: Array) -> Array:
         return y
+
+    def scarcest(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        assert classes is not None
+        counts = np.count_nonzero(y, axis=0)
+        return int(counts.min()), f"rows of class {classes.item(counts.argmin())!r}"
 
     def start(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.types import Array, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath.designs import Moments
 from lambdapath.errors import InputError, Obstacles, PathWarning, Use, warn
 from lambdapath.families import Family, Outcome
@@ -19,6 +19,21 @@ from lambdapath.inputs.text import is_row_number
 from lambdapath.inputs.values import Values
 
 NO_ROWS = "No row is left to fit: the weights or exposures are all zero, or every row has a missing value."
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What tells the units of some rows' weights. Those of parts add up."""
+
+    rows: int
+    weight: float  # before any exposure
+    has_fractions: bool  # whether some y, before any exposure, is not a whole number
+
+    def __add__(self, other: "Weighing") -> "Weighing":
+        return Weighing(self.rows + other.rows, self.weight + other.weight, self.has_fractions or other.has_fractions)
+
+    def unit(self, family: Family) -> float:
+        return family.weight_unit(self.weight / self.rows, self.has_fractions)
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,16 @@ class Dataset:
         return replace(
             self, outcome=replace(self.outcome, weights=self.outcome.weights * kept), usable=self.usable & kept
         )
+
+    def given_weights(self, rows: Ints) -> Floats:
+        """Before any exposure."""
+        exposure = self.roles.numbers("exposure")
+        return self.outcome.weights[rows] if exposure is None else self.outcome.weights[rows] / exposure[rows]
+
+    def weighing(self, rows: Ints) -> Weighing:
+        y = self.roles.values["y"]
+        has_fractions = y.dtype.kind == "f" and y.ndim == 1 and bool((y[rows] != np.rint(y[rows])).any())
+        return Weighing(len(rows), float(self.given_weights(rows).sum()), has_fractions)
 
     def check_finite(self, summary: Moments) -> None:
         """A first pass over X shows for free whether it holds anything but numbers; only then is it searched."""

@@ -51,6 +51,10 @@ def _one_of(*allowed: str) -> check.Check:
 _count = partial(check.whole, least=0)
 
 
+def _seed(value: Any, name: str) -> int | None:
+    return None if value is None else _count(value, name)
+
+
 @dataclass(frozen=True)
 class Objective:
     """The model"""
@@ -184,9 +188,40 @@ class Folding:
     metric: Any = option(
         "deviance", check.as_given, Shell.WORD, "What to score by, such as deviance, mae, auc or c_index."
     )
-    seed: int | None = option(
-        0, lambda seed, name: seed if seed is None else _count(seed, name), Shell.WHOLE, "For the shuffle."
+    seed: int | None = option(0, _seed, Shell.WHOLE, "For the shuffle.")
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Nested cross-validation"""
+
+    outer: Any = option(5, check.as_given, Shell.WHOLE_OR_COLUMN, "The outer folds, given as the inner folds are.")
+    at: Any = option("1se", check.as_given, Shell.WORD, "The rule that chooses λ in each outer fold, or a value of λ.")
+    gamma: float | None = option(
+        None, partial(check.number, high=1, closed=True), Shell.NUMBER, "For a relaxed fit, in place of the rule's own."
     )
+    times: Any = option(None, check.as_given, Shell.NUMBERS, "For cox: when to take the Brier score and calibration.")
+
+
+@dataclass(frozen=True)
+class Halving:
+    """Stability selection"""
+
+    false_selections: float = option(1.0, check.number, Shell.NUMBER, "The bound on how many are expected to be false.")
+    pairs: int = option(50, check.whole, Shell.WHOLE, "How many times to cut the rows in two.")
+    fold_groups: Any = option(
+        None, check.as_given, Shell.LABEL_COLUMN, "Rows that share a label here go to the same half."
+    )
+    seed: int | None = option(0, _seed, Shell.WHOLE, "For the shuffle.")
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Intervals"""
+
+    on: Any = option(None, check.as_given, Shell.COLUMNS, "The variables whose effects you want, chosen in advance.")
+    cluster: Any = option(None, check.as_given, Shell.LABEL_COLUMN, "Rows that share a label here may be dependent.")
+    level: float = option(0.95, check.fraction, Shell.NUMBER, "The intervals' confidence.")
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Problem:
         """`describe` names a column in a message."""
         self.options = options
         self.rules = rules
+        self.sample = sample
         self.n_outputs = sample.n_outputs
         self.n_rows = sample.summary.rows
         self.means = sample.summary.mean
@@ -108,6 +109,12 @@ class Problem:
     def refit(self, solution: Solution) -> Solution:
         """Each point's active set, fitted without a penalty. Where that fails, `misses` says why."""
         return Refits(self.units).of(solution)
+
+    def null_model(self) -> tuple[Floats, float]:
+        """The intercepts of the fit without any column, and its loss."""
+        bare = self.solver.null.bare
+        intercepts = bare.beta[self.scaling.layout.intercepts, 0] + self.scaling.origin
+        return self.options.family.identified(intercepts[None])[0], max(bare.loss.item(0), 0.0)
 
     def hessian(self, point: Solution) -> tuple[Ints, Ints, Floats]:
         """The loss's exact Hessian at a solution's last point, on the fitting scale, in its intercepts and nonzero

@@ -82,6 +82,10 @@ class Training(ABC):
     @abstractmethod
     def gap_counts(self) -> GapCounts: ...
 
+    @abstractmethod
+    def weight_unit(self) -> float:
+        """The weight of one observation: see `Family.weight_unit`."""
+
     def release(self) -> None:  # noqa: B027
         """Frees what was kept for the length of the run."""
 

@@ -31,6 +31,15 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
+class NullModel:
+    """The training rows' fit without any column. What a version 1 file did not keep is NaN."""
+
+    intercepts: Floats
+    deviance: float  # the rows' total, with the weights counted in observations
+    n_observations: float  # rows, or trials, or events
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """One path on one set of rows. The masks, means and deviations are by column."""
 
@@ -46,6 +55,8 @@ class Fit:
     penalized: Mask
     selectable: Mask  # the penalty can set these to zero
     signed: Mask  # and these of them must pass through zero to change sign
+    null: NullModel
+    df: Floats | None = None  # where counting gives it; otherwise it takes the training rows
     tallies: dict[float, Tally] = field(default_factory=dict)  # by γ
     duplicates: list[list[int]] = field(default_factory=list)
     histograms: Histograms = field(default_factory=lambda: Histograms({}))

@@ -15,6 +15,7 @@ from lambdapath.inputs.column_rules import ColumnRules
 from lambdapath.inputs.glimpse import Histograms
 from lambdapath.inputs.options import Options, Study
 from lambdapath.losses import Sample
+from lambdapath.problem.freedom import counted_freedom, traced_freedom
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.signature import Signature
 from lambdapath.problem.solution import Miss, Solution
@@ -23,7 +24,7 @@ from lambdapath.problem.structure import Event, duplicate_columns, exact_events
 from lambdapath.problem.training import Training
 from lambdapath.results.misses import missed_points, refit_cause
 from lambdapath.results.prediction import Predictor
-from lambdapath.results.records import Fit, Settings, Spot
+from lambdapath.results.records import Fit, NullModel, Settings, Spot
 
 ON_GRID = 1e-12  # a λ within this share of a grid point is that point
 LARGEST_LAMBDA = 1e300  # stands for infinity, at which ridge's penalty could not be computed
@@ -75,6 +76,7 @@ class Resolver:
         self.fit = fit
         self.source = source
         self._events: list[Event] | None = None
+        self._df = fit.df
         self._on_grid: dict[tuple[float, float], tuple[Spot, Predictor]] = {}
 
     @classmethod
@@ -107,6 +109,7 @@ class Resolver:
             penalized=penalized,
             selectable=selectable,
             signed=selectable & alone,
+            null=_null_model(training, problem),
             trace=problem.trace[: len(solution)] if options.study.trace else None,
         )
         return cls(fit, Source(training, options, rules, signature))
@@ -121,6 +124,7 @@ class Resolver:
         complete = replace(
             fit,
             settings=replace(fit.settings, n_dropped=dropped, n_filled=filled),
+            df=counted_freedom(fit.solution, self.source.rules, self.source.options),
             tallies={gamma: training.tally(fit.blend(gamma)) for gamma in fit.gammas} if fit.has_tally else {},
             duplicates=duplicate_columns(problem, fit.solution) if problem and fit.settings.l1_ratio == 1 else [],
             histograms=Histograms(training.glimpse(numbers) if problem else {}),
@@ -156,6 +160,16 @@ class Resolver:
             with source.running(shows_progress=True):
                 self._events = exact_events(source.problem(), self.fit.solution)
         return self._events
+
+    def df(self) -> Floats:
+        if self._df is None:
+            source = self.require_source(
+                "only a lasso without groups keeps its degrees of freedom. Choose λ before saving, and pass it as `at`"
+            )
+            with source.running(shows_progress=True):
+                found = counted_freedom(self.fit.solution, source.rules, source.options)
+                self._df = traced_freedom(source.problem(), self.fit.solution) if found is None else found
+        return self._df
 
     def require_source(self, why: str) -> Source:
         if self.source is None:
@@ -202,6 +216,14 @@ class Resolver:
             if not point.converged[0]:
                 warn(ConvergenceWarning(*missed_points({"": point}, fit.settings.tol)))
             return point if gamma == 1 else point.blended(problem.refit(point), gamma), bool(point.converged[0])
+
+
+def _null_model(training: Training, problem: Problem) -> NullModel:
+    intercepts, loss = problem.null_model()
+    response = problem.sample.response
+    weight = response.weight / training.weight_unit()
+    count = training.family.n_observations(problem.n_rows, weight, response.mean)
+    return NullModel(intercepts, float(2 * loss * weight), float(count))
 
 
 def _way_down(start: float, lam: float) -> Floats:

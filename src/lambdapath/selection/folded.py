@@ -40,6 +40,10 @@ class Folded(ABC):
     def predict_held_out(self, predictors: list[Predictor], kind: str) -> Array: ...
 
     @abstractmethod
+    def residuals(self, predictors: list[Predictor]) -> tuple[list[Floats], int]:
+        """For least squares: those of each fold's held-out rows, and how many different rows these are."""
+
+    @abstractmethod
     def each(self, function: Callable[[int], Result]) -> list[Result]:
         """Runs every fold."""
 

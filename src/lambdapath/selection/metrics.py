@@ -6,22 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath._support.vectors import listing
 from lambdapath.errors import Argument, InputError, InputTypeError
 from lambdapath.families import Family, Outcome
-from lambdapath.families.risk_sets import distinct_times
+from lambdapath.inputs.new_rows import NewRows
 from lambdapath.inputs.values import Values
 from lambdapath.results.formula import Formula
 from lambdapath.results.prediction import Predictor, likeliest
+from lambdapath.selection import ranking
+from lambdapath.selection.ranking import RankScore, Unscorable
 
-RANK_METRICS = ("auc", "c_index")
+HIGHER_IS_BETTER = (
+    "auc",
+    "c_index",
+    "average_precision",
+    "gini",
+    "r2",
+)  # each compares the scored rows among themselves
+NOTHING_TO_SCORE = "No row is left to score: each has a missing value or no weight."
 _LABELS = {
     "mse": "mean squared error",
+    "rmse": "root mean squared error",
     "mae": "mean absolute error",
+    "r2": "R²",
+    "brier": "Brier score",
     "error_rate": "error rate",
     "auc": "AUC",
+    "average_precision": "average precision",
+    "gini": "Gini coefficient",
     "c_index": "C-index",
 }
 
@@ -49,17 +62,17 @@ class Metric:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.name in RANK_METRICS
+        return self.name in HIGHER_IS_BETTER
 
     @property
-    def ranks(self) -> bool:
-        """Whether it compares pairs of rows."""
-        return self.name in RANK_METRICS
+    def compares_rows(self) -> bool:
+        """Whether it has no value on one row, or on rows that are all alike."""
+        return self.name in HIGHER_IS_BETTER
 
     @property
     def is_mean(self) -> bool:
         """Whether it is a weighted mean over rows, in a family whose rows do not interact."""
-        return not (self.function or self.ranks)
+        return not (self.function or self.compares_rows or self.name == "rmse")
 
     @property
     def label(self) -> str:
@@ -83,32 +96,55 @@ class Metric:
         if function := self.function:
             target = family.for_metric(y)
             return lambda eta: _one_number(function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy()))
-        if self.name == "c_index":
-            return _concordance(
-                y, weights, outcome.strata, np.arange(len(y)), "c_index needs an event before another row's time"
-            )
-        if self.name == "auc":
-            # As survival data: each row's successes fail at once, and its failures outlive them.
-            timeline = np.repeat([[-1.0, 0.0, 1.0], [-1.0, 1.0, 0.0]], len(y), axis=0)
-            shares, rows = np.concatenate([weights * y[:, 0], weights * (1 - y[:, 0])]), np.tile(np.arange(len(y)), 2)
-            return _concordance(
-                timeline[shares > 0], shares[shares > 0], None, rows[shares > 0], "auc needs both classes"
-            )
+        if self.name == "r2":
+            return _r_squared(family, y, weights)
+        if self.compares_rows:
+            scores = self._of_each_order(family, y, weights, outcome.strata)
+            return lambda eta: np.mean([score(eta[:, k]) for k, score in enumerate(scores)])
         if self.name == "error_rate":
             shares = y if y.shape[1] > 1 else np.hstack([1 - y, y])
             return lambda eta: weights @ (1 - shares[np.arange(len(y)), likeliest(family.mean(eta))])
-        size = np.square if self.name == "mse" else np.abs
-        return lambda eta: (weights @ size(y - family.mean(eta))).sum()
+        if self.name == "mae":
+            return lambda eta: (weights @ np.abs(y - family.mean(eta))).sum()
+        # The Brier score is that of single trials, which also vary within a row's share.
+        within = (weights @ (y * (1 - y))).sum() if self.name == "brier" else 0.0
+        power = 0.5 if self.name == "rmse" else 1.0
+        return lambda eta: ((weights @ np.square(y - family.mean(eta))).sum() + within) ** power
+
+    def _of_each_order(self, family: Family, y: Floats, weights: Floats, strata: Ints | None) -> list[RankScore]:
+        """A score for each output."""
+        if self.name == "c_index":
+            return [ranking.c_index(y, weights, strata)]
+        if self.name == "average_precision":
+            return [ranking.average_precision(y[:, 0], weights)]
+        if not family.classifies:
+            return [ranking.gini(response, weights) for response in y.T]
+        auc = ranking.auc(y[:, 0], weights, self.name)
+        return [auc if self.name == "auc" else lambda eta: 2 * auc(eta) - 1]
+
+
+def _r_squared(family: Family, y: Floats, weights: Floats) -> Callable[[Floats], float]:
+    """Against the scored rows' own mean, and averaged over the outputs."""
+    if (y.min(axis=0) == y.max(axis=0)).any():
+        raise Unscorable("The metric r2 needs y to vary.")
+    variance = weights @ np.square(y - weights @ y)
+    return lambda eta: float(1 - (weights @ np.square(y - family.mean(eta)) / variance).mean())
+
+
+def read_scored(predictor: Predictor, X: Any, given: dict[str, Any], unseen: str) -> tuple[NewRows, Outcome]:
+    """New rows with their y."""
+    family, schema, new = predictor.family, predictor.schema, predictor.read(X, given, unseen)
+    outcome = new.roles.outcome(family, new.usable, schema.classes, schema.strata)
+    if family.n_outputs(outcome.y) != predictor.n_outputs:
+        raise InputError(f"y has {outcome.y.shape[1]} columns, but the model predicts {predictor.n_outputs}.")
+    return new, outcome
 
 
 def weighted_score(
     predictor: Predictor, metric: Metric, unseen: str, X: Any, given: dict[str, Any]
 ) -> tuple[float, float] | None:
     """For new rows: the score times their weight, and that weight."""
-    family, schema, new = predictor.family, predictor.schema, predictor.read(X, given, unseen)
-    outcome = new.roles.outcome(family, new.usable, schema.classes, schema.strata)
-    if family.n_outputs(outcome.y) != predictor.n_outputs:
-        raise InputError(f"y has {outcome.y.shape[1]} columns, but the model predicts {predictor.n_outputs}.")
+    family, (new, outcome) = predictor.family, read_scored(predictor, X, given, unseen)
     rows, weight = np.flatnonzero(outcome.weights), outcome.weights.sum()
     if not weight:
         return None
@@ -123,28 +159,3 @@ def _one_number(score: Any) -> float:
 
 def _flat(values: Floats) -> Floats:
     return values[:, 0] if values.shape[1] == 1 else values
-
-
-def _concordance(y: Floats, weights: Floats, strata: Ints | None, rows: Ints, needs: str) -> Callable[[Floats], float]:
-    """Harrell's C in O(n log n). An event is compared with each row of its stratum that is at risk and survives."""
-    start, stop = distinct_times(y[:, :2])[1].T
-    event = y[:, 2]
-    everyone = np.arange(len(y))
-    deaths = np.flatnonzero(event)
-    # Backwards in time. At one instant: entrants leave, the censored join, events are compared, and then they join.
-    who = np.concatenate([everyone, deaths, everyone])
-    times = np.concatenate([stop, stop[deaths], start])
-    turn = np.concatenate([1 + 2 * event, np.full(len(deaths), 2), np.zeros(len(y))])
-    order = np.lexsort((turn, -times, np.zeros(len(who)) if strata is None else strata[who]))
-    who, changes = who[order], np.repeat([1, 0, -1], [len(y), len(deaths), len(y)])[order]
-    comparing = (changes == 0) & (np.cumsum(changes) > 0)
-    if not comparing.any():
-        raise InputError(f"The metric {needs}.")
-    pairs = weights[who[comparing]] @ np.cumsum(changes * weights[who])[comparing]
-
-    def score(eta: Floats) -> float:
-        ranks = np.unique(eta[:, 0], return_inverse=True)[1]
-        # Ranks stay below the tree's size, since every row appears at least once.
-        return round(native.concordant_weight(who, changes, ranks[rows], weights) / pairs, 12)
-
-    return score

@@ -11,6 +11,7 @@ from lambdapath._support.vectors import as_numbers
 from lambdapath.errors import InputError
 from lambdapath.results.records import Curve, Place, Validation
 from lambdapath.results.resolver import Resolver
+from lambdapath.selection.criteria import criteria, least
 from lambdapath.selection.metrics import Metric
 
 
@@ -65,6 +66,15 @@ def _one_standard_error(evidence: Evidence) -> Place:
     return place_within_one_se(losses, curve.se)
 
 
+def _by_criterion(name: str, title: str) -> Rule:
+    def choose(evidence: Evidence) -> Place:
+        """A refit's degrees of freedom are not known, so a relaxed fit is judged and used at γ = 1."""
+        fit, df = evidence.resolver.fit, evidence.resolver.df()
+        return Place(len(fit.gammas) - 1, least(criteria(fit, df)[name], fit, df, title))
+
+    return Rule(f"{title} rule", f"no other eligible λ on the grid has a lower {title}", choose, needs_folds=False)
+
+
 RULES: dict[str, Rule] = {
     "min": Rule("minimum rule", "its cross-validated score is the best on the grid", _minimum),
     "1se": Rule(
@@ -72,6 +82,9 @@ RULES: dict[str, Rule] = {
         "it is the strongest penalty that scores within one standard error of the best",
         _one_standard_error,
     ),
+    "aicc": _by_criterion("aicc", "AICc"),
+    "bic": _by_criterion("bic", "BIC"),
+    "ebic": _by_criterion("ebic", "EBIC"),
 }
 DEFAULT_RULE = "1se"
 

@@ -151,7 +151,9 @@ def _fit_fold(
     try:
         scores = np.array([folded.score(fold, resolver.fit, gamma, metric) for gamma in resolver.fit.gammas])
     except InputError as error:
-        remedy = [" Use fewer ", Argument("folds"), ", or ", Use(metric="deviance"), "."] if metric.ranks else []
+        remedy = (
+            [" Use fewer ", Argument("folds"), ", or ", Use(metric="deviance"), "."] if metric.compares_rows else []
+        )
         raise error.within(f"the held-out rows of {name}").adding(*remedy) from None
     if before is None:
         return FoldPath(resolver, scores)

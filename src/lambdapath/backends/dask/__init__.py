@@ -59,6 +59,9 @@ class OnDask(Backend):
         with runtime.running():
             return passes.total(Collection(X, values).map(partial(_apply, function)))
 
+    def require_rows(self, what: str) -> None:
+        raise unsupported(f"{what}, which needs all the rows in memory; compute() them, or a sample of them")
+
 
 def _refuse_options(options: Options) -> None:
     if not options.family.sums_over_rows:

@@ -53,6 +53,9 @@ class PartitionedFolded(Folded):
     def predict_held_out(self, predictors: list[Predictor], kind: str) -> Array:
         raise unsupported("out_of_fold. Give folds a label for each row, and predict with fold_paths")
 
+    def residuals(self, predictors: list[Predictor]) -> tuple[list[Floats], int]:
+        raise unsupported("predict_interval, which needs every row's residual; cross-validate a sample in memory")
+
     def each(self, function: Callable[[int], Result]) -> list[Result]:
         def as_member(fold: int) -> Result:
             with self.data.shared.membership():

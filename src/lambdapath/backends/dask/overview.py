@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from lambdapath._support.types import Array
 from lambdapath.backends.dask.answering import Piece
 from lambdapath.backends.dask.order import WORD
+from lambdapath.inputs.dataset import Weighing
 from lambdapath.inputs.glimpse import Glimpse
 
 TILE_ENTRIES = 2**16  # hashed at a time, so that their copies stay in cache
@@ -23,10 +24,13 @@ class Overview:
     checksum: int
     glimpse: Glimpse
     dropped: int
+    weighing: Weighing
 
     def __add__(self, other: "Overview") -> "Overview":
         checksum = (self.checksum + other.checksum) % WORD
-        return Overview(checksum, self.glimpse + other.glimpse, self.dropped + other.dropped)
+        return Overview(
+            checksum, self.glimpse + other.glimpse, self.dropped + other.dropped, self.weighing + other.weighing
+        )
 
 
 def overview(piece: Piece, parts: int) -> Overview:
@@ -36,7 +40,12 @@ def overview(piece: Piece, parts: int) -> Overview:
     if values.numbers is not None:
         hashes = _stirred(hashes) + _row_hashes(values.given_numbers)
     glimpse = Glimpse.of(values, piece.outcome.weights, values.positions, parts)
-    return Overview(int(_stirred(hashes[dataset.rows]).sum()), glimpse, int(np.count_nonzero(~dataset.usable)))
+    return Overview(
+        int(_stirred(hashes[dataset.rows]).sum()),
+        glimpse,
+        int(np.count_nonzero(~dataset.usable)),
+        dataset.weighing(dataset.rows),
+    )
 
 
 def _row_hashes(array: Any) -> Array:

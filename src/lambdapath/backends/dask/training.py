@@ -89,6 +89,13 @@ class PartitionedTraining(Training):
     def gap_counts(self) -> GapCounts:
         return GapCounts(self._overview.dropped if self._overview else 0)
 
+    def weight_unit(self) -> float:
+        """A fold takes the whole data's, which saves it a pass."""
+        if self.whole is not self:
+            return self.whole.weight_unit()
+        assert self._overview
+        return self._overview.weighing.unit(self.family)
+
     def _sample_request(self, encoder: Encoder) -> Request:
         function = sums.moments if self.data.suits_moments(encoder.width, 1) else sums.summarize
         return Request(function, (), encoder, self.fold)

@@ -30,3 +30,6 @@ class InMemory(Backend):
 
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         return function(X, values)
+
+    def require_rows(self, what: str) -> None:
+        """They are."""

@@ -10,6 +10,7 @@ from lambdapath._support import runtime
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.backends.memory.training import MemoryTraining
 from lambdapath.errors import InputError
+from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.options import Options
 from lambdapath.losses.moments import suits_moments
 from lambdapath.losses.rows import without_offset
@@ -36,7 +37,7 @@ class MemoryFolded(Folded):
     def __init__(self, whole: MemoryTraining, plan: FoldPlan, options: Options, searches: int = 1) -> None:
         self.whole, self.dataset = whole, whole.dataset
         self._weighted = self.dataset.outcome.weights > 0
-        self.folds = self._divide(plan)
+        self.folds = divide(self.dataset, plan)
         self.names, self.repeat, self.ids = self.folds.names, self.folds.repeat, self.folds.ids
         self._tests = [test[self._weighted[test]] for test in self.folds.tests]
         self.weights = np.array([self.dataset.outcome.weights[test].sum() for test in self._tests])
@@ -83,6 +84,13 @@ class MemoryFolded(Folded):
             return predictors[0].classes_of(mean)
         return mean[:, 0] if outputs == 1 else mean
 
+    def residuals(self, predictors: list[Predictor]) -> tuple[list[Floats], int]:
+        found = []
+        for rows, predictor in zip(self._tests, predictors, strict=True):
+            values, outcome = self.dataset.take(rows)
+            found.append(without_offset(outcome).y - predictor.formula.predictor(values))
+        return found, len(np.unique(np.concatenate(self._tests)))
+
     def _gather_moments(self) -> Blocks | None:
         """For tall least squares, one read of X serves every fold."""
         if not (self.dataset.family.least_squares and self.whole.encoder.is_fixed) or self.folds.trains:
@@ -98,20 +106,21 @@ class MemoryFolded(Folded):
         self.dataset.check_finite(blocks.training(None).summary)
         return blocks
 
-    def _divide(self, plan: FoldPlan) -> Folds:
-        dataset, roles = self.dataset, self.dataset.roles
-        groups = roles.of_usable("fold_groups", dataset.usable) if plan.grouped else None
-        if plan.splitter is None:
-            dealer = Dealer(plan, [Census.of(plan, roles, dataset.family, self._weighted)])
-            codes = dealer.deal(dataset)
-            tests = [test for own in codes for test in members(own, dealer.count)]
-            ids = codes if plan.repeats > 1 else codes[0]
-            folds = Folds(tests, dealer.repeat, dealer.names, roles.values["folds"].copy() if plan.labelled else ids)
-        else:
-            y = dataset.family.for_splitter(roles.of_usable("y", dataset.usable))
-            folds = from_splitter(
-                plan.splitter, dataset.X, np.array(y.tolist()) if y.dtype == object else y, groups, dataset.usable
-            )
-        if groups is not None and not plan.count:
-            check_groups_together(folds, groups, self._weighted)
-        return folds
+
+def divide(dataset: Dataset, plan: FoldPlan) -> Folds:
+    roles, weighted = dataset.roles, dataset.outcome.weights > 0
+    groups = roles.of_usable("fold_groups", dataset.usable) if plan.grouped else None
+    if plan.splitter is None:
+        dealer = Dealer(plan, [Census.of(plan, roles, dataset.family, weighted)])
+        codes = dealer.deal(dataset)
+        tests = [test for own in codes for test in members(own, dealer.count)]
+        ids = codes if plan.repeats > 1 else codes[0]
+        folds = Folds(tests, dealer.repeat, dealer.names, roles.values["folds"].copy() if plan.labelled else ids)
+    else:
+        y = dataset.family.for_splitter(roles.of_usable("y", dataset.usable))
+        folds = from_splitter(
+            plan.splitter, dataset.X, np.array(y.tolist()) if y.dtype == object else y, groups, dataset.usable
+        )
+    if groups is not None and not plan.count:
+        check_groups_together(folds, groups, weighted)
+    return folds

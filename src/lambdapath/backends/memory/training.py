@@ -144,5 +144,8 @@ class MemoryTraining(Training):
                 filled |= dataset.values.codes(position) == factor.level_positions[MISSING_LEVEL]
         return GapCounts(int(dropped), int(np.count_nonzero(filled[self.rows])))
 
+    def weight_unit(self) -> float:
+        return self.dataset.weighing(self.rows).unit(self.family) if "weights" in self.dataset.roles.values else 1.0
+
     def require_room(self, options: Options, paths: int = 1) -> None:
         require_room(self.given_matrix(), self.dataset.outcome, options, paths)

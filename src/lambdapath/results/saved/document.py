@@ -14,7 +14,7 @@ from lambdapath.families import BUILT_IN, Family
 from lambdapath.inputs.arguments import as_family
 from lambdapath.inputs.glimpse import Histogram, Histograms
 from lambdapath.problem.solution import Solution
-from lambdapath.results.records import Curve, Fit, Settings, Validation
+from lambdapath.results.records import Curve, Fit, NullModel, Settings, Validation
 from lambdapath.results.saved.encoders import basis_record, read_encoder, read_schema, schema_record
 from lambdapath.results.saved.migrations import MIGRATIONS
 from lambdapath.results.saved.values import array_record, read_array, read_finite, require, typed
@@ -79,6 +79,8 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "lambda_max": np.array(fit.lambda_max),
         "stop_reason": fit.stop_reason,
         **{name: getattr(fit, name) for name in BY_COLUMN},
+        "null": {name: np.array(value) for name, value in vars(fit.null).items()},
+        "df": fit.df,
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.tallies.items())],
         "duplicates": fit.duplicates,
         "histograms": [{"variable": j, **own._asdict()} for j, own in fit.histograms.by_position.items()],
@@ -100,6 +102,8 @@ def _read_fit(record: dict[str, Any], family: Family | None) -> Fit:
         refits=record["refits"] and _read_solution(record["refits"], width),
         lambda_max=float(read_array(record["lambda_max"], "float", ())),
         stop_reason=typed(record["stop_reason"], str, "the reason for stopping"),
+        null=_read_null(record["null"], solution.intercepts.shape[1]),
+        df=None if record["df"] is None else read_finite(record["df"], len(solution)),
         tallies={typed(own["gamma"], float, "γ"): _read_tally(own["sums"], len(solution)) for own in record["tallies"]},
         duplicates=record["duplicates"],
         histograms=Histograms({own["variable"]: _read_histogram(own) for own in record["histograms"]}),
@@ -115,6 +119,11 @@ def _read_settings(record: dict[str, Any]) -> Settings:
     for item in fields(settings):
         typed(getattr(settings, item.name), item.type, f"the setting {item.name}")
     return settings
+
+
+def _read_null(record: dict[str, Any], n_outputs: int) -> NullModel:
+    deviance, count = (float(read_array(record[name], "float", ())) for name in ("deviance", "n_observations"))
+    return NullModel(read_array(record["intercepts"], "float", (n_outputs,)), deviance, count)
 
 
 def _read_tally(record: dict[str, Any], n_points: int) -> dict[str, Any]:

@@ -39,7 +39,17 @@ def _from_version_1(document: Document) -> Document:
     # Ridge marked no column as selectable, so it is not known which of its columns were free of the penalty.
     penalized = read_array(path["selectable"], "bool") | (path["settings"]["l1_ratio"] == 0)
     added = {"schema": schema, "bases": bases, "penalized": array_record(penalized), "histograms": []}
+    added |= {"null": _null_of_version_1(path["solution"]), "df": None}
     return document | {"version": 2, "path": path | added | {"duplicates": path["duplicates"] or []}}
+
+
+def _null_of_version_1(solution: Document) -> Document:
+    """It kept the null model only as the first point of a path, if that has no coefficients."""
+    intercepts = read_finite(solution["intercepts"], None, None)[0]
+    if read_finite(solution["coefs"], None, None, None)[0].any():
+        intercepts = np.full(len(intercepts), np.nan)
+    unknown = array_record(np.array(np.nan))
+    return {"intercepts": array_record(intercepts), "deviance": unknown, "n_observations": unknown}
 
 
 MIGRATIONS: dict[int, Callable[[Document], Document]] = {1: _from_version_1}

@@ -1,0 +1,194 @@
+"""Whether the intervals and the bound on false selections keep their promises, over many simulated data sets.
+
+python benchmarks/honesty.py [--draws 400] [intervals | stability | prediction] [DESIGN ...]
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import statsmodels.api as sm
+from measure import markdown
+from scipy.special import expit
+
+import lambdapath as lp
+
+# A strong signal, a weak one, a null column between two signals, and a signal that its neighbour's all but cancels.
+TARGETS = {"strong": 0, "weak": 40, "null": 1, "masked": 21}
+SIGNALS = {0: 1.0, 2: 0.8, 20: -0.8, 21: 0.5, 30: 0.6, 40: 0.3, 45: -0.4}
+FAMILIES = {"gaussian": sm.families.Gaussian, "binomial": sm.families.Binomial, "poisson": sm.families.Poisson}
+
+
+@dataclass
+class Draw:
+    X: np.ndarray
+    y: np.ndarray
+    beta: np.ndarray
+    options: dict = field(default_factory=dict)
+    cluster: np.ndarray | None = None
+
+
+def neighbours(rng, n, p):
+    """Columns j and k correlate at 0.7 ** |j − k|."""
+    X = np.asfortranarray(rng.normal(size=(n, p)))
+    for j in range(1, p):
+        X[:, j] = 0.7 * X[:, j - 1] + 0.51**0.5 * X[:, j]
+    return X
+
+
+def all_alike(rng, n, p):
+    """Every two columns correlate at 0.5."""
+    return (rng.normal(size=(n, p)) + rng.normal(size=(n, 1))) * 0.5**0.5
+
+
+def coefficients(p, size=1.0):
+    beta = np.zeros(p)
+    beta[list(SIGNALS)] = list(SIGNALS.values())
+    return size * beta
+
+
+def gaussian(n, p, columns=neighbours, uneven=False):
+    def draw(rng):
+        X, beta = columns(rng, n, p), coefficients(p)
+        noise = rng.standard_t(5, n) * (0.3 + np.abs(X[:, 0] + X[:, 1]) / 2) if uneven else rng.normal(size=n)
+        return Draw(X, X @ beta + noise, beta)
+
+    return draw
+
+
+def logistic(n, p):
+    def draw(rng):
+        X, beta = neighbours(rng, n, p), coefficients(p)
+        return Draw(X, (rng.random(n) < expit(X @ beta)).astype(float), beta, {"family": "binomial"})
+
+    return draw
+
+
+def poisson(n, p, overdispersed=False):
+    def draw(rng):
+        X, beta, exposure = neighbours(rng, n, p), coefficients(p, 0.4), rng.uniform(0.5, 2, n)
+        mean = exposure * np.exp(X @ beta) * (rng.gamma(2, 0.5, n) if overdispersed else 1)
+        return Draw(X, rng.poisson(mean).astype(float), beta, {"family": "poisson", "exposure": exposure})
+
+    return draw
+
+
+def clustered(sizes, p, family="gaussian"):
+    """Half of each column's variance is common to a cluster, and so is much of the noise."""
+    cluster = np.repeat(np.arange(len(sizes)), sizes)
+
+    def draw(rng):
+        X = (neighbours(rng, len(cluster), p) + neighbours(rng, len(sizes), p)[cluster]) * 0.5**0.5
+        if family == "poisson":
+            beta = coefficients(p, 0.4)
+            y = rng.poisson(np.exp(X @ beta) * rng.gamma(4, 0.25, len(sizes))[cluster]).astype(float)
+        else:
+            beta = coefficients(p)
+            y = X @ beta + (rng.normal(size=len(cluster)) + rng.normal(size=len(sizes))[cluster]) * 0.5**0.5
+        return Draw(X, y, beta, {"family": family}, cluster)
+
+    return draw
+
+
+DESIGNS: dict[str, tuple[str, Callable]] = {
+    "gaussian": ("Gaussian, 200 × 500", gaussian(200, 500)),
+    "alike": ("Gaussian, 200 × 500, all correlations 0.5", gaussian(200, 500, all_alike)),
+    "uneven": ("Gaussian, 500 × 100, heavy and uneven noise", gaussian(500, 100, uneven=True)),
+    "logistic": ("logistic, 200 × 500", logistic(200, 500)),
+    "logistic-tall": ("logistic, 1,000 × 50", logistic(1000, 50)),
+    "poisson": ("Poisson, 200 × 500", poisson(200, 500)),
+    "overdispersed": ("Poisson, 1,000 × 100, overdispersed", poisson(1000, 100, overdispersed=True)),
+    "clustered": ("Gaussian, 500 × 200, 50 clusters", clustered([10] * 50, 200)),
+    "few-clusters": ("Gaussian, 525 × 100, 15 clusters of 7 to 63", clustered(np.arange(7, 64, 4), 100)),
+    "clustered-poisson": ("Poisson, 600 × 100, 60 clusters", clustered([10] * 60, 100, "poisson")),
+}
+
+
+def draws(name, count):
+    return (DESIGNS[name][1](np.random.default_rng(seed)) for seed in range(count))
+
+
+def double_selection(draw):
+    """Each target's interval. A refusal counts as a miss."""
+    ends = np.full((len(TARGETS), 2), np.nan)
+    for k, target in enumerate(TARGETS.values()):
+        try:
+            ends[k] = lp.infer(draw.X, draw.y, on=target, cluster=draw.cluster, **draw.options)[["low", "high"]].iloc[0]
+        except lp.NoOptimumError:
+            continue
+    return ends
+
+
+def naive_refit(draw):
+    """The textbook interval, from the target and the columns at lambda_min."""
+    chosen = np.flatnonzero(lp.cv_path(draw.X, draw.y, folds=5, fold_groups=draw.cluster, **draw.options).coef("min"))
+    family, ends = FAMILIES[draw.options.get("family", "gaussian")](), []
+    for target in TARGETS.values():
+        columns = sm.add_constant(draw.X[:, [target, *chosen[chosen != target]]])
+        with warnings.catch_warnings(action="ignore"):
+            ends.append(sm.GLM(draw.y, columns, family, exposure=draw.options.get("exposure")).fit().conf_int()[1])
+    return np.array(ends)
+
+
+def intervals(name, count):
+    ours, naive, truth = [], [], []
+    for draw in draws(name, count):
+        ours.append(double_selection(draw))
+        naive.append(naive_refit(draw))
+        truth.append(draw.beta[list(TARGETS.values())])
+    ours, naive, truth = np.array(ours), np.array(naive), np.array(truth)
+    covered, naively = (((ends[..., 0] <= truth) & (truth <= ends[..., 1])).mean(axis=0) for ends in (ours, naive))
+    width = np.nanmedian(np.diff(ours) / np.diff(naive))
+    shares = [f"{share:.3f}" for share in [*covered, covered.mean()]]
+    return [*shares, f"{naively.min():.2f}–{naively.max():.2f}", f"{width:.1f}×", str(np.isnan(ours[..., 0]).sum())]
+
+
+def stability(name, count):
+    false, true = [], []
+    for draw in draws(name, count):
+        found = lp.stability(draw.X, draw.y, fold_groups=draw.cluster, **draw.options)
+        signals = draw.beta[[int(feature[1:]) for feature in found.selected]] != 0
+        false.append(np.count_nonzero(~signals))
+        true.append(np.count_nonzero(signals))
+    return [f"{found.bound:.2f}", f"{np.mean(false):.2f}", f"{np.mean(true):.1f}"]
+
+
+def prediction(name, count):
+    """Each draw is scored on the rows of another."""
+    covered = {0.8: [], 0.9: [], 0.95: []}
+    for seed, draw in enumerate(draws(name, count)):
+        new = DESIGNS[name][1](np.random.default_rng(count + seed))
+        cv = lp.cv_path(draw.X, draw.y, fold_groups=draw.cluster)
+        for level, shares in covered.items():
+            low, high = cv.predict_interval(new.X, "min", level).T
+            shares.append(np.mean((low <= new.y) & (new.y <= high)))
+    return [f"{np.mean(shares):.3f}" for shares in covered.values()]
+
+
+STUDIES = {
+    "intervals": (intervals, [*TARGETS, "mean", "naive refit", "width", "refused"], list(DESIGNS)),
+    "stability": (
+        stability,
+        ["bound", "false", f"of {len(SIGNALS)} signals"],
+        ["gaussian", "alike", "logistic", "poisson", "clustered"],
+    ),
+    "prediction": (prediction, ["0.8", "0.9", "0.95"], ["gaussian", "uneven", "clustered"]),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", nargs="?", choices=STUDIES)
+    parser.add_argument("designs", nargs="*", metavar="DESIGN", help=", ".join(DESIGNS))
+    parser.add_argument("--draws", type=int, default=400)
+    given = parser.parse_args()
+    for study in [given.study] if given.study else STUDIES:
+        measure, header, names = STUDIES[study]
+        rows = [[DESIGNS[name][0], *measure(name, given.draws)] for name in given.designs or names]
+        print(markdown(["design", *header], rows), flush=True)
+
+
+if __name__ == "__main__":
+    main()

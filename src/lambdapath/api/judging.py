@@ -1,0 +1,155 @@
+"""assess, stability and infer."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath.api.fitting import read_cv_options
+from lambdapath.api.signatures import takes
+from lambdapath.api.verdicts import Assessment, Stability
+from lambdapath.backends import backend_for
+from lambdapath.backends.base import row_values
+from lambdapath.backends.memory.training import MemoryTraining
+from lambdapath.errors import Argument, InputError, Use
+from lambdapath.families import Family
+from lambdapath.inputs.arguments import choice, number
+from lambdapath.inputs.options import (
+    FIT_GROUPS,
+    Asking,
+    Folding,
+    Grid,
+    Halving,
+    Nesting,
+    Options,
+    Study,
+    options_of,
+    read_group,
+    refuse_unknown,
+)
+from lambdapath.judging import nested
+from lambdapath.judging.censoring import read_times
+from lambdapath.judging.inference import Estimate, estimate_effects
+from lambdapath.judging.stability import count_votes
+from lambdapath.problem.adaptive import AdaptiveLasso
+from lambdapath.selection.metrics import Metric
+from lambdapath.selection.rules import RULES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The options of `fit_path` that have no meaning for each function, and why.
+_NO_PATH = dict.fromkeys(["init", "trace"], "it keeps no path")
+NOT_FOR_STABILITY = _NO_PATH | {
+    "max_features": "the bound on false selections settles how many variables a half keeps",
+    "relax": "a refit does not change which variables enter",
+}
+NOT_FOR_INFER = (
+    dict.fromkeys([*options_of(Grid, Study), "l1_ratio", "scale_y", "standardize"], "it sets its own penalties")
+    | dict.fromkeys(["lower", "upper"], "the refit behind an interval has no limits")
+    | dict.fromkeys(["relax", "intercept"], "it always refits, with an intercept")
+    | {"strata": "it has no cox family"}
+)
+
+
+@takes(Nesting, Folding, *FIT_GROUPS, without=_NO_PATH)
+def assess(X: Any, y: Any, **options: Any) -> Assessment:
+    """How well the model that `cv_path` chooses will predict, by nested cross-validation.
+
+    λ and all else are chosen anew in each outer fold, and scored on the rows that the fold left out.
+
+    Args:
+        X: As for `fit_path`, in memory.
+        y: As for `fit_path`.
+    """
+    backend_for(X).require_rows("assess")
+    _refuse(options, _NO_PATH, "assess")
+    refuse_unknown(options, (Nesting, Folding, *FIT_GROUPS))
+    nesting = read_group(Nesting, options)
+    checked, folding, mixes = read_cv_options({key: options[key] for key in options.keys() - options_of(Nesting)})
+    times = read_times(nesting.times, checked.family)
+    at = choice(nesting.at, "at", RULES) if isinstance(nesting.at, str) else number(nesting.at, "at", closed=True)
+    if nesting.gamma is not None and nesting.gamma < 1 and not checked.objective.relax:
+        raise InputError(Argument("gamma"), " blends a relaxed fit, so fit with ", Use(relax=True), ".")
+    searches = len(mixes) > 1 or (isinstance(at, str) and RULES[at].needs_folds)
+    if not searches:
+        _refuse(options, dict.fromkeys(["folds", "repeats", "metric"], f"{at!r} needs no inner folds"), "assess")
+    outer, inner = nested.read_plans(nesting, folding, searches)
+    procedure = nested.Procedure(checked, mixes, Metric.read(folding.metric, checked.family), inner, at, nesting.gamma)
+    with runtime.running(checked.machine.n_threads, checked.machine.progress):
+        return Assessment(nested.assess(X, y, procedure, outer, folding, nesting, times))
+
+
+@takes(Halving, *FIT_GROUPS, without=NOT_FOR_STABILITY)
+def stability(X: Any, y: Any, **options: Any) -> Stability:
+    """Which variables other data would select too, with a bound on how many of them are false.
+
+    Each of many halves of the rows keeps the first few variables to enter its path. Those that three quarters of
+    the halves keep are selected.
+
+    Args:
+        X: As for `fit_path`, in memory.
+        y: As for `fit_path`.
+    """
+    backend_for(X).require_rows("stability")
+    _refuse(options, NOT_FOR_STABILITY, "stability")
+    checked, halving = Options.read(options, also=(Halving,)), read_group(Halving, options)
+    if checked.objective.l1_ratio == 0:
+        raise InputError("stability needs ", Argument("l1_ratio"), " above 0: ridge keeps every column.")
+    with runtime.running(checked.machine.n_threads, checked.machine.progress):
+        training = MemoryTraining.read(X, row_values(y, checked) | {"fold_groups": halving.fold_groups}, checked)
+        training.require_room(checked)
+        return Stability(count_votes(training, checked, halving))
+
+
+@takes(Asking, *FIT_GROUPS, without=NOT_FOR_INFER)
+def infer(X: Any, y: Any, **options: Any) -> "pd.DataFrame":
+    """Estimates and confidence intervals for variables that you name in advance, with all others as controls.
+
+    The intervals do not hold for a variable that is named because a fit to the same rows selected it. The table's
+    `attrs` have each line's `controls`, `components`, `base` level, `rows`, `clusters` and degrees of `freedom`.
+
+    Args:
+        X: As for `fit_path`, in memory. A `penalty_factor` of 0 forces a control in, and inf leaves it out.
+        y: As for `fit_path`, for the gaussian, binomial or poisson family.
+    """
+    backend_for(X).require_rows("infer")
+    _refuse(options, NOT_FOR_INFER, "infer")
+    checked, asking = Options.read(options, also=(Asking,)), read_group(Asking, options)
+    if not checked.family.has_intervals:
+        raise InputError(f"infer is for the gaussian, binomial and poisson families, not {checked.family.name}.")
+    factor = checked.per_column.penalty_factor
+    if callable(factor) or isinstance(factor, AdaptiveLasso):
+        words = " that are learned from y would void the intervals. Give numbers, such as 0 to force a control in."
+        raise InputError("Values of ", Argument("penalty_factor"), words)
+    with runtime.running(checked.machine.n_threads, checked.machine.progress):
+        training = MemoryTraining.read(X, row_values(y, checked) | {"cluster": asking.cluster}, checked)
+        if (width := training.dataset.outcome.y.shape[1]) > 1:
+            raise InputError(Argument("y"), f" has {width} columns, and infer takes one at a time.")
+        training.require_room(checked)
+        return _intervals(estimate_effects(training, asking.on, checked), asking.level, checked.family)
+
+
+def _refuse(given: dict[str, Any], reasons: dict[str, str], function: str) -> None:
+    for name, reason in reasons.items():
+        if name in given:
+            raise InputError(f"{function} does not take ", Argument(name), f": {reason}.")
+
+
+def _intervals(estimates: list[Estimate], level: float, family: Family) -> "pd.DataFrame":
+    import pandas as pd
+    from scipy.special import stdtr, stdtrit
+
+    value, se, freedom = np.array([(own.value, own.se, own.freedom) for own in estimates]).T
+    reach = -stdtrit(freedom, (1 - level) / 2) * se
+    table = pd.DataFrame(
+        {"estimate": value, "se": se, "low": value - reach, "high": value + reach},
+        pd.Index([own.feature for own in estimates], name="feature"),
+    )
+    table["p_value"] = np.where(value == 0, 1.0, 2 * stdtr(freedom, -np.abs(value / se)))
+    if family.ratio_name:
+        table[["ratio", "ratio_low", "ratio_high"]] = np.exp(table[["estimate", "low", "high"]].to_numpy())
+    table.attrs = {"level": level, "ratio": family.ratio_name}
+    for name in ("controls", "components", "base", "rows", "clusters", "freedom"):
+        table.attrs[name] = {own.feature: getattr(own, name) for own in estimates}
+    return table

@@ -1,0 +1,108 @@
+"""All that an assessment found, as plain tables."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lambdapath._support.types import Array, Floats
+from lambdapath.families import Family, Outcome
+from lambdapath.judging import curves
+from lambdapath.judging.censoring import known_at
+from lambdapath.judging.held_out import HeldOut
+from lambdapath.results.records import Fit
+from lambdapath.selection.rules import pool
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """`curves` are for the figure. `choices` has a line for each model that was scored: one, or one for each fold."""
+
+    family: Family
+    n_rows: int
+    rule: str | None  # that chose λ, if one did
+    per_exposure: bool
+    scores: "pd.DataFrame"
+    brier: "pd.DataFrame"
+    calibration: "pd.DataFrame"
+    curves: dict[str, "pd.DataFrame"]
+    choices: "pd.DataFrame"
+    predictions: Array
+
+    @property
+    def is_nested(self) -> bool:
+        return len(self.choices) > 1
+
+
+def gather(
+    fit: Fit,
+    parts: list[HeldOut],
+    repeat: Any,
+    times: Floats | None,
+    rule: str | None,
+    choices: "pd.DataFrame",
+    predictions: Array,
+) -> Findings:
+    """`fit` is any of the fits that were scored, and `repeat` has each part's repeat."""
+    import pandas as pd
+
+    family, outcome = fit.family, _joined([part.outcome for part in parts])
+    names, by_part = list(family.metrics), np.array([part.scores(family) for part in parts])
+    weights = np.array([part.outcome.weights.sum() for part in parts])
+    eta = np.concatenate([part.linear for part in parts])
+    by_time = np.empty((len(parts), 0, 2))
+    if not family.predicts_survival:
+        means, labels = family.mean(eta), fit.output_labels
+        calibration = curves.calibration(outcome, means, labels)
+        drawn = curves.of_order(outcome, means, labels, has_two_classes=family.classifies and len(labels) == 1)
+    else:
+        risks = None if times is None else np.concatenate([part.risks[0] for part in parts if part.risks is not None])
+        calibration = curves.survival_calibration(outcome, risks, times)
+        drawn = {"survival": curves.survival_by_risk(outcome, eta[:, 0])}
+    if times is not None:
+        known, ends = known_at(outcome.y, outcome.weights, times), np.cumsum([len(part.rows) for part in parts])
+        by_time = np.array(
+            [
+                part.brier_scores(known.take(slice(end - len(part.rows), end)))
+                for part, end in zip(parts, ends, strict=True)
+            ]
+        )
+        names.append("brier")
+        by_part = np.concatenate([by_part, by_time.mean(axis=1, keepdims=True)], axis=1)
+    return Findings(
+        family=family,
+        n_rows=len(np.unique(np.concatenate([part.rows for part in parts]))),
+        rule=rule,
+        per_exposure="exposure" in fit.schema.roles,
+        scores=_pooled(by_part, weights, repeat, pd.Index(names, name="metric")),
+        brier=_pooled(by_time, weights, repeat, pd.Index([] if times is None else times, name="time", dtype=float)),
+        calibration=calibration,
+        curves=drawn,
+        choices=choices.assign(**dict(zip(names, by_part[:, :, 0].T, strict=True))),
+        predictions=predictions,
+    )
+
+
+def _pooled(scores: Floats, weights: Floats, repeat: Any, index: "pd.Index") -> "pd.DataFrame":
+    """From (parts, lines, 2). As in cross-validation, but over the folds in which each score has a value."""
+    import pandas as pd
+
+    if len(scores) == 1:
+        return pd.DataFrame(scores[0], index, ["score", "null"])
+    table = np.full((len(index), 3), np.nan)
+    for line, own in zip(table, scores.swapaxes(0, 1), strict=True):
+        valued = ~np.isnan(own[:, 0])
+        valued &= np.bincount(repeat, valued)[repeat] > 1
+        if valued.any():
+            repeats = np.unique(repeat[valued], return_inverse=True)[1]
+            mean, se = pool(own[valued, None], weights[valued], repeats)
+            line[:] = *mean[0], se[0, 0]
+    return pd.DataFrame(table, index, ["score", "null", "se"])
+
+
+def _joined(outcomes: list[Outcome]) -> Outcome:
+    """Without the offsets and strata, which the predictions already hold."""
+    return Outcome(np.concatenate([own.y for own in outcomes]), np.concatenate([own.weights for own in outcomes]))

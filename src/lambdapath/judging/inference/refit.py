@@ -1,0 +1,93 @@
+"""The unpenalized fit of a few columns, written out. It keeps what a sandwich estimate needs of each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints
+from lambdapath.errors import InputError
+from lambdapath.families import Family, Outcome
+from lambdapath.losses.rows import null_start, offset_sums
+from lambdapath.losses.sample import column_moments
+
+DEPENDENT = 1e-11  # of a column's squares: if the others leave less, that is rounding
+MOST_STEPS = 200
+MOST_HALVINGS = 40
+SETTLED = 1e-8  # a step that moves no row's η by more has arrived
+# Rows are predicted perfectly if, for a few steps that gain next to nothing, their η goes on moving.
+NO_GAIN = 1e-8  # of the null model's deviance
+IDLE_STEPS = 4
+STILL_MOVING = 1e-3
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Of the `rows` that the columns do not predict perfectly. The others tell nothing of any finite coefficient."""
+
+    rows: Ints
+    eta: Floats  # without the offset
+    scores: Floats  # the weighted derivative of each row's loss
+    curvature: Floats  # weighted too
+    receding: Floats | None  # a direction of η, for all rows, in which the loss falls for ever
+
+    @classmethod
+    def at(cls, family: Family, outcome: Outcome, eta: Floats, rows: Ints, receding: Floats | None = None) -> "Refit":
+        whole = eta[:, None] if outcome.offset is None else eta[:, None] + outcome.offset
+        scores, curvature = (outcome.weights * f(outcome.y, whole)[:, 0] for f in (family.gradient, family.curvature))
+        return cls(rows, eta, scores, np.maximum(curvature, np.finfo(float).tiny), receding)
+
+
+def orthonormal(columns: Floats, weights: Floats) -> Floats:
+    """A basis B for what these columns span, with B' diag(weights) B = I."""
+    gram = columns.T @ (columns * weights[:, None])
+    sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    factor, order, rank, _ = lapack.dpstrf(gram / np.outer(sizes, sizes), tol=DEPENDENT)
+    kept = order[:rank] - 1
+    return solve_triangular(factor[:rank, :rank] * sizes[kept], columns[:, kept].T, trans="T", check_finite=False).T
+
+
+def refit(family: Family, outcome: Outcome, columns: Floats) -> Refit:
+    """`columns` include the ones. Rows that they predict perfectly are set aside, until the rest have an optimum."""
+    rows, receding = np.arange(len(columns)), None
+    start = null_start(
+        family, column_moments(outcome.y, outcome.weights), offset_sums(family, outcome), outcome.classes
+    )
+    while len(rows):
+        own = outcome.take(rows)
+        eta, step = _newton(family, own, orthonormal(columns[rows], own.weights), start.item(0))
+        if step is None:
+            return Refit.at(family, own, eta, rows, receding)
+        receding = step if receding is None else receding
+        rows = rows[np.abs(step) < STILL_MOVING]
+    return Refit(rows, np.empty(0), np.empty(0), np.empty(0), receding)
+
+
+def _newton(family: Family, outcome: Outcome, basis: Floats, start: float) -> tuple[Floats, Floats | None]:
+    """η, and the last step if it would never end."""
+    eta, rows = np.full(len(basis), start), np.arange(len(basis))
+    if family.least_squares:
+        return eta - basis @ (basis.T @ Refit.at(family, outcome, eta, rows).scores), None
+
+    def deviance(eta: Floats) -> float:
+        whole = eta[:, None] if outcome.offset is None else eta[:, None] + outcome.offset
+        return float(outcome.weights @ family.deviance(outcome.y, whole)[:, 0])
+
+    null = least = deviance(eta)
+    idle = 0
+    for _ in range(MOST_STEPS):
+        runtime.checkpoint()
+        here = Refit.at(family, outcome, eta, rows)
+        hessian = basis.T @ (basis * here.curvature[:, None])
+        step = -basis @ np.linalg.lstsq(hessian, basis.T @ here.scores)[0]
+        idle = idle + 1 if -step @ here.scores < NO_GAIN * null else 0
+        size = np.abs(step).max()
+        if size < SETTLED or idle == IDLE_STEPS:
+            return eta + step, step if size >= STILL_MOVING else None
+        for _ in range(MOST_HALVINGS):
+            if (reached := deviance(eta + step)) <= least + NO_GAIN * null:
+                break
+            step /= 2
+        eta, least = eta + step, reached
+    raise InputError(f"The unpenalized refit did not converge in {MOST_STEPS} steps. Look for extreme values of y.")

@@ -1,0 +1,148 @@
+"""What an assessment, a stability selection and a table of intervals say, and what they do not."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lambdapath.present import sections
+from lambdapath.present.words import aligned, count, named, number, wrapped
+from lambdapath.selection.metrics import Metric
+from lambdapath.selection.rules import RULES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lambdapath.judging.findings import Findings
+    from lambdapath.judging.stability import Votes
+
+MOST_LISTED = 20  # variables that were not selected
+WORTH_LISTING = 0.25  # of the halves
+
+Rows = list[list[str]]
+
+
+def assessment_summary(findings: "Findings") -> str:
+    title, opening, rows, notes = _assessment(findings)
+    return "\n".join([title, wrapped(opening), *aligned(rows), *map(wrapped, notes)])
+
+
+def assessment_section(findings: "Findings") -> sections.Section:
+    title, opening, rows, notes = _assessment(findings)
+    return sections.Section(title, [sections.paragraph(opening), sections.grid(rows), *map(sections.paragraph, notes)])
+
+
+def stability_summary(table: "pd.DataFrame", votes: "Votes", threshold: float) -> str:
+    title, opening, rows, notes = _stability(table, votes, threshold)
+    return "\n".join([title, wrapped(opening), *(aligned(rows) if len(rows) > 1 else []), *map(wrapped, notes)])
+
+
+def stability_section(table: "pd.DataFrame", votes: "Votes", threshold: float) -> sections.Section:
+    title, opening, rows, notes = _stability(table, votes, threshold)
+    return sections.Section(title, [sections.paragraph(opening), sections.grid(rows), *map(sections.paragraph, notes)])
+
+
+def intervals_summary(table: "pd.DataFrame") -> str:
+    """Of the table that `infer` returns."""
+    facts = table.attrs
+    rows = [["feature", *table.columns, "controls"]]
+    for name, *values in table.itertuples():
+        rows.append([name, *map(_cell, values), f"{len(facts['controls'][name]):,}"])
+    clusters = _span([value for value in facts["clusters"].values() if value])
+    errors = f"allow for dependence within {clusters} clusters" if clusters else "take the rows as independent"
+    used = _span(list(facts["rows"].values()))
+    notes = [f"The intervals are at {100 * facts['level']:g}%, from {used} rows. They {errors}."]
+    if facts["ratio"]:
+        notes.append(f"The ratio is the {facts['ratio']}, for one unit more.")
+    for base in dict.fromkeys(filter(None, facts["base"].values())):
+        notes.append(f"Compared with the level {base}: {named([k for k, v in facts['base'].items() if v == base])}.")
+    notes.append(
+        "They hold only for variables that were named before any fit to these rows was seen. An effect is causal only "
+        "if every confounder is among the columns."
+    )
+    return "\n".join([*aligned(rows), *map(wrapped, notes)])
+
+
+def _assessment(findings: "Findings") -> tuple[str, str, Rows, list[str]]:
+    scores, choices = findings.scores, findings.choices
+    rule = f"the {RULES[findings.rule].title}" if findings.rule else None
+    lambdas = _span(choices["lambda"].tolist())
+    kept = f"{_span(choices['n_nonzero'].tolist())} nonzero column{'' if (choices['n_nonzero'] == 1).all() else 's'}"
+    if findings.is_nested:
+        title = f"Nested cross-validation, {findings.family.name} family: {count(findings.n_rows, 'row')}"
+        how = (
+            f"In each of {len(choices):,} outer folds, {rule} chose λ anew"
+            if rule
+            else f"There were {len(choices):,} outer folds"
+        )
+        opening = f"{how}: λ = {lambdas}, with {kept}. Each fold's model was scored on the rows that it left out."
+    else:
+        title = f"Scores on {count(findings.n_rows, 'row')}, {findings.family.name} family"
+        how = f", which {rule} chose," if rule else ""
+        opening = (
+            f"The model at λ = {lambdas}{how} has {kept}. Its scores are honest only if it has not seen these rows."
+        )
+
+    labels = {"score": "model", "null": "null model", "se": "se"}
+    columns = [name for name in ("score", "se", "null") if name in scores]
+    rows = [["metric", *(labels[name] for name in columns), "better is"]]
+    lines = [(name, line) for name, line in scores.iterrows() if not (name == "brier" and len(findings.brier) == 1)]
+    lines += [(f"brier at {number(time)}", line) for time, line in findings.brier.iterrows()]
+    for name, line in lines:
+        rows.append(
+            [name, *(_cell(line[column]) for column in columns), "higher" if Metric(name).higher_is_better else "lower"]
+        )
+    return title, opening, rows, _assessment_notes(findings)
+
+
+def _assessment_notes(findings: "Findings") -> list[str]:
+    scores, notes = findings.scores, ["The null model is the training rows' fit without any column."]
+    model, null = scores.loc["deviance", ["score", "null"]]
+    if np.isnan(null):
+        notes = ["The null model is not known: a version 1 file does not keep it."]
+    elif model >= null:
+        notes[0] += " By deviance, the model is no better."
+    if findings.per_exposure:
+        notes.append("Scores are of rates, weighted by exposure.")
+    if len(findings.brier) > 1:
+        notes.append("The line brier is the mean over the times.")
+    if unscored := scores.index[scores["score"].isna()].tolist():
+        notes.append(f"The held-out rows are too few or too alike to give {named(unscored)}.")
+    by_fold = findings.choices[scores.index[scores["score"].notna()]]
+    if partly := by_fold.columns[by_fold.isna().any()].tolist():
+        notes.append(f"Some folds are too small or too alike to give {named(partly)}, and only the others count.")
+    return notes
+
+
+def _stability(table: "pd.DataFrame", votes: "Votes", threshold: float) -> tuple[str, str, Rows, list[str]]:
+    chosen, unit = int(table["selected"].sum()), "group" if votes.grouped else "variable"
+    title = f"Stability selection: {chosen:,} of {count(len(table), 'variable')} selected"
+    opening = (
+        f"Each of {votes.n_halves:,} halves of the rows kept the first {count(votes.quota, unit)} to enter its path, "
+        f"of {votes.n_candidates:,}. Those kept by at least {threshold:.0%} of the halves are selected."
+    )
+    listed = table[table["frequency"] >= WORTH_LISTING].head(chosen + MOST_LISTED)
+    rows = [["feature", "frequency", "selected"]]
+    rows += [[name, f"{share:.2f}", "yes" if is_in else "no"] for name, share, is_in in listed.itertuples(index=False)]
+    notes = [
+        f"On average, at most {number(votes.bound, 2)} of the {unit}s selected in this way are false, where false "
+        f"means that a half is no more likely to keep it than a {unit} picked at random.",
+        "One that is not selected may still matter: correlated variables split their votes"
+        + (f", and a half keeps only {votes.quota:,}." if votes.quota < votes.n_candidates else "."),
+    ]
+    if votes.n_short:
+        notes.append(f"In {count(votes.n_short, 'half', 'halves')} the path ended before that many had entered.")
+    if votes.grouped:
+        notes.append("The variables of a group are kept together. One in no group counts as its own.")
+    if votes.forced:
+        notes.append(f"Unpenalized, and so in every model and not judged here: {named(votes.forced)}.")
+    return title, opening, rows, notes
+
+
+def _span(values: list[float]) -> str:
+    """As in "12" or "9 to 14"."""
+    ends = [min(values), max(values)] if values else []
+    return " to ".join(dict.fromkeys(f"{end:,}" if isinstance(end, int) else number(end) for end in ends))
+
+
+def _cell(value: float) -> str:
+    return "–" if np.isnan(value) else number(value)

@@ -1,0 +1,201 @@
+"""Degrees of freedom: tr((G + P)⁻¹ G), for the Hessians G of the loss and P of the penalty.
+
+Both are over the intercepts and the nonzero coefficients that are not at a limit, on the fitting scale.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath.designs import Design
+from lambdapath.designs.base import SHORTEST_TILE, row_tiles
+from lambdapath.families import RowWeights
+from lambdapath.inputs.column_rules import ColumnRules
+from lambdapath.inputs.options import Options
+from lambdapath.losses import RowSample
+from lambdapath.problem.problem import Problem
+from lambdapath.problem.solution import Solution
+from lambdapath.problem.traces import Curvatures
+
+SQUARE_COPIES = 6  # of a Hessian, at once
+WIDE = 1.5  # ridge columns for each row, above which it pays to work with the rows' span instead
+AS_GOOD_AS_ZERO = 1e-100  # marks a coefficient whose Hessian is wanted, and moves nothing
+
+
+def counted_freedom(solution: Solution, rules: ColumnRules, options: Options) -> Floats | None:
+    """For a lasso without groups, P is 0 and the trace is the rank of G. Otherwise None."""
+    family, objective, columns = options.family, options.objective, solution.columns
+    outputs = solution.coefs.shape[1]
+    if objective.l1_ratio < 1 or (outputs > 1 and family.groups_outputs):
+        return None
+    if rules.groups is not None and (np.bincount(rules.groups[rules.factor > 0]) > 1).any():
+        return None
+    free = (solution.coefs != 0) & _within_limits(solution.coefs, rules, columns)
+    count = free.sum(axis=(1, 2)).astype(float)
+    if objective.intercept and family.has_intercept:
+        count += outputs - family.spare_outputs
+    if family.spare_outputs:
+        count -= free.all(axis=1).sum(axis=1)
+    return count
+
+
+def traced_freedom(problem: Problem, solution: Solution) -> Floats:
+    rules, lambdas, spans = problem.rules, solution.lambdas, _Spans(problem)
+    found, left = np.empty(len(solution)), np.arange(len(solution))
+    unlimited = np.isinf(rules.lower).all() and np.isinf(rules.upper).all()
+    if problem.options.objective.l1_ratio == 0 and problem.options.family.least_squares and unlimited and lambdas[0]:
+        middle = (len(lambdas) - 1) // 2
+        found[:] = _curvatures(problem, spans, solution[middle]).along(lambdas / lambdas[middle])
+        left = np.flatnonzero(lambdas == 0)
+    progress = runtime.current().progress
+    progress.expect(len(left))
+    for k in left.tolist():
+        runtime.checkpoint()
+        found[k] = _curvatures(problem, spans, solution[k]).trace()
+        progress.advance(1)
+    return found
+
+
+class _Active(NamedTuple):
+    """One point's coefficients that can move, as (outputs, `columns`)."""
+
+    columns: Ints
+    coefs: Floats
+    free: Mask
+
+    @classmethod
+    def of(cls, problem: Problem, point: Solution) -> "_Active":
+        is_ridge = problem.options.objective.l1_ratio == 0
+        columns = problem.scaling.columns if is_ridge else point.columns
+        coefs = point.on(columns)[0]
+        free = _within_limits(coefs, problem.rules, columns) & (is_ridge | (coefs != 0))
+        return cls(columns, np.where(free & (coefs == 0), AS_GOOD_AS_ZERO, coefs), free)
+
+    def as_one_response(self) -> "_Active":
+        largest = np.take_along_axis(self.coefs, np.abs(self.coefs).argmax(axis=0)[None], axis=0)
+        return _Active(self.columns, largest, np.atleast_2d(self.free.any(axis=0)))
+
+
+def _within_limits(coefs: Floats, rules: ColumnRules, columns: Ints) -> Mask:
+    return (rules.lower[columns] < coefs) & (coefs < rules.upper[columns])
+
+
+def _curvatures(problem: Problem, spans: "_Spans", point: Solution) -> Curvatures:
+    objective, lam, active = problem.options.objective, point.lambdas.item(0), _Active.of(problem, point)
+    sd = problem.response_sd if objective.divides_ridge and problem.response_sd > 0 else 1.0
+    ridge = (1 - objective.l1_ratio) / sd * problem.rules.factor[active.columns]
+    groups, stiffness, directions = _groups(problem, active, lam)
+    copies = 1
+    if objective.family.least_squares and (stiffness.any() or (active.free == active.free[0]).all()):
+        copies, active = problem.n_outputs, active.as_one_response()
+        stiffness = stiffness.max(axis=0, keepdims=True)
+    if lam > 0 and not stiffness.any() and spans.pays(active, ridge):
+        gram, penalized = spans.gram(point, active, ridge)
+        nothing = np.zeros(len(gram))
+        return Curvatures(gram, lam * penalized, nothing, nothing.astype(np.int64), np.zeros((len(gram), copies)))
+
+    gram, output, place = _gram(problem, point, active)
+
+    def by_coefficient(values: Any) -> Any:
+        """An intercept's place is −1, where it finds a 0."""
+        return np.pad(np.broadcast_to(values, stiffness.shape), ((0, 0), (0, 1)))[output, place]
+
+    units = [by_coefficient(own) for own in (directions if copies > 1 else [directions])]
+    labels = by_coefficient(groups[: len(stiffness)])
+    return Curvatures(gram, by_coefficient(lam * ridge), by_coefficient(stiffness), labels, np.column_stack(units))
+
+
+def _groups(problem: Problem, active: _Active, lam: float) -> tuple[Ints, Floats, Floats]:
+    """Each coefficient's group, that group's curvature across its direction, and its entry in that direction."""
+    rules, options, (columns, coefs, free) = problem.rules, problem.options, active
+    beta = coefs * problem.scaling.scale[problem.scaling.columns.searchsorted(columns)]
+    labels = np.broadcast_to(columns if rules.groups is None else rules.groups[columns], beta.shape)
+    if not options.family.groups_outputs:
+        labels = labels * len(beta) + np.arange(len(beta))[:, None]
+    labels = np.unique(labels, return_inverse=True)[1].reshape(beta.shape)
+    norms = np.sqrt(np.bincount(labels.ravel(), beta.ravel() ** 2))[labels]
+    shared = free & (np.bincount(labels.ravel(), free.ravel())[labels] > 1)
+    slopes = lam * options.objective.l1_ratio * rules.factor[columns] * np.sqrt(rules.group_size[columns])
+    return labels, np.where(shared, slopes / norms, 0.0), np.where(free, beta / norms, 0.0)
+
+
+def _gram(problem: Problem, point: Solution, active: _Active) -> tuple[Floats, Ints, Ints]:
+    """G, and for each of its rows the output and the place in `active.columns`."""
+    outputs = len(active.free)
+    _require_room(int(np.count_nonzero(active.coefs)) + outputs)
+    coefs = np.zeros((1, problem.n_outputs, len(active.columns)))
+    coefs[0, :outputs] = active.coefs
+    column, output, gram = problem.hessian(replace(point, columns=active.columns.copy(), coefs=coefs))
+    place = np.where(column < 0, -1, active.columns.searchsorted(column))
+    wanted = np.ones((problem.n_outputs, len(active.columns) + 1), bool)
+    wanted[:outputs, :-1] = active.free
+    wanted[outputs:] = False
+    kept = np.flatnonzero(wanted[output, place])
+    return gram[np.ix_(kept, kept)], output[kept], place[kept]
+
+
+def _require_room(size: int) -> None:
+    what = f"Finding the degrees of freedom of {size:,} coefficients"
+    runtime.require_memory(8.0 * SQUARE_COPIES * size**2, what, "End the path sooner, or cross-validate.")
+
+
+class _Spans:
+    """Columns under a ridge penalty matter only through Z R⁻¹ Z', so a square root of that can stand for them all."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._roots: dict[bytes, Floats] = {}  # of the latest point
+
+    def pays(self, active: _Active, ridge: Floats) -> bool:
+        count = np.count_nonzero(active.free & (ridge > 0))
+        return isinstance(self.problem.sample, RowSample) and bool(
+            count > WIDE * self.problem.n_rows * len(active.free)
+        )
+
+    def gram(self, point: Solution, active: _Active, ridge: Floats) -> tuple[Floats, Floats]:
+        """G for the columns without a ridge term and the root, and which are the root's. Their R is 1."""
+        sample, scaling, objective = self.problem.sample, self.problem.scaling, self.problem.options.objective
+        assert isinstance(sample, RowSample)
+        _require_room(self.problem.n_rows * len(active.free))
+        places = scaling.columns.searchsorted(active.columns)
+        design = sample.matrix.design(active.columns, scaling.centre[places], scaling.scale[places])
+        ones = np.arange(int(objective.intercept and sample.family.has_intercept))
+        blocks, penalized, roots = [], [], {}
+        for free in active.free:
+            plain, own = np.append(ones, 1 + np.flatnonzero(free & (ridge == 0))), np.flatnonzero(free & (ridge > 0))
+            key = active.columns[own].tobytes()
+            roots[key] = self._roots[key] = (
+                self._roots[key] if key in self._roots else _root(design, 1 + own, ridge[own])
+            )
+            blocks.append(np.hstack([design.written(plain), roots[key]]))
+            penalized.append(np.repeat([0.0, 1.0], [len(plain), roots[key].shape[1]]))
+        self._roots = roots
+        eta = sample.matrix.times(point.columns, point.coefs[0].T, point.intercepts[0])
+        weights = sample.family.bind(sample.outcome.normalized()).curvature(eta)
+        return _weighted_products(blocks, weights), np.concatenate(penalized)
+
+
+def _root(design: Design, columns: Ints, ridge: Floats) -> Floats:
+    kernel = np.zeros((design.n_rows, design.n_rows))
+    for part in row_tiles(len(columns), SHORTEST_TILE):
+        written = design.written(columns[part]) / np.sqrt(ridge[part])
+        kernel += written @ written.T
+    values, vectors = np.linalg.eigh(kernel)
+    kept = values > len(values) * np.finfo(float).eps * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept])
+
+
+def _weighted_products(blocks: list[Floats], weights: RowWeights) -> Floats:
+    """For a block of columns for each output."""
+    from scipy.linalg import block_diag
+
+    if weights.times is not None:
+        return blocks[0].T @ weights.times(blocks[0])
+    gram = block_diag(*(block.T @ (block * own[:, None]) for block, own in zip(blocks, weights.diagonal, strict=False)))
+    if weights.coupling is None:
+        return gram
+    coupled = np.hstack([block * own[:, None] for block, own in zip(blocks, weights.coupling, strict=True)])
+    return gram - coupled.T @ coupled

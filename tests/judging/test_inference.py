@@ -1,0 +1,216 @@
+"""Intervals by double selection, against statsmodels and against the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from oracle import FAMILIES, make
+from scipy import stats
+from scipy.special import expit
+
+import lambdapath as lp
+
+THEIRS = {
+    "gaussian": sm.families.Gaussian(),
+    "logit": sm.families.Binomial(),
+    "probit": sm.families.Binomial(sm.families.links.Probit()),
+    "poisson": sm.families.Poisson(),
+}
+
+
+def test_least_squares_has_hc3_errors_with_weights_and_an_offset():
+    X, y = make(n=500)
+    weights, offset = np.linspace(1, 5, 500), np.linspace(0, 1, 500)
+    table = lp.infer(X, y, on=[4, "x0"], weights=weights, offset=offset, level=0.9)
+    theirs = sm.WLS(y - offset, sm.add_constant(X), weights).fit(cov_type="HC3")
+    assert table.index.tolist() == ["x4", "x0"]
+    np.testing.assert_allclose(table[["estimate", "se"]].T, [theirs.params[[5, 1]], theirs.bse[[5, 1]]])
+    np.testing.assert_allclose(table[["low", "high"]], theirs.conf_int(0.1)[[5, 1]], atol=0.02 * table["se"].max())
+    at_edge = lp.infer(X, y, on=4, weights=weights, offset=offset, level=1 - table["p_value"]["x4"])
+    assert at_edge[["low", "high"]].abs().min(axis=None) < 1e-9
+
+
+@pytest.mark.parametrize("kind", ["logit", "probit", "poisson"])
+def test_a_glm_has_the_larger_of_the_robust_and_the_models_error(kind):
+    X, y = make(kind, n=2000)
+    table = lp.infer(X, y, on=range(6), family=FAMILIES[kind])
+    model = sm.GLM(y, sm.add_constant(X), THEIRS[kind])
+    plain, robust = model.fit(method="newton"), model.fit(cov_type="HC0", method="newton")
+    np.testing.assert_allclose(table["estimate"], plain.params[1:], 1e-6)
+    larger = np.maximum(plain.bse, robust.bse)[1:]
+    assert ((table["se"] >= larger * (1 - 1e-6)) & (table["se"] < 1.02 * larger)).all()
+    assert ("ratio" in table) == (kind != "probit")
+
+
+def test_clustered_errors_are_the_jackknifes():
+    X, y = make(n=120, p=4)
+    cluster = np.sqrt(np.arange(120)).astype(int)
+    table = lp.infer(X, y, on=0, cluster=[f"c{k}" for k in cluster], penalty_factor=0)
+    Z = sm.add_constant(X)
+    whole = sm.OLS(y, Z).fit().params[1]
+    changes = [sm.OLS(y[cluster != k], Z[cluster != k]).fit().params[1] - whole for k in range(11)]
+    assert table["se"].item() == pytest.approx(np.linalg.norm(changes))
+    assert (table["high"] - table["estimate"]).item() >= stats.t.ppf(0.975, 10) * table["se"].item()
+
+
+def test_many_clusters_agree_with_statsmodels_even_with_their_own_intercepts():
+    rng = np.random.default_rng(0)
+    firm = np.arange(2000) // 10
+    x = rng.normal(size=2000)
+    frame = pd.DataFrame({"x": x, "y": x * rng.normal(1, 1, 200)[firm] + rng.normal(size=200)[firm], "id": firm})
+    table = lp.infer(frame, "y", on="x", cluster=firm, categorical="id", penalty_factor={"id": 0})
+    within = frame - frame.groupby("id").transform("mean")
+    theirs = sm.OLS(within["y"], within["x"]).fit(cov_type="cluster", cov_kwds={"groups": firm})
+    assert table["estimate"].item() == pytest.approx(theirs.params["x"])
+    assert table["se"].item() == pytest.approx(theirs.bse["x"], rel=0.02)
+
+
+def test_levels_are_compared_with_the_most_exposed(policies):
+    options = {"family": "poisson", "exposure": "years"}
+    table = lp.infer(policies, "claims", on=["area", "fuel"], **options)
+    formula = "claims ~ C(area, Treatment('B')) + fuel + power"
+    theirs = smf.glm(formula, policies, family=THEIRS["poisson"], exposure=policies["years"]).fit()
+    assert table.index.tolist() == ["area=A", "area=C", "area=D", "fuel=petrol"]
+    assert list(table.attrs["base"].values()) == ["B", "B", "B", "diesel"]
+    np.testing.assert_allclose(table["ratio"], np.exp(theirs.params[1:5]), 1e-6)
+    np.testing.assert_allclose(table["se"], theirs.bse[1:5], 0.1)
+    pd.testing.assert_frame_equal(lp.infer(policies, "claims", on="area=C", **options), table[1:2])
+    by_offset = lp.infer(
+        policies.drop(columns="years"),
+        "claims",
+        on=["area", "fuel"],
+        family="poisson",
+        offset=np.log(policies["years"]),
+        weights=np.full(600, 7),
+    )
+    np.testing.assert_allclose(by_offset, table, 1e-6)
+    with pytest.raises(ValueError, match=r"'area=B'.*compared with.*Name 'area'"):
+        lp.infer(policies, "claims", on="area=B", **options)
+
+
+def test_interactions_are_taken_at_the_base_level_and_the_mean(policies):
+    policies = policies.assign(centred=policies["power"] - policies["power"].mean())
+    theirs = smf.ols("claims ~ C(area, Treatment('B')) * centred + fuel + years", policies).fit().params
+    options = {"interactions": [("area", "power")], "penalty_factor": {"fuel": 0, "years": 0}}
+    table = lp.infer(policies.drop(columns="centred"), "claims", on=["power", "area=A", "area:power"], **options)
+    level = "C(area, Treatment('B'))[T.{}]"
+    names = ["centred", level.format("A"), *(level.format(k) + ":centred" for k in "ACD")]
+    np.testing.assert_allclose(table["estimate"], theirs[names])
+
+
+def test_a_smooth_control_removes_curved_confounding():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 80))
+    X[:, 0] += X[:, 1] ** 2
+    y = 0.5 * X[:, 0] + X[:, 1] ** 2 + rng.normal(size=400)
+    assert lp.infer(X, y, on=0)["low"].item() > 0.9
+    for terms in ({1: lp.Smooth()}, "smooth"):
+        table = lp.infer(X, y, on=0, terms=terms)
+        assert table["low"].item() < 0.5 < table["high"].item() < 0.8
+    jumps = lp.infer(X, y + 3 * (X[:, 5] >= 0), on=5, terms={5: lp.Steps([0, 1]), 1: lp.Smooth()})
+    assert ((jumps["low"] < [3, 0]) & (jumps["high"] > [3, 0])).tolist() == [True, True]
+
+
+def test_rows_that_lack_the_target_are_left_out():
+    X, y = make(n=200)
+    X[:30, 0] = np.nan
+    for missing in ("impute", "indicate"):
+        table = lp.infer(X, y, on=[0, 1], missing=missing)
+        assert table.attrs["rows"] == {"x0": 170, "x1": 200}
+        np.testing.assert_allclose(table[:1], lp.infer(X, y, on=0, missing="drop"))
+
+
+@pytest.mark.parametrize("cluster", [None, np.arange(150) // 3])
+def test_storage_units_and_other_targets_do_not_matter(cluster):
+    X, y = make(n=150, p=200, density=0.15)
+    table = lp.infer(X, y, on=[0, 7], cluster=cluster, tol=1e-8)
+    assert 0 < len(table.attrs["controls"]["x7"]) < 60
+    np.testing.assert_allclose(lp.infer(sp.csc_array(X), y, on=[0, 7], cluster=cluster, tol=1e-8), table, 1e-6)
+    scaled = lp.infer(X * np.geomspace(1e3, 1e-3, 200) + 5, 1e6 * y, on=0, cluster=cluster, tol=1e-8)
+    np.testing.assert_allclose(scaled[["estimate", "se"]], 1e3 * table[["estimate", "se"]][:1], 1e-6)
+
+
+def test_forced_excluded_and_grouped_controls():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 60))
+    y = 2 * X[:, 1] + 2 * X[:, 2] + rng.normal(size=100)
+    table = lp.infer(X, y, on=0, penalty_factor={2: np.inf, 9: 0}, groups={1: "a", 30: "a"})
+    assert {"x1", "x2", "x9", "x30"} & set(table.attrs["controls"]["x0"]) == {"x1", "x9", "x30"}
+
+
+def test_a_rare_level_with_a_large_effect_is_controlled_for():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 100))
+    X[:, 1] = np.arange(200) < 5
+    X[:, 0] += 3 * X[:, 1]
+    assert "x1" in lp.infer(X, 20 * X[:, 1] + rng.normal(size=200), on=0).attrs["controls"]["x0"]
+
+
+def test_a_common_cause_of_all_columns_leaves_no_bias():
+    errors = []
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(150, 300)) + rng.normal(size=(150, 1))
+        table = lp.infer(X, X[:, 1:9] @ [1, 1, 1, -0.3, -0.3, -0.3, -0.3, -0.3] + rng.normal(size=150), on=0)
+        errors.append((table["estimate"] / table["se"]).item())
+    assert abs(np.mean(errors)) < 0.5
+
+
+def test_a_control_level_without_events_only_drops_its_rows(policies):
+    policies.loc[policies["area"] == "D", "claims"] = 0
+    options = {"on": "power", "family": "poisson", "exposure": "years"}
+    expected = lp.infer(policies[policies["area"] != "D"], "claims", **options)
+    np.testing.assert_allclose(lp.infer(policies, "claims", **options), expected, 1e-6)
+    with pytest.raises(lp.NoOptimumError, match=r"'area' separates: by 'area=D'.*Merge"):
+        lp.infer(policies, "claims", **options | {"on": "area"})
+
+
+@pytest.mark.parametrize("p", [3, 100])
+def test_separation_and_collinearity_name_their_columns(p):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, p))
+    for giveaway in (0, 2):
+        with pytest.raises(lp.NoOptimumError, match=f"separates: by 'x{giveaway}'"):
+            lp.infer(X, X[:, giveaway] > 0, on=0, family="binomial")
+    X[:, 0] = X[:, 1] - 2 * X[:, 2]
+    for family in ("gaussian", "binomial"):
+        with pytest.raises(ValueError, match=r"'x0' is collinear with its controls \('x2', 'x1'\).*penalty_factor"):
+            lp.infer(X, rng.random(200) < expit(X[:, 0]), on=0, family=family)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"on": None}, "on must name the variables"),
+        ({"on": "x11"}, "not a predictor. Did you mean 'x1'"),
+        ({"on": 5}, "'x5', which is constant"),
+        ({"on": 4}, "'x4' rests on a single row"),
+        ({"on": 3, "cluster": np.arange(80) // 8}, "'x3' rests on a single cluster"),
+        ({"cluster": ["a"] * 80}, "only one cluster, 'a'"),
+        ({"level": 95}, "level must be above 0 and below 1"),
+        ({"family": "gamma"}, "not gamma"),
+        ({"l1_ratio": 0.5}, "does not take l1_ratio"),
+        ({"lower": 0}, "does not take lower"),
+        ({"terms": {1: lp.Steps(monotone="increasing")}}, "monotone"),
+        ({"penalty_factor": lp.AdaptiveLasso()}, "learned from y"),
+        ({"penalty_factor": {0: np.inf}}, "leaves out"),
+        ({"penalty_factor": 0, "weights": np.arange(80) < 4}, "too few rows, 4"),
+    ],
+)
+def test_bad_input(options, words):
+    X, y = make()
+    X[:, 3:] = np.column_stack([np.arange(80) < 8, np.arange(80) == 20, np.ones(80)])
+    with pytest.raises(ValueError, match=words):
+        lp.infer(X, y, **{"on": 0} | options)
+
+
+def test_a_y_with_nothing_to_explain():
+    X, y = make("responses")
+    with pytest.raises(ValueError, match="y is constant"):
+        lp.infer(X, np.ones(80), on=0)
+    with pytest.raises(lp.NoOptimumError, match="only one class"):
+        lp.infer(X, np.ones(80), on=0, family="binomial")
+    with pytest.raises(ValueError, match="one at a time"):
+        lp.infer(X, y, on=0)

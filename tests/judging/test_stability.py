@@ -1,0 +1,115 @@
+"""Stability selection."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from oracle import FAMILIES, make
+from sklearn.linear_model import lars_path
+
+import lambdapath as lp
+
+
+def halves_of(X, y, **options):
+    """The result, and each half's row numbers, which a penalty function can see in y."""
+    seen = []
+    place = {value: k for k, value in enumerate(y)}
+
+    def watch(_, part):
+        seen.append(np.array([place[value] for value in part]))
+        return 1.0
+
+    return lp.stability(X, y, penalty_factor=watch, n_threads=1, **options), seen[1:]
+
+
+@pytest.mark.parametrize("options", [{}, {"n_lambdas": 12}])
+def test_each_half_keeps_the_first_to_enter_the_exact_path(options):
+    X, y = make(n=61, p=50)
+    found, halves = halves_of(X, y, pairs=6, tol=1e-7, **options)
+    votes = np.zeros(50)
+    for rows in halves:
+        Z = (X[rows] - X[rows].mean(axis=0)) / X[rows].std(axis=0)
+        active = lars_path(Z, y[rows] - y[rows].mean(), method="lasso")[2] != 0
+        votes[np.argsort(np.where(active.any(axis=1), active.argmax(axis=1), 999))[:5]] += 1 / 12
+    assert (found.n_kept, found.bound) == (5, 1)
+    np.testing.assert_allclose(found.table.set_index("feature")["frequency"][[f"x{j}" for j in range(50)]], votes)
+
+
+def test_halves_are_complementary_and_keep_groups_together():
+    X, y = make(n=60)
+    halves = halves_of(X, y, pairs=4, fold_groups=np.arange(60) // 3)[1]
+    for first, second in zip(halves[::2], halves[1::2], strict=True):
+        assert sorted([*first, *second]) == list(range(60))
+        assert len(first) == 30
+        assert not set(first // 3) & set(second // 3)
+    assert len({tuple(half) for half in halves}) == 8
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_every_family_finds_its_signals_in_any_storage(kind):
+    X, y = make(kind, n=300, p=18, density=0.7)
+    found = lp.stability(X, y, family=FAMILIES[kind], pairs=4)
+    assert set() < set(found.selected) <= {"x0", "x1", "x2"}
+    assert found.table["frequency"].sum() == 3
+    assert found.table.equals(lp.stability(sp.csr_array(X), y, family=FAMILIES[kind], pairs=4).table)
+
+
+def test_noise_keeps_the_bound_whatever_the_threads():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 300)), rng.normal(size=100)
+    found = lp.stability(X, y, pairs=8, n_threads=1)
+    assert len(found.selected) <= 1
+    assert found.table.equals(lp.stability(X, y, pairs=8, n_threads=3).table)
+    assert not found.table.equals(lp.stability(X, y, pairs=8, seed=1).table)
+
+
+def test_a_factor_or_a_term_is_one_variable_and_a_forced_one_is_not_judged(staff):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 6))).add_prefix("$noise_")
+    staff = staff.join(noise).assign(age=staff["age"].mask(staff.index < 5))
+    options = {"terms": {"age": lp.Steps(), "hours €": lp.Smooth()}, "interactions": [("age", "grade")]}
+    found = lp.stability(staff, "salary", pairs=5, missing="impute", penalty_factor={"remote": 0}, **options)
+    assert set(found.table["feature"]) == {*staff.columns, "age:grade"} - {"salary", "remote"}
+    assert found.selected[0] == "age"
+    assert "not judged here: remote" in repr(found)
+    found.plot().canvas.draw()
+
+
+def test_a_group_is_one_candidate():
+    X, y = make(n=200, p=24)
+    found = lp.stability(X, y, groups=np.arange(24) // 3, pairs=5)
+    assert (found.n_kept, found.selected[:3]) == (2, ["x0", "x1", "x2"])
+    assert "first 2 groups" in repr(found)
+
+
+def test_limits_can_end_a_path_short():
+    X = np.random.default_rng(0).normal(size=(100, 8))
+    found = lp.stability(X, X[:, 0] - X[:, 1:].sum(axis=1), lower=0, pairs=3, false_selections=4)
+    assert found.selected == ["x0"]
+    assert "In 6 halves the path ended" in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"false_selections": 0.1}, r"less than one variable.*false_selections=0.3334"),
+        ({"false_selections": 0}, "false_selections must be above 0"),
+        ({"pairs": 0}, "pairs must be at least 1"),
+        ({"l1_ratio": 0}, "ridge keeps every column"),
+        ({"max_features": 3}, "does not take max_features"),
+        ({"folds": 3}, "no argument 'folds'"),
+        ({"fold_groups": np.zeros(80)}, "only one group"),
+        ({"penalty_factor": 0}, "No variable can be selected"),
+        ({"weights": np.arange(80) < 3}, "too few rows, 3"),
+    ],
+)
+def test_bad_arguments(options, words):
+    with pytest.raises(ValueError, match=words):
+        lp.stability(*make(), **options)
+
+
+def test_a_class_that_cannot_reach_both_halves():
+    X, rows = make()[0], np.arange(80)
+    with pytest.raises(ValueError, match="too few rows of class True, 2"):
+        lp.stability(X, rows < 2, family="binomial")
+    with pytest.raises(lp.NoOptimumError, match=r"In a half.*only one class"):
+        lp.stability(X, rows < 8, family="binomial", fold_groups=rows // 10)

@@ -1,0 +1,101 @@
+"""The Brier score and calibration of a Cox model, against scikit-survival and against uncensored truth."""
+
+import numpy as np
+import pytest
+from sksurv.metrics import brier_score, concordance_index_censored
+from sksurv.nonparametric import kaplan_meier_estimator, nelson_aalen_estimator
+from sksurv.util import Surv
+
+import lambdapath as lp
+
+TIMES = [0.3, 0.8]
+
+
+def cohort(n, seed):
+    """X, each row's true time, and y as it is observed."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 4))
+    true, censored = rng.exponential(np.exp(-X[:, 0] + 0.5 * X[:, 1])), rng.exponential(1.5, n)
+    return X, true, np.column_stack([np.minimum(true, censored), true <= censored])
+
+
+@pytest.fixture(scope="module")
+def model():
+    X, _, y = cohort(400, 0)
+    return lp.cv_path(X, y, family="cox", folds=3, n_lambdas=12)
+
+
+def test_against_scikit_survival(model, tmp_path):
+    model.save(tmp_path / "model.json")
+    (X, _, y), trained = cohort(300, 1), cohort(400, 0)[2]
+    found = lp.load(tmp_path / "model.json").evaluate(X, y, times=TIMES)
+    theirs, survival = Surv.from_arrays(y[:, 1], y[:, 0]), model.survival(X, times=TIMES)
+    clock, hazard = nelson_aalen_estimator(trained[:, 1] > 0, trained[:, 0])
+    null = np.tile(np.exp(-hazard[np.searchsorted(clock, TIMES) - 1]), (300, 1))
+    expected = np.column_stack([brier_score(theirs, theirs, own, TIMES)[1] for own in (survival, null)])
+    np.testing.assert_allclose(found.brier, expected)
+    np.testing.assert_allclose(found.scores.loc["brier"], expected.mean(axis=0))
+    c_index = concordance_index_censored(y[:, 1] > 0, y[:, 0], found.predictions)[0]
+    assert found.scores.loc["c_index"].tolist() == pytest.approx([c_index, 0.5])
+
+
+def test_calibration_is_each_bins_kaplan_meier_curve_with_tied_times(model):
+    X, _, y = cohort(300, 1)
+    y[:, 0] = np.ceil(10 * y[:, 0]) / 10
+    risk = 1 - model.survival(X, times=0.5)[:, 0]
+    bins = model.evaluate(X, y, times=0.5).calibration
+    for line, rows in zip(bins.itertuples(), np.argsort(risk).reshape(10, -1), strict=True):
+        clock, survival = kaplan_meier_estimator(y[rows, 1] > 0, y[rows, 0])
+        assert (line.predicted, line.observed) == pytest.approx((risk[rows].mean(), 1 - survival[clock <= 0.5][-1]))
+
+
+def test_weights_count_as_copies(model):
+    X, _, y = cohort(100, 1)
+    copies = 1 + np.arange(100) % 3
+    weighted = model.evaluate(X, y, weights=copies, times=TIMES)
+    repeated = model.evaluate(X.repeat(copies, axis=0), y.repeat(copies, axis=0), times=TIMES)
+    np.testing.assert_allclose(weighted.brier, repeated.brier)
+    np.testing.assert_allclose(weighted.calibration, repeated.calibration)
+
+
+def test_late_entry_and_strata_give_what_uncensored_rows_would():
+    X, true, y = cohort(30_000, 2)
+    site, entry = np.arange(30_000) % 2, np.random.default_rng(3).uniform(0, 0.6, 30_000)
+    true = true * (1 + site)
+    censored = entry + np.random.default_rng(4).exponential(1, 30_000)
+    X, true, site, entry, censored = (own[true > entry] for own in (X, true, site, entry, censored))
+    y = np.column_stack([entry, np.minimum(true, censored), true <= censored])
+    path = lp.fit_path(X, y, family="cox", strata=site, lambdas=0)
+    found = path.evaluate(X, y, 0, strata=site, times=0.5)
+    entered = entry < 0.5
+    risk = 1 - np.exp(-np.exp(X[:, 0] - 0.5 * X[:, 1]) * (0.5 - entry) / (1 + site))
+    assert found.brier["score"].item() == pytest.approx(np.mean((risk - (true <= 0.5))[entered] ** 2), rel=0.02)
+    assert found.calibration["weight"].sum() == entered.sum()
+    np.testing.assert_allclose(found.calibration["observed"], found.calibration["predicted"], atol=0.03)
+
+
+def test_nested_scores_are_near_those_of_new_rows(model):
+    X, _, y = cohort(400, 0)
+    found = lp.assess(X, y, family="cox", outer=3, folds=3, n_lambdas=12, times=TIMES)
+    new = model.evaluate(*cohort(5000, 5)[::2], times=TIMES)
+    np.testing.assert_allclose(found.brier[["score", "null"]], new.brier, atol=0.025)
+    assert (found.brier["se"] > 0).all()
+    assert [ax.get_title() for ax in found.plot().axes] == [
+        "Calibration",
+        "Survival by predicted hazard",
+        "Brier score",
+    ]
+
+
+def test_bad_times(model):
+    X, _, y = cohort(400, 0)
+    with pytest.raises(ValueError, match=r"times has 99.*past the last event in the training rows.*Use times up to"):
+        model.evaluate(X, y, times=[1, 99])
+    with pytest.raises(ValueError, match="past the last event in the scored rows"):
+        model.evaluate(X[y[:, 0] < 0.5], y[y[:, 0] < 0.5], times=1)
+    with pytest.raises(ValueError, match="past the last event"):
+        lp.assess(X, y, family="cox", times=99)
+    with pytest.raises(ValueError, match="above 0"):
+        model.evaluate(X, y, times=[np.nan])
+    with pytest.raises(ValueError, match="holds out all of stratum"):
+        lp.assess(X, y, family="cox", times=1, strata=np.arange(400) % 2, outer=np.arange(400) % 2)
