@@ -1,10 +1,10 @@
-"""Events, tables, explanations and the textbook solvers."""
+"""Events, tables and the textbook solvers."""
 
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
+from handed_over import TERMS, people, response
 from oracle import FAMILIES, close, make, orthogonal
 from sklearn.linear_model import lars_path
 
@@ -69,30 +69,25 @@ def test_the_table_has_both_scales():
     )
 
 
-def test_the_explanation(staff):
-    cv = lp.cv_path(staff.assign(months=12 * staff["age"]), "salary")
-    words = " ".join(cv.explain().split())
-    cost = cv.mean[cv.lambdas == cv.lambda_1se][0] / cv.mean.min() - 1
-    for phrase in (
-        "one-standard-error rule",
-        f"({cost:.1%}) worse",
-        "Positive: age",
-        "standard deviation",
-        "'age' has duplicates: 'months'",
-        "arbitrary",
-    ):
-        assert phrase in words
-    assert "minimum rule" in cv.explain("min")
-    assert "not cross-validated" in " ".join(cv.explain(123.0).split())
-    assert "duplicates" not in lp.fit_path(*orthogonal(1.0, 1.0)).explain(0.5)
-    ridge = " ".join(lp.fit_path(staff, "salary", l1_ratio=0).explain(50.0).split())
-    assert "still in the model" in ridge
-    assert "remov" not in ridge
-
-
-def test_control_characters_never_reach_the_terminal():
-    X, y = make(p=2)
-    assert "\x1b" not in lp.fit_path(pd.DataFrame(X, columns=["a\x1b[2J", "b"]), y).explain(0.01)
+def test_a_term_enters_and_leaves_as_one():
+    table, eta = people(gaps=True)
+    options = {"terms": TERMS, "interactions": [("age", "owner")], "missing": "impute", "tol": 1e-9}
+    path = lp.fit_path(table, response("gaussian", eta), n_lambdas=12, lambda_min_ratio=0.01, **options)
+    events, columns = path.events(), path.table(path.lambdas[5])
+    terms = events[events["sign"] == 0]
+    assert set(terms["feature"]) == {"age", 'bo"nus', "grade", "age:owner"}
+    assert set(events["feature"]) - set(terms["feature"]) <= set(path.feature_names)
+    assert not events["feature"].str.contains(">=|~").any()
+    for lam, name, event, _ in terms.itertuples(index=False):
+        own = (columns["variable"] == name).to_numpy()
+        before, after = (path.coef(lam * side)[own].any() for side in (1 + 1e-5, 1 - 1e-5))
+        assert (before, after) == (event == "leaves", event == "enters")
+        assert set(columns["entered"][own]) == {terms["lambda"][terms["feature"] == name].max()}
+    with pytest.warns(UserWarning, match="grid"):
+        coarse = pickle.loads(pickle.dumps(path)).events()
+    for name, own in coarse[coarse["sign"] == 0].groupby("feature"):
+        present = path.coefs[:, columns["variable"] == name].any(axis=1)
+        assert own["lambda"].tolist() == path.lambdas[1:][np.diff(present)].tolist()
 
 
 @pytest.mark.parametrize("solver", ["coordinate_descent", "proximal_gradient"])

@@ -11,7 +11,6 @@ from lambdapath.api.path import Path
 from lambdapath.api.readable import Readable
 from lambdapath.api.result import At
 from lambdapath.errors import DataChangedError
-from lambdapath.present.summary import cv_summary
 from lambdapath.present.views import searches
 from lambdapath.results.prediction import Predictor
 from lambdapath.results.records import Curve, Validation
@@ -110,10 +109,7 @@ class CrossValidation(Readable):
         """The cross-validation curve of each l1_ratio that was tried, and of each γ of a relaxed fit."""
         from lambdapath.present.figures import draw_search
 
-        return draw_search(searches(self._validation, self._marked()), ax)
-
-    def __repr__(self) -> str:
-        return cv_summary(self._fit, self._validation, self._marked())
+        return draw_search(searches(self._standing()), self._place("min").lam, ax)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CrossValidation, (self._resolver, self._validation, self._folds), {"_fold_ids": self._fold_ids}

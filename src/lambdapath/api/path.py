@@ -3,7 +3,6 @@
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.api.readable import Readable
 from lambdapath.families import Family
-from lambdapath.present.summary import path_summary
 
 
 class Path(Readable):
@@ -58,6 +57,3 @@ class Path(Readable):
     def trace(self) -> list[Floats] | None:
         """With `trace=True`: each λ's iterates, the start first."""
         return self._fit.trace
-
-    def __repr__(self) -> str:
-        return path_summary(self._fit)

@@ -12,6 +12,7 @@ from lambdapath.backends import backend_for
 from lambdapath.errors import Argument, InputError, InputTypeError, Use
 from lambdapath.inputs.arguments import choice, number
 from lambdapath.inputs.schema import Variable
+from lambdapath.results.effects.contributions import Contributions
 from lambdapath.results.prediction import EVEN_ODDS, Predictor, Request
 from lambdapath.results.records import Fit, Place, Spot, Validation
 from lambdapath.results.resolver import Resolver
@@ -77,15 +78,18 @@ class Result:
     ) -> Any:
         """The mean of y (the relative hazard for Cox), or with `kind` the "link" or the "class".
 
+        `kind="terms"` gives a table of what each variable adds to the link. Several outputs each have their columns.
         X needs only the variables that the model uses. Of two classes, the second is predicted above `threshold`.
         """
         predictor = self._predictor(at, gamma)
-        request = Request(self._kind(kind), unseen, self._threshold(threshold, kind))
+        request = Request(self._kind(kind, "terms"), unseen, self._threshold(threshold, kind))
+        values = {"offset": offset, "exposure": exposure}
+        if kind == "terms":
+            return self._contributions(X, values, unseen, at, gamma)
 
         def no_rows() -> Array:
             return predictor.from_linear(np.empty((0, predictor.n_outputs)), None, None, request)
 
-        values = {"offset": offset, "exposure": exposure}
         return backend_for(X).map_rows(X, values, partial(predictor.predict, request), no_rows)
 
     def score(
@@ -186,10 +190,20 @@ class Result:
             raise InputTypeError(f"{method} needs y.")
         return tuple(names or ()) if y is None else y
 
-    def _kind(self, kind: str) -> str:
-        return choice(
-            kind, "kind", ("response", "link", "class") if self._fit.family.classifies else ("response", "link")
-        )
+    def _contributions(self, X: Any, values: dict[str, Any], unseen: str, at: At, gamma: float | None) -> Any:
+        import pandas as pd
+
+        fit, backend = self._fit, backend_for(X)
+        parts = Contributions.at(fit, *self._resolver.model(*self._resolve(at, gamma)))
+        columns = pd.Index(parts.names)
+        if fit.n_outputs > 1:
+            columns = pd.MultiIndex.from_product([fit.output_labels, parts.names], names=["output", "variable"])
+        found = backend.map_rows(X, values, partial(parts.of_rows, unseen), parts.of_no_rows)
+        return backend.as_frame(X, found, columns)
+
+    def _kind(self, kind: str, *others: str) -> str:
+        usual = ("response", "link", "class") if self._fit.family.classifies else ("response", "link")
+        return choice(kind, "kind", (*usual, *others))
 
     def _threshold(self, threshold: float | None, kind: str) -> float:
         if threshold is None:

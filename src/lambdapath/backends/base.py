@@ -30,6 +30,10 @@ class Backend(ABC):
         """The function's result for each row, in X's own kind of array. `empty` gives its result for no rows."""
 
     @abstractmethod
+    def as_frame(self, X: Any, values: Any, columns: Any) -> Any:
+        """What `map_rows` gave for X, as a frame with these columns."""
+
+    @abstractmethod
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         """For a function whose results add up over parts of the rows if it `is_sum`. `what` names it in a refusal."""
 

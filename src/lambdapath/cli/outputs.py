@@ -12,6 +12,7 @@ from lambdapath.cli.groups import option
 from lambdapath.cli.messages import note
 from lambdapath.cli.summary import as_json, summary
 from lambdapath.errors import Argument, InputError
+from lambdapath.selection.rules import DEFAULT_RULE
 
 PANEL = "Output"
 FIGURES = (".png", ".pdf", ".svg")
@@ -25,6 +26,8 @@ class Outputs:
     model: Annotated[Path | None, option("Save the model, as JSON.", PANEL, "FILE")] = None
     report: Annotated[Path | None, option("Write an interactive HTML report.", PANEL, "FILE")] = None
     plot: Annotated[Path | None, option("Save the figure, as PNG, PDF or SVG.", PANEL, "FILE")] = None
+    effects: Annotated[Path | None, option("Write the model as a table of effects: CSV or xlsx.", PANEL, "FILE")] = None
+    sql: Annotated[Path | None, option('Write a SELECT that predicts for a table named "data".', PANEL, "FILE")] = None
     json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.", rich_help_panel=PANEL)] = (
         False
     )
@@ -33,18 +36,36 @@ class Outputs:
     def files(self) -> dict[str, Path]:
         return {name: file for name, file in vars(self).items() if isinstance(file, Path)}
 
+    @property
+    def needs_one_model(self) -> bool:
+        return bool(self.effects or self.sql)
+
     def check(self, *inputs: str) -> None:
         """To be called before any work."""
         if self.plot and self.plot.suffix.lower() not in FIGURES:
             raise InputError(Argument("plot"), " must be a .png, .pdf or .svg file.")
+        if self.effects:
+            from lambdapath.cli.writing import is_text
+
+            is_text(self.effects)
         protect(list(inputs), list(self.files.values()))
 
-    def deliver(self, result: Any, at: str = "1se") -> None:
+    def deliver(self, result: Any, at: Any = None) -> None:
         if self.model:
             result.save(self.model)
-        print(as_json(result, at) if self.json else summary(result), flush=True)
+        print(as_json(result, at or DEFAULT_RULE) if self.json else summary(result), flush=True)
         if self.report:
-            result.report(self.report)
+            result.report(self.report, at)
+        if self.effects:
+            import pyarrow as pa
+
+            from lambdapath.cli.writing import write_table
+
+            # Unused cells are blank, since a level may be called NA.
+            write_table([pa.Table.from_pandas(result.effects(at), preserve_index=False)], self.effects, gap="")
+        if self.sql:
+            with replacing(self.sql) as draft:
+                draft.write_text(result.to_sql(at) + "\n", "utf-8", newline="")
         if self.plot:
             import matplotlib
 

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.vectors import listing
 from lambdapath.api.cv import CrossValidation
 from lambdapath.api.path import Path
 from lambdapath.api.result import fit_of
+from lambdapath.present.coefficients import side_by_side
 from lambdapath.present.words import count, printable
 
-MOST_LISTED = 40
 RULES = ("1se", "min")
-NUMBER_WIDTH = 14
 
 
 def summary(result: Path | CrossValidation) -> str:
@@ -22,40 +20,11 @@ def summary(result: Path | CrossValidation) -> str:
     if factors := fit_of(path).schema.factors.values():
         described = [f"{factor.name} ({count(len(factor.levels or ()), 'level')})" for factor in factors]
         lines.insert(1, f"Factors: {', '.join(described)}")
-    lines[1:1] = _classes(path)
     if isinstance(result, CrossValidation):
-        for k in range(len(fit_of(path).output_labels)):
-            lines += ["", *_coefficients(result, k)]
+        places = {"1se": (result.lambda_1se, result.gamma_1se), "min": (result.lambda_min, result.gamma_min)}
+        for output in range(fit_of(path).n_outputs):
+            lines += ["", *side_by_side(fit_of(path), places, output)]
     return "\n".join(map(printable, lines))
-
-
-def _classes(path: Path) -> list[str]:
-    if path.classes is None:
-        return []
-    labels = path.classes.tolist()
-    if len(fit_of(path).output_labels) == 1:
-        return [f"Classes: the model gives the chance of {labels[1]!r}, against {labels[0]!r}."]
-    return [f"Classes: the model gives the chance of each of {listing(labels, MOST_LISTED)}."]
-
-
-def _coefficients(cv: CrossValidation, output: int) -> list[str]:
-    """Those that are nonzero under either rule, the largest per standard deviation first."""
-    names = cv.feature_names
-    labels = fit_of(cv).output_labels
-    coefs = np.array([np.atleast_2d(cv.coef(rule))[output] for rule in RULES])
-    per_sd = np.array([np.atleast_2d(cv.coef(rule, "standardized"))[output] for rule in RULES])
-    order = [j for j in np.lexsort(-np.abs(per_sd[::-1])) if coefs[:, j].any()]
-    rows = [(printable(names[j]), [*coefs[:, j], per_sd[0, j]]) for j in order[:MOST_LISTED]]
-    if cv.path.family.has_intercept:
-        rows.insert(0, ("(intercept)", [np.atleast_1d(cv.intercept(rule))[output] for rule in RULES]))
-    heading = f"Coefficients for {labels[output]}" if len(labels) > 1 else "Coefficients"
-    width = max([len(heading), *(len(name) for name, _ in rows)])
-    titles = ("lambda_1se", "lambda_min", "1se, per sd")
-    lines = [heading.ljust(width) + "".join(title.rjust(NUMBER_WIDTH) for title in titles)]
-    lines += [name.ljust(width) + "".join(f"{value:{NUMBER_WIDTH}.5g}" for value in row) for name, row in rows]
-    if len(order) > MOST_LISTED:
-        lines.append(f"and {len(order) - MOST_LISTED:,} more; --json lists all")
-    return lines
 
 
 def as_json(result: Path | CrossValidation, at: str) -> str:

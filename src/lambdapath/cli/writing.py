@@ -40,15 +40,15 @@ def is_text(file: Path | None) -> bool:
     return False
 
 
-def write_table(parts: Iterable[Any], file: Path | None) -> None:
+def write_table(parts: Iterable[Any], file: Path | None, gap: str = GAP) -> None:
     """Arrow tables of one schema: to standard output as CSV, or to a file in the format that its suffix names."""
     if file is None:
-        _write_text(parts, sys.stdout, ",")
+        _write_text(parts, sys.stdout, ",", gap)
         return
     with replacing(file) as draft:
         if is_text(file):
             with draft.open("w", encoding="utf-8", newline="") as stream:
-                _write_text(parts, stream, SEPARATORS[file.suffix.lower()])
+                _write_text(parts, stream, SEPARATORS[file.suffix.lower()], gap)
         elif file.suffix.lower() in PARQUET:
             _write_parquet(iter(parts), draft)
         else:
@@ -73,17 +73,15 @@ def _values(column: Any) -> list[Any]:
     return column.to_pylist()
 
 
-def _write_text(parts: Iterable[Any], stream: TextIO, separator: str) -> None:
+def _write_text(parts: Iterable[Any], stream: TextIO, separator: str, gap: str) -> None:
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
-    writer.writerows(map(_for_text, line) for line in _lines(parts))
+    writer.writerows([gap if value is None else _for_text(value) for value in line] for line in _lines(parts))
 
 
 def _for_text(value: Any) -> Any:
     """An apostrophe makes a spreadsheet show the cell as text."""
     if isinstance(value, int | float):
         return value
-    if value is None:
-        return GAP
     text = str(value)
     if text.lstrip().startswith(FORMULA_SIGNS) and not SIGNED_NUMBER.fullmatch(text):
         return "'" + printable(text)

@@ -221,7 +221,7 @@ class Family:
 
     def prediction_of(self, response: str, classes: Array | None) -> str:
         """What `mean` gives, as in "the chance of status being ill"."""
-        return f"the predicted {response}"
+        return f"the prediction of {response}"
 
     @property
     def inverse_link(self) -> InverseLink | None:

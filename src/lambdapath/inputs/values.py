@@ -86,6 +86,13 @@ class Values:
     def numbers_with_gaps(self) -> Ints:
         return np.empty(0, np.int64) if self._own_gaps is None else self.positions[np.unique(self._own_gaps[1])]
 
+    def gap_rows(self) -> dict[int, int]:
+        """For each number that has gaps in these rows, how many."""
+        if self._own_gaps is None:
+            return {}
+        columns, counts = np.unique(self._own_gaps[1], return_counts=True)
+        return dict(zip(self.positions[columns].tolist(), counts.tolist(), strict=True))
+
     def codes(self, position: int) -> Array:
         return self._own(self.level_codes[position])
 

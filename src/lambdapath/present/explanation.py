@@ -1,111 +1,222 @@
-"""One point of a path, in plain words."""
+"""One point of a path, in plain words. Every sentence must be true of the model in hand."""
 
 import textwrap
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath.present.values import PathView
-from lambdapath.present.words import count, printable
+from lambdapath._support.types import Ints
+from lambdapath._support.vectors import listing
+from lambdapath.families.links import IDENTITY
+from lambdapath.present import sections, summary
+from lambdapath.present.entries import Listing, free_owners
+from lambdapath.present.listing_words import Row, Wording
+from lambdapath.present.standing import Standing
+from lambdapath.present.subjects import output_title, response_name, role_name, title
+from lambdapath.present.words import LINE_WIDTH, MOST_NAMED, Text, capitalized, count, named, number, printable, wrapped
+from lambdapath.results.effects import MainEffect, Shape
+from lambdapath.results.records import Fit, Spot
 
-MOST_LISTED = 12
-
-
-class Text(str):
-    """Shows as itself at a prompt and in a notebook."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-@dataclass(frozen=True)
-class Standing:
-    """How a point fared in cross-validation. `score` is None off the grid."""
-
-    rule: str | None
-    label: str
-    score: float | None
-    best: float
-    best_se: float
-    best_place: str  # its λ, and its γ if relaxed
-    at_grid_end: bool
+MOST_ENTRIES = 12
+MOST_ENTRIES_EACH = 5  # with several outputs
+MOST_UNPENALIZED = 50
+MOST_OUTPUTS = 12
+MOST_DUPLICATES = 5
+LARGEST_NAMED = 3
+WIDEST_LABEL = 36  # a longer one pushes only its own line to the right
 
 
-def explain(
-    point: PathView, gamma: float, ridge: bool, zeros: list[str], standing: Standing | None, remarks: list[str]
-) -> Text:
-    """`point` is a view of one λ, and `zeros` the first few names whose coefficients are zero there."""
-    relaxed = f", blended with its unpenalized refit at γ = {gamma:g}" * (gamma < 1)
-    parts = [_wrap(f"{point.title}, at λ = {point.lambdas[0]:.4g}{relaxed}. {_choice(standing)}")]
-    parts.append(_wrap(_counts(point, ridge)))
-    for output, title in enumerate(point.outputs):
-        parts += _listing(point, output, title)
-    if zeros:
-        more = point.n_columns - len(point.names) - len(zeros)
-        parts.append(_wrap(f"Zero: {', '.join(zeros)}{f' and {more:,} more' * (more > 0)}."))
-    verdict = "is certified" if point.converged[0] else "did NOT converge"
-    closing = f"The penalized fit {verdict}: its worst KKT violation is {point.kkt[0]:.1e}. "
-    closing += (
-        "Coefficients are associations, shrunk by the penalty; their sizes and order of entry do not measure "
-        "predictive skill"
-    )
-    closing += "." if ridge else ", and a zero does not show that a column is unrelated to y."
-    return Text("\n\n".join([*parts, *map(_wrap, remarks), _wrap(closing)]))
+class Block(NamedTuple):
+    """Each entry is its rows. `more` speaks of those that are not listed."""
+
+    heading: str
+    entries: list[list[Row]]
+    more: str = ""
+
+    def text(self) -> str:
+        rows = [
+            (printable(f"    {label}" if k else f"  {label}"), words)
+            for entry in self.entries
+            for k, (label, words) in enumerate(entry)
+        ]
+        width = max((len(label) for label, _ in rows if len(label) <= WIDEST_LABEL), default=0)
+        lines = [wrapped(self.heading), *(f"{label:{width}}  {printable(words)}" for label, words in rows)]
+        if self.more:
+            lines.append(textwrap.fill(printable(self.more), LINE_WIDTH, initial_indent="  ", subsequent_indent="  "))
+        return "\n".join(lines)
+
+    def html(self) -> str:
+        lines = []
+        for entry in self.entries:
+            for k, (label, words) in enumerate(entry):
+                look = "padding-left:2em" if k else "font-weight:bold"
+                cells = f'<td style="text-align:left;{look}">{sections.text(label)}</td>'
+                lines.append(f'<tr>{cells}<td style="text-align:left">{sections.text(words)}</td></tr>')
+        more = sections.paragraph(self.more) if self.more else ""
+        return f"{sections.paragraph(self.heading)}<table>{''.join(lines)}</table>{more}"
 
 
-def _choice(standing: Standing | None) -> str:
-    if standing is None:
-        return "You chose this λ. To learn how well it predicts, use cv_path or score new rows."
-    s = standing
-    best = f"{s.best:.5g} (standard error {s.best_se:.3g})"
-    if s.rule == "min":
-        words = (
-            f"The minimum rule chose it (lambda_min): its cross-validated {s.label}, {best}, is the best on the grid."
+class Explanation:
+    """Its parts are paragraphs and blocks. The report shows the same paragraphs beside its own table."""
+
+    def __init__(self, standing: Standing, spot: Spot) -> None:
+        self._standing = standing
+        self._fit = standing.fit
+        self._spot = spot
+        self._wording = Wording(self._fit)
+
+    def text(self) -> Text:
+        return Text("\n\n".join(wrapped(part) if isinstance(part, str) else part.text() for part in self._parts()))
+
+    def html(self) -> str:
+        return "\n".join(sections.paragraph(part) if isinstance(part, str) else part.html() for part in self._parts())
+
+    def place(self) -> str:
+        words, gamma = f"λ = {number(self._spot.lam)}", self._spot.gamma
+        if gamma == 0:
+            return f"{words}, refitted without the penalty (γ = 0)"
+        return words if gamma == 1 else f"{words}, blended with its unpenalized refit at γ = {gamma:g}"
+
+    def scale(self) -> str:
+        """What the effects mean."""
+        fit = self._fit
+        subject = response_name(fit), fit.schema.classes
+        if self._wording.in_ratios:
+            return f"Each variable's {fit.family.ratio_name} multiplies {fit.family.ratio_of(*subject)}."
+        return f"Each effect is added to {fit.family.effect_on(*subject)}."
+
+    def intercept(self, own: Listing) -> str:
+        fit, effects = self._fit, own.effects
+        if not fit.family.has_intercept:
+            return "This family has no intercept: its effects compare one row with another."
+        shapes = {effect.shape for effect in effects.coded.values() if isinstance(effect, MainEffect)}
+        plain = fit.encoder.plain_columns
+        has_numbers = effects.coefs[plain].any()
+        conditions = {
+            "each factor at its base": shapes & {Shape.LEVELS, Shape.RANKS, Shape.BANDS},
+            "each curve at its mean": Shape.CURVE in shapes,
+            "the numbers at 0": has_numbers,
+            "no offset": "offset" in fit.schema.roles,
+            "interactions aside": effects.has_interactions,
+        }
+        given = [words for words, holds in conditions.items() if holds]
+        where = f", with {_joined(given)}" if given else ""
+        noun = "Intercept" if fit.settings.intercept else "No intercept was fitted. Starting point"
+        words = f"{noun}: {self._level(effects.base)}{where}."
+        if has_numbers:
+            typical = effects.base + float(effects.coefs[plain] @ fit.means[plain])
+            words += f" With the numbers at their means it is {self._level(typical)}."
+        return words
+
+    def largest(self, own: Listing) -> list[str]:
+        names = [self._fit.encoder.owner_name(owner) for owner in own.owners[:LARGEST_NAMED].tolist()]
+        return (
+            [f"The effects with the largest spread are those of {_joined(names)}."]
+            if len(own.owners) > LARGEST_NAMED
+            else []
         )
-        return words + " It is the grid's smallest λ, so a smaller one might do better." * s.at_grid_end
-    if s.score is None:
-        return f"You chose this λ, which was not cross-validated. The best {s.label} was {best}, at {s.best_place}."
-    cost = abs(s.score - s.best)
-    share = f" ({cost / abs(s.best):.1%})" if s.best else ""
-    opening = "You chose this λ."
-    if s.rule == "1se":
-        opening = (
-            "The one-standard-error rule chose it (lambda_1se): it is the strongest penalty that scores within "
-            "one standard error of the best."
-        )
-    return (
-        f"{opening} Its cross-validated {s.label} is {s.score:.5g}, which is {cost:.3g}{share} worse than the "
-        f"best, {best} at {s.best_place}."
-    )
+
+    def choice(self) -> str:
+        return " ".join(self._standing.choice(self._spot))
+
+    def remarks(self) -> list[str]:
+        fit, point = self._fit, self._spot.point
+        verdict = "is certified" if point.converged[0] else "did NOT converge"
+        subject = "The fit" if self._spot.gamma == 1 else "The penalized fit"
+        certificate = f"{subject} {verdict}: its worst KKT violation is {point.kkt[0]:.1e}."
+        return [*_duplicates(fit, self._spot), *summary.units(fit), " ".join([*self._cautions(), certificate])]
+
+    def _parts(self) -> list[str | Block]:
+        fit = self._fit
+        opening = [f"{title(fit, 'model')}, on {count(fit.settings.n_rows, 'row')}, at {self.place()}."]
+        parts: list[str | Block] = [" ".join([*opening, *summary.gaps(fit), self.scale()])]
+        for output in range(min(fit.n_outputs, MOST_OUTPUTS)):
+            own = Listing(fit, self._spot, output)
+            subject = f"{capitalized(output_title(fit, output))}. " if fit.n_outputs > 1 else ""
+            parts += [subject + self.intercept(own), *self._blocks(own)]
+        if fit.n_outputs > MOST_OUTPUTS:
+            parts.append(f"{count(fit.n_outputs - MOST_OUTPUTS, 'more output')} can be read from effects().")
+        return [*parts, *self._absent(), self.choice(), *self.remarks()]
+
+    def _level(self, eta: float) -> str:
+        """A value of η, and the prediction that it makes."""
+        fit = self._fit
+        if fit.n_outputs > 1 or fit.family.inverse_link is IDENTITY:
+            return number(eta)
+        per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
+        return f"{number(eta)} (a prediction of {number(fit.family.mean(np.array([[eta]])).item())}{per})"
+
+    def _blocks(self, own: Listing) -> list[Block]:
+        partly, wholly = free_owners(self._fit)
+        free, others = own.owners[partly[own.owners]], own.owners[~partly[own.owners]]
+        blocks = []
+        if len(free):
+            block = self._block(
+                "Unpenalized, so the penalty neither chooses nor shrinks them:", own, free, MOST_UNPENALIZED
+            )
+            for owner, entry in zip(free.tolist(), block.entries, strict=False):
+                if not wholly[owner]:
+                    entry[0] = (entry[0][0], f"{entry[0][1]} (only some of its columns are unpenalized)")
+            blocks.append(block)
+        if len(others):
+            heading = "Penalized" if len(free) else "In the model"
+            most = MOST_ENTRIES if self._fit.n_outputs == 1 else MOST_ENTRIES_EACH
+            blocks.append(self._block(f"{heading}, by the spread of each effect over the rows:", own, others, most))
+        return blocks
+
+    def _block(self, heading: str, own: Listing, owners: Ints, most: int) -> Block:
+        entries = [self._wording.rows(own.entry(owner)) for owner in owners[:most].tolist()]
+        rest = owners[most:]
+        return Block(heading, entries, f"And {len(rest):,} more: {self._names(rest)}." if len(rest) else "")
+
+    def _absent(self) -> list[str]:
+        encoder, columns = self._fit.encoder, self._spot.point.columns
+        if not len(columns):
+            return ["No variable is in the model."]
+        used = np.union1d(encoder.owners[columns], encoder.variables_of(columns))
+        absent = np.setdiff1d(encoder.owners, used)
+        return [f"Not in the model: {self._names(absent)}."] if len(absent) else []
+
+    def _names(self, owners: Ints) -> str:
+        return named([self._fit.encoder.owner_name(owner) for owner in owners[:MOST_NAMED].tolist()], len(owners))
+
+    def _cautions(self) -> list[str]:
+        fit, spot = self._fit, self._spot
+        selects = fit.settings.l1_ratio > 0 and spot.lam > 0
+        sentences = []
+        if len(spot.point.columns):
+            sentences.append(
+                "Effects are associations, and neither their sizes nor their order measure predictive skill."
+            )
+        if spot.lam > 0 and fit.penalized[spot.point.columns].any():
+            if spot.gamma > 0:
+                sentences.append("The penalty shrinks the coefficients that it covers.")
+            elif selects:
+                sentences.append("The same rows chose the columns and refitted them, which tends to overstate effects.")
+            if not selects:
+                sentences.append("Ridge selects nothing: a small effect is still in the model.")
+            elif fit.encoder.width > fit.settings.n_rows:
+                sentences.append("With more columns than rows, other sets of columns may fit about as well.")
+        if selects and len(spot.point.columns) < fit.encoder.width:
+            sentences.append("A zero does not show that a column is unrelated to the response.")
+        return sentences
 
 
-def _counts(point: PathView, ridge: bool) -> str:
-    coefs, total = point.coefs[0], point.n_columns * len(point.outputs)
-    positive, negative = np.count_nonzero(coefs > 0), np.count_nonzero(coefs < 0)
-    words = (
-        f"Of {count(total, 'coefficient')}, {positive:,} positive, {negative:,} negative and "
-        f"{total - positive - negative:,} zero."
-    )
-    if ridge:
-        words += " Ridge shrinks coefficients and selects none: a small one is still in the model."
-    if positive or negative:
-        words += f" Sizes are standardized: the change in {point.effect} for one standard deviation of the column."
-    return words
+def _duplicates(fit: Fit, spot: Spot) -> list[str]:
+    """Where this lasso fit is one of several that are equally good."""
+    remarks, name, nonzero = [], fit.encoder.name, set(spot.point.columns.tolist())
+    for twins in fit.duplicates:
+        kept = [column for column in twins if column in nonzero]
+        others = [name(column) for column in twins if column not in nonzero]
+        if kept and others and fit.penalized[kept[0]]:
+            remarks.append(
+                f"{name(kept[0])!r} has duplicates: {listing(others)}. The choice among them was arbitrary: any could "
+                "take its place."
+            )
+    if len(remarks) > MOST_DUPLICATES + 1:
+        remarks[MOST_DUPLICATES:] = [f"{len(remarks) - MOST_DUPLICATES:,} more columns in the model have duplicates."]
+    return remarks
 
 
-def _listing(point: PathView, output: int, title: str) -> list[str]:
-    sizes, blocks = point.standardized[0, output], []
-    for heading, sign in (("Positive", 1), ("Negative", -1)):
-        own = [j for j in np.argsort(-np.abs(sizes), kind="stable") if sign * sizes[j] > 0]
-        names = [printable(point.names[j]) for j in own[:MOST_LISTED]]
-        lines = [f"{heading}{f' for {printable(title)}' * bool(title)}:"]
-        for j, name in zip(own, names, strict=False):
-            line = f"  {name:{max(map(len, names))}}  {sizes[j]:+10.4g}  ({point.coefs[0, output, j]:+.4g} per unit)"
-            lines.append(line)
-        lines += [f"  and {len(own) - len(names):,} smaller ones"] * (len(own) > len(names))
-        blocks += ["\n".join(lines)] * bool(own)
-    return blocks
-
-
-def _wrap(paragraph: str) -> str:
-    return textwrap.fill(printable(paragraph), 100, break_long_words=False, break_on_hyphens=False)
+def _joined(phrases: list[str]) -> str:
+    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"

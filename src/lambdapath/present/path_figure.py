@@ -1,24 +1,33 @@
 """The main figure: the coefficient path above the cross-validation curve."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 
-from lambdapath._support.types import Floats, Ints
+from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath.errors import Argument, InputError
 from lambdapath.present import drawing
-from lambdapath.present.drawing import COLOURS, GREY, INK, LITERAL, SMALL
-from lambdapath.present.values import CurveView, PathView
+from lambdapath.present.drawing import COLOURS, GREY, HEADING, INK, LABEL, LINE_HEIGHT, LITERAL, PALE, SMALL, TITLE
+from lambdapath.present.views import CurveView, Mark, PathView
+from lambdapath.present.words import number
 
 MOST_CURVES = 300  # in a panel; a band covers the smaller ones
+MANY_CURVES = 50  # so many grey ones are drawn thinner
+FEW_POINTS = 8  # so few get a marker each
 MOST_PANELS = 30
+MOST_IN_ONE_COLUMN = 4
+MOST_IN_TWO_COLUMNS = 12
+COUNT_SPACING = 40  # points between the counts along the top
+TERM_STYLE = (0, (4, 1.2))
+THRESHOLD_LABEL = "one standard error\nfrom the best"
 X_LABELS = {
     "lambda": drawing.LAMBDA_LABEL,
-    "deviance": "←  stronger penalty     share of training deviance explained     weaker penalty  →",
-    "l1": "←  stronger penalty     L1 norm of the standardized coefficients     weaker penalty  →",
+    "deviance": "←  stronger penalty     training deviance explained by the penalized fit     weaker  →",
+    "l1": "←  stronger penalty     L1 norm of the standardized coefficients     weaker  →",
 }
 Y_LABELS = {
     "standardized": "Standardized coefficient\n(per standard deviation)",
@@ -27,165 +36,197 @@ Y_LABELS = {
 
 
 @dataclass(frozen=True)
-class Drawn:
-    figure: Any
-    panels: list[Axes]
-    curves: list[Ints]  # in each panel, the columns that have a line
-    scores: list[Axes]
+class Look:
+    """The caller's choices. The first `points` of the path are in sight."""
+
+    scale: str
+    x: str
+    labels: int
+    outputs: list[int]
+    points: int
 
 
-def draw_path(
-    view: PathView, curve: CurveView | None, *, scale: str, x: str, labels: int, outputs: list[int], ax: Any = None,
-    figure: Figure | None = None,
-) -> Drawn:  # fmt: skip
-    panels, scores = _arrange(len(outputs), curve is not None, ax, figure)
-    positions = {
-        "lambda": view.lambdas,
-        "deviance": view.deviance_explained,
-        "l1": np.abs(view.standardized).sum(axis=(1, 2)),
-    }[x]
-    chosen = curve.chosen if curve else {}
-    marks = {rule: (positions[k], f"lambda_{rule} = {view.lambdas[k]:.3g}") for rule, k in chosen.items()}
+def draw_path(view: PathView, curves: list[CurveView], marks: dict[str, Mark], look: Look, ax: Any) -> Any:
+    """The first of the `curves` belongs to this path. A second is the best one, where that has another γ."""
+    panels, scores = _arrange(len(look.outputs), bool(curves), ax)
+    x = {"lambda": view.lambdas, "deviance": view.deviance_explained, "l1": view.l1_norm}[look.x]
+    rules = {rule: (x[mark.point], mark.label) for rule, mark in marks.items() if np.isfinite(x[mark.point])}
     for axes in (*panels, *scores):
         drawing.tidy(axes)
-        if x == "lambda":
-            drawing.lambda_axis(axes, positions)
-        else:
-            margin = 0.012 * np.ptp(positions) or 0.5
-            axes.set_xlim(positions.min() - margin, positions.max() + margin)
+        _x_axis(axes, x[: look.points], look.x)
 
-    values, drawn, palette = view.standardized if scale == "standardized" else view.coefs, [], dict[int, str]()
-    for panel, output in zip(panels, outputs, strict=True):
-        leading = _leading(values[:, output], list(chosen.values()))[
-            : min(labels, int(drawing.size_in_points(panel)[1] / (1.3 * SMALL)))
-        ]
-        colours = _colours(leading, palette)
-        drawn.append(_draw_curves(panel, positions, values[:, output], leading, colours))
-        drawing.mark_rules(panel, marks)
-        drawing.name_curves(
-            panel, [(positions[-1], values[-1, output, j]) for j in leading], [view.names[j] for j in leading], colours
-        )
-        panel.set_ylabel(Y_LABELS[scale], fontsize=SMALL + 0.5)
-        _count_along_top(panel, positions, np.count_nonzero(values[:, output], axis=1), labelled=len(panels) == 1)
-        if len(view.outputs) > 1:
-            panel.set_title(
-                f"{drawing.shortened(view.outputs[output])}: nonzero coefficients",
-                fontsize=SMALL + 1,
-                loc="left",
-                **LITERAL,
-            )
-        if not view.converged.all():
-            missed = positions[~view.converged]
-            panel.plot(
-                missed,
-                0.02 + 0 * missed,
-                "x",
-                color=COLOURS[1],
-                transform=panel.get_xaxis_transform(),
-                label="not converged",
-            )
-            panel.legend(loc="lower left", fontsize=SMALL, frameon=False, borderaxespad=1.5)
+    palette: dict[int, str] = {}
+    for panel, output in zip(panels, look.outputs, strict=True):
+        values = view.values[:, output]
+        leading = _leading(values[: look.points], [mark.point for mark in marks.values()])
+        colours = _colours(leading[: min(look.labels, int(drawing.size_in_points(panel)[1] / LINE_HEIGHT))], palette)
+        _draw_curves(panel, view, x, values, colours, look)
+        drawing.mark_rules(panel, rules, labelled=len(panels) == 1 or not scores)
+        last = np.flatnonzero(np.isfinite(values[: look.points]).all(axis=1))[-1:]
+        ends = [(x[last].item(), values[last, j].item()) for j in colours]
+        drawing.name_curves(panel, ends, [view.names[j] for j in colours], list(colours.values()))
+        heading = f"{drawing.shortened(view.outputs[output])}: nonzero" if len(view.outputs) > 1 else "Nonzero"
+        heading += " coefficients and terms" if view.bundled.any() else " coefficients"
+        panel.set_title(heading, fontsize=HEADING, pad=LINE_HEIGHT + 7, **LITERAL)
     for axes in scores:
-        assert curve
-        _draw_scores(axes, positions, curve)
-        drawing.mark_rules(axes, marks)
+        _draw_scores(axes, x, curves, look.points)
+        drawing.mark_rules(axes, rules, labelled=len(panels) > 1)
     for axes in scores or panels[-_columns(len(panels)) :]:
-        axes.set_xlabel(X_LABELS[x], fontsize=SMALL + 0.5)
+        axes.set_xlabel(X_LABELS[look.x], fontsize=LABEL)
+    figure = drawing.figure_of(panels[0])
     if ax is None:
-        drawing.figure_of(panels[0]).suptitle(view.title, fontsize=SMALL + 2.5, **LITERAL)
-    return Drawn(drawing.figure_of(panels[0]), panels, drawn, scores)
+        figure.suptitle(drawing.shortened(view.title, 90), fontsize=TITLE, **LITERAL)
+        if notes := _notes(view, look):
+            figure.supxlabel("\n".join(notes), fontsize=SMALL, color=INK)
+    return figure
+
+
+def _notes(view: PathView, look: Look) -> list[str]:
+    notes = []
+    if view.bundled.any():
+        notes.append("A dashed curve is a whole term: the standard deviation of its effect, which has no sign.")
+    if np.isnan(view.values[: look.points]).any():
+        notes.append("Curves break off where the unpenalized refit has no solution.")
+    if look.points < len(view.lambdas):
+        notes.append(f"The path goes on to λ = {number(view.lambdas[-1])}, with no better score.")
+    return notes
 
 
 def _columns(panels: int) -> int:
-    return 1 if panels <= 4 else 2 if panels <= 12 else 3
+    if panels <= MOST_IN_ONE_COLUMN:
+        return 1
+    return 2 if panels <= MOST_IN_TWO_COLUMNS else 3
 
 
-def _arrange(count: int, scored: bool, given: Any, figure: Figure | None) -> tuple[list[Axes], list[Axes]]:
+def _arrange(count: int, scored: bool, given: Any) -> tuple[list[Axes], list[Axes]]:
     if given is not None:
-        what = f"{count} for the path" + ", and if you like one more for the cross-validation curve" * scored
-        axes = drawing.axes_for(given, count + (scored and np.size(given) > count), what)
+        what = f"{count} for the path"
+        if scored:
+            what += ", and if you like one more for the cross-validation curve"
+        axes = drawing.axes_for(given, count + 1 if scored and np.size(given) > count else count, what)
         return axes[:count], axes[count:]
     if count > MOST_PANELS:
-        raise ValueError(f"{count} outputs are too many for one figure. Pick up to {MOST_PANELS} with outputs=.")
+        words = f"{count} outputs are too many for one figure. Pick up to {MOST_PANELS} with "
+        raise InputError(words, Argument("outputs"), ".")
     columns = _columns(count)
-    heights = [4.0 if count == 1 else 2.7] * -(-count // columns) + [2.1] * scored
-    figure = figure or drawing.new_figure(1, 1)
-    figure.set_size_inches(7.5 if columns == 1 else 6.0 * columns, sum(heights) + 0.7)
+    heights = [4.0 if count == 1 else 2.7] * -(-count // columns)  # inches
+    if scored:
+        heights.append(2.1)
+    figure = drawing.new_figure(7.5 if columns == 1 else 6.0 * columns, sum(heights) + 0.9)
     # Labels are spaced by these first sizes, so they should be no larger than the final ones.
     grid = figure.add_gridspec(
-        len(heights), columns, height_ratios=heights, top=0.92, bottom=0.08 if count == 1 else 0.2
+        len(heights), columns, height_ratios=heights, top=0.92, bottom=0.1 if count == 1 else 0.2
     )
     first = figure.add_subplot(grid[0, 0])
     panels = [first] + [figure.add_subplot(grid[divmod(k, columns)], sharex=first) for k in range(1, count)]
-    return panels, [figure.add_subplot(grid[-1, column], sharex=first) for column in range(columns * scored)]
+    return panels, [figure.add_subplot(grid[-1, column], sharex=first) for column in range(columns) if scored]
 
 
-def _leading(values: Floats, chosen: list[int]) -> Ints:
-    """Columns by prominence: along the whole path, at its end, and at the selected λ."""
-    sizes = np.abs(values)
-    shares = sizes / np.maximum(sizes.max(axis=1, keepdims=True, initial=0), 1e-300)
-    score = shares.mean(axis=0) + shares[-1] + shares[chosen].sum(axis=0)
+def _x_axis(ax: Axes, x: Floats, kind: str) -> None:
+    if kind == "lambda":
+        drawing.lambda_axis(ax, x)
+        return
+    x = np.nan_to_num(x)
+    margin = drawing.MARGIN * np.ptp(x) or 0.5
+    ax.set_xlim(x.min() - margin, x.max() + margin)
+
+
+def _draw_curves(ax: Axes, view: PathView, x: Floats, values: Floats, colours: dict[int, str], look: Look) -> None:
+    """Those with `colours` lead."""
+    _draw_others(ax, x, values, list(colours), view.bundled)
+    ax.axhline(0, color=INK, linewidth=0.5)
+    marker = "o" if len(x) < FEW_POINTS else ""
+    for j, colour in reversed(colours.items()):
+        style = TERM_STYLE if view.bundled[j] else "-"
+        ax.plot(x, values[:, j], color=colour, linestyle=style, linewidth=1.5, marker=marker, markersize=3)
+    in_sight = np.nan_to_num(values[: look.points])
+    low, high = in_sight.min(initial=0), in_sight.max(initial=0)
+    margin = 0.05 * (high - low) or 1.0
+    ax.set_ylim(low - margin, high + margin)
+    ax.set_ylabel(Y_LABELS[look.scale], fontsize=LABEL)
+    solved = ~np.isnan(values[: look.points]).any(axis=1)
+    _count_along_top(ax, x[: look.points][solved], np.count_nonzero(in_sight[solved], axis=1))
+    _cross_out(ax, x[~view.converged], "not converged")
+
+
+def _leading(values: Floats, marked: list[int]) -> Ints:
+    """Strands by prominence: along the path, at its end, and at the selected λ."""
+    sizes = np.nan_to_num(np.abs(values))
+    largest = sizes.max(axis=1, keepdims=True, initial=0)
+    shares = sizes / np.where(largest > 0, largest, 1)
+    score = shares.mean(axis=0) + shares[-1] + shares[marked].sum(axis=0)
     return np.argsort(-score, kind="stable")[: np.count_nonzero(score)]
 
 
-def _colours(leading: Ints, palette: dict[int, str]) -> list[str]:
-    """A column keeps its colour from panel to panel, where that is free."""
+def _colours(leading: Ints, palette: dict[int, str]) -> dict[int, str]:
+    """A strand keeps its colour from panel to panel, where that is free."""
     taken: dict[int, str] = {}
-    for j in leading:
+    for j in leading.tolist():
         if j in palette and palette[j] not in taken.values():
             taken[j] = palette[j]
-    for j in (j for j in leading if j not in taken):
-        uses = [*taken.values()] * 1000 + [*palette.values()]
-        taken[j] = min(COLOURS, key=uses.count)
-        palette.setdefault(j, taken[j])
-    return [taken[j] for j in leading]
+    for j in leading.tolist():
+        if j not in taken:
+            here, anywhere = Counter(taken.values()), Counter(palette.values())
+            taken[j] = min(COLOURS, key=lambda colour: (here[colour], anywhere[colour]))
+            palette.setdefault(j, taken[j])
+    return {j: taken[j] for j in leading.tolist()}
 
 
-def _draw_curves(ax: Axes, x: Floats, values: Floats, leading: Ints, colours: list[str]) -> Ints:
-    peak = np.abs(values).max(axis=0, initial=0)
+def _draw_others(ax: Axes, x: Floats, values: Floats, leading: list[int], bundled: Mask) -> None:
+    peak = np.nan_to_num(np.abs(values)).max(axis=0, initial=0)
     peak[leading] = 0
     rest = np.argsort(-peak)[: np.count_nonzero(peak)]
     grey, faint = rest[:MOST_CURVES], values[:, rest[MOST_CURVES:]]
     if faint.size:
-        ax.fill_between(x, faint.min(axis=1), faint.max(axis=1), color="#E2E2E2", linewidth=0)
-    lines = [np.column_stack([x, values[:, j]]) for j in grey]
-    ax.add_collection(LineCollection(lines, colors=GREY, linewidths=0.8 if len(grey) < 50 else 0.4), autolim=False)
-    ax.axhline(0, color=INK, linewidth=0.5)
-    for j, colour in zip(leading[::-1], colours[::-1], strict=True):
-        ax.plot(x, values[:, j], color=colour, linewidth=1.5, marker="o" if len(x) < 8 else None, markersize=3)
-    low, high = values.min(initial=0), values.max(initial=0)
-    margin = 0.05 * (high - low) or 1.0
-    ax.set_ylim(low - margin, high + margin)
-    return np.concatenate([leading, grey])
-
-
-def _count_along_top(ax: Axes, x: Floats, counts: Ints, labelled: bool) -> None:
-    at, room = drawing.across(ax, x), 40 / drawing.size_in_points(ax)[0]
-    ticks = [len(x) - 1]
-    for k in range(len(x) - 2, -1, -1):
-        if at[ticks[-1]] - at[k] >= room and (k == 0 or at[k] - at[0] >= room):
-            ticks.append(k)
-    top = ax.secondary_xaxis("top")
-    top.set_xticks(x[ticks], [f"{counts[k]:,}" for k in ticks], fontsize=SMALL)
-    top.set_xticks([], minor=True)
-    if labelled:
-        top.set_xlabel("Nonzero coefficients", fontsize=SMALL + 0.5)
-
-
-def _draw_scores(ax: Axes, x: Floats, curve: CurveView) -> None:
-    mean = curve.shown
-    ax.errorbar(
-        x, mean, np.nan_to_num(curve.se), fmt="o", markersize=2.5, color=COLOURS[0], ecolor=GREY, elinewidth=0.8
+        ax.fill_between(x, faint.min(axis=1), faint.max(axis=1), color=PALE, linewidth=0)
+    lines = LineCollection(
+        [np.column_stack([x, values[:, j]]) for j in grey],
+        colors=GREY,
+        linewidths=0.8 if len(grey) < MANY_CURVES else 0.4,
+        linestyles=[TERM_STYLE if bundled[j] else "-" for j in grey] or "-",
     )
+    ax.add_collection(lines, autolim=False)
+
+
+def _count_along_top(ax: Axes, x: Floats, counts: Ints) -> None:
+    """They are placed by the axes' own scale, which a secondary axis would not follow to λ = 0."""
+    at, room = drawing.across(ax, x), COUNT_SPACING / drawing.size_in_points(ax)[0]
+    shown: list[int] = []
+    for k in reversed(range(len(x))):
+        if not shown or (at[shown[-1]] - at[k] >= room and (k == 0 or at[k] - at[0] >= room)):
+            shown.append(k)
+    place = ax.get_xaxis_transform()
+    ax.scatter(x[shown], np.ones(len(shown)), 12, INK, marker="|", linewidths=0.8, transform=place, clip_on=False)
+    ax.spines["top"].set_visible(True)
+    for k in shown:
+        ax.annotate(f"{counts[k]:,}", (x[k], 1), (0, 5), place, "offset points", ha="center", fontsize=SMALL)
+
+
+def _cross_out(ax: Axes, x: Floats, label: str) -> None:
+    x = x[np.isfinite(x)]
+    if len(x) and (drawing.across(ax, x) <= 1).any():
+        crosses = ax.scatter(x, np.full(len(x), 0.03), 14, COLOURS[1], marker="x", transform=ax.get_xaxis_transform())
+        ax.legend([crosses], [label], loc="lower left", fontsize=SMALL, frameon=False, borderaxespad=1)
+
+
+def _draw_scores(ax: Axes, x: Floats, curves: list[CurveView], points: int) -> None:
+    curve = curves[0]
+    se = np.nan_to_num(curve.se)
+    ax.errorbar(x, curve.shown, se, fmt="o", markersize=2.5, color=COLOURS[0], ecolor=GREY, elinewidth=0.8)
     ax.axhline(curve.threshold, color=COLOURS[1], linewidth=0.9)
-    ax.set_ylabel(f"Cross-validated\n{curve.label}", fontsize=SMALL + 0.5, **LITERAL)
-    # Overfitting can run away at the far end, which must not flatten the part that matters.
-    first, best = mean[np.isfinite(mean)][0], mean[curve.chosen["min"]]
-    reach = 3 * max(abs(first - best), 3 * abs(curve.threshold - best))
-    low, high = ax.get_ylim()
-    if reach:
-        ax.set_ylim(max(low, best - reach), min(high, best + reach))
-    ax.annotate(
-        "one standard error\nfrom the best", (1, curve.threshold), (4, 0), ax.get_yaxis_transform(), "offset points",
-        va="center", fontsize=SMALL, color=COLOURS[1],
-    )  # fmt: skip
+    of_gamma = f" ({curve.name})" if len(curves) > 1 else ""
+    ax.set_ylabel(f"Cross-validated{of_gamma}\n{curve.label}", fontsize=LABEL, **LITERAL)
+    ends = np.concatenate([(curve.shown - se)[:points], (curve.shown + se)[:points], [curve.best, curve.threshold]])
+    limit_scores(ax, ends, curve)
+    for other in curves[1:]:
+        ax.plot(x, other.shown, color=COLOURS[2], linewidth=1, label=f"the best curve, {other.name}")
+        ax.add_artist(ax.legend(loc="upper center", fontsize=SMALL, frameon=False))
+    look: dict[str, Any] = {"va": "center", "fontsize": SMALL, "color": COLOURS[1]}
+    ax.annotate(THRESHOLD_LABEL, (1, curve.threshold), (4, 0), ax.get_yaxis_transform(), "offset points", **look)
+    _cross_out(ax, x[~curve.eligible], "could not be selected")
+
+
+def limit_scores(ax: Axes, scores: Floats, curve: CurveView) -> None:
+    low, high = np.clip([np.nanmin(scores), np.nanmax(scores)], *curve.limits)
+    margin = 0.06 * (high - low) or 0.5
+    ax.set_ylim(low - margin, high + margin)

@@ -1,17 +1,97 @@
-"""The short text that a result prints as."""
+"""The short text that a result prints as, and the facts about a fit that other texts repeat."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.types import Ints
 from lambdapath._support.vectors import listing
-from lambdapath.present.words import count, model_name, units_note
-from lambdapath.problem.solution import Solution
-from lambdapath.results.records import Fit, Place, Validation
+from lambdapath.inputs.encoding.products import Product
+from lambdapath.inputs.encoding.smooth import Splines
+from lambdapath.inputs.encoding.steps import Bands
+from lambdapath.present import sections
+from lambdapath.present.standing import Standing
+from lambdapath.present.subjects import role_name
+from lambdapath.present.words import aligned, count, model_name, named, number, percent, printable
+from lambdapath.results.records import Fit
 from lambdapath.selection.metrics import Metric
 
+SHOWN_POINTS = 6
+MOST_CLASSES = 40
+SCORE_DIGITS = 5  # the two rules' scores are often close
+HARMLESS_SD = (0.1, 10.0)  # within these, y's units change a mix only a little
+TERM_KINDS = {"Steps": Bands, "Smooths": Splines, "Interactions": Product}
 
-def heading(fit: Fit) -> str:
-    size = f"{count(fit.settings.n_rows, 'row')}, {count(fit.encoder.width, 'column')}"
-    return f"{model_name(fit.settings.l1_ratio)} path, {fit.family.name} family: {size}, {len(fit.lambdas)} λ"
+
+class Summary(NamedTuple):
+    """Lines, a table with its header first, and more lines."""
+
+    before: list[str]
+    table: list[list[str]]
+    after: list[str]
+
+    def text(self) -> str:
+        return "\n".join(map(printable, [*self.before, *aligned(self.table), *self.after]))
+
+    def html(self) -> str:
+        heading = f"<p><b>{sections.text(self.before[0])}</b><br>{'<br>'.join(map(sections.text, self.before[1:]))}</p>"
+        return "\n".join([heading, sections.grid(self.table), sections.paragraph(" ".join(self.after))])
+
+
+def summary(standing: Standing) -> Summary:
+    fit = standing.fit
+    size = f"{count(fit.settings.n_rows, 'row')}, {count(fit.encoder.width, 'column')}, {len(fit.lambdas):,} λ"
+    before = [f"{model_name(fit.settings.l1_ratio)} path, {fit.family.name} family: {size}"]
+    before += [*roles(fit), *gaps(fit), *terms(fit)]
+    after = [certificate(fit), *units(fit)]
+    if standing.validation is None:
+        return Summary(before, _along_path(fit), [f"Stopped: {fit.stop_reason}.", *after])
+    return Summary([*before, folds(standing)], _by_rule(standing), [*standing.warnings(), *after])
+
+
+def roles(fit: Fit) -> list[str]:
+    """What was modelled."""
+    schema, parts = fit.schema, []
+    if names := schema.roles["y"]:
+        parts.append(f"Response: {named(names)}.")
+    for role in ("exposure", "offset", "weights", "strata"):
+        if role in schema.roles:
+            parts.append(f"{role.capitalize()}: {role_name(fit, role) if schema.roles[role] else 'as given'}.")
+    lines = [" ".join(parts)] if parts else []
+    if schema.classes is not None:
+        labels = schema.classes.tolist()
+        modelled = f"{labels[1]!r}, against {labels[0]!r}"
+        if fit.n_outputs > 1:
+            modelled = f"each of {listing(labels, MOST_CLASSES)}"
+        lines.append(f"Classes: the model gives the chance of {modelled}.")
+    return lines
+
+
+def gaps(fit: Fit) -> list[str]:
+    parts = []
+    if dropped := fit.settings.n_dropped:
+        parts.append(f"{count(dropped, 'row')} dropped")
+    if filled := fit.settings.n_filled:
+        parts.append(f"{count(filled, 'row')} with gaps imputed")
+    return [f"Missing values: {', and '.join(parts)}."] if parts else []
+
+
+def terms(fit: Fit) -> list[str]:
+    lines = []
+    for heading, kind in TERM_KINDS.items():
+        if names := [basis.name for basis in fit.encoder.bases if isinstance(basis, kind)]:
+            lines.append(f"{heading}: {named(names)}.")
+    return lines
+
+
+def folds(standing: Standing) -> str:
+    validation = standing.validation
+    assert validation
+    words = f"Cross-validated on {count(len(validation.fold_scores), 'fold')}."
+    if len(validation.curves) == 1:
+        return words
+    mixes = ", ".join(f"{curve.l1_ratio:g}" for curve in validation.curves)
+    return f"{words} l1_ratio={validation.best.l1_ratio:g} was the best of {mixes}."
 
 
 def certificate(fit: Fit) -> str:
@@ -20,62 +100,50 @@ def certificate(fit: Fit) -> str:
     return f"{verdict}: the worst KKT violation is {fit.solution.kkt.max():.1e} (tol {fit.settings.tol:g})."
 
 
-def notes(fit: Fit) -> list[str]:
-    settings = fit.settings
-    if not fit.family.least_squares or settings.l1_ratio == 1 or settings.response_sd == 0:
+def units(fit: Fit) -> list[str]:
+    """Where y's units bear on the meaning of the mix."""
+    mix, sd = fit.settings.l1_ratio, fit.settings.response_sd
+    if not fit.family.least_squares or mix == 1 or sd == 0:
         return []
-    if settings.scale_y:
-        return [f"The ridge term is divided by sd(y) = {settings.response_sd:.4g}; scale_y=False leaves it whole."]
-    note = units_note(settings.l1_ratio, settings.response_sd)
-    return [note] if note else []
-
-
-def arbitrary_choices(fit: Fit, point: Solution) -> list[str]:
-    """Where this lasso fit is one of several that are equally good."""
-    remarks, name, nonzero = [], fit.encoder.name, set(point.columns.tolist())
-    for twins in [twins for twins in fit.duplicates if nonzero & set(twins) and not nonzero >= set(twins)][:5]:
-        kept = next(j for j in twins if j in nonzero)
-        others = listing([name(j) for j in twins if j not in nonzero])
-        remarks.append(
-            f"{name(kept)!r} has duplicates: {others}. The choice among them was arbitrary: any could take its place."
-        )
-    if fit.settings.l1_ratio == 1 and fit.settings.intercept and fit.signed.any():
-        split = [
-            variable.name
-            for variable, span in fit.encoder.factors()
-            if 2 <= 2 * len(nonzero & set(range(span.start, span.stop))) >= variable.width > 2
-        ]
-        if split:
-            remarks.append(
-                f"A factor's indicators sum to one, so for {listing(split)} read the differences between "
-                "levels: the level at zero is only the reference."
-            )
-    return remarks
-
-
-def path_summary(fit: Fit) -> str:
-    nonzero = fit.solution.n_nonzero
-    shown = np.unique(np.linspace(0, len(nonzero) - 1, 6).round().astype(int))
-    rows = [
-        f"{fit.lambdas[k]:>12.4g}{nonzero[k]:>10,}{max(fit.solution.deviance_explained[k], 0):>21.1%}" for k in shown
+    if fit.settings.scale_y:
+        return [f"The ridge term is divided by sd(y) = {number(sd)}; scale_y=False leaves it whole."]
+    if mix == 0 or HARMLESS_SD[0] <= sd <= HARMLESS_SD[1]:
+        return []
+    effective = mix / (mix + (1 - mix) * sd)
+    return [
+        f"This mix depends on y's units: with sd(y) = {number(sd)} it acts like l1_ratio={effective:.3g} on a "
+        f"standardized y, which is nearer {'ridge' if sd > 1 else 'the lasso'}. scale_y=True frees it from units."
     ]
-    header = f"{'λ':>12}{'nonzero':>10}{'deviance explained':>21}"
-    return "\n".join([heading(fit), header, *rows, f"Stopped: {fit.stop_reason}.", certificate(fit), *notes(fit)])
 
 
-def cv_summary(fit: Fit, validation: Validation, marked: dict[str, Place]) -> str:
-    curve, label = validation.best, Metric(validation.metric).label
-    width = max(len(label), 10) + 3
-    lines = [heading(fit), f"Cross-validated on {count(len(validation.fold_scores), 'fold')}."]
-    if len(validation.curves) > 1:
-        mixes = ", ".join(f"{own.l1_ratio:g}" for own in validation.curves)
-        lines[1] += f" l1_ratio={curve.l1_ratio:g} was the best of {mixes}."
-    gamma = f"{'γ':>6}" if fit.refits else ""
-    lines.append(f"{'':10}{'λ':>11}{gamma}{label:>{width}}{'se':>11}{'nonzero':>10}")
-    for rule, place in marked.items():
-        gamma = f"{curve.gammas[place.gamma]:>6g}" if fit.refits else ""
-        scores = f"{curve.mean[place]:>{width}.5g}{curve.se[place]:>11.4g}"
-        lines.append(
-            f"{'lambda_' + rule:10}{curve.lambdas[place.lam]:>11.4g}{gamma}{scores}{curve.n_nonzero[place.lam]:>10,}"
-        )
-    return "\n".join([*lines, certificate(fit), *notes(fit)])
+def _along_path(fit: Fit) -> list[list[str]]:
+    shown = np.unique(np.linspace(0, len(fit.lambdas) - 1, SHOWN_POINTS).round().astype(int))
+    columns = {"": [""] * len(shown), "λ": [number(lam) for lam in fit.lambdas[shown]]} | _counts(fit, shown)
+    columns["deviance explained"] = [percent(max(share, 0)) for share in fit.solution.deviance_explained[shown]]
+    return _as_rows(columns)
+
+
+def _by_rule(standing: Standing) -> list[list[str]]:
+    assert standing.validation
+    fit, curve, places = standing.fit, standing.validation.best, standing.places.values()
+    columns = {"": [f"lambda_{rule}" for rule in standing.places]}
+    columns["λ"] = [number(curve.lambdas[place.lam]) for place in places]
+    if fit.refits:
+        columns["γ"] = [f"{curve.gammas[place.gamma]:g}" for place in places]
+    columns[Metric(standing.validation.metric).label] = [number(curve.mean[place], SCORE_DIGITS) for place in places]
+    columns["se"] = [number(curve.se[place]) for place in places]
+    return _as_rows(columns | _counts(fit, np.array([place.lam for place in places])))
+
+
+def _counts(fit: Fit, points: Ints) -> dict[str, list[str]]:
+    """Where a variable can have many columns, the variables are counted too."""
+    solution = fit.solution
+    active = [solution[k].columns for k in points.tolist()]
+    counts = {"nonzero": [f"{len(own):,}" for own in active]}
+    if fit.encoder.bases:
+        counts["variables"] = [f"{len(fit.encoder.variables_of(own)):,}" for own in active]
+    return counts
+
+
+def _as_rows(columns: dict[str, list[str]]) -> list[list[str]]:
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]

@@ -1,131 +1,149 @@
-"""A result's tables, as pandas frames."""
+"""The table of coefficients, and that of relativities."""
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lambdapath.problem.structure import Event, grid_events
-from lambdapath.results.records import Spot
+from lambdapath._support.types import Floats
+from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.encoding.basis import Cells, OfVariable
+from lambdapath.inputs.encoding.indicators import GapIndicator, Indicators
+from lambdapath.inputs.encoding.products import Product
+from lambdapath.inputs.encoding.smooth import Splines
+from lambdapath.inputs.encoding.steps import Bands
+from lambdapath.inputs.schema import GAP
+from lambdapath.present.effects_table import ratios
+from lambdapath.present.events import History
+from lambdapath.present.strands import Strands
+from lambdapath.present.subjects import band_label
+from lambdapath.results.effects.main import main_effect
+from lambdapath.results.effects.sides import matching
+from lambdapath.results.records import Fit, Spot
 from lambdapath.results.resolver import Resolver
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-def is_small(resolver: Resolver) -> bool:
-    """Whether exact events take about a second or less, so that tables and figures can use them unasked."""
-    active = len(resolver.fit.solution.columns) * resolver.fit.n_outputs
-    return (
-        resolver.source is not None
-        and active <= 300
-        and resolver.fit.settings.n_rows * resolver.fit.encoder.width * resolver.fit.n_outputs * active <= 2e8
-    )
+TOTALS = ("exposure", "observed", "fitted")
 
 
-def _events(resolver: Resolver, exact: bool) -> list[Event]:
-    if resolver.fit.settings.l1_ratio == 0:
-        return []
-    return (
-        resolver.exact_events()
-        if exact
-        else grid_events(resolver.fit.solution, resolver.fit.selectable, resolver.fit.signed)
-    )
-
-
-def events_table(resolver: Resolver, exact: bool, warn: bool = False) -> "pd.DataFrame":
+def coefficient_table(fit: Fit, spot: Spot, history: History) -> "pd.DataFrame":
     import pandas as pd
 
-    if warn and not exact and resolver.fit.settings.l1_ratio > 0:
-        message = (
-            "This model has no training data, so events are located to the grid: each lies between lambda_above "
-            "and lambda."
-        )
-        warnings.warn(message, stacklevel=3)
-    events, labels = _events(resolver, exact), resolver.fit.output_labels
-    columns = {
-        "lambda": np.array([event.lam for event in events], float),
-        "feature": [resolver.fit.encoder.name(event.column) for event in events],
-        "event": ["enters" if event.enters else "leaves" for event in events],
-        "sign": np.array([event.sign for event in events], int),
-    }
-    columns |= {"output": [labels[event.output] for event in events]} if resolver.fit.n_outputs > 1 else {}
-    columns |= {} if exact else {"lambda_above": np.array([event.above for event in events], float)}
-    table = pd.DataFrame(columns)
-    table.attrs["exact"] = exact
-    return table
-
-
-def intervals(resolver: Resolver, most: int) -> tuple[dict[str, list[tuple[float, float, int]]], int]:
-    """The signed stretches of λ on which the first columns to enter are nonzero, and how many ever enter."""
-    first, end = resolver.fit.solution[0], resolver.fit.lambdas[-1]
-    found = {
-        j: [(resolver.fit.lambdas[0], end, int(np.sign(coef)) or 1)]
-        for j, coef in zip(first.columns, first.coefs[0, 0], strict=True)
-    }
-    for event in _events(resolver, is_small(resolver)):
-        if event.enters:
-            found.setdefault(event.column, []).append((event.lam, end, event.sign))
-        elif event.column in found:
-            found[event.column][-1] = (found[event.column][-1][0], event.lam, event.sign)
-    return {resolver.fit.encoder.name(j): found[j] for j in list(found)[:most]}, len(found)
-
-
-def coefficient_table(resolver: Resolver, spot: Spot) -> "pd.DataFrame":
-    import pandas as pd
-
-    exact, coefs = is_small(resolver), resolver.fit.expand(spot.point).reshape(resolver.fit.n_outputs, -1)
-    entered = np.full(resolver.fit.encoder.width, np.nan)
-    for event in reversed(_events(resolver, exact)):
-        entered[event.column] = event.lam if event.enters else np.nan
-    entered[resolver.fit.solution[0].columns] = np.inf
+    encoder, outputs = fit.encoder, fit.n_outputs
+    coefs = fit.expand(spot.point).reshape(outputs, -1)
     table = pd.DataFrame(
         {
-            "feature": resolver.fit.encoder.feature_names * resolver.fit.n_outputs,
+            "feature": encoder.feature_names * outputs,
             "coef": coefs.ravel(),
-            "coef_standardized": (coefs * resolver.fit.deviations).ravel(),
+            "coef_standardized": (coefs * fit.deviations).ravel(),
             "sign": np.sign(coefs).astype(int).ravel(),
-            "entered": np.tile(entered, resolver.fit.n_outputs),
+            "entered": np.tile(history.entered(), outputs),
         }
     )
-    if resolver.fit.n_outputs > 1:
-        table.insert(1, "output", np.repeat(resolver.fit.output_labels, resolver.fit.encoder.width))
-    table.attrs["exact"] = exact
+    if outputs > 1:
+        table.insert(1, "output", np.repeat(fit.output_labels, encoder.width))
+    if fit.family.ratio_name:
+        table["ratio"] = ratios(np.where(curved_columns(fit), np.nan, coefs).ravel())
+    if (rows := indicator_rows(fit)) is not None:
+        table["rows"] = pd.array(np.tile(rows, outputs), "Int64")
+    if Strands(fit).terms:
+        table["variable"] = [encoder.owner_name(owner) for owner in encoder.owners.tolist()] * outputs
+    table.attrs["exact"] = history.exact
     return table
+
+
+def curved_columns(fit: Fit) -> np.ndarray:
+    """They have no units, so a ratio per unit would say nothing."""
+    curved = np.zeros(fit.encoder.width, bool)
+    for basis, span in fit.encoder.spans():
+        if isinstance(basis, Splines):
+            curved[span.start + 1 : span.stop] = True
+    return curved
+
+
+def indicator_rows(fit: Fit) -> Floats | None:
+    """In how many training rows each indicator is 1, with NaN for other columns. None if there is no indicator."""
+    found = None
+    for basis, span in fit.encoder.spans():
+        sides = (basis.left, basis.right) if isinstance(basis, Product) else (basis,)
+        if not isinstance(basis, Cells) or not all(side.is_indicators for side in sides):
+            continue
+        stored = basis.stored_columns
+        rows = np.bincount(stored[stored >= 0], basis.counts[1, stored >= 0], basis.width)
+        rows = rows.reshape([axis.size for axis in basis.axes])
+        for k, axis in enumerate(basis.axes):
+            if axis.cumulative:
+                rows = np.flip(np.flip(rows, k).cumsum(k), k)
+        if found is None:
+            found = np.full(fit.encoder.width, np.nan)
+        found[span] = rows.ravel()
+    return found
 
 
 def relativities_table(resolver: Resolver, spot: Spot) -> "pd.DataFrame":
     import pandas as pd
 
-    if not resolver.fit.family.log_link:
-        raise ValueError(
-            f"Relativities are ratios of rates, so they need a log link, which the "
-            f"{resolver.fit.family.name} family lacks."
+    fit = resolver.fit
+    if not fit.family.log_link:
+        raise InputError(
+            f"Relativities are ratios of rates, so they need a log link, which the {fit.family.name} family lacks."
         )
-    if not resolver.fit.encoder.factors():
-        raise ValueError(
-            "Relativities are for factors, and this model has none. Pass a table with text or `categorical` columns."
+    spans = [(basis, span) for basis, span in fit.encoder.spans() if isinstance(basis, Indicators | Bands)]
+    if not spans:
+        raise InputError(
+            "Relativities are for factors and steps, and this model has none. Pass a table with text, or use ",
+            Argument("categorical"),
+            " or ",
+            Argument("terms"),
+            ".",
         )
-    tally, coefs = resolver.tally(spot), resolver.fit.expand(spot.point)[0]
-    totals = np.array([tally["exposure"], tally["observed"], tally["fitted"]])
-    parts = []
-    for variable, span in resolver.fit.encoder.factors():
-        first = 1 + int(resolver.fit.encoder.level_columns.searchsorted(span.start))
-        own, effects = totals[:, first : first + variable.width], coefs[span]
-        if len(variable.levels or ()) > variable.width:  # the first of two levels is what the second leaves
-            own, effects = np.column_stack([(totals[:, 0] - own[:, 0]).clip(0), own]), np.concatenate([[0.0], effects])
-        exposure, base = own[0], own[0].argmax()
-        observed, fitted = own[1:] / np.where(exposure > 0, exposure, np.nan)
-        columns = {
-            "factor": variable.name,
-            "level": variable.levels,
-            "exposure": exposure,
-            "observed": observed,
-            "fitted": fitted,
-        }
-        parts.append(
-            pd.DataFrame(
-                columns | {"relativity": np.exp(effects - effects[base]), "base": np.arange(len(effects)) == base}
-            )
-        )
-    return pd.concat(parts, ignore_index=True)
+    tally = resolver.tally(spot)
+    totals = np.column_stack([tally[name] for name in TOTALS])
+    coefs = fit.expand(spot.point)[0]
+    return pd.concat([_of_variable(fit, basis, span, coefs, totals) for basis, span in spans], ignore_index=True)
+
+
+def _of_variable(fit: Fit, basis: OfVariable, span: slice, coefs: Floats, totals: Floats) -> "pd.DataFrame":
+    import pandas as pd
+
+    effect = main_effect(fit, basis.variable.position, coefs)
+    side = effect.exact.side
+    by_line = matching(basis, coefs[span] != 0, fit.schema.fills_gaps).totals(_by_cell(fit, basis, span, totals))
+    base = int(by_line[: side.n_ranges or None, 0].argmax())
+    bands = [band for band in effect.merged() if band.start != side.gap_line or effect.weights[band.start] > 0]
+    exposure, observed, fitted = np.array([by_line[band].sum(axis=0) for band in bands]).T
+    exposed = np.where(exposure > 0, exposure, np.nan)
+    columns = {
+        "factor": effect.name,
+        "level": [band_label(side, band) for band in bands],
+        "exposure": exposure,
+        "observed": observed / exposed,
+        "fitted": fitted / exposed,
+        "relativity": ratios(effect.exact.effect[[band.start for band in bands]] - effect.exact.effect[base]),
+        "base": [base in band for band in bands],
+    }
+    return pd.DataFrame(columns)
+
+
+def _by_cell(fit: Fit, basis: OfVariable, span: slice, totals: Floats) -> Floats:
+    """`totals` is of all rows, and then of each indicator. A step's indicator covers every band above it too."""
+
+    def of_columns(columns: slice) -> Floats:
+        first = 1 + int(fit.encoder.level_columns.searchsorted(columns.start))
+        return totals[first : first + columns.stop - columns.start]
+
+    by_cell, own = np.zeros((basis.n_cells, len(TOTALS))), of_columns(span)
+    if isinstance(basis, Indicators):
+        by_cell[basis.skipped : len(basis.levels)] = own
+        if basis.skipped:
+            by_cell[0] = totals[0] - own[0]
+        return by_cell.clip(0)
+    assert isinstance(basis, Bands)
+    by_cell[: basis.width + 1] = -np.diff(np.vstack([totals[:1], own]), axis=0, append=0)
+    for other, columns in fit.encoder.spans_by_owner[basis.variable.position]:
+        if isinstance(other, GapIndicator):
+            by_cell[GAP] = of_columns(columns)[0]
+            by_cell[basis.filled_band] -= by_cell[GAP]
+    by_cell[basis.counts[0] == 0] = 0  # and not what rounding leaves of a difference
+    return by_cell.clip(0)

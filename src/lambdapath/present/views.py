@@ -1,90 +1,159 @@
-"""A result as the plain values that the words and figures work from."""
+"""A path and its scores as the plain values that figures are drawn from, in Matplotlib or in the report."""
 
-from itertools import islice
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath.present.explanation import Standing
-from lambdapath.present.values import CurveView, PathView
-from lambdapath.present.words import model_name
-from lambdapath.problem.solution import Solution
-from lambdapath.results.records import Curve, Fit, Place, Spot, Validation
+from lambdapath._support.types import Floats, Mask
+from lambdapath.present.standing import Standing
+from lambdapath.present.strands import Strands
+from lambdapath.present.subjects import output_title, title
+from lambdapath.present.words import number
+from lambdapath.results.records import Curve, Fit
 from lambdapath.selection.metrics import Metric
-from lambdapath.selection.rules import RULES
+
+# The useful stretch of a path ends where the coefficients have grown this much since the best λ,
+MOST_GROWTH = 2.5
+# or where the score has lost all that it gained, and at least this many standard errors.
+LEAST_LOSS = 3.0
+LEAST_BEYOND = 0.15  # of the points up to the best, so many more are always shown
+FEWEST_BEYOND = 5
+SCORE_ROOM = 1.5  # times the `reach` of a curve
+WORTH_CUTTING = 0.9  # a stretch that is more than this share of the path is shown whole
 
 
-def view_of(fit: Fit, solution: Solution) -> PathView:
-    kind = "response" if fit.schema.classes is None else "class"
+@dataclass(frozen=True)
+class PathView:
+    """`values` is (lambdas, outputs, strands), and NaN where a relaxed fit has no refit."""
+
+    title: str
+    lambdas: Floats
+    names: list[str]
+    values: Floats
+    bundled: Mask
+    outputs: list[str]
+    deviance_explained: Floats  # of the penalized fit
+    l1_norm: Floats
+    converged: Mask
+
+
+class Mark(NamedTuple):
+    point: int
+    label: str
+
+
+@dataclass(frozen=True)
+class CurveView:
+    """A cross-validation curve. The `best` score and its `threshold` may lie on another."""
+
+    name: str
+    label: str
+    lambdas: Floats
+    mean: Floats
+    se: Floats
+    eligible: Mask
+    best: float
+    threshold: float  # one standard error worse
+    is_winner: bool
+
+    @property
+    def shown(self) -> Floats:
+        return np.where(self.eligible, self.mean, np.nan)
+
+    @property
+    def reach(self) -> float:
+        """How far from the best a score can be and still matter."""
+        scores = self.mean[self.eligible]
+        return max(abs(scores[0] - self.best) if len(scores) else 0.0, LEAST_LOSS * abs(self.threshold - self.best))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of the scores worth drawing. Overfitting can run away, which must not flatten the part that matters."""
+        room = SCORE_ROOM * self.reach or np.inf
+        return self.best - room, self.best + room
+
+
+def path_view(fit: Fit, gamma: float, standardized: bool = True) -> PathView:
+    solution, strands = fit.blend(gamma), Strands(fit)
+    courses = strands.courses(solution, standardized)
+    no_refit = fit.solution.converged & ~solution.converged
+    norms = np.abs(solution.coefs * fit.deviations[solution.columns]).sum(axis=(1, 2))
     return PathView(
-        title=f"{model_name(fit.settings.l1_ratio)} path, {fit.family.name} family",
+        title=title(fit, "path") + (f", relaxed with γ = {gamma:g}" if gamma < 1 else ""),
         lambdas=solution.lambdas,
-        names=[fit.encoder.name(j) for j in solution.columns],
-        coefs=solution.coefs,
-        deviations=fit.deviations[solution.columns],
-        intercepts=solution.intercepts,
-        outputs=[f"{kind} {label}" for label in fit.output_labels] if fit.n_outputs > 1 else [""],
-        n_columns=fit.encoder.width,
+        names=[strands.name(strand) for strand in courses.strands.tolist()],
+        values=np.where(no_refit[:, None, None], np.nan, courses.values),
+        bundled=courses.bundled,
+        outputs=[output_title(fit, output) for output in range(fit.n_outputs)],
         deviance_explained=solution.deviance_explained,
-        kkt=solution.kkt,
-        converged=solution.converged,
-        effect=_effect(fit),
+        l1_norm=np.where(no_refit, np.nan, norms),
+        converged=fit.solution.converged,
     )
 
 
-def zero_names(fit: Fit, point: Solution, most: int) -> list[str]:
-    nonzero = set(point.columns.tolist())
-    return [fit.encoder.name(j) for j in islice((j for j in range(fit.encoder.width) if j not in nonzero), most)]
+def marks(standing: Standing, gamma: float | None = None) -> dict[str, Mark]:
+    """By rule. One that chose another γ than the figure's says so."""
+    fit, found = standing.fit, {}
+    for rule, place in standing.places.items():
+        own = fit.gammas[place.gamma]
+        of_gamma = "" if gamma in (None, own) else f" (γ = {own:g})"
+        found[rule] = Mark(place.lam, f"lambda_{rule} = {number(fit.lambdas[place.lam])}{of_gamma}")
+    return found
 
 
-def _effect(fit: Fit) -> str:
-    names = fit.schema.roles["y"]
-    return fit.family.effect_on(names[0] if names and len(names) == 1 else "y", fit.schema.classes)
+def curve_view(standing: Standing, gamma: float) -> CurveView | None:
+    """None unless this γ was cross-validated."""
+    if standing.validation is None or gamma not in standing.fit.gammas:
+        return None
+    return _view(standing, standing.validation.best, standing.fit.gammas.index(gamma), f"γ = {gamma:g}")
 
 
-def curve_view(validation: Validation, marked: dict[str, Place]) -> CurveView:
-    return _view(validation, marked, validation.best, marked["min"].gamma)
-
-
-def searches(validation: Validation, marked: dict[str, Place]) -> dict[str, list[CurveView]]:
+def searches(standing: Standing) -> dict[str, list[CurveView]]:
     """The curves of each kind of search, by its title."""
+    validation = standing.validation
+    assert validation
     found: dict[str, list[CurveView]] = {}
     best, relaxed = validation.best, len(validation.best.gammas) > 1
     if len(validation.curves) > 1 or not relaxed:
         views = found["Search over l1_ratio"] = []
         for curve in validation.curves:
             row = int(curve.losses(Metric(validation.metric).higher_is_better).min(axis=1).argmin())
-            row = marked["min"].gamma if curve is best else row
-            views.append(_view(validation, marked, curve, row, f"l1_ratio = {curve.l1_ratio:g}"))
+            row = standing.places["min"].gamma if curve is best else row
+            views.append(_view(standing, curve, row, f"l1_ratio = {curve.l1_ratio:g}"))
     if relaxed:
-        title = f"Search over γ, from the refit (0) to the penalized fit (1), at l1_ratio = {best.l1_ratio:g}"
-        found[title] = [_view(validation, marked, best, g, f"γ = {gamma:g}") for g, gamma in enumerate(best.gammas)]
+        heading = f"Search over γ, from the refit (0) to the penalized fit (1), at l1_ratio = {best.l1_ratio:g}"
+        found[heading] = [_view(standing, best, row, f"γ = {gamma:g}") for row, gamma in enumerate(best.gammas)]
     return found
 
 
-def _view(validation: Validation, marked: dict[str, Place], curve: Curve, g: int, name: str = "") -> CurveView:
-    metric, won = Metric(validation.metric), curve is validation.best and g == marked["min"].gamma
-    chosen = {rule: place.lam for rule, place in marked.items() if won}
-    label = f"{metric.label} (γ = {curve.gammas[g]:g})" if len(curve.gammas) > 1 and not name else metric.label
+def useful_points(values: Floats, curve: CurveView | None, marked: dict[str, Mark]) -> int:
+    """How many points to show, so that an overfitted tail does not flatten the rest. `values` is as in a view."""
+    total = len(values)
+    if curve is None:
+        return total
+    last = max(mark.point for mark in marked.values())
+    sizes = np.nan_to_num(np.abs(values)).max(axis=(1, 2), initial=0)
+    useful = curve.eligible & (np.abs(curve.mean - curve.best) <= curve.reach)
+    if largest := sizes[: last + 1].max():
+        useful &= sizes <= MOST_GROWTH * largest
+    least = last + 1 + max(FEWEST_BEYOND, round(LEAST_BEYOND * last))
+    count = least + int(np.append(useful[least:], False).argmin())
+    return count if count < WORTH_CUTTING * total else total
+
+
+def _view(standing: Standing, curve: Curve, row: int, name: str) -> CurveView:
+    assert standing.validation
+    metric, winner, place = Metric(standing.validation.metric), standing.validation.best, standing.places["min"]
+    best, se = winner.mean.item(place), winner.se.item(place)
     return CurveView(
-        label, curve.lambdas, curve.mean[g], curve.se[g], curve.eligible[g], chosen, metric.higher_is_better, name
-    )
-
-
-def standing(validation: Validation | None, marked: dict[str, Place], rule: str | None, spot: Spot) -> Standing | None:
-    """`rule` is the one that the caller named, if any."""
-    if validation is None:
-        return None
-    curve, best = validation.best, marked["min"]
-    rows = np.flatnonzero(curve.gammas == spot.gamma)
-    place = Place(int(rows[0]), spot.index) if len(rows) and spot.index is not None else None
-    rule = next((name for name in (rule, *marked) if name in RULES and marked.get(name) == place), None)
-    of_gamma = f" and γ = {curve.gammas[best.gamma]:g}" if len(curve.gammas) > 1 else ""
-    return Standing(
-        rule=rule,
-        label=Metric(validation.metric).label,
-        score=float(curve.mean[place]) if place and curve.eligible[place] else None,
-        best=float(curve.mean[best]),
-        best_se=float(curve.se[best]),
-        best_place=f"λ = {curve.lambdas[best.lam]:.4g}{of_gamma}",
-        at_grid_end=best.lam == len(curve.lambdas) - 1 and curve.lambdas[-1] > 0,
+        name=name,
+        label=metric.label,
+        lambdas=curve.lambdas,
+        mean=curve.mean[row],
+        se=curve.se[row],
+        eligible=curve.eligible[row],
+        best=best,
+        threshold=best - se if metric.higher_is_better else best + se,
+        is_winner=curve is winner and row == place.gamma,
     )

@@ -8,8 +8,10 @@ from decimal import Decimal
 
 DIGITS = 4
 RATIO_DIGITS = 3
+PLAIN_RATIOS = (0.1, 10.0)  # these keep their zeros, as in ×1.40
 EXACT_DIGITS = 15  # for a knot, which must read as it was given
 WRITTEN_OUT = (1e-4, 1e12)  # sizes outside these get an exponent
+GROUPED_VALUES = 10_000
 LINE_WIDTH = 100
 MOST_NAMED = 12  # in one sentence
 
@@ -29,15 +31,22 @@ def number(value: float, digits: int = DIGITS) -> str:
     return text
 
 
+def value_of_variable(value: float, digits: int = EXACT_DIGITS) -> str:
+    """With no separator among four digits, since the variable may be a year."""
+    text = number(value, digits)
+    return text.replace(",", "") if abs(value) < GROUPED_VALUES else text
+
+
 def signed(value: float) -> str:
     return f"+{number(value)}" if value > 0 else number(value)
 
 
 def times(ratio: float) -> str:
     """As in ×1.48. Near 1 it has the digits to show how near, as in ×1.00032."""
-    distance = abs(ratio - 1)
-    wanted = 2 - math.floor(math.log10(distance)) if 0 < distance < 1 else 0
-    return f"×{number(ratio, min(max(wanted, RATIO_DIGITS), EXACT_DIGITS))}"
+    if ratio == 1 or not PLAIN_RATIOS[0] <= ratio < PLAIN_RATIOS[1]:
+        return f"×{number(ratio, RATIO_DIGITS)}"
+    decimals = 1 - math.floor(math.log10(abs(ratio - 1)))
+    return f"×{ratio:.{min(max(decimals, RATIO_DIGITS - 1), EXACT_DIGITS)}f}"
 
 
 def percent(share: float) -> str:
@@ -90,15 +99,3 @@ def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:
         ).rstrip()
         for row in cells
     ]
-
-
-def units_note(l1_ratio: float, response_sd: float) -> str | None:
-    """For a Gaussian mix without `scale_y`, where y's units have changed what the mix means."""
-    if not 0 < l1_ratio < 1 or response_sd == 0 or 0.1 <= response_sd <= 10:
-        return None
-    effective = l1_ratio / (l1_ratio + (1 - l1_ratio) * response_sd)
-    return (
-        f"This mix depends on y's units: with sd(y) = {response_sd:.3g} it acts like l1_ratio={effective:.3g} on a "
-        f"standardized y, nearly {'ridge' if response_sd > 1 else 'the lasso'}. Pass scale_y=True to free it "
-        "from units."
-    )

@@ -60,6 +60,7 @@ class Fit:
     tallies: dict[float, Tally] = field(default_factory=dict)  # by γ
     duplicates: list[list[int]] = field(default_factory=list)
     histograms: Histograms = field(default_factory=lambda: Histograms({}))
+    gap_rows: dict[int, int] | None = None  # for each number whose gaps were filled, how many, if that is known
     trace: list[Floats] | None = None
 
     @property
@@ -89,6 +90,12 @@ class Fit:
     @property
     def has_tally(self) -> bool:
         return self.family.has_tally(has_levels=len(self.encoder.level_columns) > 0)
+
+    def n_gaps(self, position: int) -> float:
+        """In how many training rows this number was filled, or NaN if that is not known."""
+        if not self.schema.fills_gaps:
+            return 0
+        return np.nan if self.gap_rows is None else self.gap_rows.get(position, 0)
 
     def blend(self, gamma: float) -> Solution:
         return self.solution if self.refits is None else self.solution.blended(self.refits, gamma)

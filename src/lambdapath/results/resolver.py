@@ -128,6 +128,7 @@ class Resolver:
             tallies={gamma: training.tally(fit.blend(gamma)) for gamma in fit.gammas} if fit.has_tally else {},
             duplicates=duplicate_columns(problem, fit.solution) if problem and fit.settings.l1_ratio == 1 else [],
             histograms=Histograms(training.glimpse(numbers) if problem else {}),
+            gap_rows=training.total(lambda values, _: values.gap_rows()) if fit.schema.fills_gaps else None,
         )
         return Resolver(complete, self.source)
 

@@ -53,6 +53,12 @@ class OnDask(Backend):
         ]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
+    def as_frame(self, X: Any, values: Any, columns: Any) -> Any:
+        import pandas as pd
+
+        meta = pd.DataFrame(np.empty((0, len(columns))), columns=columns)
+        return values.to_dask_dataframe(columns=columns, meta=meta)
+
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         if not is_sum:
             raise unsupported(f"{what}, which is not a sum over rows")

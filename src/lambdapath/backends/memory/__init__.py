@@ -28,6 +28,11 @@ class InMemory(Backend):
     def map_rows(self, X: Any, values: dict[str, Any], function: OfRows, empty: Callable[[], np.ndarray]) -> Any:
         return function(X, values)
 
+    def as_frame(self, X: Any, values: Any, columns: Any) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, columns)
+
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         return function(X, values)
 

@@ -17,6 +17,7 @@ from lambdapath.cli.reading import Kind, Reading, Source, open_source
 from lambdapath.cli.training import Data, refuse
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.text import as_float, not_a_number
+from lambdapath.present.words import number
 
 
 def predict(
@@ -145,6 +146,9 @@ def _refuse(doubts: list[InputError], predictor: Predictor, table: Any) -> NoRet
 def _place(result: Any, at: str | None) -> Any:
     """A λ may be given as the summary prints it, to four digits."""
     lambdas = result.lambdas
+    printed = {number(lam): lam for lam in lambdas.tolist()}
+    if at and "," in at and at in printed:
+        return printed[at]
     lam = None if at is None else as_float(at)
     if lam is not None:
         nearest = lambdas[np.abs(lambdas - lam).argmin()]

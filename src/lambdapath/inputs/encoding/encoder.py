@@ -88,6 +88,13 @@ class Encoder:
         for basis, start in zip(self.bases, self._starts.tolist(), strict=True):
             yield basis, slice(start, start + basis.width)
 
+    @cached_property
+    def spans_by_owner(self) -> dict[int, list[tuple[Basis, slice]]]:
+        spans: dict[int, list[tuple[Basis, slice]]] = {}
+        for owner, pair in zip(self._anchors.tolist(), self.spans(), strict=True):
+            spans.setdefault(owner, []).append(pair)
+        return spans
+
     def factors(self) -> list[tuple[Indicators, slice]]:
         return [(basis, span) for basis, span in self.spans() if isinstance(basis, Indicators)]
 

@@ -84,6 +84,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.tallies.items())],
         "duplicates": fit.duplicates,
         "histograms": [{"variable": j, **own._asdict()} for j, own in fit.histograms.by_position.items()],
+        "gap_rows": None if fit.gap_rows is None else list(fit.gap_rows.items()),
     }
 
 
@@ -107,6 +108,7 @@ def _read_fit(record: dict[str, Any], family: Family | None) -> Fit:
         tallies={typed(own["gamma"], float, "γ"): _read_tally(own["sums"], len(solution)) for own in record["tallies"]},
         duplicates=record["duplicates"],
         histograms=Histograms({own["variable"]: _read_histogram(own) for own in record["histograms"]}),
+        gap_rows=None if record["gap_rows"] is None else {int(j): int(rows) for j, rows in record["gap_rows"]},
         **by_column,  # type: ignore[arg-type]
     )
     require(fit.refits is None or fit.refits.intercepts.shape == solution.intercepts.shape, "the refits' shape")

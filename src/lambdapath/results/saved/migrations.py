@@ -39,7 +39,7 @@ def _from_version_1(document: Document) -> Document:
     # Ridge marked no column as selectable, so it is not known which of its columns were free of the penalty.
     penalized = read_array(path["selectable"], "bool") | (path["settings"]["l1_ratio"] == 0)
     added = {"schema": schema, "bases": bases, "penalized": array_record(penalized), "histograms": []}
-    added |= {"null": _null_of_version_1(path["solution"]), "df": None}
+    added |= {"null": _null_of_version_1(path["solution"]), "df": None, "gap_rows": None}
     return document | {"version": 2, "path": path | added | {"duplicates": path["duplicates"] or []}}
 
 

@@ -1,0 +1,96 @@
+// A small chart of one variable's effect, over the rows behind it.
+const CARD = { width: 320, height: 150 };
+const MOST_DOTS = 9;
+const DOT_SPACING = 18;
+const BAR_SHARE = 0.3; // of the chart, for the largest bar
+const LABEL_SHARE = 0.45; // of the width, at most
+const MISSING = "(missing)";
+
+const effectText = (effect) => (data.ratioName ? times(Math.exp(effect)) : signed(effect));
+
+// [effect, text] pairs. Ratios are on a log scale, so that ×2 lies as far above ×1 as ×0.5 lies below.
+function effectTicks(range) {
+  if (!data.ratioName) return ticks(range, 3).map((effect) => [effect, tickText(effect)]);
+  const decades = range.map((effect) => effect / Math.LN10);
+  const ratios = decades[1] - decades[0] > 2 ? ticks(decades, 3).map((power) => 10 ** power) : roundValues(decades, 0.55);
+  return ratios.filter((ratio) => ratio > 0 && ratio < Infinity).map((ratio) => [Math.log(ratio), `×${number(ratio, TICK_DIGITS)}`]);
+}
+
+function card(entry) {
+  const [svg, words] = entry.range ? numberChart(entry) : dotChart(entry);
+  const caption = html("p", { class: "note" }, entry.free ? `Unpenalized. ${words}` : words);
+  return html("figure", { class: "card" }, html("h3", {}, entry.name), caption, svg);
+}
+
+function numberChart(entry) {
+  const { width, height } = CARD;
+  const [start, end] = entry.range;
+  const gap = entry.items.find((item) => item.label === MISSING);
+  const own = entry.items.filter((item) => item !== gap);
+  const base = own.find((item) => item.isBase);
+  const points = base
+    ? own.flatMap(({ low, high, value }) => [low ?? start, high ?? end].map((at) => [at, value]))
+    : entry.x.map((at, k) => [at, entry.y[k]]);
+  const range = padded(extent([0, ...points.map(([, value]) => value)]));
+  const bottom = height - 22;
+  const y = linear(range, bottom, 6);
+  const labels = effectTicks(range).map(([effect, text]) => [y(effect), text]);
+  const left = 8 + Math.max(0, ...labels.map(([, text]) => widthOf(text)));
+  const x = linear(entry.range, left, width - 4);
+
+  let words = base ? `Against the base band, ${base.label}.` : "Against its mean.";
+  if (own[0].per) words = `${effectText(own[0].value)} per unit. Drawn against its mean.`;
+  if (gap) words += ` Where it is missing, ${effectText(gap.value)}.`;
+  const svg = canvas(width, height, `The effect of ${entry.name} along its range. ${words}`);
+  svg.append(...leftAxis(labels, left, width - 4));
+  if (entry.histogram) {
+    const { low, high, shares } = entry.histogram;
+    const edge = linear([0, shares.length], x(low), x(high));
+    const tallest = Math.max(...shares) / (BAR_SHARE * bottom);
+    shares.forEach((share, k) => {
+      svg.append(shape("rect", { x: edge(k), y: bottom - share / tallest, width: edge(k + 1) - edge(k), height: share / tallest, fill: PALE }));
+    });
+  }
+  svg.append(segment(left, y(0), width - 4, y(0), GREY));
+  svg.append(polyline(points.map(([at, value]) => [x(at), y(value)]), data.colours[0], 2, { class: "effect" }));
+  svg.append(...bottomAxis(ticks(entry.range, 4).map((value) => [x(value), valueText(value)]), left, width - 4, bottom, width));
+  return [svg, words];
+}
+
+// The base, and the items that add most to the effect's variance.
+function leadingItems(entry) {
+  const { items } = entry;
+  const mean = items.reduce((sum, item) => sum + (item.share ?? 0) * item.value, 0);
+  const importance = (item) => (item.isBase ? Number.MAX_VALUE : (item.value - mean) ** 2 * (item.share ?? item.rows ?? 1));
+  const kept = new Set([...items].sort((a, b) => importance(b) - importance(a)).slice(0, MOST_DOTS));
+  const shown = items.filter((item) => kept.has(item));
+  return entry.kind === "levels" && !entry.ranked ? shown.sort((a, b) => b.value - a.value) : shown;
+}
+
+function dotChart(entry) {
+  const { width } = CARD;
+  const items = leadingItems(entry);
+  const base = items.find((item) => item.isBase);
+  let words = base ? `Against the base, ${base.label}.` : "An interaction, on top of any effects of the two alone.";
+  if (items[0]?.per) words += ` ${capitalized(items[0].per)}.`;
+  if (items.length < entry.items.length) words += ` ${items.length} of ${whole(entry.items.length)} are drawn.`;
+
+  const rowHeight = base ? DOT_SPACING : DOT_SPACING + LINE_HEIGHT; // a pair's long label goes above its dot
+  const bottom = items.length * rowHeight + 4;
+  const widest = Math.max(0, ...items.map((item) => widthOf(item.label)));
+  const left = base ? 8 + Math.min(LABEL_SHARE * width, widest) : 0;
+  const right = width - 8 - Math.max(0, ...items.map((item) => widthOf(effectText(item.value))));
+  const range = padded(extent([0, ...items.map((item) => item.value)]));
+  const x = linear(range, left, right);
+  const svg = canvas(width, bottom, `The effect of ${entry.name}. ${words}`);
+  const longest = Math.max(...items.map((item) => item.share ?? 0)) / (right - left);
+  items.forEach((item, k) => {
+    const y = (k + 1) * rowHeight - DOT_SPACING / 2 + 2;
+    const [from, to] = [0, item.value].map(x);
+    if (base && item.rows !== null) svg.append(shape("rect", { x: left, y: y - 7, width: item.share / longest, height: 14, fill: "#eee" }));
+    svg.append(base ? label(left - 6, y, fitted(item.label, left - 8), "end") : label(0, y - LINE_HEIGHT, fitted(item.label, width), "start"));
+    svg.append(segment(from, y - DOT_SPACING / 2, from, y + DOT_SPACING / 2, GREY), segment(from, y, to, y, data.colours[0]));
+    svg.append(shape("circle", { cx: to, cy: y, r: 3.5, fill: data.colours[0] }), label(width, y, effectText(item.value), "end"));
+  });
+  return [svg, words];
+}

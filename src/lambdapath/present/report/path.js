@@ -1,0 +1,203 @@
+// The path above its cross-validation curve, drawn for the width that it has.
+const MOST_CURVES = 300;
+const NARROW = 520; // pixels
+const PATH_HEIGHT = { narrow: 220, wide: 290 };
+const SCORE_HEIGHT = 115;
+const NAMES_SHARE = 0.26; // of the width, at most
+const ZERO_ROOM = 0.08; // of the λ axis, between the smallest positive λ and 0
+const POINTING_DISTANCE = 8;
+const MARKER_COLOUR = "#f0b400";
+const TERM_DASHES = "6 2";
+const RULE_DASHES = { lambda_1se: "5 3", lambda_min: "1.5 2.5" };
+
+function lambdaScale(lambdas, left, right) {
+  const [low, high] = extent(lambdas.filter((lambda) => lambda > 0).map(Math.log10));
+  const end = lambdas.includes(0) ? right - ZERO_ROOM * (right - left) : right;
+  const ofLog = high > low ? linear([high, low], left, end) : () => (left + end) / 2;
+  const x = (lambda) => (lambda > 0 ? ofLog(Math.log10(lambda)) : right);
+  let values = high > low ? roundValues([low, high], 1).reverse() : lambdas.slice(0, 1);
+  if (lambdas.includes(0)) values = [...values.filter(Boolean), 0];
+  return { x, labels: values.map((value) => [x(value), number(value)]) };
+}
+
+// By prominence: along the path, at its end, and where the rules fall.
+function ranked(strands, marked) {
+  const count = strands[0]?.values.length ?? 0;
+  const largest = Array.from({ length: count }, (_, k) => extent(strands.map(({ values }) => Math.abs(values[k])))[1] || 1);
+  const weights = largest.map((size, k) => (1 / count + Number(k === count - 1) + Number(marked.includes(k))) / size);
+  const prominence = ({ values }) => weights.reduce((sum, weight, k) => sum + weight * Math.abs(values[k]), 0);
+  return strands.map((strand) => ({ ...strand, prominence: prominence(strand) })).sort((a, b) => b.prominence - a.prominence);
+}
+
+// Heights near the wanted ones, in order, that leave a line for each.
+function spreadOut(wanted, top, bottom) {
+  const heights = [...wanted];
+  heights.forEach((y, k) => (heights[k] = Math.max(y, k ? heights[k - 1] + LINE_HEIGHT : top)));
+  for (let k = heights.length - 1; k >= 0; k--) heights[k] = Math.min(heights[k], (heights[k + 1] ?? bottom + LINE_HEIGHT) - LINE_HEIGHT);
+  return heights;
+}
+
+function cross(x, y) {
+  return shape("path", { class: "unselectable", d: `M${x - 3} ${y - 3}l6 6m0 -6l-6 6`, stroke: data.colours[1], "stroke-width": 1.3 });
+}
+
+class PathChart {
+  // The first `points` of the grid are in sight.
+  constructor(stops, output, blend, points, width) {
+    this.lambdas = data.lambdas.slice(0, points);
+    this.stops = points < data.lambdas.length ? stops.filter((stop) => stop.lambda >= this.lambdas.at(-1)) : stops;
+    this.curve = blend.curve;
+    this.width = width;
+    this.notes = [];
+    const marked = data.rules.map((rule) => this.stops.findIndex((stop) => stop.point === rule.point));
+    this.strands = ranked(strandsAlong(this.stops, output), marked);
+    this.named = this.strands.slice(0, width < NARROW ? 7 : data.colours.length);
+    this.layOut();
+
+    const description = `The standardized coefficients along λ${this.curve ? `, above the cross-validated ${this.curve.label}` : ""}. The tables below give their values.`;
+    this.svg = canvas(width, this.bottom + 42, description);
+    this.drawStrands();
+    this.drawCounts(output);
+    if (this.curve) this.drawScores();
+    this.drawRules(blend.gamma);
+    this.highlight = polyline([], "#000", 2.2, { class: "highlight" });
+    this.marker = shape("path", { class: "marker", stroke: MARKER_COLOUR, "stroke-width": 6, opacity: 0.5 });
+    const caption = label((this.left + this.right) / 2, this.bottom + 33, "← stronger      λ      weaker →", "middle", SOFT);
+    this.svg.append(...bottomAxis(this.lambdaLabels, this.left, this.right, this.bottom, width), caption, this.highlight, this.marker);
+  }
+
+  layOut() {
+    const { curve, lambdas, width } = this;
+    this.top = 3 * LINE_HEIGHT;
+    this.pathBottom = this.top + PATH_HEIGHT[width < NARROW ? "narrow" : "wide"];
+    this.scoreTop = this.pathBottom + (3 + data.rules.length / 2) * LINE_HEIGHT;
+    this.bottom = curve ? this.scoreTop + SCORE_HEIGHT : this.pathBottom;
+    const range = padded(extent([0, ...this.strands.flatMap(({ values }) => extent(values))]));
+    this.y = linear(range, this.pathBottom, this.top);
+    this.valueLabels = ticks(range, 5).map((value) => [this.y(value), tickText(value)]);
+    this.scoreLabels = [];
+    if (curve) {
+      const ends = lambdas.flatMap((_, k) => (curve.eligible[k] ? [curve.mean[k] - curve.se[k], curve.mean[k] + curve.se[k]] : []));
+      const [low, high] = extent([...ends, curve.threshold]);
+      const scores = padded([Math.max(low, curve.limits[0] ?? low), Math.min(high, curve.limits[1] ?? high)]);
+      this.scoreY = linear(scores, this.bottom, this.scoreTop);
+      this.scoreLabels = ticks(scores, 3).map((value) => [this.scoreY(value), tickText(value)]);
+    }
+    this.left = 8 + Math.max(...[...this.valueLabels, ...this.scoreLabels].map(([, text]) => widthOf(text)));
+    this.nameRoom = Math.min(NAMES_SHARE * width, Math.max(0, ...this.named.map(({ name }) => widthOf(name))));
+    this.right = width - this.nameRoom - 18;
+    const scale = lambdaScale([...lambdas, ...this.stops.map((stop) => stop.lambda)], this.left + 4, this.right);
+    this.x = scale.x;
+    this.lambdaLabels = scale.labels;
+    this.xs = this.stops.map((stop) => this.x(stop.lambda));
+  }
+
+  pointsOf(values) {
+    const points = this.xs.map((x, k) => [x, this.y(values[k])]);
+    return points.length > 1 ? points : [-4, 4].map((shift) => [points[0][0] + shift, points[0][1]]);
+  }
+
+  drawStrands() {
+    const { svg, left, right, named } = this;
+    svg.append(label(0, 8, "Standardized coefficients, and how many are nonzero", "start", SOFT), ...leftAxis(this.valueLabels, left, right));
+    const faint = this.strands.slice(MOST_CURVES);
+    if (faint.length) {
+      const ends = this.stops.map((_, k) => extent(faint.map(({ values }) => values[k])));
+      const [below, above] = [0, 1].map((side) => this.pointsOf(ends.map((end) => end[side])));
+      svg.append(shape("path", { d: `${course([...below, ...above.reverse()])}Z`, fill: PALE }));
+      this.notes.push(`A band covers ${whole(faint.length)} less prominent curves.`);
+    }
+    const dashes = (strand) => ({ "stroke-dasharray": strand.bundled ? TERM_DASHES : "none" });
+    for (const strand of this.strands.slice(named.length, MOST_CURVES)) svg.append(polyline(this.pointsOf(strand.values), GREY, 0.7, dashes(strand)));
+    svg.append(segment(left, this.y(0), right, this.y(0), INK, { "stroke-width": 0.6 }));
+    const ends = named.map((strand, k) => ({ strand, colour: data.colours[k], y: this.y(strand.values.at(-1)) })).sort((a, b) => a.y - b.y);
+    const heights = spreadOut(ends.map((end) => end.y), this.top + 4, this.pathBottom - 4);
+    ends.forEach(({ strand, colour, y }, k) => {
+      svg.append(polyline(this.pointsOf(strand.values), colour, 1.8, { ...dashes(strand), class: "named" }));
+      svg.append(segment(this.xs.at(-1) + 2, y, right + 13, heights[k], colour, { "stroke-width": 0.5 }));
+      svg.append(label(right + 16, heights[k], fitted(strand.name, this.nameRoom), "start", colour));
+    });
+    if (this.strands.some((strand) => strand.bundled)) this.notes.push("A dashed curve is a whole term: the standard deviation of its effect, which has no sign.");
+    const missed = data.missed.filter((k) => k < this.lambdas.length);
+    svg.append(...missed.map((k) => cross(this.x(data.lambdas[k]), this.pathBottom - 5)));
+    if (missed.length) this.notes.push("A cross under the path marks a λ that did not converge.");
+  }
+
+  drawCounts(output) {
+    const counts = this.stops.map((stop, k) => [this.xs[k], whole(stop.outputs[output].nStrands)]);
+    let free = -Infinity;
+    for (const [x, text] of counts) {
+      if (x < free) continue;
+      this.svg.append(label(x, this.top - 13, text), segment(x, this.top - 5, x, this.top, INK));
+      free = x + widthOf(text) + 2 * LINE_HEIGHT;
+    }
+  }
+
+  drawScores() {
+    const { svg, curve, left, right, scoreY, scoreTop, bottom } = this;
+    const clipped = (score) => Math.min(Math.max(scoreY(score), scoreTop), bottom);
+    svg.append(label(0, scoreTop - 12, `Cross-validated ${curve.label}`, "start", SOFT), ...leftAxis(this.scoreLabels, left, right));
+    this.lambdas.forEach((lambda, k) => {
+      const x = this.x(lambda);
+      if (!curve.eligible[k]) return svg.append(cross(x, bottom - 5));
+      const y = scoreY(curve.mean[k]);
+      svg.append(segment(x, clipped(curve.mean[k] - curve.se[k]), x, clipped(curve.mean[k] + curve.se[k]), GREY));
+      if (y >= scoreTop && y <= bottom) svg.append(shape("circle", { cx: x, cy: y, r: 1.9, fill: data.colours[0] }));
+    });
+    svg.append(segment(left, scoreY(curve.threshold), right, scoreY(curve.threshold), data.colours[2]));
+    this.notes.push("Each score has a bar of one standard error either way, and the green line is one from the best.");
+    if (this.lambdas.some((_, k) => !curve.eligible[k])) {
+      this.notes.push("A cross under the scores marks a point that could not be selected: some fit there did not converge, or has no finite score.");
+    }
+  }
+
+  // Each label has a row of its own between the panels.
+  drawRules(gamma) {
+    data.rules.forEach((rule, row) => {
+      if (rule.point >= this.lambdas.length) return;
+      const x = this.x(data.lambdas[rule.point]);
+      const y = this.curve ? this.pathBottom + (row + 0.7) * LINE_HEIGHT : this.top + LINE_HEIGHT;
+      const text = rule.gamma === gamma ? rule.name : `${rule.name} (γ = ${rule.gamma})`;
+      const dashes = { "stroke-dasharray": RULE_DASHES[rule.name] ?? "8 3 2 3" };
+      this.svg.append(segment(x, this.top, x, this.curve ? y + 5 : this.bottom, INK, dashes));
+      if (this.curve) this.svg.append(segment(x, this.scoreTop, x, this.bottom, INK, dashes));
+      const others = data.rules.filter((other) => other !== rule);
+      const leftward = x + widthOf(text) + 4 > this.width || (others.some((other) => other.point > rule.point) && x > widthOf(text) + 4);
+      this.svg.append(label(leftward ? x - 4 : x + 4, y, text, leftward ? "end" : "start"));
+    });
+  }
+
+  mark(stop) {
+    const x = this.x(stop.lambda);
+    const below = this.curve ? `M${x} ${this.scoreTop}V${this.bottom}` : "";
+    this.marker.setAttribute("d", `M${x} ${this.top}V${this.pathBottom}${below}`);
+  }
+
+  locate(event) {
+    return new DOMPoint(event.clientX, event.clientY).matrixTransform(this.svg.getScreenCTM().inverse());
+  }
+
+  nearestStop(event) {
+    const { x } = this.locate(event);
+    const distances = this.xs.map((at) => Math.abs(at - x));
+    return this.stops[distances.indexOf(Math.min(...distances))];
+  }
+
+  // Highlights the curve under the pointer, and returns its name.
+  pointAt(event) {
+    const { x, y } = this.locate(event);
+    const after = this.xs.findIndex((at) => at >= x);
+    let nearest = null;
+    let least = POINTING_DISTANCE;
+    for (const strand of after > 0 ? this.strands.slice(0, MOST_CURVES) : []) {
+      const value = linear(this.xs.slice(after - 1), strand.values[after - 1], strand.values[after])(x);
+      const distance = Math.abs(this.y(value) - y);
+      if (value && distance < least) {
+        nearest = strand;
+        least = distance;
+      }
+    }
+    this.highlight.setAttribute("d", nearest ? course(this.pointsOf(nearest.values)) : "");
+    return nearest?.name;
+  }
+}

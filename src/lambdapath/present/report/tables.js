@@ -1,0 +1,184 @@
+// Tables that can be searched and sorted. One that is not shown whole says so, on paper too.
+const FIRST_ROWS = 20;
+const MOST_NAMED = 3; // of the levels that share a row
+const MORE_ROWS = 500; // at a press, and in print
+
+class Table {
+  // Each field has a `key`, a `title`, and for numbers `write`. `order` is the sorting to start with, if any.
+  constructor(id, fields, order, empty) {
+    Object.assign(this, { id, fields, order, empty, limit: FIRST_ROWS, rows: [] });
+    this.headers = fields.map((field) => {
+      const button = html("button", { type: "button" }, field.title);
+      button.onclick = () => this.sortBy(field);
+      return html("th", { scope: "col", role: "columnheader", class: field.write ? "number" : "" }, button);
+    });
+    // The roles are spelt out, since a narrow page does not display these as table parts.
+    this.body = html("tbody", { role: "rowgroup" });
+    byId(id).setAttribute("role", "table");
+    byId(id).append(html("thead", { role: "rowgroup" }, html("tr", { role: "row" }, ...this.headers)), this.body);
+    this.more = html("button", { type: "button" });
+    this.more.onclick = () => {
+      this.limit = this.limit < this.rows.length ? this.limit + MORE_ROWS : FIRST_ROWS;
+      this.draw();
+    };
+    this.cue = html("span");
+    byId(`${id}-cue`).append(this.cue, this.more);
+  }
+
+  sortBy(field) {
+    const descending = this.order?.key === field.key ? !this.order.descending : Boolean(field.write);
+    this.order = { key: field.key, descending };
+    this.draw();
+  }
+
+  show(rows, view) {
+    this.total = rows.length;
+    this.rows = rows.filter((row) => view.matches(row.name) || view.matches(row.label ?? ""));
+    this.view = view;
+    this.draw();
+  }
+
+  sorted() {
+    if (!this.order) return this.rows;
+    const { key, descending } = this.order;
+    const field = this.fields.find((own) => own.key === key);
+    const collator = new Intl.Collator("en", { numeric: true });
+    const valueOf = (row) => (field.bySize ? Math.abs(row[key]) : row[key]);
+    const compare = field.write ? (a, b) => valueOf(a) - valueOf(b) || 0 : (a, b) => collator.compare(a[key], b[key]);
+    const isBlank = (row) => field.write && !isKnown(row[key]);
+    const others = this.rows.filter((row) => !row.pinned);
+    const known = others.filter((row) => !isBlank(row)).sort(descending ? (a, b) => compare(b, a) : compare);
+    return [...this.rows.filter((row) => row.pinned), ...known, ...others.filter(isBlank)];
+  }
+
+  draw() {
+    const { printing, query } = this.view;
+    const shown = this.sorted().slice(0, printing ? Math.max(this.limit, MORE_ROWS) : this.limit);
+    const lastLabel = this.fields.findIndex((field) => field.write) - 1;
+    const lines = shown.map((row, at) => {
+      const continued = shown[at - 1]?.name === row.name && shown[at - 1].output === row.output;
+      const cells = this.fields.map((field, k) => {
+        const value = continued && field.once ? null : row[field.key];
+        if (field.write) return html("td", { role: "cell", class: "number", "data-title": field.title }, isKnown(value) ? field.write(value) : "");
+        const look = k === lastLabel ? { class: "last-label" } : {};
+        return k ? html("td", { role: "cell", ...look }, value ?? "") : html("th", { scope: "row", role: "rowheader", ...look }, value);
+      });
+      const line = html("tr", { role: "row" }, ...cells);
+      line.classList.toggle("zero", Boolean(row.zero));
+      line.classList.toggle("continued", continued);
+      return line;
+    });
+    this.body.replaceChildren(...lines);
+    this.fields.forEach((field, k) => {
+      if (field.key === this.order?.key) this.headers[k].setAttribute("aria-sort", this.order.descending ? "descending" : "ascending");
+      else this.headers[k].removeAttribute("aria-sort");
+    });
+
+    const hidden = this.rows.length - shown.length;
+    const sentences = this.total ? [] : [this.empty];
+    if (query && this.total) sentences.push(`Rows that match “${query}”: ${whole(this.rows.length)} of ${whole(this.total)}.`);
+    if (hidden) sentences.push(`The first ${whole(shown.length)} of ${whole(this.rows.length)} rows are shown.`);
+    this.cue.textContent = sentences.join(" ");
+    this.more.hidden = this.rows.length <= FIRST_ROWS;
+    this.more.textContent = hidden ? `Show ${whole(Math.min(hidden, MORE_ROWS))} more` : "Show fewer";
+    byId(this.id).hidden = !this.rows.length;
+  }
+}
+
+const several = data.outputs.length > 1;
+const outputField = several ? [{ key: "output", title: "For" }] : [];
+const ratioField = data.ratioName ? [{ key: "ratio", title: capitalized(data.ratioName), write: times }] : [];
+const rowsField = { key: "rows", title: "Rows", write: whole };
+const marked = (name, isFree) => (isFree ? `${name} (unpenalized)` : name);
+
+const effectsTable = new Table(
+  "effects",
+  [
+    { key: "name", title: "Variable" },
+    ...outputField,
+    { key: "label", title: "Level, band or unit" },
+    { key: "effect", title: "Effect", write: signed },
+    ...ratioField,
+    rowsField,
+    { key: "size", title: "Spread", write: number, once: true },
+  ],
+  { key: "size", descending: true },
+  "No variable is in the model.",
+);
+
+// A lasso gives many levels one effect. They share a row, unless one is being looked for.
+function levelsTogether(items) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = item.isBase ? "base" : item.value;
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return [...groups.values()].flatMap((group) => {
+    if (group.length <= MOST_NAMED) return group;
+    const names = group.slice(0, MOST_NAMED).map((item) => item.label).join(", ");
+    const rows = group[0].rows === null ? null : group.reduce((sum, item) => sum + item.rows, 0);
+    return { label: `${names} and ${whole(group.length - MOST_NAMED)} more`, value: group[0].value, rows };
+  });
+}
+
+function listedItems(entry, view) {
+  if (entry.kind !== "levels" || entry.ranked) return entry.items;
+  return (view.query ? [...entry.items] : levelsTogether(entry.items)).sort((a, b) => b.value - a.value);
+}
+
+function effectRows(model, output, view) {
+  const rows = [];
+  if (data.hasIntercept) rows.push({ name: "(base)", label: "", output, effect: model.base, ratio: Math.exp(model.base), pinned: true });
+  for (const entry of allEntries(model)) {
+    for (const item of listedItems(entry, view)) {
+      const label = [item.label, item.per, item.isBase ? "(base)" : ""].filter(Boolean).join(" ");
+      const name = marked(entry.name, entry.free);
+      rows.push({ name, output, label, effect: item.value, ratio: Math.exp(item.value), rows: item.per && !item.label ? null : item.rows, size: entry.size });
+    }
+  }
+  return rows;
+}
+
+const coefficientsTable = new Table(
+  "coefficients",
+  [
+    { key: "name", title: "Column" },
+    ...outputField,
+    { key: "coef", title: "Coefficient", write: number },
+    { key: "standardized", title: "Standardized", write: number, bySize: true },
+    ...ratioField,
+    ...(columns.rows ? [rowsField] : []),
+    { key: "entered", title: "Entered at λ", write: (lambda) => (lambda === Infinity ? "the start" : number(lambda)) },
+  ],
+  { key: "standardized", descending: true },
+  "There are no columns.",
+);
+
+function coefficientRows(model, output) {
+  const standardized = new Float32Array(columns.names.length);
+  model.nonzero.forEach((j, k) => (standardized[j] = model.standardized[k]));
+  const rows = columns.names.map((name, j) => {
+    const coef = standardized[j] && standardized[j] / columns.deviations[j];
+    const ratio = columns.curved.has(j) ? null : Math.exp(coef);
+    const facts = { rows: columns.rows?.[j], entered: columns.entered[j], zero: !coef };
+    return { name: marked(name, columns.free.has(j)), output, coef, standardized: standardized[j], ratio, ...facts };
+  });
+  if (model.intercept) rows.unshift({ name: data.hasIntercept ? "(intercept)" : "(centring)", output, coef: model.intercept, pinned: true });
+  return rows;
+}
+
+const SIGNS = { 1: "positive", "-1": "negative", 0: "" };
+const eventsTable = new Table(
+  "events",
+  [
+    { key: "name", title: "Column or term" },
+    { key: "event", title: "Event" },
+    { key: "sign", title: "Sign" },
+    ...(several ? [{ key: "output", title: "Largest for" }] : []),
+    { key: "lambda", title: "λ", write: number },
+  ],
+  { key: "lambda", descending: true },
+  "Nothing enters or leaves on this path.",
+);
+const eventRows = data.events.map((event) => ({ ...event, name: event.feature, sign: SIGNS[event.sign], output: String(event.output) }));

@@ -1,0 +1,60 @@
+"""--effects and --sql, and a summary that speaks of terms."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import lambdapath as lp
+
+FIT = "data.csv --target claims --family poisson --exposure years --steps power"
+
+
+@pytest.fixture
+def cv(policies, save):
+    policies["area"] = policies["area"].replace({"A": "=SUM(A1)"})
+    save(policies.to_csv(index=False))
+    return lp.cv_path(policies, "claims", family="poisson", exposure="years", terms={"power": lp.Steps()})
+
+
+def test_effects_and_sql_are_of_the_rule_that_is_named(run, cv):
+    result = run(f"cv {FIT} --at min --effects effects.csv --sql model.sql")
+    assert "power>=" not in result.out
+    assert "bands" in result.out
+    found, expected = pd.read_csv("effects.csv"), cv.effects("min")
+    numbers = ["low", "high", "effect", "slope", "ratio", "rows"]
+    np.testing.assert_allclose(found[numbers], expected[numbers].astype(float), rtol=1e-6)
+    assert "'=SUM(A1)" in set(found["level"])
+    assert "WHEN '=SUM(A1)' THEN" in Path("model.sql").read_text()
+
+    assert run(f"fit {FIT} --at 0.001 --effects effects.xlsx").status == 0
+    cells = {cell.value: cell.data_type for cell in openpyxl.load_workbook("effects.xlsx").active["B"]}
+    assert cells["=SUM(A1)"] == "s"
+    np.testing.assert_allclose(pd.read_excel("effects.xlsx")["effect"], cv.effects(0.001)["effect"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"fit {FIT} --sql model.sql", "--at"),
+        (f"fit {FIT} --sql model.sql --at min", "needs no folds"),
+        (f"fit {FIT} --at 0.1", "--at is for"),
+        (f"cv {FIT} --effects effects.doc", ".xlsx"),
+        (f"cv {FIT} --effects data.csv", "part of the input"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(run, cv, line, message):
+    result = run(line)
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_a_lambda_can_be_given_as_it_was_printed(run, save, staff):
+    save(staff.to_csv(index=False))
+    first = run("fit data.csv --target salary --model m.json").out.partition("deviance explained")[2].split()[0]
+    assert "," in first
+    found = pd.read_csv(io.StringIO(run(f"predict m.json data.csv --at {first}").out))
+    np.testing.assert_allclose(found["prediction"], staff["salary"].mean())
