@@ -219,6 +219,21 @@ def test_it_is_the_same_on_every_run_and_the_seed_changes_it():
 
 
 @pytest.mark.parametrize(
+    "job",
+    [
+        lambda X, y: lp.assess(X, y, outer=3, progress=True, **QUICK),
+        lambda X, y: lp.assess(X, y, outer=3, at="bic", l1_ratio=0.5, progress=True),
+        lambda X, y: lp.stability(X, y, pairs=3, progress=True),
+        lambda X, y: lp.infer(X, y, on=[0, 1], progress=True),
+    ],
+)
+def test_a_job_has_one_progress_bar_and_fills_it(job, capsys):
+    job(*make(p=30))
+    shown = capsys.readouterr().err
+    assert (shown.count("Fitting"), shown.count("100%")) == (1, 1)
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"outer": 81}, r"too few rows, 80.*outer=80"),

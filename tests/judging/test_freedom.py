@@ -89,6 +89,12 @@ def test_a_lasso_counts_the_rank_of_its_columns(policies, family, options):
     assert path.df.tolist() == [np.linalg.matrix_rank(Z[:, np.append(coefs != 0, True)]) for coefs in path.coefs]
 
 
+def test_twins_that_a_textbook_solver_both_keeps_count_once():
+    X, y = make(p=3)
+    path = lp.fit_path(X[:, [0, 0, 1, 2]], y, solver="proximal_gradient", lambdas=0.01)
+    assert (path.n_nonzero[0], path.df[0]) == pytest.approx((4, 4), abs=1e-4)
+
+
 def test_the_ridge_term_is_divided_as_in_the_fit():
     X, y = make()
     mixed = lp.fit_path(X, 1000 * y, l1_ratio=0.5, tol=1e-8)

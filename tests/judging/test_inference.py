@@ -73,7 +73,7 @@ def test_levels_are_compared_with_the_most_exposed(policies):
     formula = "claims ~ C(area, Treatment('B')) + fuel + power"
     theirs = smf.glm(formula, policies, family=THEIRS["poisson"], exposure=policies["years"]).fit()
     assert table.index.tolist() == ["area=A", "area=C", "area=D", "fuel=petrol"]
-    assert list(table.attrs["base"].values()) == ["B", "B", "B", "diesel"]
+    assert list(table.attrs["base"].values()) == ["area=B", "area=B", "area=B", "fuel=diesel"]
     np.testing.assert_allclose(table["ratio"], np.exp(theirs.params[1:5]), 1e-6)
     np.testing.assert_allclose(table["se"], theirs.bse[1:5], 0.1)
     pd.testing.assert_frame_equal(lp.infer(policies, "claims", on="area=C", **options), table[1:2])
@@ -212,5 +212,7 @@ def test_a_y_with_nothing_to_explain():
         lp.infer(X, np.ones(80), on=0)
     with pytest.raises(lp.NoOptimumError, match="only one class"):
         lp.infer(X, np.ones(80), on=0, family="binomial")
+    with pytest.raises(ValueError, match=r"exact sum of columns \('x1'\)"):
+        lp.infer(X, 2 * X[:, 1] + 3, on=0)
     with pytest.raises(ValueError, match="one at a time"):
         lp.infer(X, y, on=0)

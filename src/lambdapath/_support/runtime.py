@@ -93,6 +93,10 @@ def current() -> Run:
     return _current.get()
 
 
+def is_running() -> bool:
+    return _current.get() is not _IDLE
+
+
 def checkpoint() -> None:
     """Call often. On the main thread, being called is what lets Python act on Ctrl-C."""
     run = _current.get()

@@ -6,11 +6,12 @@ import warnings
 import typer
 
 from lambdapath.cli.commands.fitting import cv, demo, fit
+from lambdapath.cli.commands.judging import assess, evaluate, infer, stability
 from lambdapath.cli.commands.predicting import predict
 from lambdapath.cli.groups import with_groups
 from lambdapath.cli.messages import complain
 
-COMMANDS = (demo, cv, fit, predict)
+COMMANDS = (demo, cv, fit, predict, assess, evaluate, stability, infer)
 USERS_MISTAKE = 2  # the exit status, which is also Typer's for a bad option
 
 app = typer.Typer(

@@ -123,13 +123,13 @@ def _numbers_by_column(name: str, given: str | dict[str, str]) -> Any:
     return float(given)
 
 
-def library_options(*groups: type) -> Group:
+def library_options(*groups: type, without: Collection[str] = ()) -> Group:
     """Each group's docstring is the title of its panel in `--help`."""
     parameters = []
     for group in groups:
         panel = inspect.getdoc(group) or group.__name__
         for name, item in options_of(group).items():
-            if item.metadata["shell"] is Shell.NOT_AT_ALL:
+            if item.metadata["shell"] is Shell.NOT_AT_ALL or name in without:
                 continue
             spelling = SPELLINGS[item.metadata["shell"]]
             help = " ".join([item.metadata["help"], *(f"Or {word!r}." for word in WORDS.get(name, ()))])

@@ -1,6 +1,7 @@
 """Where a fit's results go."""
 
 import glob
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lambdapath._support.files import check_writable, replacing
+from lambdapath.api.verdicts import Assessment
 from lambdapath.cli.groups import option
 from lambdapath.cli.messages import note
 from lambdapath.cli.summary import as_json, summary
@@ -50,12 +52,17 @@ class Outputs:
             is_text(self.effects)
         protect(list(inputs), list(self.files.values()))
 
-    def deliver(self, result: Any, at: Any = None) -> None:
+    def deliver(self, result: Any, at: Any = None, test: Callable[[], Assessment] | None = None) -> None:
+        """The model is saved before any `test`, so that a fault in the test file does not cost the fit."""
         if self.model:
             result.save(self.model)
-        print(as_json(result, at or DEFAULT_RULE) if self.json else summary(result), flush=True)
+        tested = test() if test else None
+        if self.json:
+            print(as_json(result, at or DEFAULT_RULE, tested), flush=True)
+        else:
+            print(f"{summary(result)}\n\n{tested!r}" if tested else summary(result), flush=True)
         if self.report:
-            result.report(self.report, at)
+            result.report(self.report, at, assessment=tested)
         if self.effects:
             import pyarrow as pa
 
@@ -67,13 +74,17 @@ class Outputs:
             with replacing(self.sql) as draft:
                 draft.write_text(result.to_sql(at) + "\n", "utf-8", newline="")
         if self.plot:
-            import matplotlib
-
-            matplotlib.use("agg")
-            with replacing(self.plot) as draft:
-                result.plot().savefig(draft, dpi=DOTS_PER_INCH, format=self.plot.suffix[1:].lower())
+            save_figure(result, self.plot)
         for name, file in self.files.items():
             note(f"Saved the {name} to {file}")
+
+
+def save_figure(result: Any, file: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    with replacing(file) as draft:
+        result.plot().savefig(draft, dpi=DOTS_PER_INCH, format=file.suffix[1:].lower())
 
 
 def protect(inputs: list[str], outputs: list[Path]) -> None:

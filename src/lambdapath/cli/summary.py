@@ -8,6 +8,8 @@ import numpy as np
 from lambdapath.api.cv import CrossValidation
 from lambdapath.api.path import Path
 from lambdapath.api.result import fit_of
+from lambdapath.api.verdicts import Assessment
+from lambdapath.cli.verdicts import assessment_record
 from lambdapath.present.coefficients import side_by_side
 from lambdapath.present.words import count, printable
 
@@ -27,7 +29,7 @@ def summary(result: Path | CrossValidation) -> str:
     return "\n".join(map(printable, lines))
 
 
-def as_json(result: Path | CrossValidation, at: str) -> str:
+def as_json(result: Path | CrossValidation, at: str, tested: Assessment | None = None) -> str:
     record: dict[str, Any]
     if isinstance(result, CrossValidation):
         path = result.path
@@ -52,4 +54,6 @@ def as_json(result: Path | CrossValidation, at: str) -> str:
     record["l1_ratio"] = path.l1_ratio
     record["intercept"] = by_output(intercepts)
     record["coefficients"] = {name: by_output(values) for name, values in zip(path.feature_names, coefs, strict=True)}
+    if tested:
+        record["test"] = assessment_record(tested)
     return json.dumps(record, indent=2)

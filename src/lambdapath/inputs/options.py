@@ -219,7 +219,7 @@ class Halving:
 class Asking:
     """Intervals"""
 
-    on: Any = option(None, check.as_given, Shell.COLUMNS, "The variables whose effects you want, chosen in advance.")
+    on: Any = option(None, check.as_given, Shell.NOT_AT_ALL, "The variables whose effects you want, chosen in advance.")
     cluster: Any = option(None, check.as_given, Shell.LABEL_COLUMN, "Rows that share a label here may be dependent.")
     level: float = option(0.95, check.fraction, Shell.NUMBER, "The intervals' confidence.")
 

@@ -26,10 +26,13 @@ AS_GOOD_AS_ZERO = 1e-100  # marks a coefficient whose Hessian is wanted, and mov
 
 
 def counted_freedom(solution: Solution, rules: ColumnRules, options: Options) -> Floats | None:
-    """For a lasso without groups, P is 0 and the trace is the rank of G. Otherwise None."""
+    """For a lasso without groups, P is 0 and the trace is the rank of G. Otherwise None.
+
+    The rank is a count because the solver keeps independent columns only, which the textbook ones do not.
+    """
     family, objective, columns = options.family, options.objective, solution.columns
     outputs = solution.coefs.shape[1]
-    if objective.l1_ratio < 1 or (outputs > 1 and family.groups_outputs):
+    if objective.l1_ratio < 1 or options.study.solver != "auto" or (outputs > 1 and family.groups_outputs):
         return None
     if rules.groups is not None and (np.bincount(rules.groups[rules.factor > 0]) > 1).any():
         return None

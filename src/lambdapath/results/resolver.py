@@ -167,7 +167,7 @@ class Resolver:
             source = self.require_source(
                 "only a lasso without groups keeps its degrees of freedom. Choose λ before saving, and pass it as `at`"
             )
-            with source.running(shows_progress=True):
+            with source.running(shows_progress=not runtime.is_running()):  # or a larger job's bar is already there
                 found = counted_freedom(self.fit.solution, source.rules, source.options)
                 self._df = traced_freedom(source.problem(), self.fit.solution) if found is None else found
         return self._df

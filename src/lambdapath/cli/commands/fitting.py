@@ -1,21 +1,27 @@
 """The commands that fit a path."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import lambdapath as lp
+from lambdapath.cli import values
+from lambdapath.cli.commands.judging import evaluate_file
 from lambdapath.cli.groups import option
 from lambdapath.cli.options import CvOptions, FitOptions
 from lambdapath.cli.outputs import PANEL, Outputs
-from lambdapath.cli.reading import Reading
+from lambdapath.cli.reading import Reading, open_source
 from lambdapath.cli.summary import RULES
 from lambdapath.cli.training import Columns, Data, train
-from lambdapath.errors import InputError
+from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.arguments import choice, number
+from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.text import as_float
 from lambdapath.selection.rules import RULES as ALL_RULES
+
+TEST_PANEL = "A test file"
 
 
 def demo(plot: Annotated[Path, typer.Option(help="Where to save the figure.")] = Path("lambdapath-demo.png")) -> None:
@@ -34,15 +40,29 @@ def cv(
     outputs: Outputs,
     reading: Reading,
     at: Annotated[
-        str, option("The model for --json, --effects, --sql and --report: 1se or min.", PANEL, "RULE")
+        str, option("The model for --json, --effects, --sql, --report and --test: 1se or min.", PANEL, "RULE")
     ] = "1se",
+    test: Annotated[str | None, option("Also score the model on this file's rows.", TEST_PANEL, "FILE")] = None,
+    times: Annotated[
+        list[str] | None, option("For cox: when to take the Brier score and calibration.", TEST_PANEL, "NUMBERS")
+    ] = None,
+    unseen: Annotated[
+        str | None, option("A level that the model has not seen: error, average or warn.", TEST_PANEL, "WORD")
+    ] = None,
 ) -> None:
     """Fit a path, and choose λ by cross-validation."""
-    if choice(at, "at", RULES) == "min" and not (outputs.json or outputs.report or outputs.needs_one_model):
-        raise InputError("--at is for --json, --effects, --sql and --report. The summary shows both rules.")
-    outputs.check(data)
+    if choice(at, "at", RULES) == "min" and not (outputs.json or outputs.report or outputs.needs_one_model or test):
+        raise InputError("--at is for --json, --effects, --sql, --report and --test. The summary shows both rules.")
+    if test is None and (times or unseen):
+        raise InputError(Argument("times" if times else "unseen"), " is for --test.")
+    where = {"at": at, "gamma": None, "unseen": choice(unseen or "error", "unseen", UNSEEN_CHOICES)}
+    moments = values.numbers(times or [], "times")
+    outputs.check(data, *([test] if test else []))
+    if test:
+        open_source(test, reading, values.possible_names(columns.target))  # so that a wrong name costs no fit
     with reading.cluster():
-        outputs.deliver(train(lp.cv_path, data, columns, options, reading), at)
+        result = train(lp.cv_path, data, columns, options, reading)
+        outputs.deliver(result, at, partial(evaluate_file, result, test, reading, where, moments) if test else None)
 
 
 def fit(

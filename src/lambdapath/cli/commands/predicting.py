@@ -18,13 +18,14 @@ from lambdapath.cli.training import Data, refuse
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.text import as_float, not_a_number
 from lambdapath.present.words import number
+from lambdapath.selection.rules import RULES
 
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A file that --model saved.")],
     data: Data,
     reading: Reading,
-    at: Annotated[str | None, typer.Option(help="1se (the default), min, or a λ on the model's grid.")] = None,
+    at: Annotated[str | None, typer.Option(help="1se (the default), min, bic or a λ on the model's grid.")] = None,
     gamma: Annotated[
         float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")
     ] = None,
@@ -51,7 +52,7 @@ def predict(
     if times and (kind != "response" or threshold is not None):
         raise InputError("--times gives chances of survival, so leave out --kind and --threshold.")
     result = lp.load(model)
-    where = {"at": _place(result, at), "gamma": gamma, "unseen": unseen}
+    where = {"at": place_on(result, at), "gamma": gamma, "unseen": unseen}
     predictor = Predictor(result, where, kind, threshold, values.numbers(times or [], "times"))
     needed = predictor.needs()
     source = open_source(data, reading, [*needed, *values.possible_names(keep)])
@@ -115,7 +116,7 @@ def _scored_parts(source: Source, predictor: Predictor, kept: list[str], as_text
         table, doubts = part.table(needed)
         try:
             if doubts:
-                _refuse(doubts, predictor, table)
+                refuse_rows(doubts, predictor, table)
             predictions = predictor.predict(table)
         except InputError as error:
             raise error.counted_from(first_row) from None
@@ -126,7 +127,7 @@ def _scored_parts(source: Source, predictor: Predictor, kept: list[str], as_text
         first_row += len(table)
 
 
-def _refuse(doubts: list[InputError], predictor: Predictor, table: Any) -> NoReturn:
+def refuse_rows(doubts: list[InputError], predictor: Predictor, table: Any) -> NoReturn:
     """Reading a cell as a gap is no remedy if the model takes none, and --missing is none here."""
     if fit_of(predictor.result).schema.missing == "error":
         doubts = [
@@ -143,7 +144,7 @@ def _refuse(doubts: list[InputError], predictor: Predictor, table: Any) -> NoRet
     refuse(doubts, attempt)
 
 
-def _place(result: Any, at: str | None) -> Any:
+def place_on(result: Any, at: str | None) -> Any:
     """A λ may be given as the summary prints it, to four digits."""
     lambdas = result.lambdas
     printed = {number(lam): lam for lam in lambdas.tolist()}
@@ -153,10 +154,11 @@ def _place(result: Any, at: str | None) -> Any:
     if lam is not None:
         nearest = lambdas[np.abs(lambdas - lam).argmin()]
         return float(nearest) if float(f"{nearest:.4g}") == lam else lam
-    if isinstance(result, lp.CrossValidation):
+    if isinstance(result, lp.CrossValidation) or (at in RULES and not RULES[at].needs_folds):
         return at
     if at is None and len(lambdas) == 1:
         return lambdas[0]
     raise InputError(
-        f"This model was not cross-validated, so give --at a λ on its grid, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
+        f"This model was not cross-validated, so give --at a λ on its grid, from {lambdas[0]:.4g} to "
+        f"{lambdas[-1]:.4g}, or a rule such as bic."
     )

@@ -12,6 +12,7 @@ from lambdapath.families import Family, Outcome
 from lambdapath.judging.inference.refit import DEPENDENT, Refit, orthonormal, refit
 
 COLLINEAR = 100 * DEPENDENT  # of a target's squares, left by its controls
+NO_NOISE = 1e-13  # of the fitted values: residuals under this are rounding
 LEAST_PART = 0.01  # of the largest coefficient, for a column to be named as part of a dependence
 
 
@@ -32,6 +33,8 @@ class Final:
         basis = orthonormal(others, outcome.weights)
         self._check(basis, outcome.weights)
         fit = refit(family, outcome, np.hstack([basis, self.targets]))
+        if family.least_squares:
+            self._check_noise(fit)
         targets = self.targets[fit.rows]
         if fit.receding is not None:
             if len(fit.rows) <= len(self.target_names) + 1:
@@ -62,6 +65,15 @@ class Final:
             "told apart. Leave those out, as with ", Use(penalty_factor=dict.fromkeys(others[:1], np.inf)), ".",
             column=self.target_names[k],
         )  # fmt: skip
+
+    def _check_noise(self, fit: Refit) -> None:
+        if np.abs(fit.scores / fit.curvature).max() <= NO_NOISE * np.abs(fit.eta).max():
+            names = self._parts_of(fit.eta, len(self.target_names))
+            raise InputError(
+                Argument("y"), f" is an exact sum of columns ({listing(names)}), so it has no noise from which to "
+                "make an interval. Leave out any that give y away, as with ",
+                Use(penalty_factor=dict.fromkeys(names[:1], np.inf)), ".",
+            )  # fmt: skip
 
     def _separates(self, fit: Refit) -> NoOptimumError:
         assert fit.receding is not None

@@ -26,7 +26,7 @@ class Target:
     columns: Ints
     companions: Ints
     redundant: Ints  # the columns of base levels, which no fit may use
-    base: str | None  # the level that a factor's others are compared with
+    base: str | None  # the level that a factor's others are compared with, as in area=B
 
 
 def read_targets(on: Any, encoder: Encoder) -> tuple[list[Target], list[int]]:
@@ -103,4 +103,4 @@ def _base_level(basis: Basis) -> str | None:
         return None
     lacking = basis.counts[0, :-2] > 0
     lacking[basis.skipped :] &= ~_contrasts(basis)
-    return basis.levels[int(lacking.argmax())]
+    return f"{basis.name}={basis.levels[int(lacking.argmax())]}"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PANEL_INCHES = (3.9, 3.7)
 LEAST_SHARE = 0.05  # of the rows: the lift of fewer is mostly noise
+ROUNDING = 1e-11  # an axis would magnify it until it looked like lift
 MARKERS = "osD^vP<X>*"
 LINE_STYLES = ("-", "--", "-.", ":")
 
@@ -69,7 +70,7 @@ def draw_stability(table: pd.DataFrame, votes: "Votes", threshold: float, most: 
     label = f"Share of {votes.n_halves:,} halves in which it was among the first {votes.quota:,} to enter"
     axes.set_xlabel(label, fontsize=SMALL + 0.5)
     title = f"{table['selected'].sum():,} of {count(len(table), 'variable')} selected"
-    title += f"; on average at most {number(votes.bound, 2)} {'groups ' if votes.grouped else ''}are false"
+    title += f"; false {'groups' if votes.grouped else 'selections'} expected: at most {number(votes.bound, 3)}"
     if np.count_nonzero(table["frequency"]) > len(shown):
         title += f"\n(the {len(shown):,} most frequent are shown)"
     axes.set_title(title, fontsize=SMALL + 2)
@@ -90,7 +91,7 @@ def _panel(title: str, draw: Callable[["Findings", Axes], tuple[str, str]], find
             text.update(LITERAL)
 
 
-def _series(table: pd.DataFrame, findings: "Findings") -> list[tuple[str | None, pd.DataFrame]]:
+def _series(table: pd.DataFrame, findings: "Findings") -> list[tuple[str, pd.DataFrame]]:
     """The table's part for each output or time, with its name."""
     if "output" in table:
         kind = "class" if findings.family.classifies else "response"
@@ -98,7 +99,7 @@ def _series(table: pd.DataFrame, findings: "Findings") -> list[tuple[str | None,
         return [(f"{kind} {drawing.shortened(str(label), 16)}", part) for label, part in parts]
     if "time" in table:
         return [(f"by time {number(time)}", part) for time, part in table.groupby("time")]
-    return [(None, table)]
+    return [("model", table)]
 
 
 def _quantity(findings: "Findings") -> str:
@@ -127,14 +128,15 @@ def _lift(findings: "Findings", ax: Axes) -> tuple[str, str]:
     as_ratio = findings.family.classifies or findings.family.log_link
     for k, (name, part) in enumerate(_series(findings.curves["lift"], findings)):
         overall, shown = part["observed"].iloc[-1], part[part["share"] >= LEAST_SHARE]
-        values = shown["observed"] / (overall or np.nan) if as_ratio else shown["observed"] - overall
+        excess = (shown["observed"] - overall).mask(np.isclose(shown["observed"], overall, ROUNDING, 0), 0.0)
+        values = 1 + excess / (overall or np.nan) if as_ratio else excess
         style: dict[str, Any] = {"color": COLOURS[k % len(COLOURS)], "linestyle": LINE_STYLES[k % len(LINE_STYLES)]}
         ax.plot(shown["share"], values, linewidth=1.4, label=name, **style)
     ax.axhline(1 if as_ratio else 0, color=GREY, linewidth=1, zorder=0, label="random order")
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
     share = f"Share of the {'exposure' if findings.per_exposure else 'rows'}, highest prediction first"
-    return share, "Their mean of y, over that of all" if as_ratio else "Their mean of y, less that of all"
+    return share, "Observed among them ÷ among all" if as_ratio else "Observed among them − among all"
 
 
 def _roc(findings: "Findings", ax: Axes) -> tuple[str, str]:

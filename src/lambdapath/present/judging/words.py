@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 20  # variables that were not selected
 WORTH_LISTING = 0.25  # of the halves
+ROUNDING = 1e-9  # of a deviance
 
 Rows = list[list[str]]
 
@@ -52,12 +53,12 @@ def intervals_summary(table: "pd.DataFrame") -> str:
     used = _span(list(facts["rows"].values()))
     notes = [f"The intervals are at {100 * facts['level']:g}%, from {used} rows. They {errors}."]
     if facts["ratio"]:
-        notes.append(f"The ratio is the {facts['ratio']}, for one unit more.")
-    for base in dict.fromkeys(filter(None, facts["base"].values())):
-        notes.append(f"Compared with the level {base}: {named([k for k, v in facts['base'].items() if v == base])}.")
+        notes.append(f"The ratio is the {facts['ratio']}: to the base level, or for one unit more.")
+    if bases := list(dict.fromkeys(filter(None, facts["base"].values()))):
+        notes.append(f"Levels are compared with {named(bases)}.")
     notes.append(
-        "They hold only for variables that were named before any fit to these rows was seen. An effect is causal only "
-        "if every confounder is among the columns."
+        "The intervals hold only for variables that were named before any fit to these rows was seen. An effect is "
+        "causal only if every confounder is among the columns."
     )
     return "\n".join([*aligned(rows), *map(wrapped, notes)])
 
@@ -99,7 +100,7 @@ def _assessment_notes(findings: "Findings") -> list[str]:
     model, null = scores.loc["deviance", ["score", "null"]]
     if np.isnan(null):
         notes = ["The null model is not known: a version 1 file does not keep it."]
-    elif model >= null:
+    elif model >= null * (1 - ROUNDING):
         notes[0] += " By deviance, the model is no better."
     if findings.per_exposure:
         notes.append("Scores are of rates, weighted by exposure.")
@@ -124,8 +125,8 @@ def _stability(table: "pd.DataFrame", votes: "Votes", threshold: float) -> tuple
     rows = [["feature", "frequency", "selected"]]
     rows += [[name, f"{share:.2f}", "yes" if is_in else "no"] for name, share, is_in in listed.itertuples(index=False)]
     notes = [
-        f"On average, at most {number(votes.bound, 2)} of the {unit}s selected in this way are false, where false "
-        f"means that a half is no more likely to keep it than a {unit} picked at random.",
+        f"The expected number of false selections is at most {number(votes.bound, 3)}. A {unit} counts as false if "
+        "a half is no more likely to keep it than one picked at random.",
         "One that is not selected may still matter: correlated variables split their votes"
         + (f", and a half keeps only {votes.quota:,}." if votes.quota < votes.n_candidates else "."),
     ]

@@ -1,0 +1,48 @@
+"""What nested cross-validation costs beside its separate searches, and what one interval costs.
+
+python benchmarks/judging_cost.py
+"""
+
+import numpy as np
+from honesty import DESIGNS, gaussian, logistic, poisson
+from measure import best_time, markdown
+
+import lambdapath as lp
+
+OUTER = 5
+NESTED = {
+    "Gaussian, 200 × 500": gaussian(200, 500),
+    "Gaussian, 50,000 × 100": gaussian(50_000, 100),
+    "logistic, 200 × 500": logistic(200, 500),
+    "Poisson, 5,000 × 50": poisson(5000, 50),
+}
+
+
+def nested(draw):
+    """The separate searches get their rows already copied out, and only fit: they neither predict nor score."""
+    outer = np.arange(len(draw.y)) % OUTER
+    parts = []
+    for train in (outer != fold for fold in range(OUTER)):
+        options = {name: value[train] if np.ndim(value) else value for name, value in draw.options.items()}
+        parts.append((np.asfortranarray(draw.X[train]), draw.y[train], options))
+    separate = best_time(lambda: [lp.cv_path(X, y, **options) for X, y, options in parts])
+    together = best_time(lambda: lp.assess(draw.X, draw.y, outer=outer, **draw.options))
+    return [f"{together:.2f}", f"{separate:.2f}", f"{together / separate:.2f}"]
+
+
+def interval(draw):
+    return f"{best_time(lambda: lp.infer(draw.X, draw.y, on=0, **draw.options), 1.0):.3f}"
+
+
+def main():
+    rng = np.random.default_rng(0)
+    rows = [[name, *nested(design(rng))] for name, design in NESTED.items()]
+    print(markdown(["data", "`assess`, s", "five searches, s", "ratio"], rows))
+    rows = [
+        [DESIGNS[name][0], interval(DESIGNS[name][1](rng))] for name in ("gaussian", "alike", "logistic", "poisson")
+    ]
+    print(markdown(["data", "`infer`, one target, s"], rows))
+
+
+if __name__ == "__main__":
+    main()
