@@ -254,6 +254,14 @@ def test_bad_arguments(options, words):
         lp.assess(*make(), **options)
 
 
+@pytest.mark.parametrize("row", [0, 79])
+def test_a_gap_is_found_even_in_a_row_that_no_fold_trains_on(row):
+    X, y = make()
+    X[row] = np.nan
+    with pytest.raises(ValueError, match=f"^1 of 80 rows have missing values.*row {row}"):
+        lp.assess(X, y, outer=TimeSeriesSplit(2), **QUICK)
+
+
 def test_too_few_events():
     X, rare = make()[0], np.arange(80) < 3
     with pytest.raises(ValueError, match=r"too few rows of class True, 3.*outer=3"):

@@ -36,9 +36,9 @@ def calibration(outcome: Outcome, means: Floats, labels: list[Any]) -> "pd.DataF
     return _stacked(tables, "output", labels if len(labels) > 1 else None)
 
 
-def survival_calibration(outcome: Outcome, risks: Floats | None, times: Floats | None) -> "pd.DataFrame":
+def survival_calibration(outcome: Outcome, risks: Floats | None, times: Floats) -> "pd.DataFrame":
     """The chance of an event by each time. Without late entry, `observed` is 1 less the bin's Kaplan–Meier curve."""
-    if risks is None or times is None:
+    if risks is None:
         return _stacked([dict.fromkeys(COLUMNS, np.empty(0))], "time", [np.nan])
     tables = []
     for time, risk in zip(times[:, None], risks.T, strict=True):

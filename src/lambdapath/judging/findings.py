@@ -1,6 +1,7 @@
-"""All that an assessment found, as plain tables."""
+"""All that an assessment found."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """`curves` are for the figure. `choices` has a line for each model that was scored: one, or one for each fold."""
+    """`choices` has a line for each model that was scored: one, or one for each fold.
+
+    What takes a sort of all the rows waits until it is asked for.
+    """
 
     family: Family
     n_rows: int
@@ -27,14 +31,30 @@ class Findings:
     per_exposure: bool
     scores: "pd.DataFrame"
     brier: "pd.DataFrame"
-    calibration: "pd.DataFrame"
-    curves: dict[str, "pd.DataFrame"]
     choices: "pd.DataFrame"
     predictions: Array
+    outcome: Outcome  # this and the next two are of every row that was scored, as often as it was
+    eta: Floats
+    risks: Floats | None
+    labels: list[Any]  # of the outputs
 
     @property
     def is_nested(self) -> bool:
         return len(self.choices) > 1
+
+    @cached_property
+    def calibration(self) -> "pd.DataFrame":
+        if self.family.predicts_survival:
+            return curves.survival_calibration(self.outcome, self.risks, self.brier.index.to_numpy())
+        return curves.calibration(self.outcome, self.family.mean(self.eta), self.labels)
+
+    @cached_property
+    def curves(self) -> dict[str, "pd.DataFrame"]:
+        """For the figure."""
+        if self.family.predicts_survival:
+            return {"survival": curves.survival_by_risk(self.outcome, self.eta[:, 0])}
+        has_two_classes = self.family.classifies and len(self.labels) == 1
+        return curves.of_order(self.outcome, self.family.mean(self.eta), self.labels, has_two_classes)
 
 
 def gather(
@@ -52,16 +72,7 @@ def gather(
     family, outcome = fit.family, _joined([part.outcome for part in parts])
     names, by_part = list(family.metrics), np.array([part.scores(family) for part in parts])
     weights = np.array([part.outcome.weights.sum() for part in parts])
-    eta = np.concatenate([part.linear for part in parts])
-    by_time = np.empty((len(parts), 0, 2))
-    if not family.predicts_survival:
-        means, labels = family.mean(eta), fit.output_labels
-        calibration = curves.calibration(outcome, means, labels)
-        drawn = curves.of_order(outcome, means, labels, has_two_classes=family.classifies and len(labels) == 1)
-    else:
-        risks = None if times is None else np.concatenate([part.risks[0] for part in parts if part.risks is not None])
-        calibration = curves.survival_calibration(outcome, risks, times)
-        drawn = {"survival": curves.survival_by_risk(outcome, eta[:, 0])}
+    by_time, risks = np.empty((len(parts), 0, 2)), None
     if times is not None:
         known, ends = known_at(outcome.y, outcome.weights, times), np.cumsum([len(part.rows) for part in parts])
         by_time = np.array(
@@ -70,19 +81,22 @@ def gather(
                 for part, end in zip(parts, ends, strict=True)
             ]
         )
+        risks = np.concatenate([part.risks[0] for part in parts if part.risks is not None])
         names.append("brier")
         by_part = np.concatenate([by_part, by_time.mean(axis=1, keepdims=True)], axis=1)
     return Findings(
         family=family,
-        n_rows=len(np.unique(np.concatenate([part.rows for part in parts]))),
+        n_rows=int(np.count_nonzero(np.bincount(np.concatenate([part.rows for part in parts])))),
         rule=rule,
         per_exposure="exposure" in fit.schema.roles,
         scores=_pooled(by_part, weights, repeat, pd.Index(names, name="metric")),
         brier=_pooled(by_time, weights, repeat, pd.Index([] if times is None else times, name="time", dtype=float)),
-        calibration=calibration,
-        curves=drawn,
         choices=choices.assign(**dict(zip(names, by_part[:, :, 0].T, strict=True))),
         predictions=predictions,
+        outcome=outcome,
+        eta=np.concatenate([part.linear for part in parts]),
+        risks=risks,
+        labels=fit.output_labels,
     )
 
 

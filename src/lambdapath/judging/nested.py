@@ -11,7 +11,7 @@ from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.backends.base import row_values
 from lambdapath.backends.memory.folded import MemoryFolded, divide
 from lambdapath.backends.memory.training import MemoryTraining
-from lambdapath.errors import Argument, InputError, Use
+from lambdapath.errors import Argument, InputError, Obstacles, Use
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.options import Folding, Nesting, Options
 from lambdapath.judging.censoring import check_times
@@ -108,8 +108,6 @@ def assess(
     values |= {"fold_groups": folding.fold_groups, "outer": nesting.outer if outer.labelled else None}
     whole = MemoryTraining.read(X, values, procedure.options)
     dataset = whole.dataset
-    whole.dataset.check_finite(whole.encoded()[0].summary(dataset.outcome.weights[whole.rows]))
-    whole.release()
     folds, weighted = _divide(dataset, outer), dataset.outcome.weights > 0
     if times is not None:
         check_times(times, dataset.outcome.y[weighted & (dataset.outcome.y[:, 2] > 0), 1], "the given")
@@ -128,11 +126,15 @@ def assess(
         try:
             resolver, validation, fits = procedure.search(training)
             spot, predictor = resolver.model(*procedure.place(resolver, validation))
+        except Obstacles:  # gaps, which a search finds as it first reads X, and reports for all the rows
+            raise
         except InputError as error:
             raise error.within(f"the training rows of {name}") from None
         missed |= {f"{where} of {name}" if where else name: fit for where, fit in fits.items() if _misses(fit)}
         held_values, outcome = dataset.take(test)
         eta, scored = predictor.formula.predictor(held_values), np.flatnonzero(outcome.weights)
+        if not np.isfinite(eta).all():
+            dataset.check_finite(whole.encoded()[0].summary(dataset.outcome.weights[whole.rows]))
         parts.append(HeldOut.of(resolver, spot, test[scored], outcome.take(scored), eta[scored], times))
         choices.append(choice_of(resolver.fit, spot))
         own = predictor.from_linear(eta, outcome.offset, None if exposure is None else exposure[test], Request())
