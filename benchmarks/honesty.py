@@ -111,14 +111,12 @@ def draws(name, count):
 
 
 def double_selection(draw):
-    """Each target's interval. A refusal counts as a miss."""
-    ends = np.full((len(TARGETS), 2), np.nan)
-    for k, target in enumerate(TARGETS.values()):
-        try:
-            ends[k] = lp.infer(draw.X, draw.y, on=target, cluster=draw.cluster, **draw.options)[["low", "high"]].iloc[0]
-        except lp.NoOptimumError:
-            continue
-    return ends
+    """Each target's interval. If any is refused, all count as misses."""
+    try:
+        table = lp.infer(draw.X, draw.y, on=TARGETS.values(), cluster=draw.cluster, **draw.options)
+    except lp.NoOptimumError:
+        return np.full((len(TARGETS), 2), np.nan)
+    return table[["low", "high"]].to_numpy()
 
 
 def naive_refit(draw):
@@ -142,7 +140,7 @@ def intervals(name, count):
     covered, naively = (((ends[..., 0] <= truth) & (truth <= ends[..., 1])).mean(axis=0) for ends in (ours, naive))
     width = np.nanmedian(np.diff(ours) / np.diff(naive))
     shares = [f"{share:.3f}" for share in [*covered, covered.mean()]]
-    return [*shares, f"{naively.min():.2f}–{naively.max():.2f}", f"{width:.1f}×", str(np.isnan(ours[..., 0]).sum())]
+    return [*shares, f"{naively.min():.2f}–{naively.max():.2f}", f"{width:.1f}×", str(np.isnan(ours[:, 0, 0]).sum())]
 
 
 def stability(name, count):

@@ -236,7 +236,7 @@ def test_a_job_has_one_progress_bar_and_fills_it(job, capsys):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"outer": 81}, r"too few rows, 80.*outer=80"),
+        ({"outer": 81}, r"too few rows \(only 80\).*outer=80"),
         ({"outer": 1}, "outer must be at least 2"),
         ({"outer": [0, 1]}, "outer has 2 rows"),
         ({"outer": 2, "folds": 50}, r"outer fold 0.*only 40 rows.*folds=40"),
@@ -264,9 +264,9 @@ def test_a_gap_is_found_even_in_a_row_that_no_fold_trains_on(row):
 
 def test_too_few_events():
     X, rare = make()[0], np.arange(80) < 3
-    with pytest.raises(ValueError, match=r"too few rows of class True, 3.*outer=3"):
+    with pytest.raises(ValueError, match=r"too few rows of class True \(only 3\).*outer=3"):
         lp.assess(X, rare, family="binomial")
-    with pytest.raises(ValueError, match="too few events, 3"):
+    with pytest.raises(ValueError, match=r"too few events \(only 3\)"):
         lp.assess(X, np.column_stack([np.arange(80), rare]), family="cox")
     with pytest.raises(lp.NoOptimumError, match=r"outer fold 0.*only one class"):
         lp.assess(X, rare, family="binomial", outer=np.arange(80) // 40)

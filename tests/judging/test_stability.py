@@ -99,7 +99,7 @@ def test_limits_can_end_a_path_short():
         ({"folds": 3}, "no argument 'folds'"),
         ({"fold_groups": np.zeros(80)}, "only one group"),
         ({"penalty_factor": 0}, "No variable can be selected"),
-        ({"weights": np.arange(80) < 3}, "too few rows, 3"),
+        ({"weights": np.arange(80) < 3}, r"too few rows \(only 3\)"),
     ],
 )
 def test_bad_arguments(options, words):
@@ -109,7 +109,7 @@ def test_bad_arguments(options, words):
 
 def test_a_class_that_cannot_reach_both_halves():
     X, rows = make()[0], np.arange(80)
-    with pytest.raises(ValueError, match="too few rows of class True, 2"):
+    with pytest.raises(ValueError, match=r"too few rows of class True \(only 2\)"):
         lp.stability(X, rows < 2, family="binomial")
     with pytest.raises(lp.NoOptimumError, match=r"In a half.*only one class"):
         lp.stability(X, rows < 8, family="binomial", fold_groups=rows // 10)

@@ -155,8 +155,10 @@ def _divide(dataset: Dataset, plan: FoldPlan) -> Folds:
         dataset = replace(dataset, roles=replace(roles, values=roles.values | {"folds": roles.values["outer"]}))
     count, what = dataset.family.scarcest(outcome.y[dataset.rows], outcome.classes)
     if plan.count and 0 < count < plan.count:
-        remedy = ("Use fewer, such as ", Use(outer=count), ".") if count > 2 else ("Find more of them.",)
-        words = f"There are too few {what}, {count}, for each of {plan.count} outer folds to hold one out. "
+        remedy = (
+            ("Use fewer, such as ", Use(outer=count), ".") if count > 2 else ("Find more, or merge what is so rare.",)
+        )
+        words = f"There are too few {what} (only {count}) for each of {plan.count} outer folds to hold one out. "
         raise InputError(words, *remedy)
     try:
         return divide(dataset, plan)

@@ -1,7 +1,6 @@
 """Information criteria: the fit's deviance, and a charge for its degrees of freedom."""
 
 import numpy as np
-from scipy.special import gammaln
 
 from lambdapath._support.types import Floats, Mask
 from lambdapath.errors import Argument, InputError
@@ -16,6 +15,8 @@ LEAST_UNEXPLAINED = 1e-13  # of the null deviance; less is rounding
 
 def criteria(fit: Fit, df: Floats) -> dict[str, Floats]:
     """Each criterion at each λ."""
+    from scipy.special import gammaln
+
     n, size = fit.null.n_observations, _n_values(fit)
     misfit = _misfit(fit)
     aic, bic = misfit + 2 * df, misfit + df * np.log(max(n, 1))
@@ -50,6 +51,7 @@ def least(values: Floats, fit: Fit, df: Floats, title: str) -> int:
 
 def _misfit(fit: Fit) -> Floats:
     """−2 log likelihood, up to a constant. An unknown dispersion is estimated at each λ."""
+
     family, left = fit.family, 1 - fit.solution.deviance_explained
     if family.dispersion is Dispersion.UNKNOWN:
         raise InputError(

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import ndtri
 
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.designs import Design
@@ -42,6 +41,8 @@ def choose(columns: Columns, family: Family, outcome: Outcome, allowed: Mask, fo
     The first takes the rows as independent and alike. A rare level, or any column among few clusters, could not enter
     otherwise: its own effect would count as its noise.
     """
+    from scipy.special import ndtri
+
     n_rows, everyone = len(outcome.y), np.arange(len(outcome.y))
     chosen, converged = forced, True
     fit = refit(family, outcome, columns.written(np.flatnonzero(forced)))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats, Ints
@@ -41,6 +40,8 @@ class Refit:
 
 def orthonormal(columns: Floats, weights: Floats) -> Floats:
     """A basis B for what these columns span, with B' diag(weights) B = I."""
+    from scipy.linalg import lapack, solve_triangular
+
     gram = columns.T @ (columns * weights[:, None])
     sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     factor, order, rank, _ = lapack.dpstrf(gram / np.outer(sizes, sizes), tol=DEPENDENT)
