@@ -195,6 +195,11 @@ def mark_rules(ax: Axes, marks: dict[str, tuple[float, str]], labelled: bool = T
         shift = (-3 if leftward else 3, -3 - LINE_HEIGHT * (rows - 1))
         side = "right" if leftward else "left"
         ax.annotate(label, (x, 1), shift, ax.get_xaxis_transform(), "offset points", ha=side, **look)
-    low, high = ax.get_ylim()
-    room = min(LINE_HEIGHT * (rows + 0.3) / height, MOST_RULE_ROOM)
-    ax.set_ylim(low, low + (high - low) / (1 - room))
+    make_headroom(ax, min(LINE_HEIGHT * (rows + 0.3) / height, MOST_RULE_ROOM))
+
+
+def make_headroom(ax: Axes, share: float) -> None:
+    """Frees this share of the axes' height, above the data."""
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(ax.get_ylim())
+    ax.set_ylim(*scale.inverted().transform([low, low + (high - low) / (1 - share)]))

@@ -165,11 +165,11 @@ def levels_of(effects: list[MainEffect], most: int) -> Ints:
     """For a chart of one factor: the base and the lines that matter most, by effect unless they have an order."""
     first = effects[0]
     values = np.array([effect.exact.effect for effect in effects])
-    centred = values - (values @ first.weights / first.weights.sum())[:, None]
-    importance = first.weights * (centred**2).sum(axis=0)
+    typical = np.quantile(values, 0.5, axis=1, keepdims=True, method="lower")  # a lasso leaves most levels there
+    importance = first.weights * ((values - typical) ** 2).sum(axis=0)
     importance[first.base] = np.inf
     seen = np.flatnonzero(first.weights > 0)
-    lines = np.sort(seen[np.argsort(-importance[seen], kind="stable")[:most]])
+    lines = np.sort(seen[np.lexsort([-first.weights[seen], -importance[seen]])[:most]])
     if first.exact.side.variable.ranked or len(effects) > 1:
         return lines
     return lines[np.argsort(-values[0, lines], kind="stable")]

@@ -60,8 +60,7 @@ def _draw_series(ax: Axes, fit: Fit, side: Side, x: Floats, values: Floats, labe
         number_axis(ax, fit, side.variable.position)
     else:
         ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, low + (high - low) / (1 - KEY_ROOM * len(labels)))
+    drawing.make_headroom(ax, KEY_ROOM * len(labels))
     key = ax.legend(handles, labels, loc="upper left", fontsize=SMALL, frameon=False, handlelength=1, borderaxespad=0.1)
     for text in key.get_texts():
         text.update(LITERAL)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -12,7 +13,7 @@ from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.errors import Argument, InputError
 from lambdapath.present import drawing
 from lambdapath.present.drawing import COLOURS, GREY, HEADING, INK, LABEL, LINE_HEIGHT, LITERAL, PALE, SMALL, TITLE
-from lambdapath.present.views import CurveView, Mark, PathView
+from lambdapath.present.views import STEEP_FALL, CurveView, Mark, PathView
 from lambdapath.present.words import number
 
 MOST_CURVES = 300  # in a panel; a band covers the smaller ones
@@ -22,6 +23,7 @@ MOST_PANELS = 30
 MOST_IN_ONE_COLUMN = 4
 MOST_IN_TWO_COLUMNS = 12
 COUNT_SPACING = 40  # points between the counts along the top
+Y_MARGIN = 0.05
 TERM_STYLE = (0, (4, 1.2))
 THRESHOLD_LABEL = "one standard error\nfrom the best"
 X_LABELS = {
@@ -141,7 +143,7 @@ def _draw_curves(ax: Axes, view: PathView, x: Floats, values: Floats, colours: d
         ax.plot(x, values[:, j], color=colour, linestyle=style, linewidth=1.5, marker=marker, markersize=3)
     in_sight = np.nan_to_num(values[: look.points])
     low, high = in_sight.min(initial=0), in_sight.max(initial=0)
-    margin = 0.05 * (high - low) or 1.0
+    margin = Y_MARGIN * (high - low) or 1.0
     ax.set_ylim(low - margin, high + margin)
     ax.set_ylabel(Y_LABELS[look.scale], fontsize=LABEL)
     solved = ~np.isnan(values[: look.points]).any(axis=1)
@@ -228,5 +230,14 @@ def _draw_scores(ax: Axes, x: Floats, curves: list[CurveView], points: int) -> N
 
 def limit_scores(ax: Axes, scores: Floats, curve: CurveView) -> None:
     low, high = np.clip([np.nanmin(scores), np.nanmax(scores)], *curve.limits)
-    margin = 0.06 * (high - low) or 0.5
-    ax.set_ylim(low - margin, high + margin)
+    if 0 < STEEP_FALL * low < high:
+        ax.set_yscale("log")
+        subs = (1, 2, 5) if high < drawing.FEW_DECADES * low else (1,)
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=subs, numticks=6))
+        ax.yaxis.set_minor_locator(ticker.NullLocator())
+        ax.yaxis.set_major_formatter(drawing.Numbers())
+        margin = (high / low) ** Y_MARGIN
+        ax.set_ylim(low / margin, high * margin)
+    else:
+        margin = Y_MARGIN * (high - low) or 0.5
+        ax.set_ylim(low - margin, high + margin)

@@ -20,6 +20,7 @@ LEAST_LOSS = 3.0
 LEAST_BEYOND = 0.15  # of the points up to the best, so many more are always shown
 FEWEST_BEYOND = 5
 SCORE_ROOM = 1.5  # times the `reach` of a curve
+STEEP_FALL = 5.0  # a score that varies by this factor is drawn on a log scale, or its best part would be flat
 WORTH_CUTTING = 0.9  # a stretch that is more than this share of the path is shown whole
 
 

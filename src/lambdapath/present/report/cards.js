@@ -57,12 +57,14 @@ function numberChart(entry) {
   return [svg, words];
 }
 
-// The base, and the items that add most to the effect's variance.
+// The base, and the items that matter most.
 function leadingItems(entry) {
   const { items } = entry;
-  const mean = items.reduce((sum, item) => sum + (item.share ?? 0) * item.value, 0);
-  const importance = (item) => (item.isBase ? Number.MAX_VALUE : (item.value - mean) ** 2 * (item.share ?? item.rows ?? 1));
-  const kept = new Set([...items].sort((a, b) => importance(b) - importance(a)).slice(0, MOST_DOTS));
+  const values = Float32Array.from(items, (item) => item.value).sort();
+  const typical = entry.kind === "interaction" ? 0 : values[values.length >> 1]; // a lasso leaves most levels there
+  const amount = (item) => item.share ?? item.rows ?? 1;
+  const importance = (item) => (item.isBase ? Number.MAX_VALUE : (item.value - typical) ** 2 * amount(item));
+  const kept = new Set([...items].sort((a, b) => importance(b) - importance(a) || amount(b) - amount(a)).slice(0, MOST_DOTS));
   const shown = items.filter((item) => kept.has(item));
   return entry.kind === "levels" && !entry.ranked ? shown.sort((a, b) => b.value - a.value) : shown;
 }

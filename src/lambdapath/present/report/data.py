@@ -34,6 +34,7 @@ def page_data(standing: Standing, start: Spot, history: History) -> tuple[str, l
         "hasIntercept": fit.family.has_intercept,
         "weightName": weight_name(fit),
         "colours": COLOURS,
+        "steepFall": views.STEEP_FALL,
         "outputs": [output_title(fit, output) for output in range(fit.n_outputs)],
         "lambdas": fit.lambdas.tolist(),
         "missed": np.flatnonzero(~fit.solution.converged).tolist(),

@@ -20,6 +20,18 @@ function lambdaScale(lambdas, left, right) {
   return { x, labels: values.map((value) => [x(value), number(value)]) };
 }
 
+function scoreScale([low, high], bottom, top) {
+  if (low <= 0 || high <= data.steepFall * low) {
+    const range = padded([low, high]);
+    return { y: linear(range, bottom, top), values: ticks(range, 3) };
+  }
+  const range = padded([low, high].map(Math.log10));
+  const ofLog = linear(range, bottom, top);
+  const values = roundValues(range, 0);
+  const step = Math.ceil((values.length * LINE_HEIGHT) / (bottom - top));
+  return { y: (score) => (score > 0 ? ofLog(Math.log10(score)) : bottom), values: values.filter((_, k) => k % step === 0) };
+}
+
 // By prominence: along the path, at its end, and where the rules fall.
 function ranked(strands, marked) {
   const count = strands[0]?.values.length ?? 0;
@@ -79,9 +91,10 @@ class PathChart {
     if (curve) {
       const ends = lambdas.flatMap((_, k) => (curve.eligible[k] ? [curve.mean[k] - curve.se[k], curve.mean[k] + curve.se[k]] : []));
       const [low, high] = extent([...ends, curve.threshold]);
-      const scores = padded([Math.max(low, curve.limits[0] ?? low), Math.min(high, curve.limits[1] ?? high)]);
-      this.scoreY = linear(scores, this.bottom, this.scoreTop);
-      this.scoreLabels = ticks(scores, 3).map((value) => [this.scoreY(value), tickText(value)]);
+      const shown = [Math.max(low, curve.limits[0] ?? low), Math.min(high, curve.limits[1] ?? high)];
+      const scale = scoreScale(shown, this.bottom, this.scoreTop);
+      this.scoreY = scale.y;
+      this.scoreLabels = scale.values.map((value) => [scale.y(value), tickText(value)]);
     }
     this.left = 8 + Math.max(...[...this.valueLabels, ...this.scoreLabels].map(([, text]) => widthOf(text)));
     this.nameRoom = Math.min(NAMES_SHARE * width, Math.max(0, ...this.named.map(({ name }) => widthOf(name))));

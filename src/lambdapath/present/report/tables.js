@@ -4,13 +4,14 @@ const MOST_NAMED = 3; // of the levels that share a row
 const MORE_ROWS = 500; // at a press, and in print
 
 class Table {
-  // Each field has a `key`, a `title`, and for numbers `write`. `order` is the sorting to start with, if any.
+  // Each field has a `key` and a `title`. A number has `write`, and may sort `bySize`, or be said `once` for a name.
+  // `order` is the sorting to start with, and `empty` is said if there are no rows.
   constructor(id, fields, order, empty) {
     Object.assign(this, { id, fields, order, empty, limit: FIRST_ROWS, rows: [] });
     this.headers = fields.map((field) => {
       const button = html("button", { type: "button" }, field.title);
       button.onclick = () => this.sortBy(field);
-      return html("th", { scope: "col", role: "columnheader", class: field.write ? "number" : "" }, button);
+      return html("th", { scope: "col", role: "columnheader", class: field.write ? "number" : (field.look ?? "") }, button);
     });
     // The roles are spelt out, since a narrow page does not display these as table parts.
     this.body = html("tbody", { role: "rowgroup" });
@@ -26,7 +27,7 @@ class Table {
   }
 
   sortBy(field) {
-    const descending = this.order?.key === field.key ? !this.order.descending : Boolean(field.write);
+    const descending = this.order.key === field.key ? !this.order.descending : Boolean(field.write);
     this.order = { key: field.key, descending };
     this.draw();
   }
@@ -39,7 +40,6 @@ class Table {
   }
 
   sorted() {
-    if (!this.order) return this.rows;
     const { key, descending } = this.order;
     const field = this.fields.find((own) => own.key === key);
     const collator = new Intl.Collator("en", { numeric: true });
@@ -54,13 +54,13 @@ class Table {
   draw() {
     const { printing, query } = this.view;
     const shown = this.sorted().slice(0, printing ? Math.max(this.limit, MORE_ROWS) : this.limit);
-    const lastLabel = this.fields.findIndex((field) => field.write) - 1;
+    const lastLabel = this.fields.findLastIndex((field) => !field.write && !field.look);
     const lines = shown.map((row, at) => {
       const continued = shown[at - 1]?.name === row.name && shown[at - 1].output === row.output;
       const cells = this.fields.map((field, k) => {
         const value = continued && field.once ? null : row[field.key];
         if (field.write) return html("td", { role: "cell", class: "number", "data-title": field.title }, isKnown(value) ? field.write(value) : "");
-        const look = k === lastLabel ? { class: "last-label" } : {};
+        const look = { class: `${field.look ?? ""} ${k === lastLabel ? "last-label" : ""}` };
         return k ? html("td", { role: "cell", ...look }, value ?? "") : html("th", { scope: "row", role: "rowheader", ...look }, value);
       });
       const line = html("tr", { role: "row" }, ...cells);
@@ -70,7 +70,7 @@ class Table {
     });
     this.body.replaceChildren(...lines);
     this.fields.forEach((field, k) => {
-      if (field.key === this.order?.key) this.headers[k].setAttribute("aria-sort", this.order.descending ? "descending" : "ascending");
+      if (field.key === this.order.key) this.headers[k].setAttribute("aria-sort", this.order.descending ? "descending" : "ascending");
       else this.headers[k].removeAttribute("aria-sort");
     });
 
@@ -86,7 +86,7 @@ class Table {
 }
 
 const several = data.outputs.length > 1;
-const outputField = several ? [{ key: "output", title: "For" }] : [];
+const outputField = several ? [{ key: "output", title: "For", look: "output" }] : [];
 const ratioField = data.ratioName ? [{ key: "ratio", title: capitalized(data.ratioName), write: times }] : [];
 const rowsField = { key: "rows", title: "Rows", write: whole };
 const marked = (name, isFree) => (isFree ? `${name} (unpenalized)` : name);
@@ -132,7 +132,7 @@ function effectRows(model, output, view) {
   if (data.hasIntercept) rows.push({ name: "(base)", label: "", output, effect: model.base, ratio: Math.exp(model.base), pinned: true });
   for (const entry of allEntries(model)) {
     for (const item of listedItems(entry, view)) {
-      const label = [item.label, item.per, item.isBase ? "(base)" : ""].filter(Boolean).join(" ");
+      const label = [item.label, item.per].filter(Boolean).join(", ") + (item.isBase ? " (base)" : "");
       const name = marked(entry.name, entry.free);
       rows.push({ name, output, label, effect: item.value, ratio: Math.exp(item.value), rows: item.per && !item.label ? null : item.rows, size: entry.size });
     }
