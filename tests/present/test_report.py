@@ -11,7 +11,7 @@ from oracle import make
 from playwright.sync_api import sync_playwright
 
 import lambdapath as lp
-from lambdapath.present.words import number, signed, times
+from lambdapath.present.words import number, ratio_of, signed, times
 
 NAMES = ["</script><b id=injected>", "$x$ {{ 7 * 7 }} <!--", "_hidden &amp;"]
 PHONE = {"viewport": {"width": 390, "height": 750}, "is_mobile": True, "has_touch": True}
@@ -115,9 +115,9 @@ def test_numbers_are_written_as_python_writes_them(opened):
     page = opened(lp.fit_path(*make(), lambdas=[0.1]))
     rng = np.random.default_rng(0)
     values = (rng.normal(size=400) * 10 ** rng.uniform(-12, 15, 400)).tolist()
-    ratios = np.exp(rng.normal(size=400) * 10 ** rng.uniform(-8, 1, 400)).tolist()
+    effects = (rng.normal(size=400) * 10 ** rng.uniform(-12, 4, 400)).tolist()
     assert page.evaluate("values => values.map(value => number(value))", values) == list(map(number, values))
-    assert page.evaluate("values => values.map(times)", ratios) == list(map(times, ratios))
+    assert page.evaluate("values => values.map(ratioOf)", effects) == list(map(ratio_of, effects))
 
 
 def test_names_stay_text_and_curves_can_be_pointed_at(opened):

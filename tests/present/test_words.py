@@ -163,3 +163,14 @@ def test_names_stay_text_in_a_terminal_and_a_notebook(fit):
     assert not page.tags & {"img", "i"}
     assert "<img src=x> $a$" in page.text
     assert ("Intercept" in page.text) == (fit is lp.cv_path)
+
+
+def test_variables_of_extreme_size_stay_readable():
+    X, y = make("poisson", p=3)
+    table = pd.DataFrame({"time": 1.7e9 + 100 * X[:, 0], "tiny": 1e-9 * X[:, 1], "huge": 1e15 * X[:, 2]})
+    path = lp.fit_path(table, y, family="poisson", terms={"time": lp.Smooth()}, lambdas=[1e-3])
+    words = path.explain(1e-3)
+    for slope in path.coef(1e-3)[-2:]:
+        assert f"×exp({number(slope)}) per unit" in words
+    low = float(re.search(r"from ([\d,]+) to", words)[1].replace(",", ""))
+    assert low == pytest.approx(table["time"].min(), abs=1)

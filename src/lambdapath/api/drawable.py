@@ -11,7 +11,7 @@ from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.arguments import choice, flag, number, suggestion, whole
 from lambdapath.present import tables, views
 from lambdapath.present.entries import Listing
-from lambdapath.present.events import History, is_small
+from lambdapath.present.events import History
 from lambdapath.present.explanation import Explanation
 from lambdapath.present.standing import Standing
 from lambdapath.present.subjects import title, weight_name
@@ -71,7 +71,7 @@ class Drawable(Judged):
         from lambdapath.present.figures import draw_stretches
 
         most = whole(most, "most", 1)
-        history = History(self._resolver, is_small(self._resolver))
+        history = History.at_little_cost(self._resolver)
         stretches = history.stretches()
         heading = "What is in the model at each λ"
         if len(stretches) > most:

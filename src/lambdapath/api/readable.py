@@ -12,7 +12,7 @@ from lambdapath.inputs.arguments import choice, whole
 from lambdapath.present import tables
 from lambdapath.present.effects_table import effects_table
 from lambdapath.present.equation import Equation
-from lambdapath.present.events import History, is_small
+from lambdapath.present.events import History
 from lambdapath.present.explanation import Explanation
 from lambdapath.present.sql import select
 from lambdapath.present.summary import summary
@@ -40,7 +40,7 @@ class Readable(Drawable):
     def table(self, at: At = None, *, gamma: float | None = None) -> "pd.DataFrame":
         """Every column's coefficient on both scales, its sign, and the λ at which it, or its term, first entered."""
         spot = self._spot(at, gamma)
-        return tables.coefficient_table(self._fit, spot, History(self._resolver, is_small(self._resolver)))
+        return tables.coefficient_table(self._fit, spot, History.at_little_cost(self._resolver))
 
     def effects(self, at: At = None, *, gamma: float | None = None) -> "pd.DataFrame":
         """The whole model as a table. A row of data matches one line of each variable, by `level` or by
@@ -100,7 +100,7 @@ class Readable(Drawable):
             at = self.lambdas.item(len(self.lambdas) // 2)
         standing, spot = self._standing(at), self._spot(at, gamma)
         with replacing(file) as draft:
-            history = History(self._resolver, is_small(self._resolver))
+            history = History.at_little_cost(self._resolver)
             sections = [] if assessment is None else assessment._report_sections()
             draft.write_text(render_report(standing, spot, history, sections), "utf-8")
 

@@ -215,7 +215,7 @@ class Family:
         """What a coefficient changes, as in "the log odds of status being ill"."""
         return f"the log of the mean of {response}" if self.log_link else "the linear predictor"
 
-    def ratio_of(self, response: str, classes: Array | None) -> str:
+    def ratio_on(self, response: str, classes: Array | None) -> str:
         """What a ratio multiplies, as in "the odds of status being ill"."""
         return self.prediction_of(response, classes)
 

@@ -143,7 +143,7 @@ class Binomial(Family):
         assert classes is not None
         return f"the {'log odds' if self.link == 'logit' else self.link} of {response} being {classes[1]}"
 
-    def ratio_of(self, response: str, classes: Array | None) -> str:
+    def ratio_on(self, response: str, classes: Array | None) -> str:
         assert classes is not None
         return f"the odds of {response} being {classes[1]}"
 

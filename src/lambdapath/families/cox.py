@@ -113,7 +113,7 @@ class Cox(Family):
     def effect_on(self, response: str, classes: Array | None) -> str:
         return "the log hazard"
 
-    def ratio_of(self, response: str, classes: Array | None) -> str:
+    def ratio_on(self, response: str, classes: Array | None) -> str:
         return "the hazard"
 
     def prediction_of(self, response: str, classes: Array | None) -> str:

@@ -28,9 +28,12 @@ TICK_DIGITS = 10  # enough to tell any ticks apart, and too few to show their ro
 # Below these ratios of the largest λ to the smallest, powers of ten are too few for ticks, and then 1, 2 and 5 are.
 FEW_DECADES = 300
 ONE_DECADE = 8
+FEW_RATIOS = 75  # the same two, for an axis of ratios
+EVEN_RATIOS = 4
 ROUND_STEPS = [1, 2, 5, 10]
 LARGEST_LOG = 300.0  # of a ratio with a tick
 MARGIN = 0.012  # of the λ axis, at each end
+LEAN_ROOM = 1.25  # times its length, for a label to the left, since long names may yet narrow the axes
 MOST_RULE_ROOM = 0.4  # of a panel's height, for the rules' labels
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -60,9 +63,9 @@ class RoundRatios(ticker.Locator):
         assert self.axis
         low, high = np.exp(np.sort(self.axis.get_view_interval()).clip(-LARGEST_LOG, LARGEST_LOG))
         locator: ticker.Locator = ticker.LogLocator(numticks=5)
-        if high < ONE_DECADE / 2 * low:
-            locator = ticker.MaxNLocator(4, steps=ROUND_STEPS)
-        elif high < FEW_DECADES / 4 * low:
+        if high < EVEN_RATIOS * low:
+            locator = ticker.MaxNLocator(5, steps=ROUND_STEPS)
+        elif high < FEW_RATIOS * low:
             locator = ticker.LogLocator(subs=(1, 2, 5), numticks=5)
         found = np.asarray(locator.tick_values(low, high))
         return np.log(found[(low <= found) & (found <= high)])
@@ -187,7 +190,7 @@ def mark_rules(ax: Axes, marks: dict[str, tuple[float, str]], labelled: bool = T
         x, label = marks[rule]
         at, length = across(ax, x)[0], CHARACTER_WIDTH * (len(label) + 1) / width
         # The stronger penalty's label leans left and the other's right, where there is room.
-        leftward = at >= length if rule == "1se" else at + length > 1
+        leftward = at >= LEAN_ROOM * length if rule == "1se" else at + length > 1
         start, end = (at - length, at) if leftward else (at, at + length)
         if any(start < other_end and other_start < end for other_start, other_end in taken):
             rows += 1

@@ -10,9 +10,10 @@ from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.inputs.encoding.basis import OfVariable
 from lambdapath.inputs.encoding.lines import Line
 from lambdapath.inputs.schema import GAP, MISSING_LEVEL
+from lambdapath.present.profiles import spread_of
 from lambdapath.present.sizes import effect_sizes
 from lambdapath.present.subjects import band_label, line_labels
-from lambdapath.present.words import DIGITS, EXACT_DIGITS, value_of_variable
+from lambdapath.present.words import DIGITS, EXACT_DIGITS, digits_within, value_of_variable
 from lambdapath.results.effects import Effects, Interaction, MainEffect, Side
 from lambdapath.results.records import Fit, Spot
 
@@ -68,7 +69,7 @@ class Listing:
     def entry(self, owner: int) -> Entry:
         effect, size = self.effects[owner], self.sizes.item(owner)
         if isinstance(effect, Interaction):
-            return Entry(effect, INTERACTION, size, _of_pair(effect))
+            return Entry(effect, INTERACTION, size, _of_pair(self.fit, effect))
         if effect.base is not None:
             return Entry(effect, effect.shape.value, size, _of_bands(effect))
         return Entry(effect, effect.shape.value, size, _of_number(self.fit, effect))
@@ -79,10 +80,6 @@ def free_owners(fit: Fit) -> tuple[Mask, Mask]:
     owners = fit.encoder.owners
     free = np.bincount(owners, ~fit.penalized)
     return free > 0, free == np.bincount(owners, fit.encoder.present)
-
-
-def plain_column(fit: Fit, position: int) -> int:
-    return fit.encoder.plain_columns.item(fit.encoder.plain.searchsorted(position))
 
 
 def _of_bands(effect: MainEffect) -> list[Item]:
@@ -102,7 +99,7 @@ def _of_number(fit: Fit, effect: MainEffect) -> list[Item]:
     lines, curve = effect.exact, effect.curve
     at_mean = 0.0
     if curve is None:
-        at_mean = lines.slope.item(0) * fit.means.item(plain_column(fit, effect.owner))
+        at_mean = lines.slope.item(0) * fit.means.item(fit.encoder.plain_column(effect.owner))
         items = [Item("", lines.slope.item(0), PER_UNIT, lines.rows.item(0))]
     elif curve.is_straight:
         items = [Item("", curve.coefs.item(0), PER_UNIT, lines.rows.item(0))]
@@ -124,12 +121,12 @@ def _round_numbers(x: Floats) -> Floats:
     return x
 
 
-def _of_pair(effect: Interaction) -> list[Item]:
+def _of_pair(fit: Fit, effect: Interaction) -> list[Item]:
     bases = (effect.basis.left, effect.basis.right)
     numbers = [side for side, basis in zip(effect.sides, bases, strict=True) if isinstance(basis, Line)]
     per = ""
     if numbers:
-        per = f"{PER_UNIT} of {' × '.join(map(_centred, numbers))}"
+        per = f"{PER_UNIT} of {' × '.join(_centred(fit, side) for side in numbers)}"
     first, second = (_conditions(side, basis) for side, basis in zip(effect.sides, bases, strict=True))
     values = effect.factors[:, :, int(isinstance(bases[0], Line)), int(isinstance(bases[1], Line))]
     unmet = [None if _has_gaps(basis) else side.gap_line for side, basis in zip(effect.sides, bases, strict=True)]
@@ -157,8 +154,9 @@ def _conditions(side: Side, basis: OfVariable) -> list[str]:
     ]
 
 
-def _centred(side: Side) -> str:
-    return f"({side.variable.name} {'+' if side.centre < 0 else '-'} {value_of_variable(abs(side.centre), DIGITS)})"
+def _centred(fit: Fit, side: Side) -> str:
+    digits = digits_within(side.centre, spread_of(fit, side.variable.position))
+    return f"({side.variable.name} {'+' if side.centre < 0 else '-'} {value_of_variable(abs(side.centre), digits)})"
 
 
 def levels_of(effects: list[MainEffect], most: int) -> Ints:

@@ -10,8 +10,9 @@ from lambdapath.inputs.encoding.products import Product
 from lambdapath.inputs.encoding.smooth import Splines
 from lambdapath.inputs.encoding.steps import LevelSteps, NumberSteps
 from lambdapath.inputs.schema import MISSING_LEVEL
+from lambdapath.present.profiles import spread_of
 from lambdapath.present.subjects import output_title, response_name, role_name
-from lambdapath.present.words import EXACT_DIGITS, Text, capitalized, number, printable, wrapped
+from lambdapath.present.words import EXACT_DIGITS, Text, capitalized, digits_within, number, printable, wrapped
 from lambdapath.results.formula import Formula
 from lambdapath.results.records import Fit
 
@@ -66,7 +67,8 @@ class Equation:
                 f"{first} × {second}" for first in self._columns(basis.left) for second in self._columns(basis.right)
             ]
         if isinstance(basis, Line):
-            return [self._less(self._held(basis), basis.centre, self._digits)]
+            digits = digits_within(basis.centre, spread_of(self._fit, basis.variable.position), self._digits)
+            return [self._less(self._held(basis), basis.centre, digits)]
         if isinstance(basis, GapIndicator):
             return [f"[{name} is missing]"]
         if isinstance(basis, NumberSteps):

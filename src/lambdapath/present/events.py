@@ -1,12 +1,14 @@
 """Where each strand of a path enters the model and leaves it."""
 
 from collections import defaultdict
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lambdapath._support.types import Floats
+from lambdapath.errors import DataChangedError
 from lambdapath.present.strands import Strands
 from lambdapath.problem.structure import Event, grid_events
 from lambdapath.results.resolver import Resolver
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 # Within these, exact events take about a second or less.
 MOST_ACTIVE = 300  # coefficients that are nonzero somewhere
 MOST_WORK = 2e8  # those, times all coefficients, times the rows
+MOST_WORK_WITH_TERMS = 2e7  # their columns are much alike, and come and go far more often
 NO_SIGN = 0
 
 
@@ -26,14 +29,6 @@ class Stretch(NamedTuple):
     start: float
     end: float
     sign: int
-
-
-def is_small(resolver: Resolver) -> bool:
-    """Whether tables and figures can use exact events unasked."""
-    fit = resolver.fit
-    active = len(fit.solution.columns) * fit.n_outputs
-    work = fit.settings.n_rows * fit.encoder.width * fit.n_outputs * active
-    return resolver.source is not None and active <= MOST_ACTIVE and work <= MOST_WORK
 
 
 class History:
@@ -46,8 +41,20 @@ class History:
         self._first = fit.solution[0]
         self.events: list[Event] = []
         if fit.settings.l1_ratio > 0:
-            found = resolver.exact_events() if exact else grid_events(fit.solution, fit.selectable, fit.signed)
+            found = self._exact(resolver) if exact else grid_events(fit.solution, fit.selectable, fit.signed)
             self.events = self._of_strands(found)
+
+    @classmethod
+    def at_little_cost(cls, resolver: Resolver) -> "History":
+        """For tables and figures that were not asked for events: exact only if that is quick, and still possible."""
+        fit = resolver.fit
+        active = len(fit.solution.columns) * fit.n_outputs
+        work = fit.settings.n_rows * fit.encoder.width * fit.n_outputs * active
+        most = MOST_WORK_WITH_TERMS if Strands(fit).terms else MOST_WORK
+        if resolver.source is not None and active <= MOST_ACTIVE and work <= most:
+            with suppress(DataChangedError):
+                return cls(resolver, exact=True)
+        return cls(resolver, exact=False)
 
     def table(self) -> "pd.DataFrame":
         import pandas as pd
@@ -94,6 +101,18 @@ class History:
             elif event.column in found:
                 found[event.column][-1] = found[event.column][-1]._replace(end=event.lam)
         return {strands.name(strand): own for strand, own in found.items()}
+
+    def _exact(self, resolver: Resolver) -> list[Event]:
+        """The search is finer than the path, so at the top it may find a column already in that the path has at 0."""
+        fit, events = self._fit, resolver.exact_events()
+        enters_later = {event.column: event.enters for event in reversed(events)}
+        top = fit.lambdas.item(0)
+        at_top = [
+            event._replace(lam=top, above=top)
+            for event in grid_events(fit.solution[:2], fit.selectable, fit.signed)
+            if event.enters and event.column not in self._first.columns and not enters_later.get(event.column)
+        ]
+        return [*at_top, *events] if fit.solution.converged[:2].all() else events
 
     def _of_strands(self, events: list[Event]) -> list[Event]:
         """A bundle is in the model while any of its columns is."""

@@ -82,7 +82,7 @@ class Explanation:
         fit = self._fit
         subject = response_name(fit), fit.schema.classes
         if self._wording.in_ratios:
-            return f"Each variable's {fit.family.ratio_name} multiplies {fit.family.ratio_of(*subject)}."
+            return f"Each variable's {fit.family.ratio_name} multiplies {fit.family.ratio_on(*subject)}."
         return f"Each effect is added to {fit.family.effect_on(*subject)}."
 
     def intercept(self, own: Listing) -> str:
@@ -121,9 +121,10 @@ class Explanation:
 
     def remarks(self) -> list[str]:
         fit, point = self._fit, self._spot.point
-        verdict = "is certified" if point.converged[0] else "did NOT converge"
         subject = "The fit" if self._spot.gamma == 1 else "The penalized fit"
-        certificate = f"{subject} {verdict}: its worst KKT violation is {point.kkt[0]:.1e}."
+        certificate = f"{subject} is certified: its worst KKT violation is {point.kkt[0]:.1e}."
+        if not point.converged[0]:
+            certificate = f"{subject} did NOT converge, so these numbers are not those of an optimum."
         return [*_duplicates(fit, self._spot), *summary.units(fit), " ".join([*self._cautions(), certificate])]
 
     def _parts(self) -> list[str | Block]:

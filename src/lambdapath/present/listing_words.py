@@ -5,9 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from lambdapath.present.effects_table import ratios
-from lambdapath.present.entries import INTERACTION, Entry, Item, plain_column
-from lambdapath.present.words import DIGITS, count, number, signed, times, value_of_variable
+from lambdapath.present.entries import INTERACTION, Entry, Item
+from lambdapath.present.words import count, digits_within, number, ratio_of, signed, value_of_variable
 from lambdapath.results.effects import MainEffect, Shape
 from lambdapath.results.records import Fit
 
@@ -26,7 +25,7 @@ class Wording:
         self.in_ratios = fit.family.ratio_name is not None
 
     def effect(self, value: float) -> str:
-        return times(ratios(np.array(value)).item()) if self.in_ratios else signed(value)
+        return ratio_of(value) if self.in_ratios else signed(value)
 
     def rows(self, entry: Entry) -> list[Row]:
         """The first is of the variable, and any others of its levels, bands or points."""
@@ -53,12 +52,13 @@ class Wording:
         rows = [(item.label, f"{self.effect(item.value)} against the mean{_rows(item.rows)}") for item in gaps]
         slope = points[0].value
         if effect.curve is None:
-            deviation = self._fit.deviations[plain_column(self._fit, effect.owner)]
+            deviation = self._fit.deviations[self._fit.encoder.plain_column(effect.owner)]
             per_deviation = f"{self.effect(slope * deviation)} per standard deviation ({number(deviation)})"
             heading = f"{self.effect(slope)} per unit, {per_deviation}" if slope else "only its gaps have an effect"
             return [(entry.name, heading), *rows]
         basis = effect.curve.basis
-        low, mean, high = (value_of_variable(x, DIGITS) for x in (basis.knots[0], basis.fill, basis.knots[-1]))
+        digits = digits_within(basis.fill, np.ptp(basis.knots))
+        low, mean, high = (value_of_variable(x, digits) for x in (basis.knots[0], basis.fill, basis.knots[-1]))
         span = f"from {low} to {high}, and level beyond"
         if effect.curve.is_straight:
             heading = f"{self.effect(slope)} per unit {span}" if slope else "only its gaps have an effect"

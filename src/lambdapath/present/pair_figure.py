@@ -12,7 +12,7 @@ from lambdapath.present.drawing import COLOURS, GREY, LITERAL, SMALL
 from lambdapath.present.effect_axes import CURVE_POINTS, LONGEST_LEVEL, MOST_LEVELS, effect_axis, number_axis
 from lambdapath.present.profiles import number_range
 from lambdapath.present.subjects import line_labels
-from lambdapath.present.words import DIGITS, value_of_variable
+from lambdapath.present.words import digits_within, value_of_variable
 from lambdapath.results.effects import Interaction, Side
 from lambdapath.results.records import Fit
 
@@ -92,7 +92,8 @@ def _series(fit: Fit, side: Side, is_line: bool) -> tuple[list[str], Floats]:
     """Labels and weights. A plain number is shown at its mean, and halfway from there to each end of its range."""
     if is_line:
         low, high = number_range(fit, side.variable.position)
-        labels = [value_of_variable((end + side.centre) / 2, DIGITS) for end in (low, side.centre, high)]
+        digits = digits_within(side.centre, high - low)
+        labels = [value_of_variable((end + side.centre) / 2, digits) for end in (low, side.centre, high)]
         x = np.array([float(label.replace(",", "")) for label in labels])
         return labels, _weights(side, side.line_at(x), x)
     lines = np.arange(side.n_ranges or len(side.variable.levels or ()))

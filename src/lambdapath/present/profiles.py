@@ -3,7 +3,6 @@
 import numpy as np
 
 from lambdapath._support.types import Floats
-from lambdapath.present.entries import plain_column
 from lambdapath.results.effects import MainEffect
 from lambdapath.results.records import Fit
 
@@ -23,10 +22,15 @@ def number_range(fit: Fit, position: int) -> tuple[float, float]:
         margin *= np.ptp(knots) or abs(knots[0]) or 1
         ends += [knots[0] - margin, knots[-1] + margin]
     elif not histogram:
-        column = plain_column(fit, position)
+        column = fit.encoder.plain_column(position)
         ends += list(fit.means[column] + GUESSED_DEVIATIONS * fit.deviations[column] * np.array([-1, 1]))
     low, high = float(min(ends)), float(max(ends))
     return (low, high) if low < high else (low - 1, high + 1)
+
+
+def spread_of(fit: Fit, position: int) -> float:
+    """Of a plain number or a smooth's line, whose column is the variable's first."""
+    return fit.deviations.item(fit.encoder.owners.searchsorted(position))
 
 
 def profile(fit: Fit, effect: MainEffect, points: int) -> tuple[Floats, Floats]:
@@ -42,7 +46,7 @@ def profile(fit: Fit, effect: MainEffect, points: int) -> tuple[Floats, Floats]:
     if effect.curve is None:
         inset = 0.5 if low % 1 == high % 1 == 0.5 and high - low > 1 else 0.0  # whole numbers' bins overhang
         x = np.array([low + inset, high - inset])
-        return x, lines.slope[0] * (x - fit.means[plain_column(fit, effect.owner)])
+        return x, lines.slope[0] * (x - fit.means[fit.encoder.plain_column(effect.owner)])
     knots = effect.curve.basis.knots  # they are close where the rows are, and so where the curve may turn
     where_rows_are = np.interp(np.linspace(0, len(knots) - 1, points), np.arange(len(knots)), knots)
     x = np.union1d(np.linspace(low, high, points), where_rows_are)

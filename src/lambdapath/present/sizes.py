@@ -19,7 +19,7 @@ def effect_sizes(fit: Fit, owner: int, solution: Solution) -> Floats:
     gap_share = sum(fit.means.item(span.start) for span in gap_spans)
     basis, span = spans[0]
     if isinstance(basis, GapIndicator):
-        column = int(fit.encoder.plain_columns[fit.encoder.plain.searchsorted(owner)])
+        column = fit.encoder.plain_column(owner)
         variance = (_coefs(solution, slice(column, column + 1))[0] * fit.deviations[column]) ** 2
         in_gaps = np.zeros_like(variance)  # a gap is filled with the mean
     else:

@@ -9,6 +9,7 @@ from decimal import Decimal
 DIGITS = 4
 RATIO_DIGITS = 3
 PLAIN_RATIOS = (0.1, 10.0)  # these keep their zeros, as in ×1.40
+SPELT_EFFECTS = (1e-8, 200.0)
 EXACT_DIGITS = 15  # for a knot, which must read as it was given
 WRITTEN_OUT = (1e-4, 1e12)  # sizes outside these get an exponent
 GROUPED_VALUES = 10_000
@@ -37,6 +38,13 @@ def value_of_variable(value: float, digits: int = EXACT_DIGITS) -> str:
     return text.replace(",", "") if abs(value) < GROUPED_VALUES else text
 
 
+def digits_within(value: float, spread: float, digits: int = DIGITS) -> int:
+    """More of them for a value far from 0, such as a time, so that it is as precise against its `spread`."""
+    if not 0 < spread < abs(value):
+        return digits
+    return max(digits, min(digits + math.floor(math.log10(abs(value) / spread)), EXACT_DIGITS))
+
+
 def signed(value: float) -> str:
     return f"+{number(value)}" if value > 0 else number(value)
 
@@ -47,6 +55,13 @@ def times(ratio: float) -> str:
         return f"×{number(ratio, RATIO_DIGITS)}"
     decimals = 1 - math.floor(math.log10(abs(ratio - 1)))
     return f"×{ratio:.{min(max(decimals, RATIO_DIGITS - 1), EXACT_DIGITS)}f}"
+
+
+def ratio_of(effect: float) -> str:
+    """e^effect. Per unit of a very large or very small variable, that has no short spelling as a number."""
+    if effect and not SPELT_EFFECTS[0] <= abs(effect) <= SPELT_EFFECTS[1]:
+        return f"×exp({number(effect)})"
+    return times(math.exp(effect))
 
 
 def percent(share: float) -> str:

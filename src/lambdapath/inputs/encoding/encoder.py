@@ -83,6 +83,9 @@ class Encoder:
         before = np.concatenate([[0], self._widths.cumsum()])
         return np.arange(len(self.plain)) + before[np.searchsorted(self._anchors, self.plain, "left")]
 
+    def plain_column(self, position: int) -> int:
+        return self.plain_columns.item(self.plain.searchsorted(position))
+
     def spans(self) -> Iterator[tuple[Basis, slice]]:
         """Each basis with its columns."""
         for basis, start in zip(self.bases, self._starts.tolist(), strict=True):

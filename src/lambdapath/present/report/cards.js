@@ -6,14 +6,17 @@ const BAR_SHARE = 0.3; // of the chart, for the largest bar
 const LABEL_SHARE = 0.45; // of the width, at most
 const MISSING = "(missing)";
 
-const effectText = (effect) => (data.ratioName ? times(Math.exp(effect)) : signed(effect));
+const effectText = (effect) => (data.ratioName ? ratioOf(effect) : signed(effect));
 
 // [effect, text] pairs. Ratios are on a log scale, so that ×2 lies as far above ×1 as ×0.5 lies below.
 function effectTicks(range) {
   if (!data.ratioName) return ticks(range, 3).map((effect) => [effect, tickText(effect)]);
   const decades = range.map((effect) => effect / Math.LN10);
-  const ratios = decades[1] - decades[0] > 2 ? ticks(decades, 3).map((power) => 10 ** power) : roundValues(decades, 0.55);
-  return ratios.filter((ratio) => ratio > 0 && ratio < Infinity).map((ratio) => [Math.log(ratio), `×${number(ratio, TICK_DIGITS)}`]);
+  const ratios =
+    decades[1] - decades[0] > 2 ? ticks(decades, 3).map((power) => 10 ** power) : roundValues(decades, 0.55);
+  return ratios
+    .filter((ratio) => ratio > 0 && ratio < Infinity)
+    .map((ratio) => [Math.log(ratio), `×${number(ratio, TICK_DIGITS)}`]);
 }
 
 function card(entry) {
@@ -48,12 +51,35 @@ function numberChart(entry) {
     const edge = linear([0, shares.length], x(low), x(high));
     const tallest = Math.max(...shares) / (BAR_SHARE * bottom);
     shares.forEach((share, k) => {
-      svg.append(shape("rect", { x: edge(k), y: bottom - share / tallest, width: edge(k + 1) - edge(k), height: share / tallest, fill: PALE }));
+      svg.append(
+        shape("rect", {
+          x: edge(k),
+          y: bottom - share / tallest,
+          width: edge(k + 1) - edge(k),
+          height: share / tallest,
+          fill: PALE,
+        }),
+      );
     });
   }
   svg.append(segment(left, y(0), width - 4, y(0), GREY));
-  svg.append(polyline(points.map(([at, value]) => [x(at), y(value)]), data.colours[0], 2, { class: "effect" }));
-  svg.append(...bottomAxis(ticks(entry.range, 4).map((value) => [x(value), valueText(value)]), left, width - 4, bottom, width));
+  svg.append(
+    polyline(
+      points.map(([at, value]) => [x(at), y(value)]),
+      data.colours[0],
+      2,
+      { class: "effect" },
+    ),
+  );
+  svg.append(
+    ...bottomAxis(
+      ticks(entry.range, 4).map((value) => [x(value), valueText(value)]),
+      left,
+      width - 4,
+      bottom,
+      width,
+    ),
+  );
   return [svg, words];
 }
 
@@ -64,7 +90,9 @@ function leadingItems(entry) {
   const typical = entry.kind === "interaction" ? 0 : values[values.length >> 1]; // a lasso leaves most levels there
   const amount = (item) => item.share ?? item.rows ?? 1;
   const importance = (item) => (item.isBase ? Number.MAX_VALUE : (item.value - typical) ** 2 * amount(item));
-  const kept = new Set([...items].sort((a, b) => importance(b) - importance(a) || amount(b) - amount(a)).slice(0, MOST_DOTS));
+  const kept = new Set(
+    [...items].sort((a, b) => importance(b) - importance(a) || amount(b) - amount(a)).slice(0, MOST_DOTS),
+  );
   const shown = items.filter((item) => kept.has(item));
   return entry.kind === "levels" && !entry.ranked ? shown.sort((a, b) => b.value - a.value) : shown;
 }
@@ -89,10 +117,21 @@ function dotChart(entry) {
   items.forEach((item, k) => {
     const y = (k + 1) * rowHeight - DOT_SPACING / 2 + 2;
     const [from, to] = [0, item.value].map(x);
-    if (base && item.rows !== null) svg.append(shape("rect", { x: left, y: y - 7, width: item.share / longest, height: 14, fill: "#eee" }));
-    svg.append(base ? label(left - 6, y, fitted(item.label, left - 8), "end") : label(0, y - LINE_HEIGHT, fitted(item.label, width), "start"));
-    svg.append(segment(from, y - DOT_SPACING / 2, from, y + DOT_SPACING / 2, GREY), segment(from, y, to, y, data.colours[0]));
-    svg.append(shape("circle", { cx: to, cy: y, r: 3.5, fill: data.colours[0] }), label(width, y, effectText(item.value), "end"));
+    if (base && item.rows !== null)
+      svg.append(shape("rect", { x: left, y: y - 7, width: item.share / longest, height: 14, fill: "#eee" }));
+    svg.append(
+      base
+        ? label(left - 6, y, fitted(item.label, left - 8), "end")
+        : label(0, y - LINE_HEIGHT, fitted(item.label, width), "start"),
+    );
+    svg.append(
+      segment(from, y - DOT_SPACING / 2, from, y + DOT_SPACING / 2, GREY),
+      segment(from, y, to, y, data.colours[0]),
+    );
+    svg.append(
+      shape("circle", { cx: to, cy: y, r: 3.5, fill: data.colours[0] }),
+      label(width, y, effectText(item.value), "end"),
+    );
   });
   return [svg, words];
 }

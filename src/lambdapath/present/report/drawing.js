@@ -45,7 +45,10 @@ function padded([low, high]) {
   return [low - margin, high + margin];
 }
 
-const linear = ([low, high], start, end) => (value) => start + ((value - low) / (high - low)) * (end - start);
+const linear =
+  ([low, high], start, end) =>
+  (value) =>
+    start + ((value - low) / (high - low)) * (end - start);
 
 // Round values, about so many.
 function ticks([low, high], wanted) {

@@ -38,7 +38,12 @@ function entryOf([owner, size, labels, packedValues, curve]) {
 const modelAt = remembered((stopId, output) => {
   const record = data.stops[stopId].outputs[output];
   const entries = record.entries.map(entryOf).sort((a, b) => b.size - a.size);
-  return { ...record, entries, nonzero: integers(record.columns), standardized: unpacked(record.standardized, Float32Array) };
+  return {
+    ...record,
+    entries,
+    nonzero: integers(record.columns),
+    standardized: unpacked(record.standardized, Float32Array),
+  };
 });
 
 // The charted entries, and one for each other plain number.
@@ -48,7 +53,12 @@ function allEntries(model) {
   model.nonzero.forEach((j, k) => {
     if (charted.has(columns.owners[j])) return;
     const item = { label: "", per: "per unit", value: model.standardized[k] / columns.deviations[j] };
-    entries.push({ name: columns.names[j], free: columns.free.has(j), size: Math.abs(model.standardized[k]), items: [item] });
+    entries.push({
+      name: columns.names[j],
+      free: columns.free.has(j),
+      size: Math.abs(model.standardized[k]),
+      items: [item],
+    });
   });
   return entries;
 }

@@ -5,6 +5,7 @@ const TICK_DIGITS = 10;
 const EXACT_DIGITS = 15;
 const WRITTEN_OUT = [1e-4, 1e12];
 const GROUPED_VALUES = 10000;
+const SPELT_EFFECTS = [1e-8, 200];
 const PLAIN_RATIOS = [0.1, 10];
 
 const isKnown = (value) => typeof value === "number" && !Number.isNaN(value);
@@ -26,6 +27,11 @@ function times(ratio) {
   if (ratio === 1 || !(ratio >= PLAIN_RATIOS[0] && ratio < PLAIN_RATIOS[1])) return `×${number(ratio, RATIO_DIGITS)}`;
   const decimals = 1 - Math.floor(Math.log10(Math.abs(ratio - 1)));
   return `×${ratio.toFixed(Math.min(Math.max(decimals, RATIO_DIGITS - 1), EXACT_DIGITS))}`;
+}
+
+function ratioOf(effect) {
+  const isSpelt = Math.abs(effect) >= SPELT_EFFECTS[0] && Math.abs(effect) <= SPELT_EFFECTS[1];
+  return isSpelt || !effect ? times(Math.exp(effect)) : `×exp(${number(effect)})`;
 }
 
 const capitalized = (phrase) => phrase[0].toUpperCase() + phrase.slice(1);

@@ -65,8 +65,13 @@ function renderChart() {
     chartKey = key;
     chart = new PathChart(stopsAt(stop.gamma), output, blend, points, width);
     byId("chart").replaceChildren(chart.svg);
-    const tail = points < total ? [`The path goes on to λ = ${number(data.lambdas.at(-1))}, with no better score.`] : [];
-    byId("chart-notes").textContent = ["The upright yellow bar is the model that this page describes.", ...chart.notes, ...tail].join(" ");
+    const tail =
+      points < total ? [`The path goes on to λ = ${number(data.lambdas.at(-1))}, with no better score.`] : [];
+    byId("chart-notes").textContent = [
+      "The upright yellow bar is the model that this page describes.",
+      ...chart.notes,
+      ...tail,
+    ].join(" ");
     byId("tail-choice").hidden = blend.useful === total;
   }
   chart?.mark(stop);
@@ -89,11 +94,14 @@ const moreCards = html("button", { type: "button" });
 const cardsCue = html("span");
 
 function renderCards(model, view) {
-  const matching = model.entries.filter((entry) => view.matches(entry.name) || entry.items.some((item) => view.matches(item.label)));
+  const matching = model.entries.filter(
+    (entry) => view.matches(entry.name) || entry.items.some((item) => view.matches(item.label)),
+  );
   const shown = matching.slice(0, state.cards);
   byId("cards").replaceChildren(...shown.map(card));
   const sentences = shown.length ? [`Grey bars: ${data.weightName}.`] : [];
-  if (shown.length < model.nEffects) sentences.push(`Effects with a chart: ${shown.length} of ${whole(model.nEffects)}.`);
+  if (shown.length < model.nEffects)
+    sentences.push(`Effects with a chart: ${shown.length} of ${whole(model.nEffects)}.`);
   cardsCue.textContent = sentences.join(" ");
   moreCards.hidden = matching.length <= FIRST_CARDS;
   moreCards.textContent = state.cards > FIRST_CARDS ? "Fewer charts" : "More charts";

@@ -29,28 +29,42 @@ function scoreScale([low, high], bottom, top) {
   const ofLog = linear(range, bottom, top);
   const values = roundValues(range, 0);
   const step = Math.ceil((values.length * LINE_HEIGHT) / (bottom - top));
-  return { y: (score) => (score > 0 ? ofLog(Math.log10(score)) : bottom), values: values.filter((_, k) => k % step === 0) };
+  return {
+    y: (score) => (score > 0 ? ofLog(Math.log10(score)) : bottom),
+    values: values.filter((_, k) => k % step === 0),
+  };
 }
 
 // By prominence: along the path, at its end, and where the rules fall.
 function ranked(strands, marked) {
   const count = strands[0]?.values.length ?? 0;
-  const largest = Array.from({ length: count }, (_, k) => extent(strands.map(({ values }) => Math.abs(values[k])))[1] || 1);
+  const largest = Array.from(
+    { length: count },
+    (_, k) => extent(strands.map(({ values }) => Math.abs(values[k])))[1] || 1,
+  );
   const weights = largest.map((size, k) => (1 / count + Number(k === count - 1) + Number(marked.includes(k))) / size);
   const prominence = ({ values }) => weights.reduce((sum, weight, k) => sum + weight * Math.abs(values[k]), 0);
-  return strands.map((strand) => ({ ...strand, prominence: prominence(strand) })).sort((a, b) => b.prominence - a.prominence);
+  return strands
+    .map((strand) => ({ ...strand, prominence: prominence(strand) }))
+    .sort((a, b) => b.prominence - a.prominence);
 }
 
 // Heights near the wanted ones, in order, that leave a line for each.
 function spreadOut(wanted, top, bottom) {
   const heights = [...wanted];
   heights.forEach((y, k) => (heights[k] = Math.max(y, k ? heights[k - 1] + LINE_HEIGHT : top)));
-  for (let k = heights.length - 1; k >= 0; k--) heights[k] = Math.min(heights[k], (heights[k + 1] ?? bottom + LINE_HEIGHT) - LINE_HEIGHT);
+  for (let k = heights.length - 1; k >= 0; k--)
+    heights[k] = Math.min(heights[k], (heights[k + 1] ?? bottom + LINE_HEIGHT) - LINE_HEIGHT);
   return heights;
 }
 
 function cross(x, y) {
-  return shape("path", { class: "unselectable", d: `M${x - 3} ${y - 3}l6 6m0 -6l-6 6`, stroke: data.colours[1], "stroke-width": 1.3 });
+  return shape("path", {
+    class: "unselectable",
+    d: `M${x - 3} ${y - 3}l6 6m0 -6l-6 6`,
+    stroke: data.colours[1],
+    "stroke-width": 1.3,
+  });
 }
 
 class PathChart {
@@ -74,8 +88,19 @@ class PathChart {
     this.drawRules(blend.gamma);
     this.highlight = polyline([], "#000", 2.2, { class: "highlight" });
     this.marker = shape("path", { class: "marker", stroke: MARKER_COLOUR, "stroke-width": 6, opacity: 0.5 });
-    const caption = label((this.left + this.right) / 2, this.bottom + 33, "← stronger      λ      weaker →", "middle", SOFT);
-    this.svg.append(...bottomAxis(this.lambdaLabels, this.left, this.right, this.bottom, width), caption, this.highlight, this.marker);
+    const caption = label(
+      (this.left + this.right) / 2,
+      this.bottom + 33,
+      "← stronger      λ      weaker →",
+      "middle",
+      SOFT,
+    );
+    this.svg.append(
+      ...bottomAxis(this.lambdaLabels, this.left, this.right, this.bottom, width),
+      caption,
+      this.highlight,
+      this.marker,
+    );
   }
 
   layOut() {
@@ -89,7 +114,9 @@ class PathChart {
     this.valueLabels = ticks(range, 5).map((value) => [this.y(value), tickText(value)]);
     this.scoreLabels = [];
     if (curve) {
-      const ends = lambdas.flatMap((_, k) => (curve.eligible[k] ? [curve.mean[k] - curve.se[k], curve.mean[k] + curve.se[k]] : []));
+      const ends = lambdas.flatMap((_, k) =>
+        curve.eligible[k] ? [curve.mean[k] - curve.se[k], curve.mean[k] + curve.se[k]] : [],
+      );
       const [low, high] = extent([...ends, curve.threshold]);
       const shown = [Math.max(low, curve.limits[0] ?? low), Math.min(high, curve.limits[1] ?? high)];
       const scale = scoreScale(shown, this.bottom, this.scoreTop);
@@ -112,7 +139,10 @@ class PathChart {
 
   drawStrands() {
     const { svg, left, right, named } = this;
-    svg.append(label(0, 8, "Standardized coefficients, and how many are nonzero", "start", SOFT), ...leftAxis(this.valueLabels, left, right));
+    svg.append(
+      label(0, 8, "Standardized coefficients, and how many are nonzero", "start", SOFT),
+      ...leftAxis(this.valueLabels, left, right),
+    );
     const faint = this.strands.slice(MOST_CURVES);
     if (faint.length) {
       const ends = this.stops.map((_, k) => extent(faint.map(({ values }) => values[k])));
@@ -121,16 +151,24 @@ class PathChart {
       this.notes.push(`A band covers ${whole(faint.length)} less prominent curves.`);
     }
     const dashes = (strand) => ({ "stroke-dasharray": strand.bundled ? TERM_DASHES : "none" });
-    for (const strand of this.strands.slice(named.length, MOST_CURVES)) svg.append(polyline(this.pointsOf(strand.values), GREY, 0.7, dashes(strand)));
+    for (const strand of this.strands.slice(named.length, MOST_CURVES))
+      svg.append(polyline(this.pointsOf(strand.values), GREY, 0.7, dashes(strand)));
     svg.append(segment(left, this.y(0), right, this.y(0), INK, { "stroke-width": 0.6 }));
-    const ends = named.map((strand, k) => ({ strand, colour: data.colours[k], y: this.y(strand.values.at(-1)) })).sort((a, b) => a.y - b.y);
-    const heights = spreadOut(ends.map((end) => end.y), this.top + 4, this.pathBottom - 4);
+    const ends = named
+      .map((strand, k) => ({ strand, colour: data.colours[k], y: this.y(strand.values.at(-1)) }))
+      .sort((a, b) => a.y - b.y);
+    const heights = spreadOut(
+      ends.map((end) => end.y),
+      this.top + 4,
+      this.pathBottom - 4,
+    );
     ends.forEach(({ strand, colour, y }, k) => {
       svg.append(polyline(this.pointsOf(strand.values), colour, 1.8, { ...dashes(strand), class: "named" }));
       svg.append(segment(this.xs.at(-1) + 2, y, right + 13, heights[k], colour, { "stroke-width": 0.5 }));
       svg.append(label(right + 16, heights[k], fitted(strand.name, this.nameRoom), "start", colour));
     });
-    if (this.strands.some((strand) => strand.bundled)) this.notes.push("A dashed curve is a whole term: the standard deviation of its effect, which has no sign.");
+    if (this.strands.some((strand) => strand.bundled))
+      this.notes.push("A dashed curve is a whole term: the standard deviation of its effect, which has no sign.");
     const missed = data.missed.filter((k) => k < this.lambdas.length);
     svg.append(...missed.map((k) => cross(this.x(data.lambdas[k]), this.pathBottom - 5)));
     if (missed.length) this.notes.push("A cross under the path marks a λ that did not converge.");
@@ -149,7 +187,10 @@ class PathChart {
   drawScores() {
     const { svg, curve, left, right, scoreY, scoreTop, bottom } = this;
     const clipped = (score) => Math.min(Math.max(scoreY(score), scoreTop), bottom);
-    svg.append(label(0, scoreTop - 12, `Cross-validated ${curve.label}`, "start", SOFT), ...leftAxis(this.scoreLabels, left, right));
+    svg.append(
+      label(0, scoreTop - 12, `Cross-validated ${curve.label}`, "start", SOFT),
+      ...leftAxis(this.scoreLabels, left, right),
+    );
     this.lambdas.forEach((lambda, k) => {
       const x = this.x(lambda);
       if (!curve.eligible[k]) return svg.append(cross(x, bottom - 5));
@@ -160,7 +201,9 @@ class PathChart {
     svg.append(segment(left, scoreY(curve.threshold), right, scoreY(curve.threshold), data.colours[2]));
     this.notes.push("Each score has a bar of one standard error either way, and the green line is one from the best.");
     if (this.lambdas.some((_, k) => !curve.eligible[k])) {
-      this.notes.push("A cross under the scores marks a point that could not be selected: some fit there did not converge, or has no finite score.");
+      this.notes.push(
+        "A cross under the scores marks a point that could not be selected: some fit there did not converge, or has no finite score.",
+      );
     }
   }
 
@@ -175,7 +218,9 @@ class PathChart {
       this.svg.append(segment(x, this.top, x, this.curve ? y + 5 : this.bottom, INK, dashes));
       if (this.curve) this.svg.append(segment(x, this.scoreTop, x, this.bottom, INK, dashes));
       const others = data.rules.filter((other) => other !== rule);
-      const leftward = x + widthOf(text) + 4 > this.width || (others.some((other) => other.point > rule.point) && x > widthOf(text) + 4);
+      const leftward =
+        x + widthOf(text) + 4 > this.width ||
+        (others.some((other) => other.point > rule.point) && x > widthOf(text) + 4);
       this.svg.append(label(leftward ? x - 4 : x + 4, y, text, leftward ? "end" : "start"));
     });
   }

@@ -11,7 +11,11 @@ class Table {
     this.headers = fields.map((field) => {
       const button = html("button", { type: "button" }, field.title);
       button.onclick = () => this.sortBy(field);
-      return html("th", { scope: "col", role: "columnheader", class: field.write ? "number" : (field.look ?? "") }, button);
+      return html(
+        "th",
+        { scope: "col", role: "columnheader", class: field.write ? "number" : (field.look ?? "") },
+        button,
+      );
     });
     // The roles are spelt out, since a narrow page does not display these as table parts.
     this.body = html("tbody", { role: "rowgroup" });
@@ -59,9 +63,16 @@ class Table {
       const continued = shown[at - 1]?.name === row.name && shown[at - 1].output === row.output;
       const cells = this.fields.map((field, k) => {
         const value = continued && field.once ? null : row[field.key];
-        if (field.write) return html("td", { role: "cell", class: "number", "data-title": field.title }, isKnown(value) ? field.write(value) : "");
+        if (field.write)
+          return html(
+            "td",
+            { role: "cell", class: "number", "data-title": field.title },
+            isKnown(value) ? field.write(value) : "",
+          );
         const look = { class: `${field.look ?? ""} ${k === lastLabel ? "last-label" : ""}` };
-        return k ? html("td", { role: "cell", ...look }, value ?? "") : html("th", { scope: "row", role: "rowheader", ...look }, value);
+        return k
+          ? html("td", { role: "cell", ...look }, value ?? "")
+          : html("th", { scope: "row", role: "rowheader", ...look }, value);
       });
       const line = html("tr", { role: "row" }, ...cells);
       line.classList.toggle("zero", Boolean(row.zero));
@@ -70,13 +81,15 @@ class Table {
     });
     this.body.replaceChildren(...lines);
     this.fields.forEach((field, k) => {
-      if (field.key === this.order.key) this.headers[k].setAttribute("aria-sort", this.order.descending ? "descending" : "ascending");
+      if (field.key === this.order.key)
+        this.headers[k].setAttribute("aria-sort", this.order.descending ? "descending" : "ascending");
       else this.headers[k].removeAttribute("aria-sort");
     });
 
     const hidden = this.rows.length - shown.length;
     const sentences = this.total ? [] : [this.empty];
-    if (query && this.total) sentences.push(`Rows that match “${query}”: ${whole(this.rows.length)} of ${whole(this.total)}.`);
+    if (query && this.total)
+      sentences.push(`Rows that match “${query}”: ${whole(this.rows.length)} of ${whole(this.total)}.`);
     if (hidden) sentences.push(`The first ${whole(shown.length)} of ${whole(this.rows.length)} rows are shown.`);
     this.cue.textContent = sentences.join(" ");
     this.more.hidden = this.rows.length <= FIRST_ROWS;
@@ -87,7 +100,7 @@ class Table {
 
 const several = data.outputs.length > 1;
 const outputField = several ? [{ key: "output", title: "For", look: "output" }] : [];
-const ratioField = data.ratioName ? [{ key: "ratio", title: capitalized(data.ratioName), write: times }] : [];
+const ratioField = data.ratioName ? [{ key: "logRatio", title: capitalized(data.ratioName), write: ratioOf }] : [];
 const rowsField = { key: "rows", title: "Rows", write: whole };
 const marked = (name, isFree) => (isFree ? `${name} (unpenalized)` : name);
 
@@ -116,7 +129,10 @@ function levelsTogether(items) {
   }
   return [...groups.values()].flatMap((group) => {
     if (group.length <= MOST_NAMED) return group;
-    const names = group.slice(0, MOST_NAMED).map((item) => item.label).join(", ");
+    const names = group
+      .slice(0, MOST_NAMED)
+      .map((item) => item.label)
+      .join(", ");
     const rows = group[0].rows === null ? null : group.reduce((sum, item) => sum + item.rows, 0);
     return { label: `${names} and ${whole(group.length - MOST_NAMED)} more`, value: group[0].value, rows };
   });
@@ -129,12 +145,21 @@ function listedItems(entry, view) {
 
 function effectRows(model, output, view) {
   const rows = [];
-  if (data.hasIntercept) rows.push({ name: "(base)", label: "", output, effect: model.base, ratio: Math.exp(model.base), pinned: true });
+  if (data.hasIntercept)
+    rows.push({ name: "(base)", label: "", output, effect: model.base, logRatio: model.base, pinned: true });
   for (const entry of allEntries(model)) {
     for (const item of listedItems(entry, view)) {
       const label = [item.label, item.per].filter(Boolean).join(", ") + (item.isBase ? " (base)" : "");
       const name = marked(entry.name, entry.free);
-      rows.push({ name, output, label, effect: item.value, ratio: Math.exp(item.value), rows: item.per && !item.label ? null : item.rows, size: entry.size });
+      rows.push({
+        name,
+        output,
+        label,
+        effect: item.value,
+        logRatio: item.value,
+        rows: item.per && !item.label ? null : item.rows,
+        size: entry.size,
+      });
     }
   }
   return rows;
@@ -160,11 +185,17 @@ function coefficientRows(model, output) {
   model.nonzero.forEach((j, k) => (standardized[j] = model.standardized[k]));
   const rows = columns.names.map((name, j) => {
     const coef = standardized[j] && standardized[j] / columns.deviations[j];
-    const ratio = columns.curved.has(j) ? null : Math.exp(coef);
+    const logRatio = columns.curved.has(j) ? null : coef;
     const facts = { rows: columns.rows?.[j], entered: columns.entered[j], zero: !coef };
-    return { name: marked(name, columns.free.has(j)), output, coef, standardized: standardized[j], ratio, ...facts };
+    return { name: marked(name, columns.free.has(j)), output, coef, standardized: standardized[j], logRatio, ...facts };
   });
-  if (model.intercept) rows.unshift({ name: data.hasIntercept ? "(intercept)" : "(centring)", output, coef: model.intercept, pinned: true });
+  if (model.intercept)
+    rows.unshift({
+      name: data.hasIntercept ? "(intercept)" : "(centring)",
+      output,
+      coef: model.intercept,
+      pinned: true,
+    });
   return rows;
 }
 
@@ -181,4 +212,9 @@ const eventsTable = new Table(
   { key: "lambda", descending: true },
   "Nothing enters or leaves on this path.",
 );
-const eventRows = data.events.map((event) => ({ ...event, name: event.feature, sign: SIGNS[event.sign], output: String(event.output) }));
+const eventRows = data.events.map((event) => ({
+  ...event,
+  name: event.feature,
+  sign: SIGNS[event.sign],
+  output: String(event.output),
+}));

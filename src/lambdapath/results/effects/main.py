@@ -137,7 +137,7 @@ def main_effect(fit: Fit, position: int, coefs: Floats) -> MainEffect:
             return _of_curve(fit, Curve(basis, coefs[span]), for_gaps)
         if isinstance(basis, OfVariable) and not isinstance(basis, GapIndicator):
             return _of_cells(fit, basis, coefs[span], for_gaps)
-    column = fit.encoder.plain_columns[fit.encoder.plain.searchsorted(position)]
+    column = fit.encoder.plain_column(position)
     slope = coefs.item(column)
     lines = _one_range(fit, position, slope, slope * fit.means.item(column) + for_gaps)
     return MainEffect(Shape.LINE, lines, np.full(len(lines.side), np.nan))
