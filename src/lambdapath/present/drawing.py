@@ -33,7 +33,7 @@ EVEN_RATIOS = 4
 ROUND_STEPS = [1, 2, 5, 10]
 LARGEST_LOG = 300.0  # of a ratio with a tick
 MARGIN = 0.012  # of the λ axis, at each end
-LEAN_ROOM = 1.25  # times its length, for a label to the left, since long names may yet narrow the axes
+LEAN_ROOM = 1.25  # a label's length is a guess within this factor; there is a margin to its right, and none to its left
 MOST_RULE_ROOM = 0.4  # of a panel's height, for the rules' labels
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -190,7 +190,7 @@ def mark_rules(ax: Axes, marks: dict[str, tuple[float, str]], labelled: bool = T
         x, label = marks[rule]
         at, length = across(ax, x)[0], CHARACTER_WIDTH * (len(label) + 1) / width
         # The stronger penalty's label leans left and the other's right, where there is room.
-        leftward = at >= LEAN_ROOM * length if rule == "1se" else at + length > 1
+        leftward = at >= LEAN_ROOM * length if rule == "1se" else at + length / LEAN_ROOM > 1
         start, end = (at - length, at) if leftward else (at, at + length)
         if any(start < other_end and other_start < end for other_start, other_end in taken):
             rows += 1

@@ -90,7 +90,7 @@ def _notes(view: PathView, look: Look) -> list[str]:
     if np.isnan(view.values[: look.points]).any():
         notes.append("Curves break off where the unpenalized refit has no solution.")
     if look.points < len(view.lambdas):
-        notes.append(f"The path goes on to λ = {number(view.lambdas[-1])}, with no better score.")
+        notes.append(f"The path goes on to λ = {number(view.lambdas[-1])}, without beating the best score.")
     return notes
 
 

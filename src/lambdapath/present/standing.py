@@ -22,7 +22,7 @@ class Standing:
         """Sentences that hold however the caller came to this spot."""
         sentences = self._rule(spot)
         if self.validation is None:
-            return [*sentences, "This λ was not cross-validated, so nothing here says how well it predicts."]
+            return [*sentences, "This result has no cross-validated score. To get one, use cv_path."]
         curve, best = self.validation.best, self.places["min"]
         place, label = self.place_of(spot), Metric(self.validation.metric).label
         of_gamma = f" and γ = {curve.gammas[best.gamma]:g}" if len(curve.gammas) > 1 else ""

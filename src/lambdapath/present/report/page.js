@@ -66,7 +66,7 @@ function renderChart() {
     chart = new PathChart(stopsAt(stop.gamma), output, blend, points, width);
     byId("chart").replaceChildren(chart.svg);
     const tail =
-      points < total ? [`The path goes on to λ = ${number(data.lambdas.at(-1))}, with no better score.`] : [];
+      points < total ? [`The path goes on to λ = ${number(data.lambdas.at(-1))}, without beating the best score.`] : [];
     byId("chart-notes").textContent = [
       "The upright yellow bar is the model that this page describes.",
       ...chart.notes,

@@ -1,6 +1,7 @@
 """One variable's values, divided into lines so that each row of data matches exactly one."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ class Side:
     def high(self) -> Floats:
         return self._for_ranges(np.append(self.cuts, np.inf))
 
-    @property
+    @cached_property
     def gap_line(self) -> int | None:
         return self.n_ranges + self.levels.index(MISSING_LEVEL) if MISSING_LEVEL in self.levels else None
 
