@@ -36,8 +36,16 @@ KERNEL OUTLINED void multiply_lines(S strip, const Block<T>& block, const Index*
     Index b = block.inner.size;
     do {
         const Index offset = *inner++;
+        ValuesOf<S> row;
+        S::alone().load(row, packed);
         prefetch(upcoming_x + offset + upcoming[b & (Count - 1)]);
-        UNROLLED for (int a = 0; a < Count; ++a) S::alone().add_from(sum[a], packed, line[a][offset]);
+        UNROLLED for (int a = 0; a < Count; ++a) {
+            const double entry = line[a][offset];
+            UNROLLED for (int k = 0; k < S::n_packs; ++k) {
+                sum[a][k] = multiply_add(row[k], entry, sum[a][k]);
+                settle(sum[a][k]);
+            }
+        }
         packed += S::size;
     } while (--b);
     UNROLLED for (int a = 0; a < Count; ++a) strip.add_to(out + a * width, sum[a]);

@@ -40,31 +40,16 @@ struct Runs {
     INLINED void read(const T* line, const T* upcoming, Take take) const {
         const Index* offset = axis.offset;
         const Index n = axis.size;
-        Index done = 0;
+        Index done = rest;
+        const auto take_pack = [&](Index k, Index place) {
+            prefetch(upcoming + place);
+            take(at(Pack{}, line + place), k);
+        };
         if (axis.unbroken) {
-            line += offset[0];
-            upcoming += offset[0];
-            if constexpr (std::is_floating_point_v<T>) {
-                for (; done + lanes <= n; done += lanes) {
-                    prefetch(upcoming + done);
-                    take(at(Pack{}, line + done), done);
-                }
-            } else {
-                for (Index k = 0; k < n; k += cache_line / sizeof(T)) prefetch(upcoming + k);
-            }
-#pragma omp simd
-            for (Index k = done; k < n; ++k) take(at(0.0, line + k), k);
-            return;
+            for (const Index first = offset[0]; done + lanes <= n; done += lanes) take_pack(done, first + done);
         }
-        if constexpr (std::is_floating_point_v<T>) {
-            for (Index k : starts) {
-                prefetch(upcoming + offset[k]);
-                take(at(Pack{}, line + offset[k]), k);
-            }
-            done = rest;
-        }
-#pragma omp simd
-        for (Index k = done; k < n; ++k) take(at(0.0, line + offset[k]), k);
+        for (Index k : starts) take_pack(k, offset[k]);
+        for (; done < n; ++done) take(at(0.0, line + offset[done]), done);
     }
 };
 
@@ -96,23 +81,20 @@ KERNEL OUTLINED void copy_turned(const T* x, Axis lines, Range wanted, const Run
     for (Index top = 0; top < wanted.size; top += turned_lines) {
         const Index end = std::min(top + turned_lines, wanted.size);
         const Index ahead = std::min(turned_lines, lines.size - wanted.first - end);
-        Index squared = top;
-        if constexpr (std::is_floating_point_v<T>) {
-            squared += (end - top) / square_side * square_side;
-            for (Index k : runs.starts) {
-                const T* entries = x + offset[k];
-                for (Index a = top; a < squared; a += square_side) {
-                    Side square[square_side];
-                    UNROLLED for (int q = 0; q < square_side; ++q) {
-                        prefetch(entries + line[a + q + ahead]);
-                        square[q] = standardize(a + q)(at(Side{}, entries + line[a + q]), k);
-                    }
-                    transpose(square);
-                    UNROLLED for (int q = 0; q < square_side; ++q)
-                        write(out.data + (k + q) * out.stride + a, square[q]);
+        const Index squared = top + (end - top) / square_side * square_side;
+        for (Index k : runs.starts) {
+            const T* entries = x + offset[k];
+            for (Index a = top; a < squared; a += square_side) {
+                Side square[square_side];
+                UNROLLED for (int q = 0; q < square_side; ++q) {
+                    prefetch(entries + line[a + q + ahead]);
+                    square[q] = standardize(a + q)(at(Side{}, entries + line[a + q]), k);
                 }
+                transpose(square);
+                UNROLLED for (int q = 0; q < square_side; ++q) write(out.data + (k + q) * out.stride + a, square[q]);
             }
         }
+
         for (Index k = 0; k < runs.axis.size; ++k)
             for (Index a = k < runs.rest ? squared : top; a < end; ++a)
                 out.data[k * out.stride + a] = standardize(a)(at(0.0, x + line[a] + offset[k]), k);
@@ -163,9 +145,8 @@ KERNEL void sum_columns(const T* x, const Dense& d, const Selection& used, const
             const T *line = x + used.offset[c], *upcoming = x + used.offset[std::min(c + ahead, m - 1)];
             const double own_pivot = out(0, c) = at(0.0, line + d.row_offsets[pivot]);
             PowerSums sums;
-            if (std::is_floating_point_v<T> && d.rows_unbroken) {
-                if constexpr (std::is_floating_point_v<T>)
-                    sums.add(line + start, upcoming + start, own_pivot, weight + top, rows.size);
+            if (d.rows_unbroken) {
+                sums.add(line + start, upcoming + start, own_pivot, weight + top, rows.size);
             } else {
                 runs.read(line, upcoming, [to = copy.data](auto v, Index i) { write(to + i, v); });
                 sums.add<double>(copy.data, copy.data, own_pivot, weight + top, rows.size);

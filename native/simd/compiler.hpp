@@ -23,8 +23,6 @@
 
 #if defined(__GNUC__) || defined(__clang__)
 INLINED void prefetch(const void* address) { __builtin_prefetch(address); }
-// A read that follows a write may wait for that write's address, so scattered writes have all theirs read first.
-INLINED void reads_before_writes() { __asm__ volatile("" ::: "memory"); }
 #else
 #include <intrin.h>
 #ifdef _M_ARM64
@@ -32,5 +30,4 @@ INLINED void prefetch(const void* address) { __prefetch(address); }
 #else
 INLINED void prefetch(const void* address) { _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0); }
 #endif
-INLINED void reads_before_writes() { _ReadWriteBarrier(); }
 #endif

@@ -29,6 +29,10 @@ template <>
 struct Register<double, 2> {
     ARITHMETIC(double, float64x2_t, f64)
     static INLINED Raw load(const float* from) { return vcvt_f64_f32(vld1_f32(from)); }
+    template <class Integer>
+    static INLINED Raw load(const Integer* from) {
+        return vcvtq_f64_s64(vsetq_lane_s64(from[1], vdupq_n_s64(from[0]), 1));
+    }
     static INLINED void transpose(Raw (&x)[2]) {
         const Raw low = vzip1q_f64(x[0], x[1]);
         x[1] = vzip2q_f64(x[0], x[1]);

@@ -61,7 +61,7 @@ struct Simd {
     INLINED Simd(T x) : raw(R::repeat(x)) {}
     INLINED Simd(typename R::Raw x) : raw(x) {}
 
-    // Reads from any address. The first argument only gives the type. Floats are widened to doubles.
+    // Reads from any address. The first argument only gives the type. Floats and integers become doubles.
     template <class From>
     friend INLINED Simd at(const Simd&, const From* from) {
         return R::load(from);
@@ -119,4 +119,12 @@ INLINED Side totals(const V* packs) {
     transpose(square);
     UNROLLED for (int k = 1; k < square_side; ++k) square[0] += square[k];
     return square[0];
+}
+
+// Has x computed before anything further is read. Clang would read a whole block first, and run out of registers.
+template <class V>
+INLINED void settle([[maybe_unused]] V& x) {
+#if defined(__clang__) && defined(__AVX2__) && !defined(LAMBDAPATH_PORTABLE)
+    if constexpr (lanes_of < V >> 1) __asm__ volatile("" : "+v"(x.raw) : : "memory");
+#endif
 }

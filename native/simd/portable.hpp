@@ -15,7 +15,7 @@ struct Register {
     }
     template <class From>
     static Raw load(const From* from) {
-        return each([&](int k) { return from[k]; });
+        return each([&](int k) { return static_cast<T>(from[k]); });
     }
     static void store(T* to, Raw x) { std::memcpy(to, x.data(), sizeof x); }
     static Raw repeat(T x) {

@@ -69,6 +69,10 @@ struct Register<double, 2> {
     static INLINED Raw load(const float* from) {
         return _mm_cvtps_pd(_mm_castsi128_ps(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
     }
+    template <class Integer>
+    static INLINED Raw load(const Integer* from) {
+        return _mm_setr_pd(static_cast<double>(from[0]), static_cast<double>(from[1]));
+    }
     static INLINED double total(Raw x) { return _mm_cvtsd_f64(_mm_add_sd(x, _mm_unpackhi_pd(x, x))); }
     static INLINED void transpose(Raw (&x)[2]) {
         const Raw low = _mm_unpacklo_pd(x[0], x[1]);
@@ -92,6 +96,22 @@ template <>
 struct Register<double, 4> {
     ARITHMETIC(double, __m256d, _mm256, pd)
     static INLINED Raw load(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+    template <class Integer>
+    static INLINED Raw load(const Integer* from) {
+        [[maybe_unused]] const auto* packed = reinterpret_cast<const __m128i*>(from);
+        if constexpr (sizeof(Integer) == 8) {
+            return _mm256_setr_m128d(Register<double, 2>::load(from), Register<double, 2>::load(from + 2));
+        } else if constexpr (sizeof(Integer) == 4) {
+            return _mm256_cvtepi32_pd(_mm_loadu_si128(packed));
+        } else if constexpr (sizeof(Integer) == 2) {
+            return _mm256_cvtepi32_pd(_mm_cvtepi16_epi32(_mm_loadl_epi64(packed)));
+        } else {
+            std::int32_t word;
+            std::memcpy(&word, from, sizeof word);
+            const __m128i bytes = _mm_cvtsi32_si128(word);
+            return _mm256_cvtepi32_pd(std::is_signed_v<Integer> ? _mm_cvtepi8_epi32(bytes) : _mm_cvtepu8_epi32(bytes));
+        }
+    }
     static INLINED double total(Raw x) {
         return Register<double, 2>::total(_mm_add_pd(_mm256_castpd256_pd128(x), _mm256_extractf128_pd(x, 1)));
     }
@@ -123,6 +143,11 @@ template <>
 struct Register<double, 8> {
     ARITHMETIC(double, __m512d, _mm512, pd)
     static INLINED Raw load(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+    template <class Integer>
+    static INLINED Raw load(const Integer* from) {
+        using Half = Register<double, 4>;
+        return _mm512_insertf64x4(_mm512_castpd256_pd512(Half::load(from)), Half::load(from + 4), 1);
+    }
     static INLINED __m256d folded(Raw x) {
         return _mm256_add_pd(_mm512_castpd512_pd256(x), _mm512_extractf64x4_pd(x, 1));
     }

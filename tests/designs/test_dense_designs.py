@@ -28,7 +28,7 @@ def test_dense_products(shape, order, dtype):
 @pytest.mark.parametrize("order", "CF")
 def test_views_with_any_strides(order, view, dtype):
     rng = np.random.default_rng(0)
-    X = np.asarray(rng.integers(100, size=(150, 40)), dtype, order=order)[view]
+    X = rng.integers(-120, 120, size=(150, 40)).astype(dtype, order=order)[view]
     assert_same_matrix(DenseMatrix(X), X, rng)
 
 
