@@ -49,7 +49,7 @@ test-portable: .venv/dev
 ARM := $(CURDIR)/build/arm
 test-arm: .venv/dev $(ARM)/python
 	$(call build_apart,arm,-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE=$(ARM)/python)
-	PYTHONPATH=$(ARM):$(ARM)/site $(ARM)/python -m pytest -q $(KERNEL_TESTS)
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=$(ARM):$(ARM)/site $(ARM)/python -m pytest -q tests/designs
 
 # An Arm Python with the dependencies, behind a script that emulates it.
 $(ARM)/python: pyproject.toml | $(BIN)/pip
@@ -57,7 +57,7 @@ $(ARM)/python: pyproject.toml | $(BIN)/pip
 	micromamba create -q -y -p $(ARM)/env --platform linux-aarch64 --no-pyc -c conda-forge python=3.11
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > $(ARM)/requirements.txt
 	$(BIN)/pip install -q --target $(ARM)/site --python-version 3.11 --only-binary :all: \
-		$(foreach glibc,2014 _2_24 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_aarch64) -r $(ARM)/requirements.txt cvxpy hypothesis pytest
+		$(foreach glibc,2014 _2_24 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_aarch64) -r $(ARM)/requirements.txt hypothesis pytest
 	printf '#!/bin/sh\nexec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/env/bin/python "$$@"\n' > $@
 	chmod +x $@
 

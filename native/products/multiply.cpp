@@ -72,6 +72,7 @@ void multiply_span(S strip, const Block<T>& block, Range span, Index width, doub
 template <class T>
 void multiply_blocks(const T* x, Axis outer, Axis inner, Grain grain, const double* table, Index width, double* out) {
     alignas(cache_line) double packed[packed_entries];
+    Index offsets[packed_entries / lanes];
     const Index widest = std::clamp<Index>((width + lanes - 1) / lanes, 1, longest_strip) * lanes;
     const Index depth = grain == Grain::inner ? packed_entries / widest : open_lines;
     const Index span = grain == Grain::inner ? span_with_grain : span_across_grain;
@@ -81,14 +82,19 @@ void multiply_blocks(const T* x, Axis outer, Axis inner, Grain grain, const doub
             const Index first = inner.size * k / blocks, end = inner.size * (k + 1) / blocks;
             const T* next_block = k + 1 < blocks ? x + (inner.offset[end] - inner.offset[first]) : x;
             for_each_strip(width, [&](auto strip) {
+                // With many classes, most of a column's strips are zero.
+                Index count = 0;
                 for (Index b = first; b < end; ++b) {
+                    if (all_zero(table + b * width + strip.first, strip.end() - strip.first)) continue;
                     ValuesOf<decltype(strip)> row;
                     strip.load(row, table + b * width);
-                    strip.alone().store(packed + (b - first) * strip.size, row);
+                    strip.alone().store(packed + count * strip.size, row);
+                    offsets[count++] = inner.offset[b];
                 }
+                if (count == 0) return;
                 const Index lead = grain == Grain::inner ? chains * (1 + lead_with_grain / (end - first + open_lines))
                                                          : lead_across_grain;
-                const Block<T> block{x, next_block, outer, inner.part({first, end - first}), packed, lead};
+                const Block<T> block{x, next_block, outer, {offsets, count, false}, packed, lead};
                 multiply_span(strip, block, {top, std::min(span, outer.size - top)}, width, out);
             });
         }

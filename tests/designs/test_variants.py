@@ -1,4 +1,4 @@
-"""The kernels are built once for each instruction set. The other tests run on the best, and these on the rest."""
+"""The kernels are built once for each instruction set. All tests run on the best, and this folder's on each."""
 
 import os
 import subprocess
@@ -9,14 +9,7 @@ import pytest
 
 from lambdapath._support import kernels
 
-TESTS = Path(__file__).parents[1]
 OTHERS = [name for name in kernels.usable_variants() if name != kernels.VARIANT]
-
-
-def python(variant, *arguments):
-    flags = ["-S"] if sys.flags.no_site else []
-    environment = os.environ | {"LAMBDAPATH_KERNELS": variant}
-    return subprocess.run([sys.executable, *flags, *arguments], env=environment, capture_output=True, text=True)
 
 
 def test_the_loaded_kernels_are_the_ones_asked_for_or_else_the_best():
@@ -34,8 +27,9 @@ def test_kernels_that_cannot_run_are_refused_by_name(monkeypatch):
 
 @pytest.mark.parametrize("variant", OTHERS)
 def test_each_other_variant(variant):
-    folders = [str(TESTS / name) for name in ("designs", "families", "solver")]
-    run = python(
-        variant, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", "not each_other_variant", *folders
+    python = [sys.executable, "-S"] if sys.flags.no_site else [sys.executable]
+    tests = ["-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "not each_other_variant", Path(__file__).parent]
+    run = subprocess.run(
+        python + tests, env=os.environ | {"LAMBDAPATH_KERNELS": variant}, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout + run.stderr

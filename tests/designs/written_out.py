@@ -24,6 +24,7 @@ def assert_same_products(design, Z, rng):
     for width in WIDTHS:
         for columns in (right, np.arange(m)):
             beta = rng.normal(size=(len(columns), width))
+            beta[:, 16:][rng.random(len(columns)) < 0.9] = 0  # as with many classes
             r = rng.normal(size=(rows.stop - rows.start, width))
             close(design.product(columns, beta, rows), Z[rows, columns] @ beta, 1e-11)
             out = np.ones(beta.shape)
@@ -52,7 +53,7 @@ def assert_same_products(design, Z, rng):
 def uncompressed(found, n):
     places = found.places if len(found.places) else np.arange(len(found.values)) % n
     stored = sp.csc_array((found.values, places, found.starts), shape=(n, len(found.starts) - 1)).toarray()
-    return stored[:, found.stored] * found.factor + found.shift
+    return stored[:, found.stored] * found.multiplier + found.shift
 
 
 def assert_same_sums(matrix, X, rng):

@@ -37,6 +37,14 @@ SPARSE_PAIR = 40.0  # the product of two entries of a sparse row, in a Gram matr
 LEVEL_PAIR = 30.0  # the same for two of a row's levels
 CENTRED_GRAM_ENTRY = 100.0  # clearing, mirroring and centring one entry of a sparse Gram matrix
 
+# A family's loss and derivative, for one row, output and point
+SQUARED_LOSS = 20.0
+POISSON_LOSS = 60.0
+GAMMA_LOSS = 100.0
+LOGISTIC_LOSS = 100.0
+SOFTMAX_LOSS = 120.0
+NUMPY_LOSS = 300.0  # one that has no kernel, or Cox's
+
 # Dask
 PARTITIONED_PASS = 1e10  # scheduling one pass
 PARTITIONED_ENTRY = 600.0  # fetching and decoding one entry of X

@@ -25,13 +25,13 @@ Respond = Callable[[Floats, slice], None]
 
 
 class Compressed(NamedTuple):
-    """For coordinate descent: design column j is `factor[j]` times column `stored[j]`, plus `shift[j]`."""
+    """For coordinate descent: design column j is `multiplier[j]` times column `stored[j]`, plus `shift[j]`."""
 
     values: Floats
     places: Array  # the row of each value; empty if the columns are dense
     starts: Ints
     stored: Ints
-    factor: Floats
+    multiplier: Floats
     shift: Floats
 
 
@@ -88,7 +88,7 @@ class Design(ABC):
         """Z[:, left].T @ diag(weights) @ Z[:, right]."""
         out = np.empty((len(left), len(right)))
         for part in row_tiles(len(left), WRITTEN_AT_ONCE):
-            out[part] = self.transposed_times(right, self._written(left[part]) * weights[:, None]).T
+            out[part] = self.transposed_times(right, self.written(left[part]) * weights[:, None]).T
         return out
 
     def gram(self, weights: Floats, columns: Ints) -> Floats:
@@ -103,14 +103,14 @@ class Design(ABC):
         """The Gram matrix's diagonal."""
         out = np.empty(len(columns))
         for part in row_tiles(len(columns), WRITTEN_AT_ONCE):
-            out[part] = weights @ self._written(columns[part]) ** 2
+            out[part] = weights @ self.written(columns[part]) ** 2
         return out
 
     def row_gram(self, columns: Ints, weights: Floats) -> Floats:
         """Z[:, columns] @ diag(weights) @ Z[:, columns].T, up to a shift of each column."""
         total = np.zeros((self.n_rows, self.n_rows))
         for part in row_tiles(len(columns), SHORTEST_TILE):
-            written = self._written(columns[part]) * np.sqrt(weights[part])
+            written = self.written(columns[part]) * np.sqrt(weights[part])
             total += written @ written.T
         return total
 
@@ -118,7 +118,8 @@ class Design(ABC):
         """Z[:, columns], as a dense array."""
         out = np.empty((self.n_rows, len(columns)))
         for part in row_tiles(len(columns), WRITTEN_AT_ONCE):
-            out[:, part] = self._written(columns[part])
+            runtime.checkpoint()
+            out[:, part] = self.product(columns[part], np.eye(part.stop - part.start), self.all_rows)
         return out
 
     def factors(self) -> list[Ints]:
@@ -134,10 +135,6 @@ class Design(ABC):
 
     def gram_cost(self, columns: Ints) -> float:
         return 2 * len(columns) * self.product_cost(columns)
-
-    def _written(self, columns: Ints) -> Floats:
-        runtime.checkpoint()
-        return self.product(columns, np.eye(len(columns)), self.all_rows)
 
 
 class Matrix(ABC):

@@ -77,6 +77,9 @@ class DenseDesign(StoredDesign):
         kernel.copy_tile(columns, first, row_scale, out)
         return out
 
+    def written(self, columns: Ints) -> Floats:
+        return self.tile(columns, 0, np.ones(self.n_rows))
+
     def row_major_tile(self, columns: Ints, first: int, row_scale: Floats) -> Floats:
         out = native.aligned_table(len(row_scale), len(columns))
         kernel, columns = self._route(columns)
@@ -144,7 +147,7 @@ class DenseDesign(StoredDesign):
         total = np.zeros((self.n_rows, self.n_rows))
         for part in row_tiles(len(columns), max(ROW_GRAM_ENTRIES // self.n_rows, SHORTEST_TILE)):
             runtime.checkpoint()
-            tile = self._written(columns[part])
+            tile = self.written(columns[part])
             tile *= np.sqrt(weights[part])
             total += tile @ tile.T
         return total
@@ -152,11 +155,11 @@ class DenseDesign(StoredDesign):
     def compressed(self, columns: Ints) -> Compressed:
         m = len(columns)
         return Compressed(
-            values=self._written(columns).ravel(order="F"),
+            values=self.written(columns).ravel(order="F"),
             places=np.empty(0, np.int32),
             starts=np.arange(m + 1) * self.n_rows,
             stored=np.arange(m),
-            factor=np.ones(m),
+            multiplier=np.ones(m),
             shift=np.zeros(m),
         )
 
@@ -173,9 +176,6 @@ class DenseDesign(StoredDesign):
             if places is not None:
                 return self.shelf.kernel, places
         return self.kernel, columns
-
-    def _written(self, columns: Ints) -> Floats:
-        return self.tile(columns, 0, np.ones(self.n_rows))
 
     def _rounding_pays(self, n_columns: int) -> bool:
         tall = self.n_rows > max(2 * n_columns, FEWEST_ROUNDED_ROWS)

@@ -113,7 +113,7 @@ class SparseDesign(ImplicitlyCentred):
             places=values.indices.astype(np.int32, copy=False),
             starts=values.indptr.astype(np.int64, copy=False),
             stored=self.source[columns],
-            factor=self.multiplier[columns],
+            multiplier=self.multiplier[columns],
             shift=self._shift(columns),
         )
 

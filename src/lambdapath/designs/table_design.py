@@ -92,7 +92,7 @@ class TableDesign(ImplicitlyCentred):
             places=places,
             starts=starts,
             stored=np.arange(len(columns)),
-            factor=np.where(numeric, 1.0, self.multiplier[columns]),
+            multiplier=np.where(numeric, 1.0, self.multiplier[columns]),
             shift=np.where(numeric, 0.0, self._shift(columns)),
         )
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, distinct, listing
@@ -244,7 +245,7 @@ class Likelihood:
 
     rows_interact: ClassVar[bool] = False
     outlines = False  # whether its curvature offers an `outline`
-    row_cost: ClassVar[float] = 300.0  # of one row, output and point, in flops of a dense product
+    row_cost: ClassVar[float] = prices.NUMPY_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         self.family, self.outcome = family, outcome

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing, refuse
@@ -168,7 +169,7 @@ class _Binary(Likelihood):
 
 
 class _Logistic(_Binary):
-    row_cost = 100.0
+    row_cost = prices.LOGISTIC_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)

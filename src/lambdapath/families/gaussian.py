@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath.errors import Part, Use
@@ -49,7 +50,7 @@ class Gaussian(Family):
 
 
 class _Squares(Likelihood):
-    row_cost = 20.0
+    row_cost = prices.SQUARED_LOSS
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
         loss = np.zeros(eta.shape[2])

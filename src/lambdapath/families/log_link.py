@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 
+from lambdapath._support import prices
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import refuse
@@ -56,7 +57,7 @@ class Poisson(_LogLink):
 
 
 class _Counts(Likelihood):
-    row_cost = 60.0
+    row_cost = prices.POISSON_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
@@ -94,7 +95,7 @@ class Gamma(_LogLink):
 class _Amounts(Likelihood):
     """The gamma loss is Poisson's for a count of 1, at log y − η."""
 
-    row_cost = 100.0
+    row_cost = prices.GAMMA_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import codes_of, listing
@@ -92,7 +92,7 @@ class Multinomial(Family):
 
 
 class _Softmax(Likelihood):
-    row_cost = 120.0
+    row_cost = prices.SOFTMAX_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)

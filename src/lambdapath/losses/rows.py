@@ -142,7 +142,7 @@ class RowLoss(RowsLoss):
         found, which = self.design.compressed(columns), places // self.n_outputs
         stored, factor, shift = np.zeros(len(coordinates), np.int64), *np.zeros((2, len(coordinates)))
         stored[is_column] = found.stored[which]
-        factor[is_column] = found.factor[which]
+        factor[is_column] = found.multiplier[which]
         shift[is_column] = found.shift[which]
         return StoredColumns(
             found.values, found.places, found.starts, stored, self.layout.output[coordinates], factor, shift

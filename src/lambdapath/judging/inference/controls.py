@@ -121,5 +121,5 @@ def _sparse_squares(design: Design, columns: Ints, totals: sp.csr_array) -> Floa
     own = design.compressed(columns)
     stored = sp.csc_array((own.values, own.places, own.starts), shape=(design.n_rows, len(own.starts) - 1))
     sums, ones = totals @ stored[:, own.stored], totals.sum(axis=1)
-    squares = own.factor**2 * sums.power(2).sum(axis=0)
-    return squares + 2 * own.factor * own.shift * (ones @ sums) + own.shift**2 * (ones @ ones)
+    squares = own.multiplier**2 * sums.power(2).sum(axis=0)
+    return squares + 2 * own.multiplier * own.shift * (ones @ sums) + own.shift**2 * (ones @ ones)
