@@ -57,8 +57,8 @@ def count_votes(whole: MemoryTraining, options: Options, halving: Halving) -> Vo
     problem = _problem(whole, options)
     if count < FEWEST_OF_A_KIND:
         raise InputError(
-            f"There are too few {what} (only {count}) to cut in halves: stability selection needs {FEWEST_OF_A_KIND} at "
-            "the very least. Find more, or merge what is so rare with something else."
+            f"There are too few {what} (only {count}) to cut in halves: stability selection needs "
+            f"{FEWEST_OF_A_KIND} at the very least. Find more, or merge what is so rare with something else."
         )
     unit_of = _units(encoder, problem.rules.groups)
     factor = np.ones(encoder.width) if callable(options.per_column.penalty_factor) else problem.rules.factor
