@@ -37,10 +37,10 @@ bool find_factors(const SparseArray& x, Index most, const Array<bool, 1>& opens,
 
 void write_table(const SparseArray& x, const Indices& part, const Indices& level, const Array<std::int32_t, 2>& codes,
                  const TableOut& numbers) {
-    x.for_each_entry([n = x.n_rows, parts = part.data(), levels = level.data(), code = codes.data(),
-                      number = numbers.data()](Index i, Index j, double value) {
+    x.for_each_entry([n = x.n_rows, width = length(numbers, 1), parts = part.data(), levels = level.data(),
+                      code = codes.data(), number = numbers.data()](Index i, Index j, double value) {
         if (levels[j] < 0)
-            number[parts[j] * n + i] = value;
+            number[i * width + parts[j]] = value;
         else if (value != 0)
             code[parts[j] * n + i] = static_cast<std::int32_t>(levels[j]);
     });

@@ -102,6 +102,6 @@ Index take_rows(const SparseArray& x, const Array<const std::int32_t, 1>& positi
 bool find_factors(const SparseArray& x, Index most, const Array<bool, 1>& opens, const Array<bool, 1>& indicator);
 
 // Writes the parts out. An indicator j sets its rows of codes[part[j]] to level[j]. A column whose level is negative
-// is copied to numbers[part[j]].
+// is copied to column part[j] of `numbers`.
 void write_table(const SparseArray& x, const Indices& part, const Indices& level, const Array<std::int32_t, 2>& codes,
                  const TableOut& numbers);

@@ -91,3 +91,21 @@ def test_an_unstandardized_column_far_from_zero_keeps_its_digits(store):
     X[:, 0] = rng.normal(1, 1e-9, 500)
     design = SparseMatrix(store(X)).design(np.arange(60), X.mean(axis=0), np.ones(60))
     close(1e9 * design.transposed_times(np.array([1]), r), 1e9 * (X[:, :1] - X.mean(axis=0)[0]).T @ r, 1e-12)
+
+
+@pytest.mark.parametrize("numeric", [1, 3, 20])
+def test_a_fold_rounds_alike_whether_its_table_is_shared_or_its_own(numeric):
+    rng = np.random.default_rng(0)
+    X, rows = rating_factors(rng, 900, [6, 4, 9], numeric), np.flatnonzero(np.arange(900) % 10)
+    X[X > 100] -= 1000
+    spoiled = X * np.where(np.arange(900) % 10, 1, 3)[:, None]
+    weights, columns = rng.random(len(rows)), np.arange(X.shape[1] + 1)
+    beta, answers = rng.normal(size=(len(columns), 1)), []
+    for whole in (X, spoiled):
+        fold = SparseMatrix(sp.csc_array(whole)).take(rows)
+        assert len(fold.numbers.values) == (len(X) if whole is X else len(rows))
+        summary = fold.summary(weights)
+        design = fold.design(columns[:-1], summary.mean, np.sqrt(summary.variance))
+        gradient = design.transposed_times(columns, design.product(columns, beta, design.all_rows))
+        answers.append(np.hstack([gradient, design.gram(weights, columns)]))
+    np.testing.assert_array_equal(*answers)

@@ -54,12 +54,14 @@ def find_table(array: native.SparseArray, shape: tuple[int, int], entries: int) 
     level = np.full(p, NO_COLUMN)
     level[indicator] = np.flatnonzero(indicator) - firsts[factor[indicator]]
     codes = np.full((len(firsts), n), NO_COLUMN, np.int32)
-    numbers = np.zeros((p - np.count_nonzero(indicator), n))
+    # Row-major, even for one column. A list of rows is then summed in the same order as a table of just those rows.
+    n_numbers = p - np.count_nonzero(indicator)
+    numbers = np.zeros((n, 2 if n_numbers == 1 else n_numbers))
     array.write_table(np.where(indicator, factor, np.cumsum(~indicator) - 1), level, codes, numbers)
 
     sizes = np.bincount(factor[indicator], minlength=len(firsts))
     factors = [Factor(own, first + np.arange(size)) for own, first, size in zip(codes, firsts, sizes, strict=True)]
-    table = TableMatrix(DenseMatrix(numbers.T), np.flatnonzero(~indicator), factors, p)
+    table = TableMatrix(DenseMatrix(numbers[:, :n_numbers]), np.flatnonzero(~indicator), factors, p)
     clashes = [f for f, first in enumerate(firsts) if first and indicator[first - 1]]
     return FoundTable(table, clashes) if _is_compact(table) else None
 
