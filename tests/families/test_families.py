@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import lambdapath as lp
 from lambdapath.families import Outcome
-from lambdapath.families.base import exp
+from lambdapath.families.elementwise import exp
 from lambdapath.inputs.arguments import as_family
 
 

@@ -49,3 +49,10 @@ NUMPY_LOSS = 300.0  # one that has no kernel, or Cox's
 PARTITIONED_PASS = 1e10  # scheduling one pass
 PARTITIONED_ENTRY = 600.0  # fetching and decoding one entry of X
 PARTITIONED_HESSIAN_ENTRY = 1000.0  # sending one entry of a Hessian back, and adding it
+
+# A GPU. These come from the data sheet of a card that is quick in float64, and have not been measured
+LAUNCH = 4e5  # starting one kernel
+TRANSFER = 1e6  # sending a small array either way, and waiting for the device
+DEVICE_FLOP = 0.002
+DEVICE_ENTRY = 0.5  # widening one entry of X, and reading it for two products
+DEVICE_ROW_LOSS = 5.0  # one row's loss and derivative, in a dozen kernels

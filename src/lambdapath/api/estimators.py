@@ -14,6 +14,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, colu
 from lambdapath._support.types import Array, Floats
 from lambdapath.api.fitting import cv_path, fit_path
 from lambdapath.api.signatures import keywords
+from lambdapath.backends import backend_for, on_host
 from lambdapath.errors import InputError, InputTypeError
 from lambdapath.inputs.arguments import as_family, choice, number
 from lambdapath.inputs.options import FIT_GROUPS, NO_ALPHA, Folding, Grid
@@ -81,6 +82,8 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(table.names, dtype=object)
         if table is not None:
             return X
+        if not backend_for(X).takes_numpy:
+            return validate_data(self, X, reset=reset, skip_check_array=True)
         numbers = [np.float64, np.float32] if self.categorical is None else None
         finite = "allow-nan" if self.missing != "error" else True
         return validate_data(
@@ -98,7 +101,7 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
         options = self.get_params(deep=False) | {name: value for name, value in given.items() if value is not None}
         lam = options.pop("lam")
         del options["unseen"]
-        options["weights"] = None if sample_weight is None else _check_sample_weight(sample_weight, X)
+        options["weights"] = None if sample_weight is None else _check_sample_weight(on_host(sample_weight), X)
         if isinstance(lam, str):
             self._at: Any = choice(lam, "lam (if not a number)", RULES)
             fit = cv_path if RULES[lam].needs_folds else fit_path
@@ -170,7 +173,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """R², as for any scikit-learn regressor."""
         self._check_pairing(X, y, sample_weight)
-        return float(r2_score(y, self.predict(X, offset, exposure), sample_weight=sample_weight))
+        predicted = on_host(self.predict(X, offset, exposure))
+        return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
 
 
 @_with_options("strata", "exposure", "scale_y", family=None)
@@ -181,11 +185,11 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         import pandas as pd
 
         self._check_pairing(X, y, sample_weight)
-        X, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
+        X, y = self._checked(X, reset=True), column_or_1d(on_host(y), warn=True)
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if sample_weight is not None:  # a class without weight is not modelled, and gets probability 0
-            weighted = _check_sample_weight(sample_weight, y) != 0
+            weighted = _check_sample_weight(on_host(sample_weight), y) != 0
             y = np.where(weighted, y, y[weighted.argmax()])
         family = as_family(self.family or ("binomial" if len(np.unique(y)) <= 2 else "multinomial"))
         if not family.classifies:
@@ -198,27 +202,28 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        chances = self.predict_proba(X, offset)
+        chances = on_host(self.predict_proba(X, offset))
         if np.isnan(chances).any():
             raise InputError(
                 f"Row {np.isnan(chances).any(axis=1).argmax()} has missing values, so it has no class. Use "
                 "missing='impute'."
             )
-        return self.classes_[chances.argmax(axis=1)]
+        return backend_for(X).beside(X, self.classes_[chances.argmax(axis=1)])
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        chances = self._predict(X, "response", offset=offset)
-        return self._by_class(chances if chances.ndim == 2 else np.column_stack([1 - chances, chances]), 0.0)
+        chances = on_host(self._predict(X, "response", offset=offset))
+        chances = self._by_class(chances if chances.ndim == 2 else np.column_stack([1 - chances, chances]), 0.0)
+        return backend_for(X).beside(X, chances)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
-        eta = self._predict(X, "link", offset=offset)
+        eta = on_host(self._predict(X, "link", offset=offset))
         scores = self._by_class(eta if eta.ndim == 2 else np.column_stack([0 * eta, eta]), -np.inf)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+        return backend_for(X).beside(X, scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Accuracy, as for any scikit-learn classifier."""
         self._check_pairing(X, y, sample_weight)
-        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        return float(accuracy_score(on_host(y), on_host(self.predict(X, offset)), sample_weight=on_host(sample_weight)))
 
     def _by_class(self, values: Floats, absent: float) -> Floats:
         out = np.full((len(values), len(self.classes_)), absent)

@@ -9,7 +9,7 @@ from lambdapath._support.files import FileName
 from lambdapath.api.cv import CrossValidation
 from lambdapath.api.path import Path
 from lambdapath.api.signatures import takes
-from lambdapath.backends import backend_for
+from lambdapath.backends import backend_for, fetched
 from lambdapath.errors import Argument, InputError
 from lambdapath.families import Family
 from lambdapath.inputs.arguments import mix
@@ -28,12 +28,14 @@ def fit_path(X: Any, y: Any, **options: Any) -> Path:
     Each λ minimizes  Σ u_i d(y_i, η_i) / 2 + λ Σ v_j [α |s_j b_j| + (1 − α) (s_j b_j)² / 2].
 
     Args:
-        X: An array, a sparse matrix, a pandas, Polars or Arrow table, or a Dask array or frame.
+        X: An array, a sparse matrix, a pandas, Polars or Arrow table, a Dask array or frame, or a CuPy or
+            PyTorch array.
         y: The response. With a table, this and the other values for each row may be column names.
     """
+    X, y, options = fetched(X, y, options)
     checked = Options.read(options)
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
-        training = backend_for(X).training(X, y, checked)
+        training = backend_for(X, checked.machine.device).training(X, y, checked)
         resolver = WholePath.solve(training, training.sample(), checked).completed()
         training.release()
     warn_of_misses({"": resolver.fit})
@@ -48,10 +50,11 @@ def cv_path(X: Any, y: Any, **options: Any) -> CrossValidation:
         X: As for `fit_path`.
         y: As for `fit_path`.
     """
+    X, y, options = fetched(X, y, options)
     checked, folding, mixes = read_cv_options(options)
     metric = Metric.read(folding.metric, checked.family)
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
-        folded = backend_for(X).folded(X, y, checked, folding, metric, len(mixes))
+        folded = backend_for(X, checked.machine.device).folded(X, y, checked, folding, metric, len(mixes))
         choice = cross_validate(folded, checked, mixes, metric)
         folded.release()
     warn_of_misses(choice.fits)

@@ -1,5 +1,6 @@
 """The methods that judge a result: on new rows, by information criteria, and by intervals for its predictions."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,13 +54,13 @@ class Judged(Result):
 
         For a Cox model, `times` says when to take the Brier score and the calibration.
         """
-        backend_for(X).require_rows("evaluate")
         times = read_times(times, self._fit.family)
         values = {"y": self._response(y, "evaluate"), "weights": weights, "offset": offset}
         values |= {"exposure": exposure, "strata": strata}
         model = self._resolver.model(*self._resolve(at, gamma))
+        judging = partial(evaluate, self._resolver, model, self._rule(at), unseen=unseen, times=times)
         with runtime.running():
-            return Assessment(evaluate(self._resolver, model, self._rule(at), X, values, unseen, times))
+            return Assessment(backend_for(X).sum_rows(X, values, judging, is_sum=False, what="evaluate"))
 
     def predict_interval(
         self,

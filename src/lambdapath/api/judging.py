@@ -8,7 +8,7 @@ from lambdapath._support import runtime
 from lambdapath.api.fitting import read_cv_options
 from lambdapath.api.signatures import takes
 from lambdapath.api.verdicts import Assessment, Stability
-from lambdapath.backends import backend_for
+from lambdapath.backends import backend_for, fetched
 from lambdapath.backends.base import row_values
 from lambdapath.backends.memory.training import MemoryTraining
 from lambdapath.errors import Argument, InputError, Use
@@ -62,7 +62,8 @@ def assess(X: Any, y: Any, **options: Any) -> Assessment:
         X: As for `fit_path`, in memory.
         y: As for `fit_path`.
     """
-    backend_for(X).require_rows("assess")
+    X, y, options = fetched(X, y, options)
+    backend_for(X, options.get("device")).require_rows("assess")
     _refuse(options, _NO_PATH, "assess")
     refuse_unknown(options, (Nesting, Folding, *FIT_GROUPS))
     nesting = read_group(Nesting, options)
@@ -91,7 +92,8 @@ def stability(X: Any, y: Any, **options: Any) -> Stability:
         X: As for `fit_path`, in memory.
         y: As for `fit_path`.
     """
-    backend_for(X).require_rows("stability")
+    X, y, options = fetched(X, y, options)
+    backend_for(X, options.get("device")).require_rows("stability")
     _refuse(options, NOT_FOR_STABILITY, "stability")
     checked, halving = Options.read(options, also=(Halving,)), read_group(Halving, options)
     if checked.objective.l1_ratio == 0:
@@ -113,7 +115,8 @@ def infer(X: Any, y: Any, **options: Any) -> "pd.DataFrame":
         X: As for `fit_path`, in memory. A `penalty_factor` of 0 forces a control in, and inf leaves it out.
         y: As for `fit_path`, for the gaussian, binomial or poisson family.
     """
-    backend_for(X).require_rows("infer")
+    X, y, options = fetched(X, y, options)
+    backend_for(X, options.get("device")).require_rows("infer")
     _refuse(options, NOT_FOR_INFER, "infer")
     checked, asking = Options.read(options, also=(Asking,)), read_group(Asking, options)
     if not checked.family.has_intervals:

@@ -9,7 +9,7 @@ import numpy as np
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats
 from lambdapath.api.path import Path
-from lambdapath.backends import backend_for
+from lambdapath.backends import backend_for, fetched
 from lambdapath.inputs.options import Options
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
@@ -60,9 +60,10 @@ def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
 
     if refused := options.keys() & {"warm_start", "relax", "trace"}:
         raise TypeError(f"compare_starts does not take {min(refused)}.")
+    X, y, options = fetched(X, y, options)
     checked = Options.read(options)
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
-        training = backend_for(X).training(X, y, checked)
+        training = backend_for(X, checked.machine.device).training(X, y, checked)
         sample = training.sample()
         problem, signature = training.problem(checked, sample), training.signature(sample)
         afresh = training.problem(

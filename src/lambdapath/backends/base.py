@@ -18,6 +18,8 @@ OfRows = Callable[[Any, dict[str, Any]], Any]  # of some rows of X in memory, an
 class Backend(ABC):
     """A backend is a value with no state. `backend_for` picks one by the type of X."""
 
+    takes_numpy = True  # whether another library may turn X into a NumPy array on the way here
+
     @abstractmethod
     def training(self, X: Any, y: Any, options: Options) -> Training: ...
 
@@ -28,6 +30,10 @@ class Backend(ABC):
     @abstractmethod
     def map_rows(self, X: Any, values: dict[str, Any], function: OfRows, empty: Callable[[], np.ndarray]) -> Any:
         """The function's result for each row, in X's own kind of array. `empty` gives its result for no rows."""
+
+    def beside(self, X: Any, values: np.ndarray) -> Any:
+        """Values that were computed on the host, where X's owner would want them."""
+        return values
 
     @abstractmethod
     def as_frame(self, X: Any, values: Any, columns: Any) -> Any:

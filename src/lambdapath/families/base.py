@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from lambdapath._support import prices
-from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, distinct, listing
 from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
+from lambdapath.families.elementwise import exp
 from lambdapath.families.links import InverseLink, recognized
 
 Tally = dict[str, Array]  # sums over the training rows; "fitted" has a row for each point
@@ -297,18 +297,3 @@ class Likelihood:
         np.fmax(second, 0, out=second)
         second *= self.outcome.weights
         return RowWeights(second)
-
-
-def exp(x: Any) -> Floats:
-    """Several times faster than NumPy's where that is not vectorized, and finite for any finite x."""
-    out = np.array(x, dtype=float)
-    native.exponentiate(out.ravel(order="K"))
-    return out
-
-
-def x_log_x(x: Floats) -> Floats:
-    return x * log_or_zero(x)
-
-
-def log_or_zero(x: Floats) -> Floats:
-    return np.log(np.where(x > 0, x, 1.0))

@@ -9,32 +9,33 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import codes_of, listing, refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError, Use
-from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, exp, x_log_x
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome
+from lambdapath.families.elementwise import at_least, at_most, exp, namespace, normal_tail, x_log_x
 
 # Each link gives, for the second class and then the first: minus the log probability, and its two derivatives in η.
 Side = tuple[Floats, Floats, Floats]
 
 
 def _logit_side(eta: Floats) -> Side:
-    tail = exp(-np.abs(eta))
+    xp = namespace(eta)
+    tail = exp(-abs(eta))
     small = tail / (1 + tail)
-    return np.log1p(tail) - np.minimum(eta, 0), -np.where(eta > 0, small, 1 - small), small * (1 - small)
+    return xp.log1p(tail) - at_most(eta, 0.0), -xp.where(eta > 0, small, 1 - small), small * (1 - small)
 
 
 def _probit_side(eta: Floats) -> Side:
-    from scipy.special import erfcx, log_ndtr
-
-    hazard = np.sqrt(2 / np.pi) / erfcx(-eta / np.sqrt(2))
-    return -log_ndtr(eta), -hazard, np.clip(hazard * (hazard + eta), 0, 1)
+    log_chance, hazard = normal_tail(eta)
+    return -log_chance, -hazard, at_most(at_least(hazard * (hazard + eta), 0.0), 1.0)
 
 
 def _cloglog(eta: Floats) -> tuple[Side, Side]:
-    rate = exp(np.minimum(eta, 600))
-    kept = np.clip(rate, 1e-16, 700)  # beyond these the formulas are 0/0, and their limits have been reached
-    chance = -np.expm1(-kept)
-    ratio = kept * np.exp(-kept) / chance
-    second = ratio * np.maximum(kept / chance - 1, 0)
-    return (np.where(rate < 1e-16, -eta, -np.log(chance)), -ratio, second), (rate, rate, rate)
+    xp = namespace(eta)
+    rate = exp(at_most(eta, 600.0))
+    kept = at_most(at_least(rate, 1e-16), 700.0)  # beyond these the formulas are 0/0, and have reached their limits
+    chance = -xp.expm1(-kept)
+    ratio = kept * xp.exp(-kept) / chance
+    second = ratio * at_least(kept / chance - 1, 0.0)
+    return (xp.where(rate < 1e-16, -eta, -xp.log(chance)), -ratio, second), (rate, rate, rate)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_numbers, refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, Tally, exp, x_log_x
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, Tally
+from lambdapath.families.elementwise import exp, x_log_x
 from lambdapath.families.risk_sets import TIE_SHARE, RiskSets, common_level, distinct_times
 
 FROM_THE_START = -1.0  # the entry time of right-censored rows, which are at risk at time 0

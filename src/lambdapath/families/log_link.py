@@ -11,7 +11,8 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import refuse
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, exp, log_or_zero
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome
+from lambdapath.families.elementwise import at_most, exp, log_or_zero, namespace
 
 LARGEST_LOG_MEAN = 600.0  # beyond this the negative binomial's gradient has reached its limit, and would overflow
 
@@ -79,14 +80,14 @@ class Gamma(_LogLink):
         refuse(y <= 0, y, "y", "the gamma family needs positive values; Tweedie(power) allows zeros")
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
-        gap = np.log(y) - eta
+        gap = namespace(y).log(y) - eta
         return 2 * (exp(gap) - 1 - gap)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         return 1 - self.curvature(y, eta)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
-        return exp(np.log(y) - eta)
+        return exp(namespace(y).log(y) - eta)
 
     def bind(self, outcome: Outcome) -> Likelihood:
         return _Amounts(self, outcome) if self.keeps_loss_of(Gamma) else Likelihood(self, outcome)
@@ -150,11 +151,12 @@ class NegativeBinomial(_LogLink):
             raise InputError(f"theta must be positive and finite, not {self.theta!r}.")
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
-        spread = np.logaddexp(0, eta - math.log(self.theta)) - np.log1p(y / self.theta)
+        xp = namespace(y)
+        spread = xp.logaddexp(xp.zeros_like(y), eta - math.log(self.theta)) - xp.log1p(y / self.theta)
         return 2 * (y * (log_or_zero(y) - eta) + (y + self.theta) * spread)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        mean = exp(np.minimum(eta, LARGEST_LOG_MEAN))
+        mean = exp(at_most(eta, LARGEST_LOG_MEAN))
         return (mean - y) / (1 + mean / self.theta)  # in this form a huge count costs no digits
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:

@@ -9,7 +9,8 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import codes_of, listing
 from lambdapath.errors import Argument, InputError, NoOptimumError
-from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights, exp
+from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome, RowWeights
+from lambdapath.families.elementwise import exp
 from lambdapath.families.links import SOFTMAX, InverseLink
 
 MOST_FRACTIONAL_CLASSES = 20  # more values with fractions are a quantity

@@ -8,7 +8,8 @@ import numpy as np
 
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
-from lambdapath.families.base import Outcome, exp
+from lambdapath.families.base import Outcome
+from lambdapath.families.elementwise import exp
 
 WIDEST_ON_ONE_SCALE = 300  # span of η whose exponentials, even squared, neither overflow nor vanish
 

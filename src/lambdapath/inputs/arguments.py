@@ -1,6 +1,7 @@
 """Checks of a single argument. Each takes the value and its name, and returns the value in its plain type."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -62,6 +63,13 @@ def as_scaling(value: Any, name: str) -> bool | str:
     if isinstance(value, str) and value == "numbers":
         return value
     raise InputTypeError(Argument(name), f" must be True or False, or 'numbers', not {value!r}.")
+
+
+def as_device(value: Any, name: str) -> str:
+    """PyTorch's device objects spell themselves in the same way."""
+    if not re.fullmatch(r"(torch:)?cpu|(torch:|cupy:)?cuda(:[0-9]{1,4})?", str(value)):
+        raise InputError(Argument(name), f" must be 'cpu', 'cuda', or a numbered GPU such as 'cuda:1', not {value!r}.")
+    return str(value)
 
 
 def as_names(values: Any, name: str) -> list[str]:

@@ -17,7 +17,9 @@ LEAST_BYTES_FOR_A_COLUMN = 120
 
 
 def as_matrix(X: Any) -> Matrix:
-    """Refers to the caller's data where the kernels can read them as they are."""
+    """Refers to the caller's data where the kernels can read them as they are. A backend may pass its own."""
+    if isinstance(X, Matrix):
+        return X
     X = X if sp.issparse(X) else as_array(X, "X")
     if X.ndim != 2:
         hint = " For one column use X.reshape(-1, 1), and for one row X.reshape(1, -1)." if X.ndim == 1 else ""

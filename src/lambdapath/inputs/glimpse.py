@@ -35,10 +35,7 @@ class Glimpse:
     @classmethod
     def of(cls, values: Values, weights: Floats, positions: Ints, parts: int = 1) -> "Glimpse":
         """For one of so many `parts` of the rows."""
-        wanted = -(-max(MOST_ENTRIES // max(len(positions), 1), FEWEST_ROWS) // parts)
-        rows = np.arange(len(values))
-        if wanted < len(values):
-            rows = np.unique((rows[:wanted] * GOLDEN_RATIO % 1 * len(values)).astype(np.int64))
+        rows = glimpsed_rows(len(values), len(positions), parts)
         found = values.glimpse(positions, rows) if len(positions) else np.empty((len(rows), 0))
         return cls(positions, found, weights[rows] * (len(values) / len(rows)))
 
@@ -47,6 +44,13 @@ class Glimpse:
 
     def only(self, positions: Ints) -> "Glimpse":
         return Glimpse(positions, self.values[:, self.positions.searchsorted(positions)], self.weights)
+
+
+def glimpsed_rows(n_rows: int, n_variables: int, parts: int = 1) -> Ints:
+    wanted = -(-max(MOST_ENTRIES // max(n_variables, 1), FEWEST_ROWS) // parts)
+    if wanted >= n_rows:
+        return np.arange(n_rows)
+    return np.unique((np.arange(wanted) * GOLDEN_RATIO % 1 * n_rows).astype(np.int64))
 
 
 class Histograms:

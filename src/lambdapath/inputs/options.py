@@ -169,6 +169,9 @@ class Machine:
     """The machine"""
 
     n_threads: int | None = option(None, check.whole, Shell.WHOLE, "By default, the cores that this process may use.")
+    device: str | None = option(
+        None, check.as_device, Shell.WORD, "cuda or cuda:1 for a GPU, or cpu. By default, where X already is."
+    )
     progress: bool | None = option(
         None, check.flag, Shell.FLAG, "Show a bar. By default, on a terminal or in a notebook after a second."
     )

@@ -11,7 +11,7 @@ from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
 from lambdapath.designs.base import added
 from lambdapath.families import Family, Likelihood, Outcome, RowWeights
-from lambdapath.families.base import exp
+from lambdapath.families.elementwise import exp
 from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian
 from lambdapath.losses.objections import most_broken, slopes_of
 from lambdapath.losses.sample import Sample, Scaling, column_moments

@@ -61,7 +61,7 @@ class OnDask(Backend):
 
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         if not is_sum:
-            raise unsupported(f"{what}, which is not a sum over rows")
+            raise unsupported(f"{what}, which is not a sum over rows; compute() the rows, or a sample of them")
         with runtime.running():
             return passes.total(Collection(X, values).map(partial(_apply, function)))
 

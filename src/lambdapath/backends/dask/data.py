@@ -10,6 +10,7 @@ from lambdapath._support.types import Ints
 from lambdapath.backends.dask import passes
 from lambdapath.backends.dask.answering import Answering, Request
 from lambdapath.backends.dask.collection import Collection, Part
+from lambdapath.backends.shared import SharedPasses
 from lambdapath.errors import InputError, Obstacles
 from lambdapath.families import Family
 from lambdapath.inputs.dataset import NO_ROWS
@@ -40,7 +41,7 @@ class PartitionedData:
     def __init__(self, X: Any, values: dict[str, Any], options: Options, folds: FoldPlan | None = None) -> None:
         self.collection = Collection(X, values)
         self.family = options.family
-        self.shared = passes.SharedPasses(self.answer)
+        self.shared = SharedPasses(self.answer)
         self._coding = options.coding
         self._order_mark: int | None = None
         if folds and not (folds.labelled or folds.grouped):

@@ -1,12 +1,10 @@
 """Folds of rows in partitions."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
-from lambdapath._support import runtime
 from lambdapath._support.types import Array, Floats
 from lambdapath.backends.dask import sums
 from lambdapath.backends.dask.answering import Request
@@ -57,14 +55,4 @@ class PartitionedFolded(Folded):
         raise unsupported("predict_interval, which needs every row's residual; cross-validate a sample in memory")
 
     def each(self, function: Callable[[int], Result]) -> list[Result]:
-        def as_member(fold: int) -> Result:
-            with self.data.shared.membership():
-                return function(fold)
-
-        self.data.shared.expect(len(self.names))
-        with ThreadPoolExecutor(len(self.names)) as pool:
-            try:
-                return runtime.spread(as_member, range(len(self.names)), pool)
-            except BaseException:
-                runtime.current().cancelled.set()  # or leaving the pool would wait for the other folds
-                raise
+        return self.data.shared.each(function, range(len(self.names)))

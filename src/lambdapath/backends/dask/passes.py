@@ -1,8 +1,6 @@
 """Running passes on Dask's scheduler, and letting the folds share them."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -57,46 +55,3 @@ def add(*parts: Any) -> Any:
 def _client() -> Any:
     scheduler = dask.base.get_scheduler()
     return client if hasattr(client := getattr(scheduler, "__self__", None), "scheduler_info") else None
-
-
-class SharedPasses:
-    """Each fold runs the ordinary solver on a thread of its own. A pass starts once every one of them wants it."""
-
-    def __init__(self, answer: Callable[[list[Any]], list[Any]]) -> None:
-        self._answer = answer
-        self._changed = threading.Condition()
-        self._members = 0
-        self._asked: dict[int, Any] = {}
-        self._answers: dict[int, Any] = {}
-
-    def expect(self, members: int) -> None:
-        self._members = members
-
-    @contextmanager
-    def membership(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._members -= 1
-                self._changed.notify_all()
-
-    def ask(self, request: Any) -> Any:
-        me = threading.get_ident()
-        with self._changed:
-            self._asked[me] = request
-            while me not in self._answers:
-                runtime.checkpoint()
-                if len(self._asked) < self._members:
-                    self._changed.wait(0.1)
-                    continue
-                asked, self._asked = self._asked, {}
-                try:
-                    self._answers |= dict(zip(asked, self._answer(list(asked.values())), strict=True))
-                except Exception as error:
-                    self._answers |= dict.fromkeys(asked, error)
-                self._changed.notify_all()
-            answer = self._answers.pop(me)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer

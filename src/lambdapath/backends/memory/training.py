@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class MemoryTraining(Training):
         self._shares = whole is None
 
     @classmethod
-    def read(cls, X: Any, values: dict[str, Any], options: Options) -> "MemoryTraining":
+    def read(cls, X: Any, values: dict[str, Any], options: Options) -> Self:
         dataset = read_training(Given.read(X, values, options.coding), options.coding, options.family)
         schema, rows = dataset.schema, dataset.rows
         own, weights = dataset.values.take(rows), dataset.outcome.weights[rows]
@@ -67,9 +67,9 @@ class MemoryTraining(Training):
         check_names(training.encoder)
         return training
 
-    def subset(self, rows: Callable[[], Ints]) -> "MemoryTraining":
+    def subset(self, rows: Callable[[], Ints]) -> Self:
         """A fit of its own on some of these rows."""
-        return MemoryTraining(self.dataset, self.encoder, self._parent or self, rows)
+        return type(self)(self.dataset, self.encoder, self._parent or self, rows)
 
     @property
     def rows(self) -> Ints:

@@ -1,0 +1,307 @@
+"""The device route gives the host's answers, and each is checked against the optimality conditions."""
+
+import pickle
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from oracle import FAMILIES, SURVIVAL, assert_optimal, close, make
+from scipy import special
+from sklearn.model_selection import ShuffleSplit
+
+import lambdapath as lp
+from lambdapath.backends.device import matrix
+from lambdapath.backends.device.libraries import Device, device_named
+from lambdapath.errors import InputError
+from lambdapath.families.elementwise import normal_tail
+
+KINDS = [kind for kind in FAMILIES if kind not in SURVIVAL]
+SHORT = {"n_lambdas": 5, "lambda_min_ratio": 0.05}
+TIGHT = SHORT | {"tol": 1e-8}
+PENALTIES = {
+    "lasso": {},
+    "ridge": {"l1_ratio": 0.0, "intercept": False},
+    "groups": {"l1_ratio": 0.6, "groups": [0, 1, 1, 0, 2, 3], "standardize": False},
+    "rules": {"penalty_factor": [0, 1, 2, np.inf, 1, 0.5], "weights": True, "offset": True},
+}
+
+
+def posed(kind, penalty):
+    X, y = make(kind)
+    options, rng = dict(PENALTIES[penalty]), np.random.default_rng(1)
+    if penalty == "rules":
+        outputs = 3 if kind in ("responses", "multinomial", "grouped") else 1
+        options["weights"] = rng.uniform(0.5, 2, len(y)) * (np.arange(len(y)) % 9 != 8)
+        options["offset"] = rng.normal(0, 0.2, (len(y), outputs))
+        if kind not in ("responses", "grouped"):
+            options |= {"lower": -0.1, "upper": np.array([np.inf, 0.05, 0, 1, 1, 1])}
+    return X, y, options
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_family_and_penalty(place, kind, penalty):
+    X, y, options = posed(kind, penalty)
+    path = lp.fit_path(place.put(X), place.put(y), family=FAMILIES[kind], tol=1e-6, **SHORT, **options)
+    host = lp.fit_path(X, y, family=FAMILIES[kind], tol=1e-6, **SHORT, **options)
+    assert_optimal(path, kind, X, y, tol=1e-6, **options)
+    close(path.lambdas, host.lambdas, 1e-9)
+    close(path.coefs, host.coefs, 1e-4)
+    close(path.deviance_explained, host.deviance_explained)
+
+
+def test_the_normal_tail_has_all_its_digits(place):
+    x = np.concatenate([np.linspace(-40, 30, 701), [-1e8, -1e3, -1e-9, 1e-9]])
+    with place.device.working(), np.errstate(all="ignore"):
+        log_chance, hazard = map(place.get, normal_tail(place.put(x)))
+    np.testing.assert_allclose(log_chance, special.log_ndtr(x), rtol=1e-12)
+    np.testing.assert_allclose(hazard, np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2)), rtol=1e-12)
+
+
+def test_binomial_shares(place):
+    X, _ = make("logit")
+    y = np.random.default_rng(0).binomial(4, special.expit(X[:, 0] / 3)) / 4
+    path, host = (lp.fit_path(own, y, family="binomial", **TIGHT) for own in (place.put(X), X))
+    close(path.coefs, host.coefs)
+    close(path.deviance_explained, host.deviance_explained)
+
+
+@pytest.mark.parametrize(("kind", "p"), [("gaussian", 6), ("responses", 120), ("logit", 6), ("multinomial", 6)])
+@pytest.mark.parametrize("storage", ["float32", "by column", "far from zero", "int16"])
+def test_any_storage_in_many_tiles(place, monkeypatch, kind, p, storage):
+    monkeypatch.setattr(matrix, "LEAST_SCRATCH", 1500 * p + 20_000 * (kind != "gaussian"))
+    monkeypatch.setattr(matrix, "MOVED_ENTRIES", 40 * p)
+    X, y = make(kind, p=p)
+    X = {"by column": np.asfortranarray(X), "far from zero": X + 1e9, "int16": (9 * X).astype(np.int16)}.get(
+        storage, X.astype(np.float32)
+    )
+    options = {"family": FAMILIES[kind], "lambdas": [0.2, 0.1], "tol": 1e-8}
+    host, given = lp.fit_path(X, y, **options), place.put(X.T).T if storage == "by column" else place.put(X)
+    close(lp.fit_path(given, y, **options).coefs, host.coefs, 1e-6)
+    close(lp.fit_path(X, y, device=place.name, **options).coefs, host.coefs, 1e-6)
+    np.testing.assert_array_equal(place.get(given), X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "p", "options"),
+    [
+        ("gaussian", 6, {"l1_ratio": [0.5, 1], "relax": True}),
+        ("gaussian", 120, {"folds": 18}),
+        ("logit", 6, {"metric": "auc", "repeats": 2}),
+        ("poisson", 6, {"folds": ShuffleSplit(2, test_size=0.3, train_size=0.5, random_state=0)}),
+        ("grouped", 6, {"penalty_factor": lp.AdaptiveLasso()}),
+    ],
+)
+def test_cross_validation(place, kind, p, options):
+    X, y = make(kind, p=p)
+    options = {"family": FAMILIES[kind], "folds": 3, "lambdas": [0.3, 0.2, 0.1], "tol": 1e-8} | options
+    cv, host = lp.cv_path(place.put(X), y, **options), lp.cv_path(X, y, **options)
+    close(cv.fold_scores, host.fold_scores)
+    close(cv.out_of_fold("min"), host.out_of_fold("min"))
+    close(cv.fold_paths[1].coef(0.15), host.fold_paths[1].coef(0.15))
+
+
+@pytest.mark.parametrize(("kind", "p"), [("gaussian", 6), ("gaussian", 120), ("poisson", 6)])
+@pytest.mark.parametrize("origin", [0, 1e4])
+def test_held_out_rows_cannot_reach_their_fold(place, kind, p, origin):
+    """Their e^η overflows. And if a column is far from zero, X is read less its means, which they drag away."""
+    X, y = make(kind, p=p)
+    X[:, 3] += origin
+    labels = np.arange(len(y)) % 3
+    options = {"family": kind, "lambdas": [0.3, 0.1], "tol": 1e-8}
+    alone = lp.fit_path(X[labels > 0], y[labels > 0], **options)
+    X[labels == 0, :2] = 1e100 * np.sign(X[labels == 0, :2])
+    y[labels == 0] *= 3
+    cv = lp.cv_path(place.put(X), y, folds=place.put(labels), metric=lambda *rows: 0.0, **options)
+    close(cv.fold_paths[0].coefs, alone.coefs, 1e-7)
+
+
+def test_the_same_call_gives_the_same_bits(place):
+    X, y = make("logit")
+    first, second = (lp.cv_path(place.put(X), y, family="binomial", folds=4, **SHORT) for _ in range(2))
+    np.testing.assert_array_equal(first.fold_scores, second.fold_scores)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"groups": "factors", "missing": "drop"},
+        {"missing": "indicate", "terms": {"power": lp.Steps(4, "increasing")}, "interactions": [("power", "fuel")]},
+        {"missing": "impute", "terms": "smooth"},
+    ],
+)
+def test_tables_are_encoded_and_then_moved(place, policies, options):
+    policies.loc[::50, "power"] = np.nan
+    policies.loc[3, "area"] = "rare"
+    options = options | {"family": "poisson", "exposure": "years", "folds": 3, "lambdas": [0.03, 0.01], "tol": 1e-8}
+    cv, host = lp.cv_path(policies, "claims", device=place.name, **options), lp.cv_path(policies, "claims", **options)
+    close(cv.fold_scores, host.fold_scores)
+    close(cv.predict(policies, 0.02), host.predict(policies, 0.02))
+    close(cv.relativities("min")["fitted"], host.relativities("min")["fitted"])
+
+
+def test_gaps(place):
+    X, y = make("logit")
+    X[[5, 17], [2, 4]] = np.nan
+    with pytest.raises(InputError, match="column 2"):
+        lp.fit_path(place.put(X), y, family="binomial")
+    options = {"family": "binomial", "missing": "drop", "folds": 3, "lambdas": [0.05, 0.01], "tol": 1e-8}
+    cv, host = lp.cv_path(place.put(X), y, **options), lp.cv_path(X, y, **options)
+    close(cv.fold_scores, host.fold_scores)
+    close(place.get(cv.predict(place.put(X), 0.01)), host.predict(X, 0.01))
+    filling = lp.fit_path(X, y, family="binomial", missing="impute", lambdas=[0.01])
+    close(place.get(filling.predict(place.put(X), 0.01)), filling.predict(X, 0.01))
+    X[7, 1] = np.inf
+    with pytest.raises(InputError, match="inf in column 1, row 7"):
+        lp.fit_path(place.put(X), y, family="binomial", missing="drop")
+
+
+def test_the_result_is_an_ordinary_path(place, tmp_path):
+    X, y = make("logit")
+    given, options = place.put(X), {"family": "binomial", "relax": True, "l1_ratio": 0.7} | TIGHT
+    path, host = lp.fit_path(given, y, **options), lp.fit_path(X, y, **options)
+    lam = path.lambdas[3]
+    close(path.coef(0.9 * lam, gamma=0.5), host.coef(0.9 * lam, gamma=0.5))
+    close(path.events()["lambda"], host.events()["lambda"])
+    close(path.df, host.df)
+    assert path.explain(lam) == host.explain(lam)
+    assert path._fit.histograms.by_position == host._fit.histograms.by_position
+    path.save(tmp_path / "model.json")
+    for model in (path, lp.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(path))):
+        close(place.get(model.predict(given, lam)), host.predict(X, lam))
+    np.testing.assert_array_equal(place.get(path.predict(given, lam, "class")), host.predict(X, lam, "class"))
+    close(path.score(given, place.put(y), lam, "auc"), host.score(X, y, lam, "auc"))
+    close(path.evaluate(given, place.put(y), lam).scores, host.evaluate(X, y, lam).scores)
+    with place.device.working():
+        given[3, 2] = 0.5
+    with pytest.raises(lp.DataChangedError):
+        path.coef(0.9 * lam)
+
+
+def test_no_optimum_is_found_with_evidence(place):
+    X, y = make("logit")
+    X[:, 4] = (y == 1) & (X[:, 0] > 0)
+    with pytest.raises(lp.NoOptimumError, match="column 4"):
+        lp.fit_path(place.put(X), y, family="binomial", penalty_factor=[1, 1, 1, 1, 0, 1])
+
+
+def test_the_estimators(place):
+    X, y = make("multinomial")
+    given, labels, weights = place.put(X), place.put(y), np.linspace(1, 2, len(y))
+    model = lp.PathClassifier(lam=0.02, tol=1e-8).fit(given, labels, place.put(weights))
+    host = lp.PathClassifier(lam=0.02, tol=1e-8).fit(X, y, weights)
+    for method in ("predict", "predict_proba", "decision_function"):
+        close(place.get(getattr(model, method)(given)), getattr(host, method)(X))
+    assert model.score(given, labels) == host.score(X, y)
+    named = lp.PathClassifier(lam=0.02, device=place.name).fit(X, np.array(["a", "b", "c"])[y])
+    assert set(named.predict(given)) == {"a", "b", "c"}
+    regressor = lp.PathRegressor(folds=3, **SHORT).fit(given, labels)
+    close(regressor.score(given, labels), lp.PathRegressor(folds=3, **SHORT).fit(X, y).score(X, y))
+
+
+class Quartic(lp.Family):
+    """Written in operators alone, which every array library has."""
+
+    def deviance(self, y, eta):
+        return (y - eta) ** 2 + (y - eta) ** 4 / 2
+
+    def gradient(self, y, eta):
+        return (eta - y) + (eta - y) ** 3
+
+    def curvature(self, y, eta):
+        return 1 + 3 * (eta - y) ** 2
+
+
+def test_a_family_of_ones_own(place):
+    X, y = make()
+    close(*(lp.fit_path(own, y, family=Quartic(), **TIGHT).coefs for own in (place.put(X), X)))
+
+
+def test_a_family_that_needs_numpy_is_refused(strict):
+    class InNumPy(Quartic):
+        def gradient(self, y, eta):
+            return np.asarray(super().gradient(y, eta))
+
+    with pytest.raises(InputError, match="does not support InNumPy"):
+        lp.fit_path(*make(), family=InNumPy(), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"family": "cox"}, "the cox family"),
+        ({"solver": "proximal_gradient"}, "solver='proximal_gradient'"),
+        ({"terms": "steps"}, "host for terms"),
+        ({"interactions": "all"}, "host for interactions"),
+        ({"categorical": [0]}, "host for categorical"),
+        ({"missing": "impute"}, "host for missing='impute'"),
+        ({"penalty_factor": lambda X, y: np.ones(6)}, "a function as penalty_factor"),
+        ({"device": "cuda:77"}, "Move X there first"),
+        ({"device": "gpu"}, "device must be"),
+    ],
+)
+def test_refusals_name_what_is_refused(place, options, words):
+    X, y = make()
+    with pytest.raises(InputError, match=words):
+        lp.fit_path(place.put(X), y, **options)
+
+
+def test_nothing_is_moved_to_the_host_unasked(place):
+    X, y = make()
+    given = place.put(X)
+    for function, options in [(lp.assess, {"outer": 2, "folds": 2} | SHORT), (lp.stability, {}), (lp.infer, {"on": 0})]:
+        for own, device in [(given, None), (X, place.name)]:
+            with pytest.raises(InputError, match=f"does not support {function.__name__}"):
+                function(own, y, device=device, **options)
+    close(lp.infer(given, y, on=0, device="cpu"), lp.infer(X, y, on=0))
+    close(*(lp.fit_path(own, y, terms="steps", device="cpu", **SHORT).coefs for own in (given, X)))
+    with pytest.raises(InputError, match="sparse X"):
+        lp.fit_path(sp.csr_array(X), y, device=place.name)
+    with pytest.raises(InputError, match="host for terms"):
+        lp.fit_path(X, y, terms="smooth", **SHORT).predict(given, 0.1)
+    with pytest.raises(InputError, match="two dimensions"):
+        lp.fit_path(given[:, 0], y)
+
+
+def test_what_would_not_fit_is_refused(strict, monkeypatch):
+    monkeypatch.setattr(Device, "free_memory", lambda device: 10**8)
+    huge = np.broadcast_to(np.arange(20_000.0)[:, None], (20_000, 5000))
+    with pytest.raises(lp.TooLargeError, match=r"X with 20,000 rows .* 1.1 GB on .*device1"):
+        lp.fit_path(huge, huge[:, 0], device="cuda")
+    with pytest.raises(lp.TooLargeError, match="curvature of 5,001 coefficients"):
+        lp.fit_path(*make(n=20, p=5000), l1_ratio=0, device="cuda")
+
+
+@pytest.mark.parametrize("name", ["cuda", "cuda:1", "torch:cpu"])
+def test_a_missing_library_is_named(monkeypatch, name):
+    for library in ("torch", "cupy"):
+        monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(InputError, match=f"device='{name}' cannot be used: .*torch cannot be imported"):
+        lp.fit_path(*make(), device=name)
+
+
+def test_tensors_on_the_cpu_are_the_hosts(monkeypatch):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(InputError, match=r"torch finds \d+ CUDA GPU"):
+        device_named("cuda:999")
+    X, y = make()
+    tensor = torch.tensor(X, requires_grad=True)
+    host = lp.fit_path(X, y, **TIGHT)
+    close(lp.fit_path(tensor, torch.tensor(y), device="torch:cpu", **TIGHT).coefs, host.coefs)
+    monkeypatch.setattr(matrix.DeviceMatrix, "tiles", None)
+    path = lp.fit_path(tensor, y, terms="smooth", **SHORT)
+    close(path.predict(tensor, 0.1).numpy(), path.predict(X, 0.1))
+
+
+def test_the_manuals_examples(place):
+    page = (Path(__file__).parents[2] / "docs" / "devices.md").read_text("utf-8")
+    blocks = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert blocks
+    names = {"to_gpu": place.put}
+    for code in blocks:
+        code = code.replace('"cuda"', repr(place.name)).replace("import cupy", "").replace("cupy.asarray", "to_gpu")
+        exec(code, names)
+    close(place.get(names["chances"]), names["cv"].predict(names["X"]))
