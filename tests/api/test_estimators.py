@@ -5,7 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from oracle import close, make
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -59,3 +61,45 @@ def test_survival_curves_are_the_models():
     X, y = make("efron")
     expected = lp.fit_path(X, y, family="cox", lambdas=[0.02]).survival(X, 0.02, times=[1, 5])
     np.testing.assert_array_equal(lp.PathSurvival(lam=0.02).fit(X, y).predict_survival(X, [1, 5]), expected)
+
+
+def test_select_from_model_keeps_what_the_lasso_kept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 30))
+    y = X[:, :10] @ np.geomspace(5, 0.2, 10) + 0.3 * rng.normal(size=300)
+    chosen = SelectFromModel(lp.PathRegressor()).fit(X, y)
+    assert chosen.get_support()[:10].all()
+    np.testing.assert_array_equal(chosen.get_support(), chosen.estimator_.coef_ != 0)
+
+
+def test_coefficients_have_names_and_given_columns_have_importances(policies):
+    X, y = policies[["years", "area", "fuel", "power"]], policies["claims"]
+    estimator = lp.PathRegressor(family="poisson", exposure="years", penalty_factor={"fuel": np.inf}, lam="min")
+    chosen = SelectFromModel(estimator, importance_getter="feature_importances_").fit(X, y)
+    assert chosen.get_feature_names_out().tolist() == ["area", "power"]
+    fitted = chosen.estimator_
+    assert dict(zip(fitted.feature_names_, fitted.coef_, strict=True))["area=A"] > 0
+
+
+def test_a_score_takes_the_exposure_and_the_offset(policies):
+    X, y, years = policies[["area", "power"]], policies["claims"], policies["years"]
+    fitted = lp.PathRegressor(family="poisson").fit(X, y, exposure=years)
+    assert fitted.score(X, y, exposure=years) == r2_score(y, fitted.predict(X, exposure=years))
+    assert lp.PathClassifier().fit(X, y > 0, offset=years).score(X, y > 0, offset=years) > 0.5
+
+
+def test_an_index_in_another_order_is_refused(policies):
+    X, y = policies[["power"]], policies["claims"] > 0
+    for estimator in (lp.PathRegressor(), lp.PathClassifier()):
+        with pytest.raises(ValueError, match="y has X's index in another order"):
+            estimator.fit(X, y[::-1])
+        with pytest.raises(ValueError, match="sample_weight has X's index in another order"):
+            estimator.fit(X, y, sample_weight=policies["years"][::-1])
+
+
+def test_a_level_that_an_outer_fold_lacks_does_not_spoil_its_score(policies):
+    policies.loc[0, "area"] = "island"
+    estimator = lp.PathRegressor(lam=0.001, terms={"power": lp.Steps(3)})
+    with pytest.warns(UserWarning, match="island"):
+        scores = cross_val_score(estimator, policies.drop(columns="claims"), policies["claims"], cv=3)
+    assert np.isfinite(scores).all()
