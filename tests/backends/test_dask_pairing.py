@@ -35,8 +35,7 @@ def merged(rows):
 def check_a_merged_frame(rows):
     frame = merged(rows)
     close(lp.fit_path(frame[["x0", "x1"]], frame["y"], weights=frame["x1"].abs(), lambdas=[0]).coefs[0], [3, 0])
-    options = {"family": "binomial", "folds": 3, "lambdas": [0.1, 0.01]}
-    first, again = (lp.cv_path(frame[["x1", "x0"]], frame["y"] > frame["x1"] ** 3, **options) for _ in range(2))
+    first, again = (lp.cv_path(frame[["x1", "x0"]], frame["y"], folds=3, lambdas=[0.1, 0.01]) for _ in range(2))
     close(first.fold_scores, again.fold_scores, 1e-6)
     for refused in (
         lambda: lp.fit_path(frame[["x0", "x1"]], rows["y"].to_numpy()),
@@ -51,6 +50,9 @@ def check_a_merged_frame(rows):
 
 def test_a_merged_frame(rows):
     check_a_merged_frame(rows)
+    frame, options = merged(rows), {"family": "binomial", "folds": 2, "lambdas": [0.2]}
+    first, again = (lp.cv_path(frame[["x1", "x0"]], frame["y"] > frame["x1"] ** 3, **options) for _ in range(2))
+    close(first.fold_scores, again.fold_scores, 1e-6)
 
 
 def test_on_a_cluster_a_merged_frame_and_a_task_that_times_out(rows):

@@ -15,6 +15,9 @@ def test_a_subclass_of_binomial_has_its_own_loss():
         def gradient(self, y, eta):
             return 2 * super().gradient(y, eta)
 
+        def curvature(self, y, eta):
+            return 2 * super().curvature(y, eta)
+
     X, y = make("logit")
     doubled = lp.fit_path(X, y, family=Doubled(), lambdas=[0.04], tol=1e-8)
     close(doubled.coefs, lp.fit_path(X, y, family="binomial", lambdas=[0.02], tol=1e-8).coefs)

@@ -88,11 +88,11 @@ def test_a_smooth_is_charged_for_its_slope_and_its_roughness(family):
     Z -= line @ np.linalg.lstsq(line, Z)[0]
     Z /= np.linalg.norm(Z / np.sqrt(len(x)), 2)
     straight, curved = cp.Variable(2), cp.Variable(6)
-    penalty = 0.01 * (x.std() * cp.abs(straight[1]) + 1.5 * cp.norm(curved))
-    path = lp.fit_path(table[["power"]], y, family=family, terms={"power": lp.Smooth(inner)}, lambdas=[0.01], tol=1e-8)
+    penalty = 0.002 * (x.std() * cp.abs(straight[1]) + 1.5 * cp.norm(curved))
+    path = lp.fit_path(table[["power"]], y, family=family, terms={"power": lp.Smooth(inner)}, lambdas=[0.002], tol=1e-8)
     assert path.feature_names == ["power", *(f"power~{k}" for k in range(1, 7))]
     assert path.coefs.all()
-    close(path.predict(table, 0.01, "link"), minimized(family, y, line @ straight + Z @ curved, penalty), 1e-3)
+    close(path.predict(table, 0.002, "link"), minimized(family, y, line @ straight + Z @ curved, penalty), 1e-3)
 
 
 def test_a_monotone_smooth_is_a_lasso_on_rising_splines():

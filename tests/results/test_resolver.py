@@ -52,7 +52,7 @@ def test_a_change_is_seen_through_a_copy_that_filled_gaps_or_formed_terms():
     X[0, 0] = np.nan
     for options in ({}, {"terms": {1: lp.Smooth()}}):
         path = lp.fit_path(X, y, missing="impute", lambdas=[0.2, 0.1], **options)
-        X[1, 1] += 1
+        X[1, 1] -= 0.1
         with pytest.raises(lp.DataChangedError):
             path.coef(0.15)
 

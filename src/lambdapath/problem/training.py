@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,15 +41,19 @@ class Training(ABC):
         self.family = family
         self._plan = plan
         self._whole = whole
+        self._encoder: Encoder | None = None
 
     @property
     def whole(self) -> "Training":
         return self._whole or self
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder:
         """Learned from these rows alone."""
-        return self._plan.fit(self)
+        # Python 3.11's cached_property has one lock for all instances, and folds must learn side by side.
+        if self._encoder is None:
+            self._encoder = self._plan.fit(self)
+        return self._encoder
 
     @abstractmethod
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:

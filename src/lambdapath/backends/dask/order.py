@@ -9,7 +9,8 @@ from dask.utils import key_split
 from lambdapath.errors import InputError
 
 # These shuffles give each partition the same rows every time, but in the order in which they happened to arrive.
-_UNORDERED_SHUFFLE = re.compile(r"diskshuffle|p2pshuffle|hashjoinp2p|shuffle[-_]p2p")
+# They are known by the tasks that move the rows, since persisted results keep the shuffle's own name.
+_UNORDERED_SHUFFLE = re.compile(r"zpartd|shuffle-transfer|hash-join-transfer")
 WORD = 2**64
 
 
