@@ -90,7 +90,9 @@ def test_an_index_in_another_order_is_refused(rows):
     close(lp.fit_path(X.reset_index(drop=True), rows["y"], lambdas=[0]).coefs[0], [3, 0])
 
 
-@pytest.mark.parametrize("options", [{}, {"groups": "factors"}, {"intercept": False}, {"interactions": [("power", "fuel")]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"groups": "factors"}, {"intercept": False}, {"interactions": [("power", "fuel")]}]
+)
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_fold_is_a_separate_fit(policies, family, options, count_passes):
     policies = policies.assign(fold=np.arange(600) % 3, kind="b")
@@ -117,7 +119,13 @@ def test_declared_categories_keep_their_order(policies, tmp_path):
 
 def test_terms_take_given_knots_and_refuse_learned_ones(policies):
     terms = {"power": lp.Smooth([-1, 0, 1]), "years": lp.Steps([0.5, 1, 1.5])}
-    options = {"family": "poisson", "interactions": [("years", "fuel")], "folds": 3, "lambdas": [0.05, 0.01], "tol": 1e-7}
+    options = {
+        "family": "poisson",
+        "interactions": [("years", "fuel")],
+        "folds": 3,
+        "lambdas": [0.05, 0.01],
+        "tol": 1e-7,
+    }
     found, expected = (lp.cv_path(X, "claims", terms=terms, **options) for X in (dd.from_pandas(policies, 3), policies))
     close(found.mean, expected.mean)
     close(found.predict(policies, 0.01), expected.predict(policies, 0.01))

@@ -199,7 +199,9 @@ def test_likely_slips_are_warned_of(staff):
 
 @pytest.mark.filterwarnings("error")
 def test_ordinary_integers_are_not(staff):
-    assert "year" in lp.fit_path(staff.assign(year=1870 + np.arange(150), paid=np.arange(150) * 3), "salary").feature_names
+    assert (
+        "year" in lp.fit_path(staff.assign(year=1870 + np.arange(150), paid=np.arange(150) * 3), "salary").feature_names
+    )
 
 
 def test_names_for_the_columns_of_an_array():

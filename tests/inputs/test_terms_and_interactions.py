@@ -82,7 +82,11 @@ def test_a_smooth_is_charged_for_its_slope_and_its_roughness(family):
     x, y, inner = table["power"].to_numpy(), respond(eta, family), [1, 2.5, 3, 5]
     B, centres = b_splines(x, inner)
     # Roughness: how far each coefficient's neighbours bend away from a line, as second differences do on even knots.
-    D = np.diff(np.diff(np.eye(8), axis=0) / np.diff(centres)[:, None], axis=0) * (centres[2:] - centres[:-2])[:, None] / 2
+    D = (
+        np.diff(np.diff(np.eye(8), axis=0) / np.diff(centres)[:, None], axis=0)
+        * (centres[2:] - centres[:-2])[:, None]
+        / 2
+    )
     line = np.column_stack([np.ones(len(x)), x])
     Z = B @ np.linalg.pinv(D)
     Z -= line @ np.linalg.lstsq(line, Z)[0]
@@ -100,7 +104,9 @@ def test_a_monotone_smooth_is_a_lasso_on_rising_splines():
     y = respond(np.tanh(2 * x - 5), "gaussian")
     weights, slope = cp.Variable(7), cp.Variable()
     penalty = 0.005 * (x.std() * slope + cp.sum(cp.diff(weights)) / 2)
-    expected = minimized("gaussian", y, b_splines(x, [2, 3, 4])[0] @ weights + slope * x, penalty, [cp.diff(weights) >= 0, slope >= 0])
+    expected = minimized(
+        "gaussian", y, b_splines(x, [2, 3, 4])[0] @ weights + slope * x, penalty, [cp.diff(weights) >= 0, slope >= 0]
+    )
     path = lp.fit_path(x[:, None], y, terms={0: lp.Smooth([2, 3, 4], "increasing")}, lambdas=[0.005], tol=1e-8)
     close(path.predict(x[:, None], 0.005), expected, 1e-3)
 
@@ -153,7 +159,9 @@ def test_steps_with_every_family(kind, store):
     options = {"weights": rng.uniform(0.5, 2, 500), "l1_ratio": 0.7, "standardize": False}
     if kind not in (*SHARED_NORM, "multinomial"):
         options["offset"] = 0.3 * rng.normal(size=500)
-    path = lp.fit_path(store(X), y, family=FAMILIES[kind], terms={0: lp.Steps(knots)}, n_lambdas=5, lambda_min_ratio=0.01, **options)
+    path = lp.fit_path(
+        store(X), y, family=FAMILIES[kind], terms={0: lp.Steps(knots)}, n_lambdas=5, lambda_min_ratio=0.01, **options
+    )
     assert_optimal(path, kind, np.hstack([above(X[:, 0], knots), X[:, 1:]]), y, **options)
 
 
@@ -203,7 +211,9 @@ def test_of_knots_with_no_row_between_the_first_stands_for_all():
 def test_a_variables_name_covers_its_whole_term():
     table, eta = drivers()
     terms, factors = {"age": lp.Steps(3), "power": lp.Smooth(3)}, {"age": 0, "power": np.inf, "sex:area": np.inf}
-    cv = lp.cv_path(table, respond(eta, "gaussian"), terms=terms, interactions=[("sex", "area")], penalty_factor=factors)
+    cv = lp.cv_path(
+        table, respond(eta, "gaussian"), terms=terms, interactions=[("sex", "area")], penalty_factor=factors
+    )
     for path in (cv.path, *cv.fold_paths):
         names = np.array(path.feature_names)
         assert all(name.startswith("age") for name in names[cv.path.coefs[0] != 0])

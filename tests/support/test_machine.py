@@ -83,7 +83,9 @@ def test_a_containers_memory_limit_is_respected(tmp_path, monkeypatch):
     assert machine.free_memory() > 3e8
 
 
-@pytest.mark.parametrize("X", [np.broadcast_to(np.int8(1), (10**10, 2)), sp.coo_array((2 * 10**9, 2))], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "X", [np.broadcast_to(np.int8(1), (10**10, 2)), sp.coo_array((2 * 10**9, 2))], ids=["dense", "sparse"]
+)
 def test_too_many_rows_are_refused_before_anything_is_allocated(X):
     with pytest.raises(lp.TooLargeError, match="rows needs about"):
         lp.fit_path(X, np.broadcast_to(1.0, X.shape[0]))
