@@ -70,6 +70,7 @@ benchmark: .venv/dev $(PEERS)/installed
 	$(BIN)/python benchmarks/tables.py $(RESULTS)/race.json docs/images/speed.png > $(RESULTS)/race.md
 	$(BIN)/python benchmarks/scaling.py > $(RESULTS)/scaling.md
 	$(BIN)/python benchmarks/out_of_core.py --dask-glm $(PEERS)/dask-glm/bin/python > $(RESULTS)/out_of_core.md
+	$(BIN)/python benchmarks/terms.py --peers $(PEERS) > $(RESULTS)/terms.md
 	cat $(RESULTS)/*.md
 
 $(BIN)/pip:
@@ -85,6 +86,6 @@ $(BIN)/pip:
 
 # The peers conflict with each other over NumPy, so each Python one gets an environment.
 $(PEERS)/installed:
-	micromamba create -y -p $(PEERS)/r -c conda-forge r-glmnet r-jsonlite r-survival
+	micromamba create -y -p $(PEERS)/r -c conda-forge r-glmnet r-jsonlite r-mgcv r-survival
 	for peer in adelie glum dask-glm; do $(PYTHON) -m venv $(PEERS)/$$peer && $(PEERS)/$$peer/bin/pip install -q $$peer || exit 1; done
 	touch $@
