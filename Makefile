@@ -61,8 +61,10 @@ $(ARM)/python: pyproject.toml | $(BIN)/pip
 	printf '#!/bin/sh\nexec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/env/bin/python "$$@"\n' > $@
 	chmod +x $@
 
-figures: .venv/built
+figures: .venv/dev
 	$(BIN)/lambdapath demo --plot docs/images/path.png
+	mkdir -p build && $(BIN)/python -m pytest -q "tests/test_docs.py::test_examples[tutorials.md]" --basetemp build/figures
+	cp build/figures/*0/visits.png build/figures/*0/relapse.png docs/images
 
 benchmark: .venv/dev $(PEERS)/installed
 	mkdir -p $(RESULTS)
