@@ -34,7 +34,17 @@ def nudge(X, y):
     X[5, 4] *= 1 + 1e-7
 
 
-@pytest.mark.parametrize("change", [swap_within_a_class, nudge])
+def double_a_column(X, y):
+    X[:, 4] *= 2
+
+
+def test_rounding_is_not_taken_for_a_change(policies):
+    terms, weights = {"power": lp.Steps([-9, 0, 0.01, 9])}, 1.0 * (policies["area"] != "A")
+    cv = lp.cv_path(policies, "claims", family="poisson", weights=weights, terms=terms, n_lambdas=8, folds=3)
+    assert cv.coef(0.9 * cv.lambdas[-1]).any()
+
+
+@pytest.mark.parametrize("change", [swap_within_a_class, nudge, double_a_column])
 @pytest.mark.parametrize(("family", "p"), [("gaussian", 6), ("gaussian", 200), ("binomial", 6)])
 def test_any_change_to_the_data_is_seen(family, p, change):
     X, y = make("logit", p=p)

@@ -22,11 +22,16 @@ class Signature:
 
     @classmethod
     def of_rows(cls, matrix: Matrix, summary: Moments) -> "Signature":
-        """Each row's mix of all its columns, each at its own scale. The same rows give the same bits."""
+        """Each row's mix of all its columns, each in a unit of about its own size; and those units."""
         size = np.sqrt(summary.variance)
         size = np.where(size > 0, size, np.abs(summary.mean))
-        mix = _irregular(len(size)) / np.where(size > 0, size, 1.0)
-        return cls(matrix.times(np.arange(len(size)), mix[:, None], np.zeros(1))[:, 0])
+        irregular = _irregular(len(size))
+        # A power of two, which rounding in the size does not move.
+        exponents = np.frexp(size * irregular)[1]
+        mix = np.ldexp(irregular, -exponents)
+        mixed = matrix.times(np.arange(len(size)), mix[:, None], np.zeros(1))[:, 0]
+        blur = SPREAD_ROUNDING * (np.sqrt(len(size)) + np.abs(mixed).max()) + MEAN_ROUNDING * np.abs(summary.mean) @ mix
+        return cls(np.concatenate([mixed, exponents]), blur)
 
     @classmethod
     def of_moments(cls, moments: Moments) -> "Signature":
