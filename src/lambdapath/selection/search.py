@@ -8,6 +8,7 @@ import numpy as np
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats
 from lambdapath.errors import Argument, InputError, NoOptimumError, Part, Use
+from lambdapath.families import Family
 from lambdapath.inputs.options import Options
 from lambdapath.losses import Sample
 from lambdapath.problem.problem import Problem
@@ -26,7 +27,9 @@ EXTENSION_RATIO = 0.1  # how far each takes λ
 # What is left to gain is material if it is more than either share: of a standard error, or of the score.
 MATERIAL_SHARE_OF_SE = 0.1
 MATERIAL_SHARE_OF_SCORE = 0.01
-SCORE_ROUNDING = 1e-13  # of the null model's score
+# Nor is a gain below these shares of the null model's score. Classes that separate would gain for ever.
+SCORE_ROUNDING = 1e-13
+SEPARATED_SCORE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def _search(folded: Folded, options: Options, metric: Metric) -> Search:
     fit_fold = partial(_fit_fold, folded, in_folds, metric, whole.signature)
     search = _assemble(folded, whole, folded.each(partial(fit_fold, whole.resolver.fit.lambdas, None)))
     for _ in range(MOST_EXTENSIONS if options.grid.lambdas is None else 0):
-        if whole.stop == Stop.MAX_FEATURES or not _still_improving(search.curve, metric):
+        if whole.stop == Stop.MAX_FEATURES or not _still_improving(search.curve, metric, options.family):
             break
         solved = search.curve.lambdas
         step = solved[-1] / solved[-2]
@@ -188,7 +191,7 @@ def _least(curve: Curve, metric: Metric) -> float:
     return float(curve.losses(metric.higher_is_better).min())
 
 
-def _still_improving(curve: Curve, metric: Metric) -> bool:
+def _still_improving(curve: Curve, metric: Metric, family: Family) -> bool:
     losses = curve.losses(metric.higher_is_better)
     if len(curve.lambdas) < 2 or not np.isfinite(losses[:, -1]).any():
         return False
@@ -199,4 +202,5 @@ def _still_improving(curve: Curve, metric: Metric) -> bool:
     step = curve.lambdas[-1] / curve.lambdas[-2]
     left = (losses[best.gamma, -2] - losses[best]) * step / (1 - step)
     material = min(MATERIAL_SHARE_OF_SE * curve.se[best], MATERIAL_SHARE_OF_SCORE * abs(losses[best]))
-    return bool(left > max(material, SCORE_ROUNDING * abs(curve.mean[-1, 0])))
+    negligible = SEPARATED_SCORE if family.classifies else SCORE_ROUNDING
+    return bool(left > max(material, negligible * abs(curve.mean[-1, 0])))
