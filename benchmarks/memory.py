@@ -27,7 +27,11 @@ def sparse(n: int, p: int, family: str, rng: np.random.Generator) -> tuple:
 
 def table(n: int, family: str, rng: np.random.Generator) -> tuple:
     numbers = rng.normal(size=(n, 5))
-    X = pd.DataFrame(numbers).add_prefix("x").assign(**{f"f{k}": pd.Categorical(rng.integers(k, size=n)) for k in (3, 20, 200)})
+    X = (
+        pd.DataFrame(numbers)
+        .add_prefix("x")
+        .assign(**{f"f{k}": pd.Categorical(rng.integers(k, size=n)) for k in (3, 20, 200)})
+    )
     X.loc[::50, "x0"] = np.nan
     return X, workloads.outcome(rng, numbers, family, 3), family
 

@@ -55,6 +55,41 @@ def test_format_version_1_still_opens():
     assert "3 folds" in repr(frequency)
 
 
+def test_format_version_2_still_opens():
+    expected = json.loads((SAVED / "version-2-expected.json").read_text())
+    frequency, survival = lp.load(SAVED / "version-2-terms.json"), lp.load(SAVED / "version-2-cox.json")
+    new = pd.DataFrame(expected["rows"])
+    np.testing.assert_allclose(frequency.predict(new, 0.01), expected["claims"], rtol=1e-12)
+    np.testing.assert_allclose(frequency.relativities(0.01)["fitted"], expected["fitted"], rtol=1e-12)
+    np.testing.assert_allclose(survival.survival(new, 0.01, gamma=0.5, times=[1]), expected["survival"], rtol=1e-12)
+    assert "age:town" in frequency.explain(0.01)
+
+
+def places(node):
+    """Every container and key in a document; of a list of plain values, only the first."""
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            if isinstance(node, dict) or isinstance(node[key], dict | list) or key == 0:
+                yield node, key
+                yield from places(node[key])
+
+
+@pytest.mark.parametrize("name", ["version-1-poisson", "version-2-terms"])
+def test_a_null_anywhere_is_refused_or_changes_no_prediction(name, tmp_path):
+    document, file = json.loads((SAVED / f"{name}.json").read_text()), tmp_path / "model.json"
+    new = pd.DataFrame(json.loads((SAVED / f"{name[:9]}-expected.json").read_text())["rows"])
+    expected = lp.load(SAVED / f"{name}.json").predict(new, "min")
+    for node, key in places(document):
+        kept, node[key] = node[key], None
+        file.write_text(json.dumps(document))
+        node[key] = kept
+        try:
+            found = lp.load(file).predict(new, "min")
+        except ValueError:
+            continue
+        np.testing.assert_array_equal(found, expected, err_msg=key)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -105,7 +105,9 @@ def read_training(given: Given, coding: Coding, family: Family) -> Dataset:
         if gaps := {place: rows for place, rows in gaps.items() if place not in leaving}:
             obstacles.append(training_gaps_error(gaps, len(usable)))
     elif not usable.any():
-        remedy = ("Pass ", Use(missing="impute"), " to fill the gaps in X.") if not schema.fills_gaps else ()
+        remedy = (
+            ("Pass ", Use(missing="impute"), " to fill the gaps in the predictors.") if not schema.fills_gaps else ()
+        )
         raise gaps_error(gaps, len(usable), "No row is left to fit. ", *remedy)
     try:
         if not given.roles.weights(usable).any():

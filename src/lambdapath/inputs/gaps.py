@@ -32,7 +32,7 @@ def training_gaps_error(gaps: Gaps, n_rows: int, can_fill: bool = True) -> Input
     lost = int(rows_with_gaps(gaps, n_rows).sum())
     in_roles: Gaps = {place: rows for place, rows in gaps.items() if isinstance(place, Argument)}
     drop: list[Part] = [Use(missing="drop"), " to leave those rows out"]
-    fill: list[Part] = [Use(missing="impute"), " to fill the gaps in X"]
+    fill: list[Part] = [Use(missing="impute"), " to fill the gaps in the predictors"]
     if rows_with_gaps(in_roles, n_rows).all():
         return gaps_error(gaps, n_rows, "No row is left to fit.")
     if not can_fill or len(in_roles) == len(gaps):

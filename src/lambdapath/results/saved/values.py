@@ -30,7 +30,7 @@ def read_array(record: Any, kind: str | None = None, shape: tuple[int | None, ..
     """Checks the type and the shape, if they are given. None in a shape stands for any length."""
     require(None not in record["values"], "a null in an array")
     require(kind in (None, record["type"]), "an array's type")
-    array = np.array(record["values"], dtype=_TYPES[record["type"]]).reshape(record["shape"])
+    array = np.array(record["values"], dtype=_TYPES[record["type"]]).reshape(tuple(record["shape"]))
     if shape is not None:
         require(all(want in (None, have) for want, have in zip(shape, array.shape, strict=True)), "an array's shape")
     return array
