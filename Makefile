@@ -73,6 +73,7 @@ benchmark: .venv/dev $(PEERS)/installed
 	$(BIN)/python benchmarks/scaling.py > $(RESULTS)/scaling.md
 	$(BIN)/python benchmarks/out_of_core.py --dask-glm $(PEERS)/dask-glm/bin/python > $(RESULTS)/out_of_core.md
 	$(BIN)/python benchmarks/terms.py --peers $(PEERS) > $(RESULTS)/terms.md
+	$(BIN)/python benchmarks/memory.py > $(RESULTS)/memory.md
 	cat $(RESULTS)/*.md
 
 $(BIN)/pip:

@@ -1,4 +1,4 @@
-"""The estimate by which a run is refused, beside the memory that it really takes. Run by `make benchmark`; needs Linux."""
+"""The estimate by which a run is refused, beside the memory that it takes. Run by `make benchmark`; needs Linux."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor

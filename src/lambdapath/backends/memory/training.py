@@ -8,7 +8,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats, Ints
-from lambdapath.backends.memory.room import require_room
+from lambdapath.backends.memory.room import GRAM_BYTES, require_room
 from lambdapath.designs import Matrix
 from lambdapath.families import Outcome, Tally
 from lambdapath.inputs.dataset import Dataset, read_training
@@ -25,8 +25,6 @@ from lambdapath.losses.rows import without_offset
 from lambdapath.problem.signature import Signature
 from lambdapath.problem.solution import Solution
 from lambdapath.problem.training import GapCounts, Training, tally_of
-
-GRAM_BYTES = 48.0  # for each entry of a Gram matrix: its sums, its scatter, and the loss's scaled copy
 
 
 class MemoryTraining(Training):
@@ -93,6 +91,10 @@ class MemoryTraining(Training):
             self._shared = matrix
         return matrix
 
+    @property
+    def _needs_copy(self) -> bool:
+        return bool(self.encoder.bases or len(self.encoder.gappy))
+
     def release(self) -> None:
         self._shared = None
         self._shares = False
@@ -100,8 +102,7 @@ class MemoryTraining(Training):
     def encoded(self) -> tuple[Matrix, Outcome]:
         rows, whole = self.rows, self._parent or self
         values, outcome = self.dataset.take(rows)
-        needs_copy = self.encoder.bases or len(self.encoder.gappy)
-        if not (needs_copy and whole._shares and self.encoder.has_columns_of(whole.encoder)):
+        if not (self._needs_copy and whole._shares and self.encoder.has_columns_of(whole.encoder)):
             return self.encoder.transform(values), outcome
         matrix = whole.given_matrix()
         return matrix if len(rows) == matrix.shape[0] else matrix.take(rows), outcome
@@ -148,4 +149,4 @@ class MemoryTraining(Training):
         return self.dataset.weighing(self.rows).unit(self.family) if "weights" in self.dataset.roles.values else 1.0
 
     def require_room(self, options: Options, paths: int = 1) -> None:
-        require_room(self.given_matrix(), self.dataset.outcome, options, paths)
+        require_room(self.given_matrix(), self.dataset.outcome, options, paths, self._needs_copy)
