@@ -30,7 +30,13 @@ def test_the_estimate_is_above_the_peak(name, storage, monkeypatch):
     kind, n, p, options = SHAPES[name]
     X, y = make(kind, n, p)
     X, estimates, estimate = storage(X), [], room.working_memory
-    options = options | {"family": FAMILIES[kind], "folds": 2, "n_lambdas": 10, "lambda_min_ratio": 0.02, "n_threads": 1}
+    options = options | {
+        "family": FAMILIES[kind],
+        "folds": 2,
+        "n_lambdas": 10,
+        "lambda_min_ratio": 0.02,
+        "n_threads": 1,
+    }
     lp.cv_path(*make(kind), **options)  # imports are no part of a run
     monkeypatch.setattr(room, "working_memory", lambda *given: estimates.append(estimate(*given)) or estimates[-1])
     tracemalloc.start()
@@ -44,11 +50,13 @@ def test_the_estimate_is_above_the_peak(name, storage, monkeypatch):
 
 def test_without_room_for_every_folds_moments_each_fold_reads_its_rows(monkeypatch):
     X, y = make("gaussian", 200)
+    gathered, blocks = [], folded.Blocks
+    monkeypatch.setattr(folded, "Blocks", lambda *given: gathered.append(1) or blocks(*given))
     ample = lp.cv_path(X, y, folds=4, tol=1e-9)
+    assert len(gathered) == 1
     monkeypatch.setattr(folded, "BLOCK_BYTES", 1e18)
     scarce = lp.cv_path(X, y, folds=4, tol=1e-9)
-    assert ample._folded.blocks is not None
-    assert scarce._folded.blocks is None
+    assert len(gathered) == 1
     close(scarce.fold_scores, ample.fold_scores, 1e-7)
 
 
