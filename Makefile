@@ -5,13 +5,21 @@ NATIVE := CMakeLists.txt $(wildcard native/*/*)
 KERNEL_TESTS := tests/designs tests/families tests/solver
 RESULTS := build/benchmarks
 
-.PHONY: test-arm test-clang test-portable demo test lint sanitize figures benchmark
+.PHONY: test-lowest test-arm test-clang test-portable demo test lint sanitize figures benchmark
 
 demo: .venv/built
 	$(BIN)/lambdapath demo
 
 test: .venv/dev
 	$(BIN)/python -m pytest -q
+
+# Every ">=" among the dependencies becomes "==", in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv build/lowest
+	$(PYTHON) -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(*p['dependencies'], *p['optional-dependencies']['dask'], sep='\n')" | sed 's/>=/==/' > build/lowest/pins.txt
+	build/lowest/bin/pip install -q -r build/lowest/pins.txt ".[dask,dev]"
+	build/lowest/bin/python -m pytest -q
 
 lint: .venv/dev
 	$(BIN)/ruff check .
