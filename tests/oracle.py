@@ -1,5 +1,7 @@
 """Test data, and the optimality conditions written straight from the objective. Nothing here uses the solver's code."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy import special, stats
 
@@ -159,3 +161,12 @@ def orthogonal(*slopes):
     signs = 1.0 - 2 * (np.bitwise_count(np.arange(16)[:, None] & np.arange(1, 16)) % 2)
     X = signs[:, : len(slopes)]
     return X, 5 + X @ np.array(slopes, float) + 0.3 * signs[:, -1]
+
+
+def last_points(path, count=2):
+    """Every sixth, since the oracle is slow."""
+    assert path.converged.all()
+    some = np.arange(len(path.lambdas))[::-6][:count][::-1]
+    return SimpleNamespace(
+        **{name: getattr(path, name)[some] for name in ("lambdas", "coefs", "intercepts", "converged")}
+    )

@@ -4,6 +4,7 @@
 #include "quadratic/active_set.hpp"
 #include "quadratic/band.hpp"
 #include "quadratic/dense_form.hpp"
+#include "quadratic/elimination.hpp"
 #include "quadratic/gram_form.hpp"
 #include "quadratic/sparse_form.hpp"
 #include "quadratic/trail.hpp"
@@ -83,7 +84,14 @@ static void bind_descent(nb::module_& m) {
     bind_form<SparseForm>(m, "SparseForm")
         .def(nb::init<const StoredColumns&, Index, Index, bool, bool>(), "columns"_a, "n_rows"_a, "n_outputs"_a,
              "coupled"_a, "centred"_a)
+        .def_rw("trusted_move", &SparseForm::trusted_move)
         .def("weigh", &SparseForm::weigh, "weights"_a, "terms"_a, WithoutGil());
+}
+
+static void minimize_on_active_set(ActiveSet& set, const Strided& hessian, const Terms& terms, const Indices& rank,
+                                   const Models& models, const TableOut& out, Checkpoint checkpoint) {
+    Pulse pulse(std::move(checkpoint));
+    set.minimize(hessian, terms, rank, models, out, pulse);
 }
 
 void bind_quadratic(nb::module_& m) {
@@ -91,8 +99,17 @@ void bind_quadratic(nb::module_& m) {
     bind_descent(m);
     nb::class_<ActiveSet>(m, "ActiveSet")
         .def(nb::init<>())
-        .def("minimize", &ActiveSet::minimize, "hessian"_a, "terms"_a, "rank"_a, "models"_a, "out"_a, "checkpoint"_a,
+        .def("minimize", minimize_on_active_set, "hessian"_a, "terms"_a, "rank"_a, "models"_a, "out"_a, "checkpoint"_a,
              WithoutGil());
+    nb::class_<Arrow>(m, "Arrow")
+        .def(nb::init<const Terms&, const Indices&, const Indices&, const Vector&, const Table&, const Table&,
+                      const Vector&>(),
+             nb::kw_only(), "terms"_a, "level_places"_a, "other_places"_a, "diagonal"_a, "border"_a, "corner"_a,
+             "shift"_a)
+        .def("minimize", &Arrow::minimize, "models"_a, "out"_a, "checkpoint"_a, WithoutGil());
+    nb::class_<LowRank>(m, "LowRank")
+        .def(nb::init<const Terms&, const Table&>(), "terms"_a, "columns"_a)
+        .def("minimize", &LowRank::minimize, "models"_a, "out"_a, "checkpoint"_a, WithoutGil());
     nb::class_<Band>(m, "Band")
         .def(nb::init<const StoredColumns&, const Vector&, bool>(), "columns"_a, "weights"_a, "centred"_a)
         .def_static("suits", &Band::suits, "columns"_a)

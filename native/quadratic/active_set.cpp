@@ -2,6 +2,7 @@
 // violators, and repeat.
 #include "quadratic/active_set.hpp"
 
+#include <numeric>
 #include <stdexcept>
 
 namespace {
@@ -393,10 +394,9 @@ bool same_model(const Models& models, Index a, Index b) {
 }  // namespace
 
 void ActiveSet::minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
-                         const TableOut& out, Checkpoint checkpoint) {
+                         const TableOut& out, Pulse& pulse) {
     if (length(hessian) > 1 && hessian.stride(1) != 1)
         throw std::invalid_argument("the Hessian's rows must be contiguous");
-    Pulse pulse(std::move(checkpoint));
     Search search(*this, hessian, terms, rank, pulse);
     for (Index l = 0; l < models.n_points(); ++l) {
         const bool stay = l > 0 && l >= models.n_open;
@@ -407,4 +407,19 @@ void ActiveSet::minimize(const Strided& hessian, const Terms& terms, const Indic
         search.solve(models.lambdas(l), models.tolerances(l));
         for (Index j = 0; j < length(out); ++j) out(j, l) = search.beta[j];
     }
+}
+
+std::vector<double> minimize_small(const std::vector<double>& hessian, const Terms& terms, double lambda,
+                                   double tolerance, const std::vector<double>& beta,
+                                   const std::vector<double>& gradient, Pulse& pulse) {
+    const Index m = terms.size();
+    const auto number = [](const double& x) { return Vector{&x, {1}, {1}, {}}; };
+    const auto column = [=](const std::vector<double>& x) { return Table{x.data(), {m, 1}, {1, 1}, {}}; };
+    std::vector<Index> rank(m);
+    std::iota(rank.begin(), rank.end(), 0);
+    std::vector<double> minimum(m);
+    const Models model{number(lambda), number(tolerance), column(beta), column(gradient), column(beta), 1};
+    ActiveSet().minimize({hessian.data(), {m, m}, {m, 1}, {}}, terms, {rank.data(), {m}, {1}, {}}, model,
+                         {minimum.data(), {m, 1}, {1, 1}, {}}, pulse);
+    return minimum;
 }

@@ -14,5 +14,10 @@ struct ActiveSet {
     // Solves each point's model in turn. A fresh point starts where the one before it ended. Of coefficients that
     // could stand in for each other, the one of lowest `rank` is taken.
     void minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
-                  const TableOut& out, Checkpoint checkpoint);
+                  const TableOut& out, Pulse& pulse);
 };
+
+// The minimum of one model, whose gradient at `beta` is given, for a Hessian that will not be needed again.
+std::vector<double> minimize_small(const std::vector<double>& hessian, const Terms& terms, double lambda,
+                                   double tolerance, const std::vector<double>& beta,
+                                   const std::vector<double>& gradient, Pulse& pulse);

@@ -37,6 +37,23 @@ public:
     // Returns which were taken: all but the linearly dependent, unless `force` is set. The offer is used up.
     std::vector<int> append(Offer& offer, bool force);
 
+    // Starts again with the matrix of this size that has entry(a, b). Returns false if a variable had to be left out.
+    template <class Entry>
+    bool factor(Index size, Entry entry) {
+        clear();
+        Offer offer;
+        for (Index first = 0; first < size && count == first; first += most_offered) {
+            const Index k = std::min(most_offered, size - first);
+            offer.reset(k, first);
+            for (Index c = 0; c < k; ++c) {
+                for (Index i = 0; i < first; ++i) offer.border(i, c) = entry(first + c, i);
+                for (Index later = c; later < k; ++later) offer.corner(c, later) = entry(first + c, first + later);
+            }
+            append(offer, true);
+        }
+        return count == size;
+    }
+
     // The positions are in increasing order.
     void remove(const std::vector<int>& positions);
 

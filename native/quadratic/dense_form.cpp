@@ -132,6 +132,18 @@ void DenseForm::extend(const Table& more, const Terms& terms) {
                    [&](Index a, Index b) { return dot(&more(j - old + a, 0), &more(j - old + b, 0), n_rows); });
 }
 
+std::vector<Batch> DenseForm::block(const std::vector<Index>& which) const {
+    std::vector<Batch> entries(which.size() * which.size());
+    for (size_t a = 0; a < which.size(); ++a) {
+        for (size_t b = 0; b <= a; ++b) {
+            FloatPack sum{};
+            for (Index i = 0; i < n_packs; ++i) sum = multiply_add(columns[which[a]][i], columns[which[b]][i], sum);
+            entries[a * which.size() + b] = total(sum) * lengths[which[a]] * lengths[which[b]];
+        }
+    }
+    return entries;
+}
+
 Effort DenseForm::minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                            const TableOut& out, Checkpoint checkpoint) const {
     return descend(*this, terms, models, first, count, most_sweeps, out, std::move(checkpoint));

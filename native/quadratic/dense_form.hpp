@@ -14,6 +14,7 @@ struct DenseForm {
 
     // `more` has a row for each new column. `terms` are those of all, old and new.
     void extend(const Table& more, const Terms& terms);
+    std::vector<Batch> block(const std::vector<Index>& which) const;
     Effort minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                     const TableOut& out, Checkpoint checkpoint) const;
 };

@@ -1,11 +1,13 @@
 // The penalized quadratic by block coordinate descent, for a batch of points at once.
 //
-// It works on any form of the Hessian H. A form has `bounds`, and a `Position`, which follows the distance d that has
-// been moved from the anchors: its `slopes` are entries of H d, and its `energy` is d' H d / 2.
+// It works on any form of the Hessian H. A form has `bounds`, the lower half of any small `block`, and a `Position`,
+// which follows the distance d that has been moved from the anchors: its `slopes` are entries of H d, and its `energy`
+// is d' H d / 2.
 #pragma once
 
 #include <random>
 
+#include "quadratic/active_set.hpp"
 #include "quadratic/anderson.hpp"
 #include "quadratic/groups.hpp"
 #include "quadratic/models.hpp"
@@ -28,14 +30,20 @@ struct Effort {
 
 template <class Form>
 class Descent {
-    static constexpr double idle = 0.02;      // of the tolerance: a group that violates by less is not worth moving
-    static constexpr double swift = 0.3;      // a sweep that cut the violation to this share needs no confirming
-    static constexpr double retry = 0.7;      // of the target that would just have done, after a confirmation fails
-    static constexpr Index plain_sweeps = 2;  // before mixing starts, since many problems need no more
-    static constexpr Index patience = 12;     // sweeps in which the violation should halve, or the order is changed
+    static constexpr double idle = 0.02;  // of the tolerance: a group that violates by less is not worth moving
+    static constexpr double swift = 0.3;  // a sweep that cut the violation to this share needs no confirming
+    static constexpr double retry = 0.7;  // of the target that would just have done, after a confirmation fails
+    static constexpr double crawl = 0.5;  // and one that leaves more than this crawls
+    static constexpr double tangled =
+        0.2;  // of the tolerance: a coefficient that violates by more may be part of a tangle
+    static constexpr size_t most_tangled = 64;
+    static constexpr Index untangling_cost = 3000;  // in visits to a coefficient
+    static constexpr Index plain_sweeps = 2;        // before mixing starts, since many problems need no more
+    static constexpr Index patience = 12;  // sweeps in which the violation should halve, or the order is changed
 
     struct Group {
         Index first, size;
+        double trouble = 0;       // how far it was from finished in the last sweep, summed over the points
         double asleep_until = 0;  // a group far below its threshold is passed over until the drift reaches this
     };
 
@@ -92,9 +100,10 @@ class Descent {
 
     // Returns the worst violation that it met, as a share of the penalty's slope.
     KERNEL Batch sweep(bool moves) {
-        const Batch zero{}, least = if_less(zero, open, target * idle, INFINITY);
+        const Batch zero{}, per_target = open / target;
         Batch worst{}, *z = slopes.data();
-        for (auto& [j, count, asleep_until] : groups) {
+        for (auto& [j, count, trouble, asleep_until] : groups) {
+            trouble = 0;
             if (asleep_until > drift) continue;
             const Term& term = terms[j];
             const Batch* own = &beta[j];
@@ -105,9 +114,12 @@ class Descent {
             const Batch divisor = term.divisor(batch.lambda, largest);
             const Batch found = count == 1 ? size_of(term.descent(batch.lambda, *own, *z))
                                            : term.group_descent(batch.lambda, beta_at, slope_at);
-            worst = greater(found / divisor, worst);
+            const Batch share = found / divisor;
+            worst = greater(share, worst);
             if (!moves) continue;
-            if (any_less(least * divisor, found)) {
+            const double excess = total(greater(multiply_add(share, per_target, -idle), zero));
+            if (excess > 0) {
+                trouble = excess;
                 minimize_group(j, count, z);
                 for (Index k = 0; k < count; ++k) {
                     const Batch value = if_less(zero, open, z[k], own[k]);
@@ -116,8 +128,8 @@ class Descent {
                 }
                 position.move(j, count, z);
             } else if (total(size_of(*own)) == 0) {
-                const Batch excess = (term.pull(slope_at) - batch.lambda * term.l1) / divisor;
-                asleep_until = drift - largest_of(if_less(zero, open, excess, -INFINITY)) / 2;
+                const Batch margin = (term.pull(slope_at) - batch.lambda * term.l1) / divisor;
+                asleep_until = drift - largest_of(if_less(zero, open, margin, -INFINITY)) / 2;
             }
         }
         return worst * open;
@@ -138,7 +150,7 @@ class Descent {
         const Batch zero{};
         anderson.mix(scale, trial);
         Batch rise{};
-        for (const auto& [j, count, asleep_until] : groups) {
+        for (const auto& [j, count, trouble, asleep_until] : groups) {
             const Term& term = terms[j];
             // What is zero stays so, and what would pass through zero stops there.
             Batch along{};
@@ -160,6 +172,50 @@ class Descent {
         if (!any_less(zero, rise)) return;
         for (Index j = 0; j < m; ++j) trial[j] = if_less(zero, rise, before[j], beta[j]);
         move_to(trial);
+    }
+
+    // A few lone coefficients that nearly stand in for one another trade places a little in each sweep, for hundreds of
+    // sweeps. If so few hold up the rest, this solves for them together, exactly. Returns whether it did.
+    bool untangle(Pulse& pulse) {
+        std::vector<const Group*> slow;
+        double all_trouble = 0, their_trouble = 0;
+        for (const Group& group : groups) {
+            all_trouble += group.trouble > tangled ? group.trouble : 0;
+            if (group.trouble > tangled && group.size == 1) slow.push_back(&group);
+        }
+        const auto end = slow.begin() + std::min(slow.size(), most_tangled);
+        std::partial_sort(slow.begin(), end, slow.end(), [](auto a, auto b) { return a->trouble > b->trouble; });
+        std::vector<Index> which;
+        for (auto group = slow.begin(); group != end; ++group) {
+            which.push_back((*group)->first);
+            their_trouble += (*group)->trouble;
+        }
+        if (which.size() < 2 || their_trouble < all_trouble / 2) return false;
+        std::sort(which.begin(), which.end());
+
+        const Index k = static_cast<Index>(which.size());
+        const Terms own = terms.take({which.data(), {k}, {1}, {}});
+        const std::vector<Batch> block = form.block(which);
+        std::vector<Batch> slope(k), moves(k);
+        for (Index a = 0; a < k; ++a) position.slopes(which[a], 1, &slope[a]);
+        std::vector<double> hessian(k * k), start(k), gradient(k);
+        for (int l = 0; l < batch_size; ++l) {
+            if (!open.points()[l]) continue;
+            for (Index a = 0; a < k; ++a) {
+                for (Index b = 0; b <= a; ++b) hessian[a * k + b] = hessian[b * k + a] = block[a * k + b].points()[l];
+                hessian[a * k + a] *= 1 + Form::energy_precision;
+                start[a] = beta[which[a]].points()[l];
+                gradient[a] = (slope[a] + batch.gradient[which[a]]).points()[l];
+            }
+            const auto found = minimize_small(hessian, own, batch.lambda.points()[l], tangled * target.points()[l],
+                                              start, gradient, pulse);
+            for (Index a = 0; a < k; ++a) {
+                moves[a] += only_point(l) * (found[a] - start[a]);
+                beta[which[a]] = if_less(Batch{}, only_point(l), found[a], beta[which[a]]);
+            }
+        }
+        for (Index a = 0; a < k; ++a) position.move(which[a], 1, &moves[a]);
+        return true;
     }
 
     void measure_largest() {
@@ -212,6 +268,7 @@ public:
     Effort run(Index most_sweeps, Pulse& pulse) {
         Batch first_worst{}, last_worst{}, doubted{};
         double worst_before = INFINITY;
+        Index last_untangled = 0;
         for (Index sweeps = 1; sweeps <= most_sweeps; ++sweeps) {
             pulse();
             measure_largest();
@@ -222,6 +279,7 @@ public:
             // Rounding limits what one call can gain. The next round goes on from exact gradients.
             const Batch reachable = first_worst * Form::precision;
             doubted = if_less(last_worst * swift, worst, open, if_less(Batch{}, open, Batch{}, doubted));
+            const bool crawls = any_less(last_worst * crawl, worst * open);
             last_worst = worst;
             open = if_less(greater(target, reachable), worst, open, Batch{});
             if (total(open) == 0 && !reopen(doubted, reachable)) return {sweeps, {}};
@@ -230,6 +288,8 @@ public:
             if (sweeps == plain_sweeps) begin_mixing();
             if (sweeps >= plain_sweeps) anderson.record(before, beta, scale);
             if (anderson.can_mix()) extrapolate();
+            if (crawls && sweeps > plain_sweeps && (sweeps - last_untangled) * m >= untangling_cost && untangle(pulse))
+                last_untangled = sweeps;
             // On columns that share a strong factor any one order crawls, and a change of order now and then does not.
             const double share = largest_of(worst / batch.tolerance);
             if (sweeps % patience == plain_sweeps && share > std::exchange(worst_before, share) / 2) {

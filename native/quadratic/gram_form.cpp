@@ -62,6 +62,13 @@ GramForm::GramForm(const Strided& h, const Terms& terms) : hessian(h) {
         bounds.fit(j, terms[j].size, [&](Index a, Index b) { return h(j + a, j + b); });
 }
 
+std::vector<Batch> GramForm::block(const std::vector<Index>& which) const {
+    std::vector<Batch> entries;
+    for (Index a : which)
+        for (Index b : which) entries.push_back(hessian(a, b));
+    return entries;
+}
+
 Effort GramForm::minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                           const TableOut& out, Checkpoint checkpoint) const {
     return descend(*this, terms, models, first, count, most_sweeps, out, std::move(checkpoint));

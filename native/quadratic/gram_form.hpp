@@ -10,6 +10,7 @@ struct GramForm {
     Bounds bounds;
 
     GramForm(const Strided& h, const Terms& terms);
+    std::vector<Batch> block(const std::vector<Index>& which) const;
     Effort minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                     const TableOut& out, Checkpoint checkpoint) const;
 };

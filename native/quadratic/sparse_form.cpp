@@ -257,6 +257,38 @@ void SparseForm::bound_group(Index first, Index count) {
         for_each_entry(columns[j], [own = cells_of(columns[j])](Index i, float) { own[i].eta = FloatBatch{}; });
 }
 
+// Of each pair, the longer column is written out, and the shorter is read against it.
+KERNEL std::vector<Batch> SparseForm::block(const std::vector<Index>& which) const {
+    const size_t k = which.size();
+    std::vector<Batch> entries(k * k);
+    std::vector<float> written(n_rows);
+    for (size_t a = 0; a < k; ++a) {
+        const Column& longer = columns[which[a]];
+        const Cell* own = cells_of(longer);
+        for_each_entry(longer, [&](Index i, float x) { written[i] = x; });
+        for (size_t b = 0; b < k; ++b) {
+            const Column& shorter = columns[which[b]];
+            if (std::pair(shorter.count, b) >= std::pair(longer.count, a)) continue;
+            const bool same_output = shorter.output == longer.output;
+            const Cell* other = cells_of(shorter);
+            Batch sum{};
+            if (is_coupled) {
+                sum = sum_entries(shorter, [&](Index i, float x) {
+                    return own[i].weight * (FloatBatch(same_output ? 1 : 0) - other[i].weight * per_row_weight[i]) *
+                           (x * written[i]);
+                });
+            } else if (same_output) {
+                sum = sum_entries(shorter, [&](Index i, float x) { return own[i].weight * (x * written[i]); });
+                sum -= means[which[a]] * means[which[b]] * total_weights[longer.output];
+            }
+            entries[std::max(a, b) * k + std::min(a, b)] = sum * (longer.size * shorter.size * weight_unit);
+        }
+        entries[a * k + a] = bounds.diagonal[which[a]];
+        for_each_entry(longer, [&](Index i, float) { written[i] = 0; });
+    }
+    return entries;
+}
+
 // Descent sees the columns without their offsets, which are handed to the intercepts before and after.
 Effort SparseForm::minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                             const TableOut& out, Checkpoint checkpoint) {
@@ -272,6 +304,16 @@ Effort SparseForm::minimize(const Terms& terms, const Models& models, Index firs
         batch.beta[intercept] += offset(j) * (batch.beta[j] - batch.anchor[j]);
     });
     const Effort effort = Descent<SparseForm>(*this, terms, batch).run(most_sweeps, pulse);
+    for (Index j = 0; j < terms.size() && trusted_move < INFINITY; ++j) {
+        const double radius = trusted_move / columns[j].size;
+        const Batch start = batch_of([&](Index l) { return models.starts(j, first + std::min(l, count - 1)); });
+        const Batch move = batch.beta[j] - start;
+        if (!columns[j].rows || terms[j].size > 1 || !any_less(radius, size_of(move))) continue;
+        batch.beta[j] = batch_of([&, moves = move.points()](int l) {
+            if (std::abs(moves[l]) <= radius) return batch.beta[j].points()[l];
+            return start.points()[l] + std::copysign(radius * (1 + std::log(std::abs(moves[l]) / radius)), moves[l]);
+        });
+    }
     for_each_offset(
         [&](Index j, Index intercept) { batch.beta[intercept] -= offset(j) * (batch.beta[j] - batch.anchor[j]); });
     batch.write_beta(out);

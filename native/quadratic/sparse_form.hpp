@@ -9,6 +9,9 @@ public:
     static constexpr double precision = 1e-4, energy_precision = 1e-6;
     class Position;
     Bounds bounds;
+    // A rare column's curvature can change many times over within one step, which then overshoots for it alone. So
+    // where a coefficient would move a row's predictor by more than this, the rest counts only by its logarithm.
+    double trusted_move = INFINITY;
 
     // With `coupled` outputs, a row's block of W is diag(w) - w w' / sum(w), as for several classes. Without, it is
     // diag(w). `centred` says that a constant can be added to any column, as an intercept would make up for it.
@@ -17,6 +20,7 @@ public:
     // Takes w for each point of the next batch, as (outputs, rows). The last also serves any further points.
     void weigh(const std::vector<Table>& weights, const Terms& terms);
 
+    std::vector<Batch> block(const std::vector<Index>& which) const;
     Effort minimize(const Terms& terms, const Models& models, Index first, Index count, Index most_sweeps,
                     const TableOut& out, Checkpoint checkpoint);
 

@@ -183,6 +183,24 @@ class ActiveSet:
         self, hessian: Floats, terms: Terms, rank: Ints, models: Models, out: Floats, checkpoint: Callable[[], None]
     ) -> None: ...
 
+class Arrow:
+    def __init__(
+        self,
+        *,
+        terms: Terms,
+        level_places: Ints,
+        other_places: Ints,
+        diagonal: Floats,
+        border: Floats,
+        corner: Floats,
+        shift: Floats,
+    ) -> None: ...
+    def minimize(self, models: Models, out: Floats, checkpoint: Callable[[], None]) -> None: ...
+
+class LowRank:
+    def __init__(self, terms: Terms, columns: Floats) -> None: ...
+    def minimize(self, models: Models, out: Floats, checkpoint: Callable[[], None]) -> None: ...
+
 class Band:
     def __init__(self, columns: StoredColumns, weights: Floats, centred: bool) -> None: ...
     @staticmethod
@@ -212,5 +230,6 @@ class DenseForm(_Form):
     def extend(self, more: Floats, terms: Terms) -> None: ...
 
 class SparseForm(_Form):
+    trusted_move: float
     def __init__(self, columns: StoredColumns, n_rows: int, n_outputs: int, coupled: bool, centred: bool) -> None: ...
     def weigh(self, weights: list[Floats], terms: Terms) -> None: ...

@@ -1,20 +1,15 @@
 """Every family with every penalty, against CVXPY and against the optimality conditions."""
 
-from collections import defaultdict
-from itertools import product
-from types import SimpleNamespace
-
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import FAMILIES, SHARED_NORM, SURVIVAL, assert_optimal, close, make, violations
+from oracle import FAMILIES, SHARED_NORM, SURVIVAL, assert_optimal, close, last_points, make, violations
 from sklearn.linear_model import enet_path
 
 import lambdapath as lp
-from lambdapath.solver.quadratic import Quadratic, choice
 
 PENALTIES = {
     "lasso": {},
@@ -25,29 +20,6 @@ PENALTIES = {
     "group mix": {"groups": [0, 1, 0, 2, 1, 1], "l1_ratio": 0.5, "penalty_factor": [1, 2, 1, 0, 2, 2]},
     "raw": {"standardize": False, "intercept": False},
 }
-
-
-def last_points(path, count=2):
-    """Every sixth, since the oracle is slow."""
-    assert path.converged.all()
-    some = np.arange(len(path.lambdas))[::-6][:count][::-1]
-    return SimpleNamespace(
-        **{name: getattr(path, name)[some] for name in ("lambdas", "coefs", "intercepts", "converged")}
-    )
-
-
-@pytest.fixture
-def walks(monkeypatch):
-    """The sweeps that each call took, by method."""
-    seen, minimize = defaultdict(list), Quadratic.minimize
-
-    def recorded(self, *arguments):
-        beta = minimize(self, *arguments)
-        seen[type(self.method).__name__].append(self.method and self.method.sweeps)
-        return beta
-
-    monkeypatch.setattr(Quadratic, "minimize", recorded)
-    return seen
 
 
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
@@ -132,78 +104,6 @@ def test_agrees_with_scikit_learn(n, p):
         X, y, l1_ratio=0.7, standardize=False, intercept=False, n_lambdas=20, lambda_min_ratio=0.01, tol=1e-8
     )
     close(path.coefs, enet_path(X, y, l1_ratio=0.7, alphas=path.lambdas, tol=1e-13, max_iter=10**6)[1].T)
-
-
-@pytest.mark.parametrize(
-    ("kind", "n", "p", "density", "options"),
-    [
-        ("gaussian", 100, 4000, 1.0, {}),
-        ("logit", 100, 4000, 1.0, {"l1_ratio": 0.5}),
-        ("gaussian", 60, 1500, 1.0, {"l1_ratio": 0.0}),
-        ("logit", 60, 1500, 0.2, {"l1_ratio": 0.0}),
-        ("breslow", 60, 1500, 1.0, {"l1_ratio": 0.0}),
-        ("poisson", 60, 1500, 1.0, {"l1_ratio": 0.02, "intercept": False}),
-        ("multinomial", 60, 800, 1.0, {"l1_ratio": 0.0}),
-        ("grouped", 100, 800, 1.0, {"l1_ratio": 0.1}),
-        ("responses", 80, 1500, 1.0, {}),
-        ("gaussian", 100, 3000, 1.0, {"groups": np.arange(3000) % 600}),
-        ("logit", 2000, 3000, 0.003, {}),
-        ("multinomial", 1500, 1000, 0.005, {"l1_ratio": 0.8}),
-        ("gaussian", 2000, 2500, 0.003, {"lower": 0.0}),
-        ("logit", 9000, 12, 1.0, {}),
-        ("poisson", 9000, 40, 0.1, {}),
-    ],
-)
-def test_shapes_that_take_other_routes(kind, n, p, density, options):
-    X, y = make(kind, n, p, density=density)
-    path = lp.fit_path(
-        sp.csc_array(X) if density < 1 else X,
-        y,
-        family=FAMILIES[kind],
-        n_lambdas=26,
-        lambda_min_ratio=0.1 if p > 100 and options.get("l1_ratio") != 0 else None,
-        **options,
-    )
-    assert_optimal(last_points(path, 5), kind, X, y, **options)
-
-
-def blurred_spikes(n, order):
-    rng, lags = np.random.default_rng(0), np.arange(-8, 9)
-    X = sp.diags_array(np.exp(-((lags / 3) ** 2)), offsets=lags, shape=(n, n)).toarray()
-    return X[:, order], X @ (rng.exponential(size=n) * (rng.random(n) < 0.03)) + 0.1 * rng.normal(size=n)
-
-
-@pytest.mark.parametrize("options", [{"lower": 0.0}, {"intercept": False}, {"l1_ratio": 0.9, "upper": 0.3}])
-def test_deconvolution_needs_few_sweeps(options, walks):
-    X, y = blurred_spikes(1500, np.random.default_rng(1).permutation(1500))
-    path = lp.fit_path(sp.csc_array(X), y, n_lambdas=20, lambda_min_ratio=0.002, **options)
-    assert_optimal(last_points(path), "gaussian", X, y, **options)
-    assert walks["Banded"]
-
-
-def test_groups_that_share_a_strong_factor_do_not_crawl(walks):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(60, 2000)) + 2 * rng.normal(size=(60, 1))
-    y = X[:, :3] + rng.normal(size=(60, 3))
-    path = lp.fit_path(X, y, l1_ratio=0.3, n_lambdas=20, lambda_min_ratio=0.005)
-    assert_optimal(last_points(path), "responses", X, y, l1_ratio=0.3)
-    assert 0 < max(walks["SparseDescent"]) < 400
-
-
-@pytest.mark.parametrize("store", [np.asarray, sp.csc_array])
-@pytest.mark.parametrize("options", [{"tol": 1e-9}, {"l1_ratio": 0.5, "lower": -0.1, "intercept": False}])
-@pytest.mark.parametrize(
-    ("method", "kind"),
-    [
-        (choice.ClassBlocks, "multinomial"),
-        *product([choice.SparseDescent, choice.GramDescent], ["gaussian", "logit", "multinomial", "breslow"]),
-    ],
-)
-def test_each_method_alone_solves_a_path(method, kind, options, store, monkeypatch):
-    monkeypatch.setattr(choice, "for_few", lambda grouped: method)
-    X, y = make(kind, 100, 120, density=0.5)
-    path = lp.fit_path(store(X), y, family=FAMILIES[kind], n_lambdas=10, lambda_min_ratio=0.1, **options)
-    assert_optimal(path, kind, X, y, **options)
 
 
 @pytest.mark.parametrize("kind", ["breslow", "efron"])

@@ -19,12 +19,15 @@ SWEEP_COEFFICIENT = 400.0  # descent's own arithmetic on one coefficient, for on
 GRAM_SWEEP_ENTRY = 6.0  # a sweep's work on one entry of a Hessian, likewise
 DENSE_SWEEP_ENTRY = 5.0  # on one entry of a dense column
 SPARSE_SWEEP_ENTRY = 30.0  # and on one of a sparse column
+ELIMINATED = 300.0  # one coefficient's closed form, in a Newton step on a few other unknowns
+ELIMINATED_ENTRY = 15.0  # and each entry that ties it to those
+BLOCK_ENTRY = 50.0  # one entry of a class's block, in a proximal step
 BAND_ENTRY = 100.0  # one point of a deconvolution, for each entry of its columns
 
 # Losses
 ROW_LOSS = 100.0  # one row's loss and derivative
 ROW_WEIGHT = 500.0  # one row's curvature, handed to descent
-ASSEMBLED_ENTRY = 200.0  # one entry of the Hessian of several outputs, put together from Gram matrices
+ASSEMBLED_ENTRY = 300.0  # one entry of the Hessian of several outputs, put together from Gram matrices
 
 # Products with X
 FETCHED_ENTRY = 30.0  # reading one entry of dense X from memory

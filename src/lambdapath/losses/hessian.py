@@ -1,20 +1,22 @@
 """The Hessian in the coefficients, from a design and the family's Hessian in η."""
 
 from collections.abc import Callable
-from functools import cached_property
-from itertools import combinations, product
+from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import DenseDesign, Design
-from lambdapath.designs.base import WRITTEN_AT_ONCE, row_tiles
+from lambdapath.designs.base import SHORTEST_TILE, WRITTEN_AT_ONCE, added, row_tiles
+from lambdapath.designs.stored import StoredDesign
 from lambdapath.families import RowWeights
-from lambdapath.solver.interfaces import RowsCurvature, RowSpace
+from lambdapath.solver.interfaces import ArrowBlocks, RowsCurvature, RowSpace
 from lambdapath.solver.layout import Layout
 
 MOST_ROWS_FOR_ROOT = 2000  # beyond this, one LAPACK call would keep Ctrl-C waiting
+WRITTEN_ENTRIES = 2**21  # of columns, at a time
 ROUNDING = 1e-13  # of the largest eigenvalue
 
 
@@ -51,6 +53,9 @@ class RowHessian(RowsCurvature):
         diagonal = self.row_weights.T.copy()
         coupling = None if self.weights.coupling is None else self.weights.coupling.T.copy()
 
+        work = 2 * self.layout.n_outputs * self.design.product_cost(columns)
+        shares = runtime.shares(self.design.tiles(self.layout.n_outputs), work)
+
         def respond(eta: Floats, rows: slice) -> None:
             shared = 0 if coupling is None else np.einsum("ik,ik->i", coupling[rows], eta)[:, None] * coupling[rows]
             eta *= diagonal[rows]
@@ -59,7 +64,8 @@ class RowHessian(RowsCurvature):
         def times(vector: Floats) -> Floats:
             table = np.zeros((len(columns), self.layout.n_outputs))
             table.ravel()[places] = vector
-            return self.design.round_trip(columns, table, self.design.tiles(table.shape[1]), respond).ravel()[places]
+            trip = partial(self.design.round_trip, columns, table, respond=respond)
+            return added(runtime.spread(trip, shares)).ravel()[places]
 
         return times
 
@@ -73,6 +79,18 @@ class RowHessian(RowsCurvature):
         if self.centred:
             columns -= np.outer(columns @ (roots / (roots @ roots)), roots)
         return columns
+
+    def arrow(self, levels: Ints, others: Ints) -> ArrowBlocks:
+        design, weights = self.design, self.row_weights[0]
+        levels, others = self.layout.column[levels], self.layout.column[others]
+        assert isinstance(design, StoredDesign)
+        shift = -design.centre[levels] * design.multiplier[levels]
+        corner, border = design.gram(weights, others), design.cross(weights, others, levels)
+        diagonal = design.diagonal(weights, levels)
+        if self.centred:
+            border -= np.outer(corner[0], shift)
+            diagonal -= shift * (2 * border[0] + shift * corner[0, 0])
+        return ArrowBlocks(diagonal, border, corner, shift)
 
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace:
         columns, design = self.layout.column[coordinates], self.design
@@ -143,60 +161,95 @@ class InteractingHessian(RowHessian):
 
 
 class OutputsHessian(RowHessian):
-    """For several outputs. Coupled rows sum to zero, so the Hessian is then a sum over pairs of outputs, each moving
-    against the other."""
+    """For several outputs. Each entry is that of two columns' Gram matrix, under the weights of their two outputs."""
 
     def block(self, coordinates: Ints) -> Floats:
-        return self._assemble(coordinates, None)
+        return self._entries(coordinates, None)
 
     def border(self, new: Ints, coordinates: Ints) -> Floats:
-        return self._assemble(new, coordinates)
+        return self._entries(new, coordinates)
 
-    def _assemble(self, left: Ints, right: Ints | None) -> Floats:
+    def _entries(self, left: Ints, right: Ints | None) -> Floats:
         """Without `right`, the block on `left`."""
         layout = self.layout
-        other = left if right is None else right
-        outputs = np.concatenate([layout.output[left], layout.output[other]])
+        both = left if right is None else np.concatenate([left, right])
+        outputs = layout.output[both]
         if outputs.min() == outputs.max():
-            weights, columns = np.abs(self._pair(outputs[0], outputs[0])), layout.column[left]
-            return (
-                self._gram(weights, columns)
-                if right is None
-                else self.design.cross(weights, columns, layout.column[right])
+            return self._of_one_pair(
+                np.abs(self._pair(outputs[0], outputs[0])),
+                layout.column[left],
+                None if right is None else layout.column[right],
             )
-        lefts = self._by_output(left)
-        rights = lefts if right is None else self._by_output(right)
-        tops, starts = (np.cumsum([0] + [len(places) for places, _ in side]) for side in (lefts, rights))
-        blocks = np.zeros((len(left), len(other)))
-        for pair in combinations(range(layout.n_outputs), 1 if self.weights.coupling is None else 2):
-            down = _union(lefts[pair[0]][1], lefts[pair[-1]][1])
-            across = down if right is None else _union(rights[pair[0]][1], rights[pair[-1]][1])
-            if not (len(down) and len(across)):
-                continue
-            weights = np.abs(self._pair(pair[0], pair[-1]))
-            gram = self._gram(weights, down) if right is None else self.design.cross(weights, down, across)
-            for k, m in product(pair, repeat=2):
-                part = _picked(_picked(gram, down, lefts[k][1], 0), across, rights[m][1], 1)
-                block = blocks[tops[k] : tops[k + 1], starts[m] : starts[m + 1]]
-                (np.add if k == m else np.subtract)(block, part, out=block)
-        rows, columns = (np.argsort(np.concatenate([places for places, _ in side])) for side in (lefts, rights))
-        return blocks.take(rows, axis=0).take(columns, axis=1)
+        if self.weights.coupling is not None:
+            by_pairs, by_rows = coupled_costs(self.design, layout, left if right is None else right)
+            if by_rows < by_pairs:
+                return self._from_rows(left, right)
+        return self._from_pairs(left, right)
 
-    def _by_output(self, coordinates: Ints) -> list[tuple[Ints, Ints]]:
-        """For each output: its places among the coordinates, and their columns, in increasing order."""
-        columns = self.layout.column[coordinates]
-        order = np.argsort(columns)
-        return [(order[own], columns[order[own]]) for own in self.layout.by_output(coordinates[order])]
+    def _from_pairs(self, left: Ints, right: Ints | None) -> Floats:
+        """From a Gram matrix for each pair of outputs, which suits columns that most outputs use."""
+        layout, outputs = self.layout, self.layout.n_outputs
+        down, down_places = layout.tabulate(left)
+        across, across_places = (down, down_places) if right is None else layout.tabulate(right)
+        table = np.zeros((len(down), outputs, outputs, len(across)))
+        if self.weights.coupling is None:  # then all outputs have the same weights
+            own = np.arange(outputs)
+            table[:, own, own] = self._of_one_pair(self.row_weights[0], down, None if right is None else across)[
+                :, None
+            ]
+        else:
+            # Coupled rows sum to zero, so the Hessian is a sum over pairs, each moving against the other.
+            for k, m in combinations(range(outputs), 2):
+                gram = self._of_one_pair(-self._pair(k, m), down, None if right is None else across)
+                table[:, k, m] = table[:, m, k] = -gram
+                table[:, k, k] += gram
+                table[:, m, m] += gram
+        across_places = across_places % outputs * len(across) + across_places // outputs
+        return table.reshape(len(down) * outputs, -1).take(down_places, axis=0).take(across_places, axis=1)
+
+    def _from_rows(self, left: Ints, right: Ints | None) -> Floats:
+        """From a column written out for each coordinate, which suits many outputs with columns of their own."""
+        layout, coupling = self.layout, self.weights.coupling
+        assert coupling is not None
+        wide = left if right is None else right
+        across, apart = np.zeros((2, len(left), len(wide)))
+        for rows in row_tiles(self.design.n_rows, max(WRITTEN_ENTRIES // len(wide), SHORTEST_TILE)):
+            runtime.checkpoint()
+            first = self._written(left, rows)
+            second = first if right is None else self._written(right, rows)
+            # An output's own weight is written as p (1 − p), rather than cancelled out of the other product.
+            own = np.maximum(self.row_weights[:, rows] - coupling[:, rows] ** 2, 0)
+            apart += (first * own[layout.output[left]]) @ second.T
+            first = first * coupling[layout.output[left], rows]
+            across -= first @ (first if right is None else second * coupling[layout.output[wide], rows]).T
+        return np.where(layout.output[left, None] == layout.output[wide], apart, across)
+
+    def _written(self, coordinates: Ints, rows: slice) -> Floats:
+        """(coordinates, rows)."""
+        columns, places = self.layout.tabulate(coordinates)
+        if isinstance(self.design, DenseDesign):
+            written = self.design.tile(columns, rows.start, np.ones(rows.stop - rows.start))
+        else:
+            written = self.design.product(columns, np.eye(len(columns)), self.design.all_rows)[rows]
+        return written.T[places // self.layout.n_outputs]
+
+    def _of_one_pair(self, weights: Floats, left: Ints, right: Ints | None) -> Floats:
+        return self._gram(weights, left) if right is None else self.design.cross(weights, left, right)
 
     def _pair(self, k: int, m: int) -> Floats:
         """Each row's second derivative in outputs k and m."""
-        own, coupling = self.row_weights[k] if k == m else 0.0, self.weights.coupling
-        return self.row_weights[k] if coupling is None else own - coupling[k] * coupling[m]
+        coupling = self.weights.coupling
+        if coupling is None:
+            return self.row_weights[k]
+        return (self.row_weights[k] if k == m else 0.0) - coupling[k] * coupling[m]
 
 
-def _union(first: Ints, second: Ints) -> Ints:
-    return np.bincount(np.concatenate([first, second])).nonzero()[0]
-
-
-def _picked(gram: Floats, held: Ints, wanted: Ints, axis: int) -> Floats:
-    return gram if len(wanted) == len(held) else gram.take(held.searchsorted(wanted), axis=axis)
+def coupled_costs(design: Design, layout: Layout, coordinates: Ints) -> tuple[float, float]:
+    """Of a block of coupled outputs from Gram matrices by pairs, and from columns written out."""
+    columns, size, outputs = layout.columns_of(coordinates), len(coordinates), layout.n_outputs
+    by_pairs = outputs * (outputs - 1) / 2 * (prices.ROUND + design.gram_cost(columns))
+    by_pairs += prices.ASSEMBLED_ENTRY * (outputs * len(columns)) ** 2
+    if design.n_rows * size > WRITTEN_ENTRIES and not isinstance(design, DenseDesign):
+        return by_pairs, np.inf
+    by_rows = 2 * prices.ROUND + design.n_rows * size * (3 * size + 4 * prices.NUMPY_ENTRY)
+    return by_pairs, by_rows + prices.ASSEMBLED_ENTRY * size**2

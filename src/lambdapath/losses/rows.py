@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from lambdapath._support import prices, runtime
-from lambdapath._support.types import Array, Estimate, Floats, Ints
+from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
 from lambdapath.designs.base import added
-from lambdapath.families import Family, Likelihood, Outcome, RowWeights
+from lambdapath.families import BUILT_IN, Family, Likelihood, Outcome, RowWeights
 from lambdapath.families.elementwise import exp
-from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian
+from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian, coupled_costs
 from lambdapath.losses.objections import most_broken, slopes_of
 from lambdapath.losses.sample import Sample, Scaling, column_moments
 from lambdapath.solver.interfaces import PassCost, RowsLoss, Scales, StoredColumns
@@ -136,6 +136,12 @@ class RowLoss(RowsLoss):
         eta = self.predictor(coordinates, beta)
         return [self._weights(eta[:, :, point], exact).diagonal for point in range(beta.shape[1])]
 
+    @cached_property
+    def largest_factor(self) -> Mask:
+        is_level = np.zeros(self.design.n_columns, bool)
+        is_level[max(self.design.factors(), key=len, default=[])] = True
+        return is_level[self.layout.column]
+
     def stored_columns(self, coordinates: Ints) -> StoredColumns:
         is_column = self.layout.column[coordinates] > 0
         columns, places = self.layout.tabulate(coordinates[is_column])
@@ -182,12 +188,11 @@ class RowLoss(RowsLoss):
 
     def hessian_cost(self, coordinates: Ints) -> float:
         outputs, columns = self.n_outputs, self.layout.columns_of(coordinates)
-        if outputs == 1:
+        if outputs == 1 or not np.ptp(self.layout.output[coordinates] if len(coordinates) else [0]):
             return self.design.gram_cost(columns) * (2 if self.rows_interact else 1)
-        # Each pair of coupled outputs has a Gram matrix of the columns that either uses.
-        grams = outputs * (outputs - 1) / 2 if self.coupled else outputs
-        each = prices.ROUND + self.design.gram_cost(columns[: 3 * len(coordinates) // outputs + 1])
-        return grams * each + prices.ASSEMBLED_ENTRY * len(coordinates) ** 2
+        if self.coupled:
+            return min(coupled_costs(self.design, self.layout, coordinates))
+        return self.design.gram_cost(columns) + prices.ASSEMBLED_ENTRY * len(coordinates) ** 2
 
     def _point_cost(self, read: float) -> float:
         return self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
@@ -205,6 +210,10 @@ class RowLoss(RowsLoss):
         """The family's curvature. If it must be `exact`, it is checked against the gradient's own differences."""
         weights = self.likelihood.curvature(eta)
         if not exact or self.quadratic or self.rows_interact or self.n_outputs > 1:
+            return weights
+        family = self.likelihood.family
+        built_in = any(isinstance(family, kind) and family.keeps_loss_of(kind) for kind in BUILT_IN.values())
+        if built_in and weights.diagonal.min() > 0:
             return weights
         size = float(np.median(np.abs(eta))) or 1.0
         step = DIFFERENCE_STEP * size

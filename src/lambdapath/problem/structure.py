@@ -1,16 +1,20 @@
 """What takes the training data to find out about a path: its exact events, and its duplicate columns."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.types import Ints
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
 from lambdapath.solver.knots import find_knots
 from lambdapath.solver.twins import ALIKE, first_alike, probe, tied_runs
 
-SECTION = 12  # grid intervals searched together
+NEAR_ZERO = 1e-6  # of lambda_max
+# Grid intervals are searched together until they are this many, or hold this many changes, whose points take room.
+SECTION_INTERVALS, SECTION_CHANGES = 25, 100
 
 
 class Event(NamedTuple):
@@ -30,26 +34,30 @@ def exact_events(problem: Problem, solution: Solution) -> list[Event]:
     if len(solution) < 2 or not 0 < solver.lambda_max < np.inf:
         return []
     # λ = 0 is approached, not reached: the search works in ratios.
-    lambdas = np.where(solution.lambdas > 0, solution.lambdas, min(1e-6 * solver.lambda_max, solution.lambdas[-2] / 2))
-    column_of = np.concatenate([[-1], problem.scaling.columns])[layout.column]
-    progress, events = runtime.current().progress, []
+    lambdas = np.where(
+        solution.lambdas > 0, solution.lambdas, min(NEAR_ZERO * solver.lambda_max, solution.lambdas[-2] / 2)
+    )
+    progress = runtime.current().progress
+    events = []
     progress.expect(len(lambdas) - 1)
-    for first in range(0, len(lambdas) - 1, SECTION):
-        section = np.arange(first, min(first + SECTION + 1, len(lambdas)))
+    for section in _sections(solution):
         betas = np.column_stack([problem.units.to_beta(solution[k]) for k in section.tolist()])
-        for knot in find_knots(solver, lambdas[section], betas, column_of):
-            events.append(
-                Event(
-                    knot.lam,
-                    knot.lam,
-                    knot.column,
-                    knot.enters,
-                    int(layout.output[knot.coordinate]),
-                    knot.sign,
-                )
-            )
+        for knot in find_knots(solver, lambdas[section], betas):
+            column, output = int(problem.scaling.columns[knot.column - 1]), int(layout.output[knot.coordinate])
+            events.append(Event(knot.lam, knot.lam, column, knot.enters, output, knot.sign))
         progress.advance(len(section) - 1)
     return sorted(events, key=lambda event: -event.lam)
+
+
+def _sections(solution: Solution) -> Iterator[Ints]:
+    """Runs of grid points, each of which starts at the last one's end."""
+    used = np.count_nonzero(solution.coefs, axis=1) > 0
+    first = changes = 0
+    for last, count in enumerate((used[1:] != used[:-1]).sum(axis=1).tolist(), start=1):
+        changes += count
+        if changes >= SECTION_CHANGES or last - first == SECTION_INTERVALS or last == len(solution) - 1:
+            yield np.arange(first, last + 1)
+            first, changes = last, 0
 
 
 def grid_events(solution: Solution, selectable: np.ndarray, signed: np.ndarray) -> list[Event]:
@@ -88,6 +96,8 @@ def duplicate_columns(problem: Problem, solution: Solution) -> list[list[int]]:
     if not len(tied):
         return []
     first = first_alike(np.abs(probe(solver.loss, solver.null, coordinates[tied])) / rms[tied, None])
-    by_first = first.argsort(kind="stable")
-    sets = np.split(tied[by_first], np.flatnonzero(np.diff(first[by_first])) + 1)
-    return [columns[alike].tolist() for alike in sets if len(alike) > 1 and on_path[alike].any()]
+    shared = ((np.bincount(first) > 1) & (np.bincount(first, on_path[tied]) > 0))[first]
+    sets: dict[int, list[int]] = {}
+    for leader, column in zip(first[shared].tolist(), columns[tied[shared]].tolist(), strict=True):
+        sets.setdefault(leader, []).append(column)
+    return list(sets.values())

@@ -62,6 +62,11 @@ class Units:
             return self.solver.max_rounds
         return self.options.accuracy.max_iter or MAX_ITERATIONS
 
+    @property
+    def _has_shifts(self) -> bool:
+        """Whether adding a number to all of a column's outputs can leave both the loss and the penalty as they are."""
+        return not (self.solver.loss.quadratic or self.solver.penalty.grouped or self.solver.penalty.has_ridge)
+
     def _flat(self, intercepts: Floats, coefs: Floats) -> Floats:
         table = np.vstack([intercepts, (coefs * self.scaling.scale).T])
         return self.solver.penalty.clip(self.scaling.layout.flat(table))
@@ -92,4 +97,10 @@ class Units:
         if self.scaling.layout.n_outputs > 1:
             free = unlimited & (self.rules.factor[columns] == 0)
             coefs[:, :, free] = self.options.family.identified(coefs[:, :, free])
+            if self._has_shifts:
+                # With an even number of classes, the lasso is indifferent between the middle two. One becomes zero.
+                point, column = np.nonzero(coefs.all(axis=1) & unlimited & ~free)
+                full = coefs[point, :, column]
+                nearest = np.take_along_axis(full, np.abs(full).argmin(axis=1, keepdims=True), axis=1)
+                coefs[point, :, column] = full - nearest * (np.sign(full).sum(axis=1, keepdims=True) == 0)
         return coefs

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from lambdapath.solver.interfaces import PassCost
 
+WINDOW_ENTRIES = 2**18  # of coefficients by points: a longer window's tables would not stay in cache
+LEAST_MOST_POINTS = 8
+
 
 class MethodCost(NamedTuple):
     """Of a method for the quadratic."""
@@ -16,16 +19,17 @@ class MethodCost(NamedTuple):
 class RoundCost:
     """Of a round on one pool, with one method."""
 
-    __slots__ = ("batch", "fixed", "overhead", "per_point", "renewal", "screens", "solve")
+    __slots__ = ("batch", "fixed", "foresees", "most_points", "overhead", "per_point", "renewal", "solve")
 
-    def __init__(self, overhead: float, passes: PassCost, method: MethodCost, screens: bool) -> None:
+    def __init__(self, overhead: float, passes: PassCost, method: MethodCost, foresees: bool, pool_size: int) -> None:
         self.overhead = overhead
         self.fixed = overhead + passes.fixed
         self.solve = method.solve
         self.per_point = passes.per_point + method.solve
         self.renewal = overhead + method.renewal
         self.batch = method.batch
-        self.screens = screens  # whether the working set must be foreseen
+        self.most_points = max(WINDOW_ENTRIES // (pool_size + 1), LEAST_MOST_POINTS)
+        self.foresees = foresees  # whether it must foresee what will enter the working set
 
     def of_round(self, n_points: int) -> float:
         return self.fixed + n_points * self.per_point

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from lambdapath._support import prices
-from lambdapath._support.types import Array, Estimate, Floats, Ints
+from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
 from lambdapath.solver.layout import Layout
 
 if TYPE_CHECKING:
@@ -106,6 +106,15 @@ class StoredColumns(NamedTuple):
     shift: Floats
 
 
+class ArrowBlocks(NamedTuple):
+    """The Hessian of a factor's uncentred levels and of some other columns, of which the first may be the intercept."""
+
+    diagonal: Floats
+    border: Floats  # (others, levels)
+    corner: Floats
+    shift: Floats  # a level's column in the design is its uncentred one plus this
+
+
 class RowSpace(NamedTuple):
     """The centred columns' Hessian as A'A, where A diag(weights) A' is diagonal."""
 
@@ -132,6 +141,10 @@ class RowsCurvature(Curvature):
         """For one output: A, with a row for each coordinate, where A A' is the centred columns' Hessian."""
 
     @abstractmethod
+    def arrow(self, levels: Ints, others: Ints) -> ArrowBlocks:
+        """For one output whose rows do not interact."""
+
+    @abstractmethod
     def row_space(self, coordinates: Ints, weights: Floats) -> RowSpace: ...
 
 
@@ -144,6 +157,11 @@ class RowsLoss(Loss):
     rows_interact: bool
     has_dense_columns: bool  # the curvature's `dense_columns` take no more room than X does
     has_stored_columns: bool
+
+    @property
+    @abstractmethod
+    def largest_factor(self) -> Mask:
+        """The coordinates of the largest set of columns that, before centring, share no row."""
 
     @abstractmethod
     def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> RowsCurvature: ...

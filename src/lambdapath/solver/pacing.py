@@ -9,8 +9,8 @@ from lambdapath._support.types import Floats
 from lambdapath.solver.costs import RoundCost
 from lambdapath.solver.points import Points
 
-LONGEST_WINDOW = 100  # for least squares from moments, whose models are exact and hold every column
-SCREENED_WINDOW = 4  # for least squares from rows: further ahead, it is hard to foresee what will enter
+LONGEST_WINDOW = 100  # for least squares with the whole pool in its working set, whose models are then exact
+SCREENED_WINDOW = 4  # for other least squares: further ahead, it is hard to foresee what will enter
 LONGEST_CURVED_WINDOW = 24  # for other losses: further ahead, a guess is no better than none
 WINDOW_STEP = 4  # products are quickest for a multiple of this many points
 GUESSING_LENGTH = 30  # points ahead at which a guess is so much worse that it doubles a point's rounds
@@ -21,7 +21,8 @@ INEXACT_SHARE = 0.2  # of tol, for another
 CHEAP_SOLVE = 0.01  # of a round's overhead: below this, solving a model loosely saves nothing
 REVISIT_SHARE = 0.03  # of an open point's violation, which is about what one round can leave
 FIRST_VISIT_SHARE = 0.3  # of the violation that first visits have lately been left with
-LOOSEST = 0.01  # beyond this a model's solution is too rough to extrapolate from
+LOOSEST_FIRST = 0.01  # beyond this a model's solution is too rough to extrapolate from
+LOOSEST = 0.1  # and beyond this it has not even found which coefficients are nonzero
 
 # A round's gain is the mean log of the factor by which it cut the open points' violations.
 USELESS_GAIN = math.log(1.5)  # renew the curvature, whatever that costs
@@ -30,7 +31,7 @@ GOOD_GAIN = math.log(5)  # it can be longer
 LEAST_RATIO, MOST_RATIO = 1e-3, 2.0  # so that no one point decides the mean
 
 MAX_ROUNDS = 200  # for one λ, unless the caller says otherwise
-SLOW_ROUNDS = 8  # for one point, after which it gets exact curvature of its own in each round
+SLOW_ROUNDS = 6  # without a point finishing, after which the first gets exact curvature of its own in each round
 STUCK_RATIO = 0.7  # of the violation at the last such gain: a round that ends above this has not gained by it
 NEGLIGIBLE_FALL = 1e-13  # of the objective: nor has one that lowers it by less
 MOST_FAILURES = 6  # such rounds in a row, after which the point is given up
@@ -54,17 +55,18 @@ class Pacing:
         self.trusts_guesses = True  # unless an objective has just risen
         self.wants_exact = False  # whether the curvature's shortcuts have been given up
         self._reach = LONGEST_WINDOW  # shortened while the models are a poor guide
-        self._first_violation = 0.0  # lately seen on a first visit
+        self._first_violation = math.inf  # lately seen on a first visit
         self._failures = 0
+        self._waited = 0  # rounds since a point was finished
         self._missed = False  # whether the last point was given up
         self._least_kkt = math.inf  # of the first open point
         self._gains: list[float] = []  # of the rounds since the curvature was taken
 
     def window(self, lambdas: Floats, cost: RoundCost) -> Floats:
         """The next round's λ. On a coarse grid there are fewer, since a model holds only so far."""
-        near = lambdas[: self._length(cost)]
+        near = lambdas[: min(self._length(cost), cost.most_points)]
         limit = near.item(0) * COARSEST_STEP ** len(near)
-        if near.item(-1) >= limit or (self.quadratic and not cost.screens):
+        if near.item(-1) >= limit or (self.quadratic and not cost.foresees):
             return near
         return near[near >= limit]
 
@@ -75,7 +77,7 @@ class Pacing:
         if cost.solve < CHEAP_SOLVE * cost.overhead:
             return np.full(len(anchors), INEXACT_SHARE * self.tol)
         tolerances = REVISIT_SHARE * anchors.kkt_before
-        tolerances[n_open:] = FIRST_VISIT_SHARE * self._first_violation
+        tolerances[n_open:] = min(FIRST_VISIT_SHARE * self._first_violation, LOOSEST_FIRST)
         return np.maximum(np.minimum(tolerances, LOOSEST), INEXACT_SHARE * self.tol)
 
     def count_acceptable(self, trial: Points) -> int:
@@ -96,7 +98,8 @@ class Pacing:
         if self.quadratic:
             self._reach = min(2 * self._reach, LONGEST_WINDOW) if n_done else self._reach
             return Verdict(n_done, None)
-        struggles = n_done < len(trial) and trial.rounds.item(n_done) >= SLOW_ROUNDS
+        self._waited = 0 if n_done else self._waited + 1
+        struggles = self._waited >= SLOW_ROUNDS
         if struggles or self._failures > 1:
             self.wants_exact = True
         if struggles or self._failures > 1 or not self.trusts_guesses:
@@ -110,10 +113,10 @@ class Pacing:
 
     def _length(self, cost: RoundCost) -> int:
         """A longer window shares a round's fixed cost, but its far points start from worse guesses."""
-        if cost.batch > 1 and (cost.screens or not self.quadratic):
+        if cost.batch > 1 and (cost.foresees or not self.quadratic):
             return min(self._reach, cost.batch)
         if self.quadratic:
-            return min(self._reach, SCREENED_WINDOW if cost.screens else LONGEST_WINDOW)
+            return min(self._reach, SCREENED_WINDOW if cost.foresees else LONGEST_WINDOW)
         best = math.sqrt(GUESSING_LENGTH * cost.fixed / cost.per_point)
         return min(self._reach, WINDOW_STEP * round(best / WINDOW_STEP) or math.ceil(best), LONGEST_CURVED_WINDOW)
 

@@ -49,6 +49,13 @@ class Points:
         points.loss = value
         return points
 
+    @classmethod
+    def at_lambda(cls, coordinates: Ints, lam: float, beta: Floats, gradient: Floats) -> "Points":
+        """One point whose gradient is known, and whose loss is not needed."""
+        point = cls(coordinates, np.zeros((native.N_FACTS, 1)), beta[:, None], gradient[:, None])
+        point.lambdas = lam
+        return point
+
     def __len__(self) -> int:
         return self.facts.shape[1]
 

@@ -88,7 +88,9 @@ class Rounds:
             self._price()
 
     def _price(self) -> None:
-        self._cost = RoundCost(self.loss.round_cost, self._pass_cost, self.quadratic.cost, self.loss.screens)
+        self._cost = RoundCost(
+            self.loss.round_cost, self._pass_cost, self.quadratic.cost, not self.working.complete, len(self._pool)
+        )
 
     def _evaluate(self, beta: Floats, facts: Floats) -> tuple[Points, Floats]:
         """The points at `beta`, and the violations of the coordinates that are not members."""

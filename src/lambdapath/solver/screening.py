@@ -21,6 +21,7 @@ POOL_URGENCY = 0.5  # below this, entering within one stretch is very rare
 IMMINENT_URGENCY = 0.9
 MEMBER_URGENCY = 0.6  # members below this are idle
 POOL_BASE, POOL_PER_ACTIVE = 1000, 4  # the pool's usual size
+POOL_BASE_PER_ROUND = 15
 MOST_POOL_GROWTH = 3  # times that, if so many are imminent
 LEAST_SHED, SHED_SHARE = 50, 3  # idle members go once they are this many and a third of all, as that costs a renewal
 
@@ -46,11 +47,10 @@ class Screen:
         self.penalty = penalty
         self.certificate = certificate
         self._whole = loss.pass_cost(everything)
-
-    @property
-    def pays(self) -> bool:
         check = self._whole.fixed + STRETCH * self._whole.per_point
-        return self.loss.screens and check >= WORTH_SCREENING * self.loss.round_cost
+        self.pays = loss.screens and check >= WORTH_SCREENING * loss.round_cost
+        # The cheaper a check is, the less it matters if a small pool fails one.
+        self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * check / loss.round_cost))
 
     def stretch(self, lambdas: Floats) -> Floats:
         return lambdas if len(lambdas) <= LONGEST_STRETCH else lambdas[:STRETCH]
@@ -114,10 +114,10 @@ class Screen:
         return self.penalty.per_group(urgency, np.maximum)
 
     def _most_urgent(self, urgency: Floats) -> Mask:
-        wanted = urgency >= POOL_URGENCY
-        candidates = urgency[wanted]
-        usual = POOL_BASE + POOL_PER_ACTIVE * np.count_nonzero(candidates == np.inf)
-        most = min(max(usual, np.count_nonzero(candidates >= IMMINENT_URGENCY)), MOST_POOL_GROWTH * usual)
-        if len(candidates) <= most:
-            return wanted
-        return urgency >= np.partition(candidates, -most)[-most] * (1 - TIE)
+        n_active = int(np.count_nonzero(urgency == np.inf))
+        usual = self._base + POOL_PER_ACTIVE * n_active
+        most = min(max(usual, int(np.count_nonzero(urgency >= IMMINENT_URGENCY))), MOST_POOL_GROWTH * usual)
+        least = POOL_URGENCY
+        if np.count_nonzero(urgency >= least) > most:
+            least = np.partition(urgency, -most)[-most] * (1 - TIE)
+        return urgency >= least

@@ -11,6 +11,8 @@ from lambdapath.solver.trail import Trail
 # One admission may grow the set by this many and by half, since correlated candidates stand in for one another.
 LEAST_GROWTH = 32
 TIE = 1e-6  # scores that differ by less than this share are admitted together
+SPARE_SHARE = 1.0
+MOST_SPARE = 64
 MARGIN = 0.97  # once anything must be admitted, so is what comes this near to entering
 # The whole pool is admitted once its Hessian costs only this many times the members'. In a large pool that must be
 # fewer, since idle members slow every solve.
@@ -41,9 +43,9 @@ class WorkingSet:
         self.places = pool.searchsorted(self.coordinates)  # of the members, in the pool
         self.is_member: Mask = np.zeros(len(pool), bool)
         self.is_member[self.places] = True
-        self._complete = False
+        self.complete = False  # whether all of the pool that can move is in
         self._admit_all_if_cheap()
-        if not self._complete:
+        if not self.complete:
             self._admit(self._movable & (self.penalty.smooth[pool] | self._in_use(start)))
             self._admit_all_if_cheap()
 
@@ -53,22 +55,24 @@ class WorkingSet:
 
     def anticipate(self, trail: Trail, lam: float) -> None:
         """Admits what the gradient's trend says will have entered by this λ."""
-        if self._complete:
+        if self.complete:
             return
         entry = self._certificate.entry_lambdas(trail.forecast(lam))
         entry[self.places] = 0
         if entry[entry.argmax()] > lam:
-            self._admit_best(entry, MARGIN * lam)
+            # Runners-up come too, for as much as the admission itself costs, so that the next can wait.
+            each = 2 * self._members_cost / max(len(self.coordinates), 1) + self.loss.round_cost / MOST_SPARE
+            self._admit_best(entry, MARGIN * lam, int(SPARE_SHARE * self._spare_cost / each))
 
     def admit_violators(self, points: Points, violations: Floats, tol: float) -> bool:
         """Returns whether there were any that mattered more than the members' own violations."""
-        if self._complete or not (points.kkt > np.maximum(points.working_kkt, tol)).any():
+        if self.complete or not (points.kkt > np.maximum(points.working_kkt, tol)).any():
             return False
         return self._admit_best(violations, tol)
 
     def on_pool(self, beta: Floats) -> Floats:
         """The members' coefficients, with zeros for the rest of the pool."""
-        if self._complete and self._in_order:
+        if self.complete and self._in_order:
             return beta
         widened = np.zeros((len(self.pool), beta.shape[1]))
         widened[self.places] = beta
@@ -87,13 +91,12 @@ class WorkingSet:
             self.coordinates = self.pool[self.places]
         return len(new) > 0
 
-    def _admit_best(self, scores: Floats, least: float) -> bool:
-        """Members score 0."""
+    def _admit_best(self, scores: Floats, least: float, spare: int = 0) -> bool:
+        """Those above `least`, and some `spare` ones. Members score 0."""
         most = LEAST_GROWTH + len(self.coordinates) // 2
-        wanted = scores > least
-        if np.count_nonzero(wanted) > most:
-            wanted = scores >= np.partition(scores[wanted], -most)[-most] * (1 - TIE)
-        grew = self._admit(wanted)
+        count = min(int(np.count_nonzero(scores > least)) + spare, most, len(scores))
+        cutoff = np.partition(scores, -count)[-count] if count else np.inf
+        grew = self._admit(scores > cutoff * (1 - TIE) if cutoff < np.inf else scores == np.inf)
         self._admit_all_if_cheap()
         return grew
 
@@ -101,7 +104,8 @@ class WorkingSet:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
         extra = SMALL_POOL_EXTRA if len(self.pool) < SMALL_POOL else LARGE_POOL_EXTRA
         cost = self._pool_cost - self._spare_cost
-        if cost <= 0 or cost <= extra * self.loss.hessian_cost(self.coordinates):
+        self._members_cost = self.loss.hessian_cost(self.coordinates) if cost > 0 else 0.0
+        if cost <= extra * self._members_cost:
             self._admit(self._movable)
-            self._complete = True
+            self.complete = True
             self._in_order = len(self.places) == len(self.pool) and bool((self.coordinates == self.pool).all())

@@ -30,7 +30,7 @@ class Banded(Centred):
             or task.penalty.grouped
         ):
             return None
-        if not native.Band.suits(loss.stored_columns(task.coordinates)):
+        if loss.largest_factor.any() or not native.Band.suits(loss.stored_columns(task.coordinates)):
             return None
         entries = loss.n_entries(task.coordinates)
         return MethodCost(prices.BAND_ENTRY * entries, prices.BAND_ENTRY * entries)

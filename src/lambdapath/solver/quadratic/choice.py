@@ -4,11 +4,14 @@ import math
 
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.quadratic.active_set import ActiveSet
+from lambdapath.solver.quadratic.arrow import Arrow
 from lambdapath.solver.quadratic.banded import Banded
 from lambdapath.solver.quadratic.class_blocks import ClassBlocks
 from lambdapath.solver.quadratic.dense_descent import DenseDescent
 from lambdapath.solver.quadratic.gram_descent import GramDescent
+from lambdapath.solver.quadratic.low_rank import LowRank
 from lambdapath.solver.quadratic.method import Method, Task
+from lambdapath.solver.quadratic.responses import Responses
 from lambdapath.solver.quadratic.sparse_descent import SparseDescent
 from lambdapath.solver.quadratic.wide_ridge import WideRidge
 
@@ -18,13 +21,17 @@ METHODS: tuple[type[Method], ...] = (
     DenseDescent,
     SparseDescent,
     Banded,
+    Arrow,
+    LowRank,
+    Responses,
     ClassBlocks,
     WideRidge,
 )
 
 FEW = 400  # coefficients, up to which a formed Hessian is always cheap
+CHEAP_HESSIAN = 100  # rounds' overhead; for many sparse classes, even few coefficients' Hessian costs more
 POINTS_PER_RENEWAL = 12  # about how many solves one Hessian serves
-POINTS_PER_PATH = 100  # and how many if it never changes
+POINTS_PER_PATH = 50  # and how many are left, on average, if it never changes
 LOYALTY = 0.7  # the present method's cost counts for this much, since a change throws its set-up away
 CROWDED = 0.7  # nonzeros for each row, beyond which only the active set keeps a lasso's columns independent
 LEAST_CONDITIONING = 1e-4  # so that an estimate of hardness stays finite
@@ -34,18 +41,28 @@ def for_few(grouped: bool) -> type[Method]:
     return GramDescent if grouped else ActiveSet
 
 
-def choose(task: Task, present: type[Method] | None) -> tuple[type[Method], MethodCost]:
+def choose(task: Task, present: type[Method] | None, refused: set[type[Method]]) -> tuple[type[Method], MethodCost]:
     """The method with the least cost of a renewal and of the solves that it serves."""
     loss = task.loss
-    costs = {method: cost for method in (*METHODS, *loss.methods) if (cost := method.cost(task))}
+    costs = {
+        method: cost for method in (*METHODS, *loss.methods) if method not in refused and (cost := method.cost(task))
+    }
     if not costs:  # nothing fits in memory, and this one will say so
         return for_few(task.penalty.grouped), MethodCost(task.hessian_cost, task.hessian_cost)
-    if ActiveSet in costs and task.n_active > CROWDED * loss.n_rows * loss.n_outputs and not task.penalty.has_ridge:
+    if (
+        ActiveSet in costs
+        and Arrow not in costs
+        and task.n_active > CROWDED * loss.n_rows * loss.n_outputs
+        and not task.penalty.has_ridge
+    ):
         return ActiveSet, costs[ActiveSet]
-    solves = POINTS_PER_PATH if loss.quadratic and not loss.screens else POINTS_PER_RENEWAL
+    solves = POINTS_PER_PATH if loss.quadratic else POINTS_PER_RENEWAL
 
     def total(method: type[Method]) -> float:
-        return (costs[method].renewal + solves * costs[method].solve) * (LOYALTY if method is present else 1)
+        renewal, solve, _ = costs[method]
+        if method is not present:
+            return renewal + solves * solve
+        return LOYALTY * (solves * solve + (0 if loss.quadratic else renewal))
 
     best = min(costs, key=total)
     return best, costs[best]

@@ -1,11 +1,10 @@
-"""Many coupled outputs, whose whole Hessian would cost too much to factor."""
+"""Many classes, whose whole Hessian would cost too much to factor."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lambdapath._support import prices, runtime
-from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.points import Points
@@ -13,99 +12,165 @@ from lambdapath.solver.quadratic.active_set import ActiveSet
 from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
 
-MOST_STEPS = 300
-DEPTH = 9  # steps that are mixed
-DAMPING = 1.5  # the Hessian is at most twice its blocks, so with this a plain step always descends
+MOST_STEPS = 100  # in one round, after which exact gradients are likelier to help
+DEPTH = 20  # steps that are mixed
+STIFFNESS = 1.5  # the Hessian is at most twice its blocks, so with this a plain step descends
+STIFFER = 2.0  # each time that one does not, because the blocks are stale
+INNER_SHARE, LOOSEST_INNER = 0.1, 0.01  # a block's tolerance: a share of the last violation, and at most this
 STEP_SWEEPS = 2  # sweeps of coordinate descent that one step is worth
-
-
-class _Iterate(NamedTuple):
-    beta: Floats
-    gradient: Floats
-    step: Floats  # that led here, in units of each coefficient's own curvature
+MIXING_DAMPING = 1e-10
+ROUNDING = 1e-14  # of the objective
 
 
 class ClassBlocks(Method):
-    """Proximal steps, each solved exactly on the outputs' own blocks of the Hessian, with Anderson's mixing."""
+    """Proximal steps, each solved exactly on the classes' own blocks of the Hessian, with Anderson's mixing.
+
+    The blocks only steer, and may be stale. Products with the whole Hessian use each point's own curvature.
+    """
+
+    own_curvature = True
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
-        coordinates, same = setting.coordinates, self.continues(earlier)
-        self.penalty = setting.penalty.take(coordinates)
-        self.times = setting.rows_curvature.operator(coordinates)
-        self.places = setting.loss.layout.by_output(coordinates)
-        self.blocks: list[ActiveSet] = []
-        self.units = np.empty(len(coordinates))
-        for k, places in enumerate(self.places):
-            former = same.blocks[k] if same else None
+        coordinates, layout, same = setting.coordinates, setting.loss.layout, self.continues(earlier)
+        self._penalty = setting.penalty.take(coordinates)
+        self._places = layout.by_output(coordinates)
+        self._units = np.empty(len(coordinates))
+
+        def block(k: int) -> ActiveSet:
+            places, former = self._places[k], same._blocks[k] if same else None
             hessian = former.setting.hessian if former else setting.hessian.sibling()
             own = setting._replace(
                 coordinates=coordinates[places], certificate=setting.certificate.take(places), hessian=hessian
             )
-            self.blocks.append(ActiveSet(own, former))
-            self.units[places] = np.sqrt(np.abs(hessian.on(own.coordinates).diagonal()))
+            self._units[places] = np.sqrt(np.abs(hessian.on(own.coordinates).diagonal()))
+            return ActiveSet(own, former)
+
+        self._blocks: list[ActiveSet] = [block(k) for k in range(layout.n_outputs)]
+        # The places of each lasso column that has all its classes here.
+        place = np.full(len(layout), -1)
+        plain = self._penalty.unlimited & (self._penalty.l2 == 0) & ~self._penalty.smooth
+        place[coordinates[plain]] = np.flatnonzero(plain)
+        self._whole = place[layout.coordinates][(place[layout.coordinates] >= 0).all(axis=1)]
 
     @staticmethod
     def cost(task: Task) -> MethodCost | None:
         loss, outputs = task.rows, task.loss.n_outputs
-        if (
-            not (loss and loss.coupled)
-            or task.penalty.grouped
-            or not task.fits(BYTES_PER_ENTRY * task.size**2 / outputs)
-        ):
+        if not (loss and loss.coupled) or task.penalty.grouped:
             return None
-        step = loss.pass_cost(task.coordinates).per_point + 40.0 * task.size**2 / outputs + prices.ROUND * outputs
-        renewal = 2 * task.hessian_cost / outputs + prices.FACTORING * task.n_active**3 / outputs**2
-        return MethodCost(renewal, task.sweeps / STEP_SWEEPS * step)
+        if not task.fits(BYTES_PER_ENTRY * task.size**2 / outputs):
+            return None
+        blocks = prices.BLOCK_ENTRY * task.size * task.n_active / outputs + prices.ROUND * outputs / 2
+        one_class = task.coordinates[loss.layout.output[task.coordinates] == loss.layout.output[task.coordinates[-1]]]
+        renewal = outputs * (loss.hessian_cost(one_class) + prices.FACTORING * (task.n_active / outputs) ** 3)
+        return MethodCost(renewal, task.sweeps / STEP_SWEEPS * (loss.pass_cost(task.coordinates).per_point + blocks))
 
     def minimize(self, models: Models) -> Floats:
-        beta, steps = np.empty(models.starts.shape), 0
-        for k, (lam, tolerance) in enumerate(zip(models.lambdas, models.tolerances, strict=True)):
-            start = beta[:, k - 1] if k >= max(models.n_open, 1) else models.starts[:, k]
-            beta[:, k], taken = self._solve(lam, models.anchors[:, k], models.gradients[:, k], start, tolerance)
+        beta, steps, setting = np.empty(models.starts.shape), 0, self.setting
+        for point, (lam, tolerance) in enumerate(zip(models.lambdas, models.tolerances, strict=True)):
+            start = beta[:, point - 1] if point >= max(models.n_open, 1) else models.starts[:, point]
+            anchor = self._recentred(models.anchors[:, point])
+            slope = models.gradients[:, point].copy()
+            if point >= models.n_open:  # a guessed gradient would waste many steps, and the true one costs one
+                slope = setting.loss.evaluate(setting.coordinates, anchor[:, None])[1][:, 0]
+            times = setting.rows.curvature(setting.coordinates, anchor).operator(setting.coordinates)
+            beta[:, point], taken = self._solve(lam, tolerance, times, anchor, slope, self._recentred(start))
             steps += taken
         self.sweeps = STEP_SWEEPS * steps / len(models.lambdas)
         return beta
 
-    def _solve(self, lam: float, anchor: Floats, slope: Floats, beta: Floats, tolerance: float) -> tuple[Floats, int]:
-        history: list[_Iterate] = []
-        centre, pull, violation, lowest = anchor, slope, 0.1, np.inf
-        facts = np.full((native.N_FACTS, 1), lam)
+    def _recentred(self, beta: Floats) -> Floats:
+        """Adding a number to all of a column's classes changes no probability, and the lasso is least at their median.
+
+        Midway between two middle ones, none is left at zero, where it would hold back all the others.
+        """
+        beta = beta.copy()
+        beta[self._whole] -= np.median(beta[self._whole], axis=1, keepdims=True) if len(self._whole) else 0
+        return beta
+
+    def _solve(
+        self,
+        lam: float,
+        tolerance: float,
+        times: Callable[[Floats], Floats],
+        anchor: Floats,
+        slope: Floats,
+        beta: Floats,
+    ) -> tuple[Floats, int]:
+        mixer = _Mixer(len(beta))
+        centre, pull, best = anchor, slope, beta
+        violation, lowest, stiffness = np.inf, np.inf, STIFFNESS
         for steps in range(1, MOST_STEPS + 1):
             runtime.checkpoint()
             # Starting at the centre, as far as the signs allow, saves each block a product.
-            start = self.penalty.clip(np.where(centre * beta > 0, centre, 0))
-            beta = self._step(lam, centre, pull, start, 0.1 * violation)
-            gradient = slope + self.times(beta - anchor)
-            point = Points(self.setting.coordinates, facts, beta[:, None], gradient[:, None])
+            start = self._penalty.clip(np.where(centre * best > 0, centre, 0))
+            beta = self._step(
+                lam / stiffness, centre, pull / stiffness, start, min(INNER_SHARE * violation, LOOSEST_INNER)
+            )
+            gradient = slope + times(beta - anchor)
+            point = Points.at_lambda(self.setting.coordinates, lam, beta, gradient)
             point.assess(self.setting.certificate)
             if not point.kkt[0] > tolerance:
                 return beta, steps
             value = (beta - anchor) @ (gradient + slope) / 2 + lam * point.penalty[0]
-            if len(history) > 1 and value > lowest + 1e-14 * abs(lowest):
-                history = history[-1:]  # the mix misled, so the next step is a plain one from before it
-            else:
-                history = [*history[1 - DEPTH :], _Iterate(beta, gradient, (beta - centre) * self.units)]
-                violation, lowest = min(point.kkt[0], 0.1), value
-            centre, pull = _mixed(history)
-        return history[-1].beta, MOST_STEPS
+            if value <= lowest + ROUNDING * abs(lowest):
+                mixer.record(beta, gradient, (beta - centre) * self._units * stiffness)
+                best, violation, lowest = beta, point.kkt[0], value
+                centre, pull = mixer.mix()
+            else:  # the next step is a plain one from before this
+                stiffness *= 1 if mixer.has_mixed else STIFFER
+                centre, pull = mixer.retreat()
+        return best, MOST_STEPS
 
     def _step(self, lam: float, centre: Floats, pull: Floats, start: Floats, tolerance: float) -> Floats:
-        beta = np.empty(len(start))
-        given = np.stack([centre, pull / DAMPING, start])[:, :, None]
-        for places, block in zip(self.places, self.blocks, strict=True):
-            if len(places):
-                anchors, gradients, starts = given.take(places, axis=1)
-                models = Models(np.array([lam / DAMPING]), np.array([tolerance]), anchors, gradients, starts, 1)
-                beta[places] = block.minimize(models)[:, 0]
+        beta, given = np.empty(len(start)), np.stack([centre, pull, start])[:, :, None]
+        lambdas, tolerances = np.array([lam]), np.array([tolerance])
+
+        def solve(classes: Sequence[int]) -> None:
+            for k in classes:
+                anchors, gradients, starts = given.take(self._places[k], axis=1)
+                models = Models(lambdas, tolerances, anchors, gradients, starts, 1)
+                beta[self._places[k]] = self._blocks[k].minimize(models)[:, 0]
+
+        work = prices.BLOCK_ENTRY * len(start) ** 2 / len(self._blocks)
+        runtime.spread(solve, runtime.shares(range(len(self._blocks)), work))
         return beta
 
 
-def _mixed(history: list[_Iterate]) -> tuple[Floats, Floats]:
-    """The mix of iterates whose mixed step is shortest, and its gradient."""
-    betas, gradients, steps = map(np.array, zip(*history, strict=True))
-    overlaps = steps @ steps.T
-    if not (np.isfinite(overlaps).all() and overlaps.diagonal().min() > 0):
-        return betas[-1], gradients[-1]
-    weights = np.linalg.solve(overlaps + 1e-10 * np.diag(overlaps.diagonal()), np.ones(len(history)))
-    return weights @ betas / weights.sum(), weights @ gradients / weights.sum()
+class _Mixer:
+    """Anderson's mixing: of the latest iterates, the mix whose steps most nearly cancel."""
+
+    def __init__(self, size: int) -> None:
+        self._betas, self._gradients, self._steps = np.empty((3, DEPTH, size))
+        self._overlaps = np.empty((DEPTH, DEPTH))
+        self._count = 0
+        self.has_mixed = False
+
+    def record(self, beta: Floats, gradient: Floats, step: Floats) -> None:
+        """`step` led to `beta`, and is in units of each coefficient's own curvature."""
+        slot, used = self._count % DEPTH, min(self._count + 1, DEPTH)
+        self._betas[slot] = beta
+        self._gradients[slot] = gradient
+        self._steps[slot] = step
+        self._overlaps[slot, :used] = self._overlaps[:used, slot] = self._steps[:used] @ step
+        self._count += 1
+
+    def mix(self) -> tuple[Floats, Floats]:
+        """The coefficients and their gradient."""
+        used = min(self._count, DEPTH)
+        overlaps = self._overlaps[:used, :used]
+        if used == 1 or not (np.isfinite(overlaps).all() and overlaps.diagonal().min() > 0):
+            return self.retreat()
+        weights = np.linalg.solve(overlaps + MIXING_DAMPING * np.diag(overlaps.diagonal()), np.ones(used))
+        weights /= weights.sum()
+        self.has_mixed = True
+        return weights @ self._betas[:used], weights @ self._gradients[:used]
+
+    def retreat(self) -> tuple[Floats, Floats]:
+        """Forgets all but the last iterate, and gives that."""
+        slot = (self._count - 1) % DEPTH
+        beta, gradient = self._betas[slot].copy(), self._gradients[slot].copy()
+        self._count = 0
+        self.record(beta, gradient, self._steps[slot].copy())
+        self.has_mixed = False
+        return beta, gradient

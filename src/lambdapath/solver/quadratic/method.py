@@ -28,6 +28,7 @@ class Task(NamedTuple):
     loss: Loss
     coordinates: Ints
     penalty: Penalty  # on those coordinates
+    lam: float  # the window's last
     n_active: int  # a guess at how many will be nonzero
     sweeps: float  # and at how many sweeps descent would need for a point
     hessian_cost: float
@@ -51,6 +52,7 @@ class Setting(NamedTuple):
     penalty: Penalty
     certificate: Certificate
     hessian: HessianCache
+    lam: float  # the first window's last
 
     @property
     def rows(self) -> RowsLoss:
@@ -61,6 +63,10 @@ class Setting(NamedTuple):
     def rows_curvature(self) -> RowsCurvature:
         assert isinstance(self.hessian.curvature, RowsCurvature)
         return self.hessian.curvature
+
+
+class Unsuitable(Exception):
+    """A method has found that it cannot do what its `cost` hoped. It is not tried again."""
 
 
 class Method(ABC):

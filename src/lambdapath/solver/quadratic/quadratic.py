@@ -8,13 +8,13 @@ from lambdapath._support import prices, runtime
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.costs import MethodCost
-from lambdapath.solver.interfaces import Loss
+from lambdapath.solver.interfaces import Loss, RowsLoss
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import choice
 from lambdapath.solver.quadratic.hessian_cache import HessianCache
-from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
 
-FIRST_SWEEPS = 5.0  # what descent needs for a well-conditioned point, until it has been tried
+FIRST_SWEEPS = 8.0  # what descent needs for a well-conditioned point, until it has been tried
 LEAST_ACTIVE_SHARE = 3  # at least one member in this many is taken to be about to be nonzero
 SURPRISE = 1.5  # the choice is made again once the sweeps differ from those it assumed by this factor
 # A classifier's curvature falls with its loss, as a power that is learned from the last two Hessians.
@@ -38,6 +38,8 @@ class Quadratic:
         self._n_active = 0
         self._easy_sweeps = FIRST_SWEEPS  # the sweeps seen, over the hardness that was expected
         self._hardness = 1.0
+        self._has_rows = isinstance(loss, RowsLoss)
+        self._refused: set[type[Method]] = set()
         self._surprised = False
         self._known_to_fit = 0.0
         self._sweeps_assumed = FIRST_SWEEPS
@@ -53,6 +55,8 @@ class Quadratic:
 
     def renew(self, points: Points, which: int, exact: bool) -> None:
         """Takes the curvature at one of these points."""
+        if self._hessian is None:
+            self._n_active = int(np.count_nonzero(points.beta[:, which]))
         if self._hessian is None or not self.loss.quadratic:
             self._hessian = HessianCache(self.loss, points, which, exact)
 
@@ -69,10 +73,15 @@ class Quadratic:
         self._surprised = False
         if earlier and same_members and type(earlier) is kind and earlier.setting.hessian is hessian:
             return True
-        if earlier and (earlier.setting.hessian is not hessian or not kind.forms_hessian):
-            earlier.setting.hessian.release()
+        if earlier and earlier.setting.hessian is not hessian:
+            earlier.setting.hessian.release()  # before the next is formed
         certificate = earlier.setting.certificate if earlier and same_members else self.certificate.take(coordinates)
-        self.method = kind(Setting(self.loss, coordinates, self.penalty, certificate, hessian), earlier)
+        try:
+            self.method = kind(Setting(self.loss, coordinates, self.penalty, certificate, hessian, lam), earlier)
+        except Unsuitable:
+            return self._refuse(kind, coordinates, lam)
+        if not kind.forms_hessian:
+            hessian.release()
         self._learn_power(hessian)
         return True
 
@@ -87,16 +96,27 @@ class Quadratic:
             scale = np.minimum(np.maximum(fall, 1 / MOST_RESCALING), MOST_RESCALING) ** self._power
             lambdas = lambdas / scale
             gradients = gradients / scale
-        beta = method.minimize(Models(lambdas, tolerances, anchors.beta, gradients, starts, n_open))
-        if len(beta) > choice.FEW:
+        try:
+            beta = method.minimize(Models(lambdas, tolerances, anchors.beta, gradients, starts, n_open))
+        except Unsuitable:
+            self._refuse(type(method), method.setting.coordinates, anchors.lambdas.item(-1))
+            return self.minimize(anchors, starts, n_open, tolerances)
+        if len(beta) > choice.FEW or method.sweeps:
             self._n_active = int(np.count_nonzero(beta[:, -1]))
             self._learn_sweeps(method.sweeps)
         return beta
 
+    def _refuse(self, kind: type[Method], coordinates: Ints, lam: float) -> bool:
+        self._refused.add(kind)
+        self._surprised = True
+        return self.prepare(coordinates, lam)
+
     def _choose(self, coordinates: Ints, lam: float) -> tuple[type[Method], MethodCost]:
         loss, size = self.loss, len(coordinates)
         hessian_cost = loss.hessian_cost(coordinates)
-        if size <= choice.FEW:
+        if size <= choice.FEW and (
+            loss.size <= choice.FEW or hessian_cost < choice.CHEAP_HESSIAN * loss.round_cost or not self._has_rows
+        ):
             return choice.for_few(self.penalty.grouped), MethodCost(
                 hessian_cost + size**3 / 3, prices.SMALL_SOLVE * size**2
             )
@@ -109,9 +129,9 @@ class Quadratic:
         )
         sweeps = self._easy_sweeps * self._hardness
         hessian_cost += prices.STORED_ENTRY * size**2
-        task = Task(loss, coordinates, penalty, n_active, sweeps, hessian_cost, self._fits)
+        task = Task(loss, coordinates, penalty, lam, n_active, sweeps, hessian_cost, self._fits)
         self._sweeps_assumed = self._easy_sweeps
-        return choice.choose(task, type(self.method) if self.method else None)
+        return choice.choose(task, type(self.method) if self.method else None, self._refused)
 
     def _fits(self, n_bytes: float) -> bool:
         """What has fitted once still does: it may be just what is now taking the room."""

@@ -10,6 +10,8 @@ from lambdapath.solver.quadratic.descent import BATCH, MOST_SWEEPS, Descent
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
 
 SETUP_SWEEPS = 2  # what weighing the columns anew costs
+TRUSTED_MOVE = 1.0  # of a linear predictor, over which curvature changes by a factor of e at most
+DAMPED_TRIES = 5  # at one λ; a step that is damped column by column need not descend, so later ones are not
 
 
 class SparseDescent(Descent):
@@ -20,6 +22,10 @@ class SparseDescent(Descent):
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
         loss = setting.rows
+        self._lam: float = (
+            earlier._lam if isinstance(earlier, SparseDescent) else np.nan
+        )  # that the last batch began at
+        self._tries: int = earlier._tries if isinstance(earlier, SparseDescent) else 0
         if isinstance(earlier, SparseDescent) and earlier.setting.coordinates is setting.coordinates:
             self._form: native.SparseForm = earlier._form
         else:
@@ -44,6 +50,10 @@ class SparseDescent(Descent):
             distinct = slice(batch.start, min(batch.stop, max(models.n_open, batch.start) + 1))
             starts = np.ascontiguousarray(models.starts[:, distinct])
             weights = setting.rows.row_weights(setting.coordinates, starts, setting.hessian.exact)
+        lam = models.lambdas.item(batch.start)
+        self._tries = self._tries + 1 if lam == self._lam else 1
+        self._lam = lam
+        self._form.trusted_move = np.inf if setting.loss.quadratic or self._tries > DAMPED_TRIES else TRUSTED_MOVE
         self._form.weigh(weights, terms)
         count = batch.stop - batch.start
         return self._form.minimize(terms, models, batch.start, count, MOST_SWEEPS, out, runtime.checkpoint).sweeps

@@ -1,0 +1,60 @@
+"""A factor with many levels. They share no row, so their block of the Hessian is diagonal, and can be eliminated."""
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.interfaces import ArrowBlocks
+from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+
+STEPS = 3  # of Newton's method on the other coefficients, for one point
+CHANGING = 0.05  # the share of levels that enter or leave in those steps
+
+
+class Arrow(Method):
+    """Named for the Hessian's shape: a diagonal with a border. Its time and memory are linear in the levels."""
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        is_level = setting.rows.largest_factor
+        level_places, other_places = (np.flatnonzero(which[setting.coordinates]) for which in (is_level, ~is_level))
+        self._others: Ints = setting.coordinates[other_places]
+        # The blocks of all levels cost no more than those of some, and serve while only levels are admitted.
+        same = self.continues(earlier)
+        if same and len(same._others) == len(self._others):
+            self._blocks: ArrowBlocks = same._blocks
+        else:
+            self._blocks = setting.rows_curvature.arrow(np.flatnonzero(is_level), self._others)
+        own = (is_level.cumsum() - 1)[setting.coordinates[level_places]]
+        self._arrow = native.Arrow(
+            terms=setting.certificate.terms,
+            level_places=level_places,
+            other_places=other_places,
+            diagonal=self._blocks.diagonal[own],
+            border=self._blocks.border.take(own, axis=1),
+            corner=self._blocks.corner,
+            shift=self._blocks.shift[own],
+        )
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        loss = task.rows
+        if not loss or loss.n_outputs > 1 or loss.rows_interact or task.penalty.grouped:
+            return None
+        is_level = loss.largest_factor[task.coordinates]
+        levels = int(np.count_nonzero(is_level))
+        others, all_levels = task.size - levels, int(np.count_nonzero(loss.largest_factor))
+        if not (others > 0 and levels > 0 and task.fits(BYTES_PER_ENTRY * others * (all_levels + others))):
+            return None
+        outer = 2.0 * levels * others**2
+        renewal = loss.hessian_cost(task.coordinates[~is_level]) + prices.STORED_ENTRY * all_levels * others + outer
+        step = levels * (prices.ELIMINATED_ENTRY * others + prices.ELIMINATED) + prices.FACTORING * others**3
+        return MethodCost(renewal, STEPS * step + outer * (1 if task.penalty.has_ridge else CHANGING))
+
+    def minimize(self, models: Models) -> Floats:
+        beta = np.empty(models.anchors.shape)
+        self._arrow.minimize(models, beta, runtime.checkpoint)
+        return beta

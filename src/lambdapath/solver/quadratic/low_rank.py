@@ -1,0 +1,83 @@
+"""Many nonzero coefficients with a ridge term, whose columns span few dimensions: few rows, or smooth spectra."""
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.quadratic.centred import Centred
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
+
+FEW_ROWS = 128  # so few are used as they are
+SKETCH = 24  # dimensions that are looked for at a time
+MOST_DIMENSIONS = 96
+LEFT_OUT = 0.01  # of the ridge term's curvature: all that the columns have outside their basis may add up to this
+NEGLIGIBLE = 1e-7  # of a sketch's largest singular value
+STEPS = 4  # of Newton's method, for one point
+CHANGING = 0.1  # the share of nonzeros that enter or leave in those steps
+
+
+class LowRank(Centred):
+    """Newton's method on the dual, in the space of the rows or in a smaller one that holds nearly all of the columns.
+
+    What that space leaves out only makes the model slightly wrong, which the next round corrects.
+    """
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        same, n_rows = self.continues(earlier), setting.loss.n_rows
+        new = setting.rows_curvature.dense_columns(self.columns[len(same.columns) :] if same else self.columns)
+        self._basis: Floats = same._basis if same else np.empty((n_rows, 0))
+        if n_rows <= FEW_ROWS:
+            self._parts: Floats = np.hstack([same._parts, new.T]) if same else np.ascontiguousarray(new.T)
+        else:
+            self._blocks: list[Floats] = [*same._blocks, new] if same else [new]
+            self._squares: float = (same._squares if same else 0.0) + float(np.vdot(new, new))
+            self._parts = np.hstack([same._parts, (new @ self._basis).T]) if same else np.empty((0, len(new)))
+            self._widen(setting.lam)
+        self._solver = native.LowRank(self.certificate.terms, self._parts)
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        loss = task.rows
+        if not (loss and loss.has_dense_columns and loss.n_outputs == 1 and task.lam > 0) or task.penalty.grouped:
+            return None
+        if not ((task.penalty.l2 > 0) | (task.coordinates == 0)).all():
+            return None
+        rank = loss.n_rows if loss.n_rows <= FEW_ROWS else SKETCH
+        if rank > task.n_active or not task.fits(16.0 * loss.n_rows * task.size):
+            return None
+        step = task.size * (prices.ELIMINATED_ENTRY * rank + prices.ELIMINATED) + prices.FACTORING * 2 * rank**3
+        renewal = loss.n_rows * task.size * (3 * prices.NUMPY_ENTRY + 4 * rank)
+        return MethodCost(renewal, STEPS * step + 2 * CHANGING * task.n_active * rank**2)
+
+    def minimize_centred(self, models: Models) -> Floats:
+        lam = models.lambdas.item(-1)
+        if lam == 0:
+            raise Unsuitable
+        if self.setting.loss.n_rows > FEW_ROWS and self._widen(lam):
+            self._solver = native.LowRank(self.certificate.terms, self._parts)
+        beta = np.empty(models.anchors.shape)
+        self._solver.minimize(models, beta, runtime.checkpoint)
+        return beta
+
+    def _widen(self, lam: float) -> bool:
+        """Adds random mixes of the columns to the basis until it leaves little out. Returns whether it had to."""
+        allowed = LEFT_OUT * lam * self.setting.penalty.l2[self.columns].min()
+        rank = len(self._parts)
+        while self._squares - np.vdot(self._parts, self._parts) > allowed:
+            rng = np.random.default_rng(len(self._parts))
+            sketch = sum(block.T @ rng.standard_normal((len(block), SKETCH)) for block in self._blocks)
+            for _ in range(2):  # the second time takes out the first's rounding
+                sketch = sketch - self._basis @ (self._basis.T @ sketch)
+            axes, sizes, _ = np.linalg.svd(sketch, full_matrices=False)
+            axes = axes[:, sizes > NEGLIGIBLE * sizes[0]]
+            before = self._squares - np.vdot(self._parts, self._parts)
+            self._basis = np.hstack([self._basis, axes])
+            self._parts = np.vstack([self._parts, np.hstack([axes.T @ block.T for block in self._blocks])])
+            left = self._squares - np.vdot(self._parts, self._parts)
+            # At this rate, would the dimensions that remain be enough?
+            if left * (left / before) ** ((MOST_DIMENSIONS - len(self._parts)) / SKETCH) > allowed or not axes.size:
+                raise Unsuitable
+        return len(self._parts) > rank

@@ -1,0 +1,195 @@
+"""Several responses, whose coefficients share a norm for each column. Their Hessian is one Gram matrix G for all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdapath._support import prices, runtime
+from lambdapath._support.types import Floats, Ints
+from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.points import Points
+from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
+
+STEPS = 3  # of Newton's method, for one point
+MOST_STEPS = 40  # beyond which another method is tried
+MOST_CUTS = 20  # of one step
+CUT = 0.3
+DAMPING = 1e-10  # of a diagonal, so that dependent columns can be factored
+LEAST_ENTERING = 8  # groups at a time, or half as many as are in, since correlated ones stand in for one another
+ROUNDING = 1e-11  # of the objective's change from the anchor
+
+
+class _Ridge(NamedTuple):
+    """The ridge regression that some norms stand for."""
+
+    columns: Ints  # those that are not held at zero
+    inverse: Floats  # of G plus their ridge weights
+    beta: Floats  # (all columns, outputs)
+    gradient: Floats
+    value: float
+
+
+class Responses(Method):
+    """Newton's method on the groups' norms, in time and memory that are linear in the number of responses.
+
+    Since ‖b‖ is the least of (‖b‖² / t + t) / 2 over t ≥ 0, the group lasso is the best of some ridge regressions,
+    whose value is a smooth convex function of one t for each group.
+    """
+
+    forms_hessian = True
+
+    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+        super().__init__(setting, earlier)
+        self._n_outputs = setting.loss.n_outputs
+        firsts = setting.coordinates[:: self._n_outputs]
+        self._gram = np.ascontiguousarray(setting.hessian.on(firsts))
+        self._penalty = setting.penalty.take(firsts)
+        self._starts = self._penalty.group_starts
+        self._group = np.arange(len(self._starts)).repeat(self._penalty.group_sizes)
+        self._l1 = self._penalty.l1[self._starts]
+
+    @staticmethod
+    def cost(task: Task) -> MethodCost | None:
+        loss, penalty, outputs = task.loss, task.penalty, task.loss.n_outputs
+        if not loss.quadratic or outputs == 1 or task.size % outputs or not penalty.unlimited.all():
+            return None
+        in_order = (loss.layout.output[task.coordinates].reshape(-1, outputs) == np.arange(outputs)).all()
+        columns, active = task.size // outputs, task.n_active / outputs
+        if not (in_order and task.fits(2 * BYTES_PER_ENTRY * columns**2)):
+            return None
+        step = 3 * prices.ROUND + 4 * active**3 + 6 * active * columns * outputs + 20 * prices.NUMPY_ENTRY * task.size
+        return MethodCost(
+            loss.hessian_cost(task.coordinates[::outputs]), STEPS * (step + 20 * prices.NUMPY_ENTRY * active**2)
+        )
+
+    def minimize(self, models: Models) -> Floats:
+        beta = np.empty(models.anchors.shape)
+        for point, lam in enumerate(models.lambdas):
+            anchor, slope, start = (
+                table[:, point].reshape(-1, self._n_outputs)
+                for table in (models.anchors, models.gradients, models.starts)
+            )
+            norms = self._norms(start)
+            if point >= models.n_open:
+                before = beta[:, point - 1].reshape(start.shape) if point else start
+                known = self._norms(before)
+                # The anchors' trend is a good guess at how the last solution's norms go on.
+                trend = self._norms(anchor) - self._norms(
+                    models.anchors[:, point - 1].reshape(start.shape) if point else start
+                )
+                norms = np.where(known > 0, np.maximum(known + trend, 0), 0)
+            beta[:, point] = self._solve(lam, models.tolerances[point], anchor.copy(), slope.copy(), norms).ravel()
+        return beta
+
+    def _solve(self, lam: float, tolerance: float, anchor: Floats, slope: Floats, norms: Floats) -> Floats:
+        ridge = self._ridge(lam, anchor, slope, norms)
+        for _ in range(MOST_STEPS):
+            runtime.checkpoint()
+            if self._violation(lam, ridge) <= tolerance or not (lam * self._l1).any():
+                return ridge.beta
+            step = self._newton_step(lam, ridge, norms)
+            for _ in range(MOST_CUTS):
+                trial_norms = np.maximum(norms + step, 0)
+                trial = self._ridge(lam, anchor, slope, trial_norms)
+                if trial.value <= ridge.value + ROUNDING * (abs(ridge.value) + lam * (self._l1 @ norms)):
+                    break
+                step = step * CUT
+            else:
+                raise Unsuitable
+            if np.abs(trial_norms - norms).max() <= ROUNDING * norms.max():
+                return trial.beta
+            ridge, norms = trial, trial_norms
+        raise Unsuitable
+
+    def _ridge(self, lam: float, anchor: Floats, slope: Floats, norms: Floats) -> _Ridge:
+        from scipy.linalg import lapack
+
+        penalty, own_norms = self._penalty, norms[self._group]
+        kinks = lam * penalty.l1
+        columns = np.flatnonzero((own_norms > 0) | (kinks == 0))
+        weights = lam * penalty.l2 + kinks / np.where(own_norms > 0, own_norms, 1)
+        matrix = self._gram[np.ix_(columns, columns)]
+        matrix.flat[:: len(columns) + 1] += weights[columns] + DAMPING * matrix.diagonal() * (weights[columns] == 0)
+        inverse = matrix
+        if len(columns):
+            root, failure = lapack.dpotrf(matrix.T, overwrite_a=True)
+            if failure:
+                raise Unsuitable
+            half = lapack.dtrtri(root, overwrite_c=True)[0]
+            inverse = half @ half.T
+        # Solving for the move from the anchor keeps the rounding as small as the move is.
+        move = -anchor
+        move[columns] = 0
+        held = np.flatnonzero(move.any(axis=1))
+        gradient = slope + self._gram[held].T @ move[held]
+        move[columns] = -inverse @ (gradient[columns] + weights[columns, None] * anchor[columns])
+        gradient += self._gram[columns].T @ move[columns]
+        beta = anchor + move
+        value = np.vdot(move, slope + gradient) + weights @ np.einsum("jk,jk->j", beta, beta) + lam * self._l1 @ norms
+        return _Ridge(columns, inverse, beta, gradient, float(value) / 2)
+
+    def _newton_step(self, lam: float, ridge: _Ridge, norms: Floats) -> Floats:
+        """For the equations that each group in use is pulled exactly as hard as its threshold."""
+        kinks, group = lam * self._l1, self._group
+        pulls = ridge.gradient + lam * self._penalty.l2[:, None] * ridge.beta
+        sizes = self._norms(pulls)
+        excess = np.where(kinks > 0, sizes / kinks - 1, 0)
+        waiting = np.where(norms == 0, excess, 0)
+        most = max(LEAST_ENTERING, int(np.count_nonzero(norms)) // 2)
+        least = np.partition(waiting, -most)[-most] if np.count_nonzero(waiting > 0) > most else 0
+        moving = (kinks > 0) & ((norms > 0) | ((waiting > 0) & (waiting >= least)))
+        columns = np.flatnonzero(moving[group])
+
+        # How each pull responds to each norm. For columns in the ridge regression that is written without cancelling.
+        loaded = self._gram[np.ix_(columns, ridge.columns)]
+        inside = np.flatnonzero(norms[group[columns]] > 0)
+        places, weights = ridge.columns.searchsorted(columns[inside]), (kinks / norms)[group[columns[inside]]]
+        entering = np.flatnonzero(norms[group[columns]] == 0)
+        response = np.empty((len(columns), len(columns)))
+        response[np.ix_(inside, inside)] = (
+            np.diag(weights) - weights[:, None] * ridge.inverse[np.ix_(places, places)] * weights
+        )
+        solved = loaded[entering] @ ridge.inverse
+        response[np.ix_(entering, inside)] = solved[:, places] * weights
+        response[np.ix_(inside, entering)] = response[np.ix_(entering, inside)].T
+        own = (
+            np.diag(lam * self._penalty.l2[columns[entering]])
+            + self._gram[np.ix_(columns[entering], columns[entering])]
+        )
+        response[np.ix_(entering, entering)] = own - solved @ loaded[entering].T
+
+        units = pulls[columns] / np.maximum(sizes[group[columns], None], np.finfo(float).tiny)
+        hessian = response * (units @ units.T)
+        if len(columns) > np.count_nonzero(moving):
+            firsts = np.flatnonzero(np.diff(group[columns], prepend=-1))
+            hessian = np.add.reduceat(np.add.reduceat(hessian, firsts, axis=0), firsts, axis=1)
+        step = np.zeros(len(norms))
+        step[moving] = _bounded_step(hessian, (kinks * (1 - kinks / sizes))[moving].clip(-kinks[moving]), norms[moving])
+        return step
+
+    def _violation(self, lam: float, ridge: _Ridge) -> float:
+        point = Points.at_lambda(self.setting.coordinates, lam, ridge.beta.ravel(), ridge.gradient.ravel())
+        point.assess(self.setting.certificate)
+        return point.kkt.item(0)
+
+    def _norms(self, table: Floats) -> Floats:
+        return np.sqrt(np.add.reduceat(np.einsum("jk,jk->j", table, table), self._starts))
+
+
+def _bounded_step(hessian: Floats, descent: Floats, norms: Floats) -> Floats:
+    """Newton's step, where those that it would take below zero stop there, and the rest are solved for again."""
+    from scipy.linalg import lapack
+
+    hessian.flat[:: len(norms) + 1] *= 1 + DAMPING
+    step, free = -norms, np.arange(len(norms))
+    while len(free):
+        step[free] = 0
+        _, step[free], failure = lapack.dposv(hessian[np.ix_(free, free)], (descent - hessian @ step)[free])
+        if failure:
+            raise Unsuitable
+        if (step >= -norms).all():
+            break
+        free = free[step[free] >= -norms[free]]
+        step = np.maximum(step, -norms)
+    return step
