@@ -62,15 +62,18 @@ class _BlasThreads:
         with self._lock:
             controller, serial = _blas()
             if not self._runs:
-                self._found = controller.limit()
+                is_serial = all(library.num_threads == 1 for library in controller.lib_controllers)
+                self._found = None if is_serial else controller.limit()
             self._runs += 1
-            _restore(serial)
+            if self._found:
+                _restore(serial)
         try:
             yield
         finally:
             with self._lock:
                 self._runs -= 1
-                _restore(self._found)
+                if self._found:
+                    _restore(self._found)
 
 
 one_blas_thread = _BlasThreads().held_to_one

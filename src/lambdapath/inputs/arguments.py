@@ -92,7 +92,8 @@ def as_lambdas(values: Any, name: str) -> Floats:
     bad = ~((lambdas >= 0) & (lambdas < np.inf))
     if bad.any():
         raise InputError(Argument(name), f" must be finite and not negative, but has {lambdas[bad][0]}.")
-    return np.unique(lambdas)[::-1].copy()
+    is_decreasing = (lambdas[1:] < lambdas[:-1]).all()
+    return (lambdas if is_decreasing else np.unique(lambdas)[::-1]).copy()
 
 
 def as_family(family: Any, name: str = "family") -> Family:

@@ -284,10 +284,10 @@ def options_of(*groups: type) -> dict[str, Field[Any]]:
 
 
 def read_group(group: type[Group], given: dict[str, Any]) -> Group:
-    checked = {}
-    for name, item in options_of(group).items():  # type: ignore[arg-type]
-        if name in given and not (given[name] is None and item.default is None):
-            checked[name] = item.metadata["check"](given[name], name)
+    known, checked = options_of(group), {}  # type: ignore[arg-type]
+    for name, value in given.items():
+        if name in known and not (value is None and known[name].default is None):
+            checked[name] = known[name].metadata["check"](value, name)
     return group(**checked)
 
 

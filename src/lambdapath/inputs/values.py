@@ -53,7 +53,9 @@ class Values:
 
     def take(self, rows: Ints) -> "Values":
         """`rows` count from the start of all that were given, and have no repeats."""
-        return replace(self, rows=None if len(rows) == self.n_given else rows)
+        if len(rows) < self.n_given:
+            return replace(self, rows=rows)
+        return self if self.rows is None else replace(self, rows=None)
 
     def scanned(self, schema: Schema, wanted: Ints | None = None) -> "Values":
         """Finds the gaps, and refuses infinities in the `wanted` variables."""
@@ -162,7 +164,9 @@ class Values:
         """A copy of a few of these rows, for these numeric variables."""
         rows = rows if self.rows is None else self.rows[rows]
         columns, array = self.positions.searchsorted(positions), self.given_numbers
-        return array[:, columns][rows].toarray() if sp.issparse(array) else array[rows[:, None], columns]
+        if sp.issparse(array):
+            return array[:, columns][rows].toarray()
+        return array[:, columns] if len(rows) == self.n_given else array[rows[:, None], columns]
 
     @property
     def given_numbers(self) -> Any:

@@ -88,7 +88,8 @@ class Encoder:
 
     def spans(self) -> Iterator[tuple[Basis, slice]]:
         """Each basis with its columns."""
-        for basis, start in zip(self.bases, self._starts.tolist(), strict=True):
+        starts = self._starts.tolist() if self.bases else []
+        for basis, start in zip(self.bases, starts, strict=True):
             yield basis, slice(start, start + basis.width)
 
     @cached_property
