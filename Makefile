@@ -18,7 +18,7 @@ test-lowest:
 	$(PYTHON) -m venv build/lowest
 	$(PYTHON) -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*p['dependencies'], *p['optional-dependencies']['dask'], sep='\n')" | sed 's/>=/==/' > build/lowest/pins.txt
-	build/lowest/bin/pip install -q -r build/lowest/pins.txt ".[dask,dev]"
+	build/lowest/bin/pip install -q -r build/lowest/pins.txt ".[dask,test]"
 	build/lowest/bin/python -m pytest -q
 
 lint: .venv/dev
@@ -92,7 +92,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev: pyproject.toml $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[dask,dev]"
+	$(BIN)/pip install -q -e ".[dask,lint,test]"
 	touch .venv/built $@
 
 # The peers conflict with each other over NumPy, so each Python one gets an environment.

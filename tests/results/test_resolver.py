@@ -121,6 +121,8 @@ def test_a_plain_dict_takes_the_quick_route(policies, monkeypatch):
     expected = cv.predict(policies[:1], 0.0 + cv.lambdas[-1])
     monkeypatch.setattr("lambdapath.results.prediction.read_new", None)
     close(cv.predict(policies.iloc[0].to_dict(), cv.lambdas[-1]), expected, 1e-12)
+    padded = policies.iloc[0].to_dict() | {"area": policies["area"][0] + " "}
+    close(cv.predict(padded, cv.lambdas[-1]), expected, 1e-12)
 
 
 def test_a_threshold_for_two_classes():

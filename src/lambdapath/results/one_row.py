@@ -85,8 +85,10 @@ class OneRow:
         raise _Unusual
 
     def _level(self, value: Any, variable: Variable) -> int:
+        if isinstance(value, str) and value in variable.level_positions:
+            return variable.level_positions[value]
         if not _is_gap(value):
-            return variable.level_positions[value if isinstance(value, str) else as_label(value)]
+            return variable.level_positions[as_label(value)]
         if self._schema.fills_gaps:
             return variable.level_positions.get(MISSING_LEVEL, GAP)
         raise _Unusual
