@@ -10,6 +10,7 @@ from measure import best_time, markdown
 import lambdapath as lp
 
 OUTER = 5
+TURNS = 5  # the two sides take turns, so that a drift in the machine reaches both
 NESTED = {
     "Gaussian, 200 × 500": gaussian(200, 500),
     "Gaussian, 50,000 × 100": gaussian(50_000, 100),
@@ -25,8 +26,11 @@ def nested(draw):
     for train in (outer != fold for fold in range(OUTER)):
         options = {name: value[train] if np.ndim(value) else value for name, value in draw.options.items()}
         parts.append((np.asfortranarray(draw.X[train]), draw.y[train], options))
-    separate = best_time(lambda: [lp.cv_path(X, y, **options) for X, y, options in parts])
-    together = best_time(lambda: lp.assess(draw.X, draw.y, outer=outer, **draw.options))
+    runs = [
+        lambda: [lp.cv_path(X, y, **options) for X, y, options in parts],
+        lambda: lp.assess(draw.X, draw.y, outer=outer, **draw.options),
+    ]
+    separate, together = np.min([[best_time(run, 0.3) for run in runs] for _ in range(TURNS)], axis=0)
     return [f"{together:.2f}", f"{separate:.2f}", f"{together / separate:.2f}"]
 
 
