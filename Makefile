@@ -82,6 +82,8 @@ benchmark: .venv/dev $(PEERS)/installed
 	$(BIN)/python benchmarks/out_of_core.py --dask-glm $(PEERS)/dask-glm/bin/python > $(RESULTS)/out_of_core.md
 	$(BIN)/python benchmarks/terms.py --peers $(PEERS) > $(RESULTS)/terms.md
 	$(BIN)/python benchmarks/memory.py > $(RESULTS)/memory.md
+	$(BIN)/python benchmarks/honesty.py > $(RESULTS)/honesty.md
+	$(BIN)/python benchmarks/judging_cost.py > $(RESULTS)/judging_cost.md
 	cat $(RESULTS)/*.md
 
 $(BIN)/pip:
