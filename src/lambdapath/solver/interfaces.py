@@ -51,7 +51,8 @@ class Loss(ABC):
     quadratic: bool  # the curvature is the same everywhere, and the same for each output
     screens = False  # a pass over a few coordinates is cheaper than one over all
     round_cost = prices.ROUND  # what a round costs besides its pass and its quadratics
-    methods: tuple[type["Method"], ...] = ()  # its own, which compete with the solver's on their costs
+    # Its own, which compete with the solver's on their costs. They must never give a lasso more nonzeros than rows.
+    methods: tuple[type["Method"], ...] = ()
 
     @property
     def size(self) -> int:

@@ -13,6 +13,8 @@ TRIAL_PREDICTORS = (-0.5, 0.25)  # at which a family's formulas are tried, to se
 class Formulas:
     """The family's own `deviance` and `gradient`. `facts` is what they need of each row, as (rows, facts, 1)."""
 
+    entry_bytes = 160  # for each entry of η: all the arrays of its size that a pass holds at once, at most
+
     def __init__(self, device: Device, family: Family, y: Floats) -> None:
         self.xp = device.xp
         self.family = family
@@ -27,6 +29,8 @@ class Formulas:
 
 class _Logistic(Formulas):
     """Each operation is a pass over η, and the formulas that all links share would take ten times as many."""
+
+    entry_bytes = 64
 
     def _facts_of(self, y: Floats) -> Floats:
         # Where y is nearer 1 the classes change places, so that nothing cancels in a row that is fitted well.
@@ -46,6 +50,8 @@ class _Logistic(Formulas):
 
 
 class _Softmax(Formulas):
+    entry_bytes = 56
+
     def __call__(self, facts: DeviceArray, eta: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         xp = self.xp
         eta -= xp.max(eta, axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from lambdapath.solver.interfaces import Curvature
 from lambdapath.solver.layout import Layout
 
 BYTES_PER_ENTRY = 40.0  # of a Hessian, at most: while it is summed over tiles, or while it is inverted
+KEPT_BYTES = 24.0  # what a fold keeps of those between rounds, with room to outgrow the whole data's
 COLUMN_BYTES = 40.0  # for each coefficient and each row of a tile: its weights, and its weighted copies
 
 
@@ -26,8 +27,15 @@ class DeviceCurvature(Curvature):
 
 
 def require_room(device: Device, entries: int, size: int) -> None:
+    device.most_coefficients = max(device.most_coefficients, size)
     what = f"The curvature of {size:,} coefficients"
     device.require_memory(BYTES_PER_ENTRY * entries, what, "Set max_features or raise l1_ratio, or fit on the host.")
+
+
+def folds_that_fit(device: Device, scratch: float) -> int:
+    """Once the whole data have been fitted: how many curvatures like theirs there is room for."""
+    entries = max(device.most_coefficients, 1) ** 2
+    return max(int((device.free_memory() - scratch - BYTES_PER_ENTRY * entries) / (KEPT_BYTES * entries)), 1)
 
 
 class GramCurvature(DeviceCurvature):

@@ -32,6 +32,7 @@ class Device:
     def __init__(self, xp: Any, place: Any) -> None:
         self.xp = xp
         self.place = place
+        self.most_coefficients = 0  # in any Hessian of this run so far
         self._lock = threading.RLock()
 
     @property

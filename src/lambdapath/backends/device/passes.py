@@ -14,7 +14,6 @@ from lambdapath.losses import RowSample
 
 FARTHEST = 30.0  # deviations from a column's mean to the number that it is read less; this costs under two digits
 MOST_PICKED = 0.5  # of the columns: reading all of them where they lie is quicker than picking out more
-PREDICTOR_BYTES = 160.0  # for each entry of η: itself, and as many arrays as the longest formula holds at once
 
 
 class Request(NamedTuple):
@@ -35,7 +34,6 @@ class Passes:
         self.matrix = sample.matrix
         self.device = device = sample.matrix.device
         self.shared = SharedPasses(self._answer)
-        self.largest_curvature = 0  # the most coefficients that any fit on these rows has had in its Hessian
         self.pivot = np.zeros(self.matrix.shape[1])
         if not self.serves(sample.summary):
             self.pivot = sample.summary.mean
@@ -88,7 +86,7 @@ class Passes:
         sums = device.zeros(len(table), outputs * points)
         picked = None if len(columns) == self.matrix.shape[1] else columns
         pivot = self.pivot[columns] if self.pivot.any() else None
-        for rows, tile in self.matrix.tiles(picked, pivot, PREDICTOR_BYTES * outputs * points):
+        for rows, tile in self.matrix.tiles(picked, pivot, self._formulas.entry_bytes * outputs * points):
             eta = xp.reshape(tile @ slopes, (-1, outputs, points))
             eta += placed[0, :, :]
             if self._offset is not None:

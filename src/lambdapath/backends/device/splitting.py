@@ -1,6 +1,7 @@
 """Large quadratics on a device, by ADMM: an iteration for a whole window of λ is one product and one threshold."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -8,21 +9,30 @@ from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats
 from lambdapath.backends.device.hessian import DeviceCurvature, require_room
-from lambdapath.backends.device.libraries import Device, DeviceArray
+from lambdapath.backends.device.libraries import DeviceArray
+from lambdapath.backends.device.threshold import Threshold
 from lambdapath.penalties import Penalty
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.points import Points
-from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
+from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
 
 BATCH = 16  # points that share a ρ
-RELAXATION = 1.7
+RELAXATION = 1.7  # from 1 to 2; this takes about half of plain ADMM's iterations
 ITERATIONS_PER_CHECK = 10  # each check waits for the device
-MOST_ITERATIONS = 500  # in one round, after which exact gradients, or another method, are likelier to help
-ITERATIONS_PER_SWEEP = 6  # what it needs where descent needs one sweep
-LAUNCHES_PER_ITERATION = 10
-STIFFNESS = 2.0  # ρ is this times a threshold's slope, over the median size of the nonzero coefficients
-MOST_STIFFNESS, LEAST_STIFFNESS = 0.5, 1e-8  # of the Hessian's diagonal
-STALE_STIFFNESS = 2.5  # the inverse is renewed when ρ is off by this factor
+CHECKS_PER_STINT = 8  # after which ρ is reconsidered
+MOST_STINTS = 12  # for one batch, beyond which another method is tried
+MOST_GAIN = 1e-6  # of the first violation; with a tiny ρ, rounding leaves the rest to the next round
+USUAL_ITERATIONS, EXACT_ITERATIONS = 40, 120  # for a batch: of rough models, and of least squares' exact ones
+LAUNCHES_PER_ITERATION = 9
+
+# The stiffness is ρ over the Hessian's diagonal.
+STIFFNESS = 2.0  # times the threshold's slope, over the median size of the nonzero coefficients
+MOST_STIFFNESS, LEAST_STIFFNESS = 1.0, 1e-8  # the least keeps a singular Hessian invertible
+STALE_STIFFNESS = 2.5  # the inverse is renewed when it is off by this factor
+CORRECTION = (
+    3.0  # of the stiffness, after a stint in which only the coefficients, or only their duals, were still moving
+)
+LOPSIDED = 3.0  # one side's move over the other's, for that to count
 
 
 class Splitting(Method):
@@ -38,12 +48,14 @@ class Splitting(Method):
         curvature, coordinates = setting.hessian.curvature, setting.coordinates
         assert isinstance(curvature, DeviceCurvature)
         self.device = device = curvature.device
-        self.penalty = setting.penalty.take(coordinates)
-        self._stiffness = 0.0  # ρ over `_diagonal`
+        self.penalty = penalty = setting.penalty.take(coordinates)
+        self._stiffness = 0.0
+        self._correction = 1.0
         self._reflection: DeviceArray = None
         same, xp = self.continues(earlier), device.xp
         known = same._hessian if same else None
         if isinstance(earlier, Splitting):
+            self._correction = earlier._correction
             earlier._hessian = earlier._reflection = None
         with device.working():
             require_room(device, len(coordinates) ** 2, len(coordinates))
@@ -53,120 +65,132 @@ class Splitting(Method):
                 border = curvature.placed(coordinates[old:], coordinates)
                 known = xp.concat([xp.concat([known, border[:, :old].T], axis=1), border])
             self._hessian: DeviceArray = known
+            self._threshold = Threshold(device, penalty)
             diagonal = device.get(xp.linalg.diagonal(known))
-            self._threshold = _Threshold(device, self.penalty)
-        diagonal = np.where(diagonal > 0, diagonal, diagonal.max() if diagonal.max() > 0 else 1.0)
-        self._diagonal = self.penalty.per_group(diagonal) / self.penalty.per_group(np.ones(len(diagonal)))
+        if not (np.isfinite(diagonal) & (diagonal > 0)).all():
+            raise Unsuitable
+        self._diagonal = penalty.per_group(diagonal) / penalty.per_group(np.ones(len(diagonal)))
 
     @staticmethod
     def cost(task: Task) -> MethodCost | None:
         size = task.size
-        iteration = LAUNCHES_PER_ITERATION * prices.LAUNCH + prices.DEVICE_ENTRY * size**2 / 2
-        check = prices.TRANSFER + prices.STORED_ENTRY * size * BATCH
-        solve = ITERATIONS_PER_SWEEP * task.sweeps * (iteration + check / ITERATIONS_PER_CHECK) / BATCH
-        return MethodCost(task.loss.hessian_cost(task.coordinates), solve, BATCH)
+        iteration = max(LAUNCHES_PER_ITERATION * prices.LAUNCH, prices.DEVICE_ENTRY * size**2 / 2)
+        iteration += (prices.TRANSFER + prices.STORED_ENTRY * size * BATCH) / ITERATIONS_PER_CHECK
+        batch = USUAL_ITERATIONS * iteration
+        if task.loss.quadratic:  # its Hessian is never renewed, but ρ is
+            batch = EXACT_ITERATIONS * iteration + Splitting.inverse_cost(size)
+        return MethodCost(task.loss.hessian_cost(task.coordinates), batch / BATCH, BATCH)
 
     @staticmethod
     def inverse_cost(size: int) -> float:
-        return size * prices.LAUNCH + 3 * prices.DEVICE_FLOP * size**3
+        return size * prices.LAUNCH / 2 + 3 * prices.DEVICE_FLOP * size**3
 
     def minimize(self, models: Models) -> Floats:
-        beta, iterations = np.empty(models.anchors.shape), []
+        beta, points = np.empty(models.anchors.shape), None
         for first in range(0, len(models.lambdas), BATCH):
             batch = slice(first, first + BATCH)
-            starts = models.anchors[:, batch]
-            if first and first >= models.n_open:
-                starts = beta[:, first - 1, None]
+            lambdas = models.lambdas[batch]
+            starts, gradients = models.anchors[:, batch], models.gradients[:, batch]
+            if points and first >= models.n_open and self.setting.loss.quadratic:
+                starts, gradients = (own[:, -1:].repeat(len(lambdas), axis=1) for own in (points.beta, points.gradient))
+            facts = np.full((native.N_FACTS, len(lambdas)), lambdas)
+            points = Points(self.setting.coordinates, facts, starts, gradients)
             with self.device.working():
-                beta[:, batch], count = self._solve(models, batch, starts)
-            iterations.append(count)
-        self.sweeps = float(np.mean(iterations)) / ITERATIONS_PER_SWEEP
-        return beta
+                self._solve(models, batch, points)
+            beta[:, batch] = points.beta
+        return self._sparsest(beta)
 
-    def _solve(self, models: Models, batch: slice, starts: Floats) -> tuple[Floats, int]:
+    def _solve(self, models: Models, batch: slice, points: Points) -> None:
+        """Moves the points to their models' minima."""
+        points.assess(self.setting.certificate)
+        tolerances = np.maximum(models.tolerances[batch], MOST_GAIN * points.kkt)
+        duals = _nearest_slopes(self.penalty, points)
+        for _ in range(MOST_STINTS):
+            rho = self._choose_rho(points)
+            iterates = self._iterates(models, batch, points.beta + duals / rho, rho)
+            for z, v, gradient in islice(iterates, CHECKS_PER_STINT):
+                moves = z - points.beta, v - z - duals / rho
+                points.beta, points.gradient, duals = z, gradient, rho * (v - z)
+                points.assess(self.setting.certificate)
+                if (points.kkt <= tolerances).all():
+                    return
+            # What still moves is what is slow: the coefficients if ρ is too large, and their duals if it is too small.
+            worst = (points.kkt / tolerances).argmax()
+            primal, dual = (np.sqrt(rho[:, 0] @ move[:, worst] ** 2) for move in moves)
+            if primal > LOPSIDED * dual:
+                self._correction /= CORRECTION
+            elif dual > LOPSIDED * primal:
+                self._correction *= CORRECTION
+        raise Unsuitable
+
+    def _iterates(self, models: Models, batch: slice, start: Floats, rho: Floats) -> Iterator[Floats]:
+        """z, v and the gradient at z, at every check."""
         device, xp = self.device, self.device.xp
-        lambdas = models.lambdas[batch]
-        given = np.stack(np.broadcast_arrays(models.anchors[:, batch], models.gradients[:, batch], starts))
-        anchors, slopes, z = xp.unstack(device.put(given))
-        self._adapt(lambdas, starts)
-        rho = self._stiffness * self._diagonal[:, None]
-        shrink, steps = self._threshold.at(lambdas / rho), device.put(1 / rho)
-        # In terms of N = 1.7 (M − I/2), the step is v += N (2 z − v) − 0.85 v + constant.
-        aims = anchors + slopes * steps
+        anchors, slopes = models.anchors[:, batch], models.gradients[:, batch]
+        anchors, slopes, aims, v = xp.unstack(device.put(np.stack([anchors, slopes, anchors + slopes / rho, start])))
+        shrink = self._threshold.at(models.lambdas[batch] / rho)
+        # In terms of the reflection N = 1.7 (M − I/2), the step is v += N (2 z − v) − 0.85 v + constant.
         constant = RELAXATION * (anchors - aims / 2) - self._reflection @ aims
-        v = z - (slopes + self._hessian @ (z - anchors)) * steps
         z = shrink(v)
-        facts = np.full((native.N_FACTS, len(lambdas)), lambdas)
-        for count in range(ITERATIONS_PER_CHECK, MOST_ITERATIONS + 1, ITERATIONS_PER_CHECK):
+        while True:
             runtime.checkpoint()
             for _ in range(ITERATIONS_PER_CHECK):
-                step = self._reflection @ (z + z - v)
-                v *= 1 - RELAXATION / 2
-                v += step
-                v += constant
+                v = self._reflection @ (z + z - v) + (1 - RELAXATION / 2) * v + constant
                 z = shrink(v)
-            beta, gradient = device.get(xp.stack([z, slopes + self._hessian @ (z - anchors)]))
-            points = Points(self.setting.coordinates, facts, beta, gradient)
-            points.assess(self.setting.certificate)
-            if not (points.kkt > models.tolerances[batch]).any():
-                return beta, count
-        return beta, MOST_ITERATIONS
+            yield device.get(xp.stack([z, v, slopes + self._hessian @ (z - anchors)]))
 
-    def _adapt(self, lambdas: Floats, starts: Floats) -> None:
-        """Chooses ρ, and renews the inverse if the last one's is too far from it."""
-        penalty, lam = self.penalty, lambdas[len(lambdas) // 2]
-        sizes = penalty.norms(starts[:, starts.shape[1] // 2])
-        used = (sizes > 0) & ~penalty.unpenalized
-        wanted = MOST_STIFFNESS if lam * (penalty.l1 + penalty.l2).max() > 0 else 0.0
+    def _choose_rho(self, points: Points) -> Floats:
+        """As a column. It stays as it was unless that is far off, since a change takes a new inverse."""
+        penalty, middle = self.penalty, len(points) // 2
+        lam, sizes = points.lambdas[middle], penalty.norms(points.beta[:, middle])
+        used = (sizes > 0) & ~penalty.smooth
+        wanted = MOST_STIFFNESS if lam * penalty.l1.max() > 0 else 0.0
         if used.any():
-            bends = STIFFNESS * penalty.l1[used] / sizes[used] + penalty.l2[used]
-            wanted = lam * float(np.median(bends / self._diagonal[used]))
-        wanted = min(max(wanted, LEAST_STIFFNESS), MOST_STIFFNESS)
-        if wanted / STALE_STIFFNESS < self._stiffness < wanted * STALE_STIFFNESS:
-            return
+            bends = penalty.l1[used] / sizes[used] / self._diagonal[used]
+            wanted = min(STIFFNESS * lam * float(np.median(bends)), MOST_STIFFNESS)
+        wanted += lam * float(np.median(penalty.l2 / self._diagonal))
+        wanted = max(wanted * self._correction, LEAST_STIFFNESS)
+        if not wanted / STALE_STIFFNESS < self._stiffness < wanted * STALE_STIFFNESS:
+            self._stiffness = wanted
+            # A strong ridge term calls for a large ρ, which would hold back the coefficients that have none.
+            self._rho = self._diagonal * np.where(penalty.unpenalized, min(wanted, MOST_STIFFNESS), wanted)
+            self._invert()
+        return self._rho[:, None]
+
+    def _invert(self) -> None:
         device, xp = self.device, self.device.xp
-        self._stiffness, self._reflection = wanted, None
-        roots = device.put(np.sqrt(wanted * self._diagonal))
-        identity = xp.eye(len(sizes), dtype=xp.float64, device=device.place)
+        self._reflection = None
+        roots = device.put(np.sqrt(self._rho))
+        identity = xp.eye(len(self._diagonal), dtype=xp.float64, device=device.place)
         matrix = xp.linalg.inv(self._hessian / roots / roots[:, None] + identity)
         matrix -= identity / 2
         matrix *= RELAXATION * roots
         matrix /= roots[:, None]
         self._reflection = matrix
 
+    def _sparsest(self, beta: Floats) -> Floats:
+        """Where a lasso's optimum is not unique, ADMM ends in the midst of the optima."""
+        loss, penalty = self.setting.loss, self.penalty
+        if penalty.has_ridge or penalty.grouped:
+            return beta
+        if loss.n_outputs > 1 and not loss.quadratic:
+            # The same can be added to all of a column's classes, and the penalty is least at any median of them.
+            place = np.full(loss.size, -1)
+            place[self.setting.coordinates] = np.where(penalty.unlimited & ~penalty.smooth, np.arange(len(beta)), -1)
+            table = place[loss.layout.coordinates]
+            whole = table[(table >= 0).all(axis=1)]
+            ordered = np.sort(beta[whole], axis=1)
+            beta[whole] -= np.where(ordered.all(axis=1), ordered[:, loss.n_outputs // 2], 0)[:, None]
+        if np.count_nonzero(beta, axis=0).max() > loss.n_rows * max(loss.n_outputs - 1, 1):
+            raise Unsuitable
+        return beta
 
-class _Threshold:
-    """The penalty's proximal map, in as few kernels as this penalty needs."""
 
-    def __init__(self, device: Device, penalty: Penalty) -> None:
-        self.device = device
-        self.penalty = penalty
-        self._limits = None
-        if not penalty.unlimited.all():
-            self._limits = device.put(penalty.lower[:, None]), device.put(penalty.upper[:, None])
-        self._members = None  # (groups, coefficients): the standard has no sum over segments
-        if len(penalty.group_starts) < len(penalty):
-            labels = device.put(penalty.group)
-            self._members = device.xp.astype(
-                device.put(penalty.group[penalty.group_starts, None]) == labels, device.xp.float64
-            )
-
-    def at(self, amounts: Floats) -> Callable[[DeviceArray], DeviceArray]:
-        """For λ / ρ, as (coefficients, points)."""
-        device, xp, penalty, members = self.device, self.device.xp, self.penalty, self._members
-        kinks = amounts * penalty.l1[:, None]
-        high = device.put(kinks if members is None else kinks[penalty.group_starts])
-        low = -high
-        ridge = device.put(1 + amounts * penalty.l2[:, None]) if penalty.has_ridge else None
-
-        def shrink(v: DeviceArray) -> DeviceArray:
-            if members is None:
-                z = v - xp.minimum(xp.maximum(v, low), high)
-            else:
-                norms = xp.sqrt(members @ (v * v))
-                z = v * (members.T @ xp.where(norms > high, 1 - high / norms, 0.0))
-            if ridge is not None:
-                z /= ridge
-            return z if self._limits is None else xp.minimum(xp.maximum(z, self._limits[0]), self._limits[1])
-
-        return shrink
+def _nearest_slopes(penalty: Penalty, points: Points) -> Floats:
+    """At each point, the penalty's subgradient that comes nearest to cancelling the gradient."""
+    beta, pulls = points.beta, -points.gradient
+    kinks, sizes = points.lambdas * penalty.l1[:, None], penalty.norms(beta)
+    slopes = np.where(sizes > 0, kinks * beta / sizes, pulls * np.fmin(kinks / penalty.norms(pulls), 1))
+    slopes += points.lambdas * penalty.l2[:, None] * beta
+    slopes = np.where(beta >= penalty.upper[:, None], np.maximum(slopes, pulls), slopes)
+    return np.where(beta <= penalty.lower[:, None], np.minimum(slopes, pulls), slopes)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from lambdapath._support.types import Ints
+from lambdapath.backends.device.hessian import folds_that_fit
 from lambdapath.backends.device.libraries import Device
 from lambdapath.backends.device.loss import DeviceSample
 from lambdapath.backends.device.matrix import DeviceMatrix
@@ -103,9 +104,10 @@ class DeviceFolded(MemoryFolded):
         if passes is None and len(sharing) == len(folds):
             return super().each(function)
         found: dict[int, Result] = {}
-        for part in row_tiles(len(sharing), MOST_AT_ONCE) if passes else []:
-            assert passes
-            found.update(zip(sharing[part], passes.shared.each(function, sharing[part]), strict=True))
+        if passes:
+            at_once = min(folds_that_fit(passes.device, passes.matrix.scratch), MOST_AT_ONCE)
+            for part in row_tiles(len(sharing), at_once):
+                found.update(zip(sharing[part], passes.shared.each(function, sharing[part]), strict=True))
         return [found[fold] if fold in found else function(fold) for fold in folds]
 
     def _on_device(self, sample: Sample) -> Sample:

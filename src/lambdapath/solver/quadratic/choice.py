@@ -55,7 +55,7 @@ def choose(task: Task, present: type[Method] | None, refused: set[type[Method]])
         and task.n_active > CROWDED * loss.n_rows * loss.n_outputs
         and not task.penalty.has_ridge
     ):
-        return ActiveSet, costs[ActiveSet]
+        costs = {method: cost for method, cost in costs.items() if method in (ActiveSet, *loss.methods)}
     solves = POINTS_PER_PATH if loss.quadratic else POINTS_PER_RENEWAL
 
     def total(method: type[Method]) -> float:
