@@ -1,6 +1,7 @@
 """--effects and --sql, and a summary that speaks of terms."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,10 @@ def test_a_lambda_can_be_given_as_it_was_printed(run, save, staff):
     assert "," in first
     found = pd.read_csv(io.StringIO(run(f"predict m.json data.csv --at {first}").out))
     np.testing.assert_allclose(found["prediction"], staff["salary"].mean())
+
+
+def test_cv_takes_any_rule(run, save, staff):
+    save(staff.to_csv(index=False))
+    record = json.loads(run("cv data.csv --target salary --n-lambdas 8 --folds 3 --at bic --json").out)
+    expected = lp.cv_path(staff, "salary", n_lambdas=8, folds=3).coef("bic")
+    np.testing.assert_allclose(list(record["coefficients"].values()), expected)

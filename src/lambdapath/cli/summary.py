@@ -13,8 +13,6 @@ from lambdapath.cli.verdicts import assessment_record
 from lambdapath.present.coefficients import side_by_side
 from lambdapath.present.words import count, printable
 
-RULES = ("1se", "min")
-
 
 def summary(result: Path | CrossValidation) -> str:
     path = result.path if isinstance(result, CrossValidation) else result

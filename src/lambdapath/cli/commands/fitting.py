@@ -13,13 +13,12 @@ from lambdapath.cli.groups import option
 from lambdapath.cli.options import CvOptions, FitOptions
 from lambdapath.cli.outputs import PANEL, Outputs
 from lambdapath.cli.reading import Reading, open_source
-from lambdapath.cli.summary import RULES
 from lambdapath.cli.training import Columns, Data, train
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.arguments import choice, number
 from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.text import as_float
-from lambdapath.selection.rules import RULES as ALL_RULES
+from lambdapath.selection.rules import DEFAULT_RULE, RULES
 
 TEST_PANEL = "A test file"
 
@@ -40,8 +39,8 @@ def cv(
     outputs: Outputs,
     reading: Reading,
     at: Annotated[
-        str, option("The model for --json, --effects, --sql, --report and --test: 1se or min.", PANEL, "RULE")
-    ] = "1se",
+        str, option(f"The model for --json, --effects, --sql, --report and --test: {', '.join(RULES)}.", PANEL, "RULE")
+    ] = DEFAULT_RULE,
     test: Annotated[str | None, option("Also score the model on this file's rows.", TEST_PANEL, "FILE")] = None,
     times: Annotated[
         list[str] | None, option("For cox: when to take the Brier score and calibration.", TEST_PANEL, "NUMBERS")
@@ -51,8 +50,9 @@ def cv(
     ] = None,
 ) -> None:
     """Fit a path, and choose λ by cross-validation."""
-    if choice(at, "at", RULES) == "min" and not (outputs.json or outputs.report or outputs.needs_one_model or test):
-        raise InputError("--at is for --json, --effects, --sql, --report and --test. The summary shows both rules.")
+    uses_at = outputs.json or outputs.report or outputs.needs_one_model or test
+    if choice(at, "at", RULES) != DEFAULT_RULE and not uses_at:
+        raise InputError("--at is for --json, --effects, --sql, --report and --test. The summary shows 1se and min.")
     if test is None and (times or unseen):
         raise InputError(Argument("times" if times else "unseen"), " is for --test.")
     where = {"at": at, "gamma": None, "unseen": choice(unseen or "error", "unseen", UNSEEN_CHOICES)}
@@ -87,6 +87,6 @@ def fit(
 def _lambda_or_rule(at: str) -> float | str:
     if (lam := as_float(at)) is not None:
         return number(lam, "at", closed=True)
-    if at not in ALL_RULES or ALL_RULES[at].needs_folds:
+    if at not in RULES or RULES[at].needs_folds:
         raise InputError(f"--at must be a value of λ, or a rule that needs no folds, not {at!r}.")
     return at
