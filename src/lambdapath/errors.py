@@ -135,6 +135,11 @@ class Obstacles(InputError):
     def remedy(self) -> dict[str, Any]:
         return _combined(self.each)
 
+    def within(self, place: str) -> Self:
+        error = super().within(place)
+        error.each = [one.within(place) for one in self.each]
+        return error
+
     def counted_from(self, first_row: int) -> Self:
         error = super().counted_from(first_row)
         error.each = [one.counted_from(first_row) for one in self.each]

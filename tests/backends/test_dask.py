@@ -231,3 +231,11 @@ def test_parquet_files_from_the_command_line(workers, staff, tmp_path):
     expected = lp.cv_path(staff, "salary")
     close([found["coefficients"][name] for name in expected.feature_names], expected.coef(), 1e-9)
     close(np.array(run("predict", "m.json", "data").split()[1:], float), expected.predict(staff), 1e-9)
+
+
+def test_one_error_has_the_columns_and_the_gaps(staff):
+    staff = staff.assign(name=[f"n{k}x" for k in range(150)], age=staff["age"].mask(staff.index == 100))
+    with pytest.raises(ValueError, match="identifier") as raised:
+        lp.fit_path(dd.from_pandas(staff, 2), "salary")
+    assert raised.value.remedy == {"drop": ["name"], "missing": "drop"}
+    assert str(raised.value.each[1]).startswith("In partition 1: 1 of 75 rows")

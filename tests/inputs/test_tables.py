@@ -202,3 +202,20 @@ def test_pandas_slips_are_caught(staff):
         lp.fit_path(staff.drop(columns="salary"), staff["salary"].sort_values())
     backwards = lp.fit_path(*make(p=2), penalty_factor=pd.Series({1: 0, 0: np.inf}))
     assert (backwards.coefs[0] != 0).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("missing", "count"), [("error", 3), ("drop", 2), ("impute", 2)])
+def test_infinities_are_listed_with_the_other_obstacles(staff, missing, count):
+    staff = staff.assign(name=[f"n{k}x" for k in range(150)], age=staff["age"].mask(staff.index == 9))
+    staff.loc[7, "age"] = np.inf
+    staff.loc[5, "hours €"] = -np.inf
+    with pytest.raises(ValueError, match=f"(?s){count} obstacles.*-inf in column 'hours €', row 5, and more in 'age'"):
+        lp.fit_path(staff, "salary", missing=missing)
+
+
+def test_one_row_of_pandas_takes_the_quick_route(staff, monkeypatch):
+    path = lp.fit_path(staff, "salary", lambdas=1)
+    expected = path.predict(staff, 1)[3]
+    monkeypatch.delattr("lambdapath.results.prediction.read_new")
+    for row in (staff.iloc[3], staff.iloc[[3]], [staff.iloc[3].to_dict()]):
+        assert path.predict(row, 1) == pytest.approx([expected])

@@ -55,20 +55,21 @@ class Terms:
 
     def keywords(self, columns: Collection[str]) -> dict[str, Any]:
         keywords: dict[str, Any] = {"standardize": "numbers"} if self.standardize_numbers else {}
-        if terms := self._terms(columns):
-            keywords["terms"] = terms
         if self.interact:
             keywords["interactions"] = ALL if _is_all(self.interact, ()) else self._pairs(columns)
         return keywords
 
-    def _terms(self, columns: Collection[str]) -> Any:
+    def terms(self, columns: Collection[str], table: Any, free: list[str]) -> Any:
+        """Beside other options, `all` is spelt out: those `free` columns that it would take, and no option names."""
         typed = [name for name in (*TERMS, *SIGNS, "knots") if getattr(self, name)]
-        for name in TERMS:
-            if _is_all(getattr(self, name), columns):
-                if typed != [name]:
-                    raise InputError(f"--{name} all goes with no other option for terms. List its columns instead.")
-                return name
-        kinds = self._one_of(TERMS, columns)
+        for_all = [name for name in TERMS if _is_all(getattr(self, name), columns)]
+        if len(for_all) > 1:
+            raise InputError("--steps all and --smooth all contradict each other.")
+        if typed == for_all:
+            return typed[0] if typed else None
+        kinds = self._one_of([name for name in TERMS if name not in for_all], columns)
+        for kind in for_all:
+            kinds = {name: kind for name in free if _suits(table[name], kind)} | kinds
         signs = self._one_of(SIGNS, columns)
         knots = dict(map(_knots, self.knots or ()))
         if stray := (signs.keys() | knots.keys()) - kinds.keys():
@@ -100,6 +101,14 @@ class Terms:
 
 def _is_all(typed: Names, columns: Collection[str]) -> bool:
     return typed == [ALL] and ALL not in columns
+
+
+def _suits(column: Any, kind: str) -> bool:
+    if column.dtype == "category":
+        return kind == "steps" and bool(column.dtype.ordered)
+    if column.dtype.kind not in "iuf":
+        return False
+    return hasattr(column, "dask") or column.nunique() > 2  # Dask input is refused knots that must be learned
 
 
 def _splits(text: str, columns: Collection[str] | None) -> list[tuple[str, str]]:

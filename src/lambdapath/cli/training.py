@@ -63,6 +63,8 @@ def train(function: Callable[..., Result], data: str, columns: Columns, options:
         factors = [*keywords.get("categorical", ()), *remedy.get("categorical", ())]
         changes["categorical"] = [name for name in factors if name not in left_out] or None
         kept = table.drop(columns=remedy["drop"]) if "drop" in remedy else table
+        free = [name for name in kept.columns if kinds[name] is Kind.PREDICTOR and name not in factors]
+        changes["terms"] = columns.terms(source.names, kept, free)
         return function(kept, tuple(target), **keywords | changes)
 
     if doubts:

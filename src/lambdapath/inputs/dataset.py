@@ -80,8 +80,8 @@ class Dataset:
         """A first pass over X shows for free whether it holds anything but numbers; only then is it searched."""
         if np.isfinite(summary.mean + summary.variance).all() or self.values.gaps is not None:
             return
-        if gaps := self.values.scanned(self.schema).gaps_by_column(self.schema):
-            raise Obstacles.of([training_gaps_error(gaps, len(self.usable), self.can_fill)])
+        if obstacles := value_obstacles(self.roles, self.values.scanned(), self.schema, [], self.can_fill):
+            raise Obstacles.of(obstacles)
 
     def as_given(self, rows: Ints) -> tuple[Any, Array]:
         """These rows of X and y, for the caller's own functions: a table's predictors, or else a matrix."""
@@ -99,16 +99,12 @@ def read_training(given: Given, coding: Coding, family: Family) -> Dataset:
     found, usable = survey(given, coding, family)
     schema, obstacles = found.learn_factors()
     values = read_values(given, schema, scan=bool(obstacles) or _has_bases(coding))
-    gaps = _ruling_gaps(given.roles, values, schema)
-    if schema.missing == "error":
-        leaving = {f"column {name!r}" for error in obstacles for name in error.remedy.get("drop", ())}
-        if gaps := {place: rows for place, rows in gaps.items() if place not in leaving}:
-            obstacles.append(training_gaps_error(gaps, len(usable)))
-    elif not usable.any():
+    obstacles += value_obstacles(given.roles, values, schema, obstacles)
+    if schema.missing != "error" and not usable.any():
         remedy = (
             ("Pass ", Use(missing="impute"), " to fill the gaps in the predictors.") if not schema.fills_gaps else ()
         )
-        raise gaps_error(gaps, len(usable), "No row is left to fit. ", *remedy)
+        raise gaps_error(_ruling_gaps(given.roles, values, schema), len(usable), "No row is left to fit. ", *remedy)
     try:
         if not given.roles.weights(usable).any():
             raise InputError(NO_ROWS)
@@ -127,10 +123,9 @@ def read_training(given: Given, coding: Coding, family: Family) -> Dataset:
 def read_part(given: Given, schema: Schema, family: Family, wanted: list[int] | None, scan: bool) -> Dataset:
     """Some rows of data whose schema is known, and perhaps only the `wanted` variables."""
     values = read_values(given, schema, scan, wanted)
-    gaps = _ruling_gaps(given.roles, values, schema)
-    if gaps and schema.missing == "error":
-        raise Obstacles.of([training_gaps_error(gaps, len(values), can_fill=False)])
-    usable = ~rows_with_gaps(gaps, len(values))
+    if obstacles := value_obstacles(given.roles, values, schema, [], can_fill=False):
+        raise Obstacles.of(obstacles)
+    usable = ~rows_with_gaps(_ruling_gaps(given.roles, values, schema), len(values))
     outcome = given.roles.outcome(family, usable, schema.classes, schema.strata)
     return Dataset(given.X, values, given.roles, outcome, schema, family, usable, can_fill=False)
 
@@ -145,8 +140,20 @@ def read_values(given: Given, schema: Schema, scan: bool, wanted: list[int] | No
         values = replace(values, level_codes=codes)
     every_row_counts = not roles.gaps() and roles.weights(np.ones(len(values), bool)).all()
     if scan or schema.factors or schema.missing != "error" or not every_row_counts:
-        return values.scanned(schema)
+        return values.scanned()
     return values
+
+
+def value_obstacles(
+    roles: Roles, values: Values, schema: Schema, known: list[InputError], can_fill: bool = True
+) -> list[InputError]:
+    """Infinities, and any gaps that are not allowed, outside the columns that the `known` obstacles' remedies drop."""
+    found = values.infinity_errors(schema)
+    if schema.missing == "error":
+        leaving = {f"column {name!r}" for error in known for name in error.remedy.get("drop", ())}
+        if gaps := {place: rows for place, rows in _ruling_gaps(roles, values, schema).items() if place not in leaving}:
+            found.append(training_gaps_error(gaps, len(values), can_fill))
+    return found
 
 
 def _codes(table: Table, factor: Any) -> Array:

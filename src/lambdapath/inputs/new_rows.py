@@ -36,7 +36,9 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, wanted: Ints, unseen
     if table is None and schema.factors:
         table = table_of(X, [schema.name(position) for position in range(schema.n_variables)])
     values = _of_matrix(X, schema) if table is None else _of_table(table, schema, wanted)
-    values = values.scanned(schema, wanted)
+    values = values.scanned()
+    if errors := values.infinity_errors(schema, wanted):
+        raise errors[0]
     roles = Roles.read(_with_known_columns(given, schema, by_name), by_name, len(values))
 
     gaps = roles.gaps() if schema.fills_gaps else values.gaps_by_column(schema, wanted) | roles.gaps()

@@ -162,7 +162,7 @@ def survey(given: Given, coding: Coding, family: Family) -> tuple[Survey, Mask]:
     gaps = roles.gaps()
     if coding.missing == "drop":
         stand_ins = {position: Variable(schema.name(position), position, ()) for position in columns}
-        gaps |= given.numbers(replace(schema, factors=stand_ins)).scanned(schema).gaps_by_column(schema)
+        gaps |= given.numbers(replace(schema, factors=stand_ins)).scanned().gaps_by_column(schema)
         gaps |= label_gaps(columns, schema)
     usable = ~rows_with_gaps(gaps, n_rows)
     return Survey(

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lambdapath._support.types import Array, Floats, Ints
+from lambdapath._support.vectors import listing
 from lambdapath.designs import Matrix
 from lambdapath.errors import InputError, Row
 from lambdapath.inputs.gaps import Gaps
@@ -46,6 +47,7 @@ class Values:
     level_codes: dict[int, Array] = field(default_factory=dict)
     gaps: tuple[Ints, Ints] | None = None  # the rows and columns of the NaN in `numbers`, once it has been scanned
     rows: Ints | None = None
+    infinities: tuple[Ints, Ints, Floats] | None = None  # their rows, columns and values, once scanned
     _ranks: dict[int, tuple[Floats, Array]] = field(default_factory=dict)  # all folds share one sort of a variable
 
     def __len__(self) -> int:
@@ -57,22 +59,31 @@ class Values:
             return replace(self, rows=rows)
         return self if self.rows is None else replace(self, rows=None)
 
-    def scanned(self, schema: Schema, wanted: Ints | None = None) -> "Values":
-        """Finds the gaps, and refuses infinities in the `wanted` variables."""
+    def scanned(self) -> "Values":
+        """With the gaps and the infinities found."""
         if self.numbers is None:
             return self
         rows, columns, found = self.numbers.nonfinite()
-        infinite = np.isinf(found) if wanted is None else np.isinf(found) & np.isin(self.positions[columns], wanted)
-        if infinite.any():
-            first = np.flatnonzero(infinite)[rows[infinite].argmin()]
-            position = int(self.positions[columns[first]])
-            raise InputError(
-                f"X has {found[first]} in {schema.describe(position)}, ",
-                Row(int(rows[first])),
-                ". Values must be finite.",
-                column=schema.name(position),
-            )
-        return replace(self, gaps=(rows, columns) if len(rows) else None)
+        infinite = np.isinf(found)
+        gaps = None if infinite.all() else (rows[~infinite], columns[~infinite])
+        return replace(self, gaps=gaps, infinities=(rows[infinite], columns[infinite], found[infinite]))
+
+    def infinity_errors(self, schema: Schema, wanted: Ints | None = None) -> list[InputError]:
+        """None, or one for all the `wanted` variables."""
+        if self.infinities is None:
+            return []
+        rows, columns, found = self.infinities
+        positions = self.positions[columns]
+        counted = np.arange(len(rows)) if wanted is None else np.flatnonzero(np.isin(positions, wanted))
+        if not len(counted):
+            return []
+        first = counted[rows[counted].argmin()]
+        position = int(positions[first])
+        others = [schema.name(j) for j in np.unique(positions[counted]).tolist() if j != position]
+        opening = f"The data have {found[first]} in {schema.describe(position)}, "
+        closing = f", and more in {listing(others)}" if others else ""
+        words = (opening, Row(int(rows[first])), closing, ". Values must be finite.")
+        return [InputError(*words, column=schema.name(position))]
 
     def gaps_by_column(self, schema: Schema, wanted: Ints | None = None) -> Gaps:
         """Among all rows that were given. A factor whose gaps have a level has none."""

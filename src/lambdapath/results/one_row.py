@@ -1,6 +1,7 @@
-"""A quick route for one row given as a dict, as a web service has it. Anything unusual takes the general route."""
+"""A quick route for one row, as a web service has it. Anything unusual takes the general route."""
 
 import math
+import sys
 from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any
@@ -137,6 +138,20 @@ class OneRow:
         if isinstance(basis, LevelSteps):
             return lambda row: ((GAP if (level := self._level(row[name], variable)) == gap else level) % n_cells, 1.0)
         return lambda row: (self._level(row[name], variable) % n_cells, 1.0)
+
+
+def as_record(X: Any) -> Record | None:
+    """X's values by name, if it is a dict, a list of one, a pandas Series or a pandas frame of one row."""
+    if isinstance(X, list) and len(X) == 1 and isinstance(X[0], dict):
+        return X[0]
+    if isinstance(X, dict):
+        return X
+    pandas = sys.modules.get("pandas")  # if it is not loaded, X is none of its
+    if pandas and isinstance(X, pandas.Series) and X.index.is_unique:
+        return dict(zip(X.index.tolist(), X.to_numpy(), strict=True))
+    if pandas and isinstance(X, pandas.DataFrame) and len(X) == 1 and X.columns.is_unique:
+        return dict(zip(X.columns.tolist(), X.to_numpy(object)[0], strict=True))
+    return None
 
 
 def _is_gap(value: Any) -> bool:

@@ -11,7 +11,7 @@ from lambdapath.families import Family
 from lambdapath.inputs.new_rows import NewRows, read_new
 from lambdapath.inputs.schema import Schema
 from lambdapath.results.formula import Formula
-from lambdapath.results.one_row import OneRow
+from lambdapath.results.one_row import OneRow, as_record
 from lambdapath.results.records import Fit, Spot
 
 EVEN_ODDS = 0.5
@@ -52,7 +52,7 @@ class Predictor:
         return eta
 
     def predict(self, request: Request, X: Any, given: dict[str, Any]) -> Array:
-        if isinstance(X, dict) and (found := self._one_row.read(X, given)):
+        if (row := as_record(X)) and (found := self._one_row.read(row, given)):
             return self.from_linear(*found, request)
         new = self.read(X, given, request.unseen)
         exposure = new.roles.numbers("exposure", nonnegative=True)

@@ -13,7 +13,7 @@ from lambdapath.backends.dask.collection import Collection, Part
 from lambdapath.backends.shared import SharedPasses
 from lambdapath.errors import InputError, Obstacles
 from lambdapath.families import Family
-from lambdapath.inputs.dataset import NO_ROWS
+from lambdapath.inputs.dataset import NO_ROWS, read_values, value_obstacles
 from lambdapath.inputs.encoding.plan import check_names, plan_encoder
 from lambdapath.inputs.options import Coding, Options
 from lambdapath.inputs.schema import Schema, Variable
@@ -128,6 +128,10 @@ class PartitionedData:
     def _learn(self, found: Survey) -> Schema:
         schema, obstacles = found.learn_factors()
         if obstacles:
+            try:
+                passes.compute(self.collection.map(partial(_check_values, self._coding, schema, obstacles)))
+            except Obstacles as more:
+                obstacles = obstacles + more.each
             raise Obstacles.of(obstacles)
         return replace(schema, classes=found.learn_classes(self.family))
 
@@ -140,6 +144,13 @@ def require_rows(answer: Any) -> Any:
 
 def _refuse_to_count(variable: Variable) -> int:
     raise learned_knots(variable)
+
+
+def _check_values(coding: Coding, schema: Schema, known: list[InputError], part: Part) -> None:
+    """A pass for data that are already refused, so that one error can list the gaps too."""
+    given = Given.read(part.X, part.values, coding)
+    if found := value_obstacles(given.roles, read_values(given, schema, scan=True), schema, known, can_fill=False):
+        raise Obstacles.of(found)
 
 
 def _survey_part(
