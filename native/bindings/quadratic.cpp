@@ -62,7 +62,7 @@ static void bind_terms(nb::module_& m) {
         .def("__len__", &Trail::size)
         .def("advance", &Trail::advance, "facts"_a, "beta"_a, "gradient"_a, "n_done"_a)
         .def("lambda_back", &Trail::lambda_back, "steps"_a)
-        .def("pose", &Trail::pose, "lambdas"_a, "places"_a, "spacing"_a, "facts"_a, "anchors"_a, "gradients"_a,
+        .def("pose", &Trail::pose, "lambdas"_a, "places"_a, "on_parabola"_a, "facts"_a, "anchors"_a, "gradients"_a,
              "starts"_a)
         .def("compare", &Trail::compare, "terms"_a, "facts"_a, "beta"_a, "gradient"_a, "noise"_a)
         .def("forecast", &Trail::forecast, "steps"_a, "reach"_a, "out"_a);

@@ -8,9 +8,9 @@
 namespace {
 
 constexpr Index most_steps = 200, most_steps_each = 20;  // for a point, and for each coefficient: only cycles get there
-constexpr Index size_per_solve = 20;  // factoring a free set of this size costs one solve, and so on in proportion
+constexpr Index size_per_solve = 16;  // factoring a free set of this size costs one solve, and so on in proportion
 // A factorization of more than `lasting_size` has to last, so it is made for a lambda further down the path.
-constexpr Index lasting_size = 100;
+constexpr Index lasting_size = 60;
 constexpr double lasting_shift = 0.85;
 // Stopping at each of many crossings costs a solve apiece, so a large set takes a few steps that clip them all. Only
 // a few, since such a step may raise the objective; and none along a flat direction, where it overshoots hugely.
@@ -69,6 +69,7 @@ KERNEL void multiply_rows(const Strided& table, const std::vector<int>& rows, co
 class Search {
     ActiveSet& set;
     std::vector<int>& free;
+    std::vector<double>& root_diagonal;
     const Strided& hessian;
     const Terms& terms;
     const Indices& rank;
@@ -82,7 +83,7 @@ class Search {
     std::vector<double> residual, gradient, moved, current;
     double drift = 0;
     std::vector<double> sign, lowest, highest;  // of a free coefficient, and where it must stop
-    std::vector<double> root_diagonal, step;
+    std::vector<double> step;
     std::vector<char> is_free;
     std::vector<int> rows, violators;
     Cholesky::Offer offered;
@@ -91,12 +92,12 @@ public:
     std::vector<double> beta;
 
     Search(ActiveSet& state, const Strided& h, const Terms& penalty, const Indices& order, Pulse& beat)
-        : set(state), free(state.free), hessian(h), terms(penalty), rank(order), pulse(beat), m(terms.size()) {
-        for (auto* numbers : {&residual, &gradient, &moved, &current, &sign, &lowest, &highest, &root_diagonal, &beta})
+        : set(state), free(state.free), root_diagonal(state.root_diagonal), hessian(h), terms(penalty), rank(order), pulse(beat), m(terms.size()) {
+        for (auto* numbers : {&residual, &gradient, &moved, &current, &sign, &lowest, &highest, &beta})
             numbers->resize(m);
         is_free.resize(m);
         for (int j : free) is_free[j] = true;
-        for (Index j = 0; j < m; ++j) root_diagonal[j] = std::sqrt(std::abs(hessian(j, j)));
+        for (Index j = root_diagonal.size(); j < m; ++j) root_diagonal.push_back(std::sqrt(std::abs(hessian(j, j))));
     }
 
     // Takes a point's model, and starts from its own start or from where the search stands.
@@ -119,8 +120,7 @@ public:
         match_support();
         for (Index steps = 0; steps < most_steps + most_steps_each * m; ++steps) {
             pulse(10.0 * m * m);
-            if (terms.ridged && set.shift != lambda && ++set.refinements > set.cholesky.size() / size_per_solve)
-                refactor();
+            if (set.refinements > set.cholesky.size() / size_per_solve) refactor();
             if (newton_step() && !improvable()) break;
         }
         for (int j : free) {  // rounding must not leave a coefficient alive at its threshold
@@ -224,9 +224,10 @@ private:
     // Dropping a variable costs least near the end of the factorization, so those far from zero go first. But if some
     // depend on others, rank must decide which are taken.
     void factor(std::vector<int> some) {
-        const auto safety = [&](int j) { return kinked(j) ? std::abs(beta[j]) * root_diagonal[j] : INFINITY; };
+        std::vector<double>& safety = current;
+        for (int j : some) safety[j] = kinked(j) ? std::abs(beta[j]) * root_diagonal[j] : INFINITY;
         forget_factorization();
-        std::sort(some.begin(), some.end(), [&](int a, int b) { return safety(a) > safety(b); });
+        std::sort(some.begin(), some.end(), [&](int a, int b) { return safety[a] > safety[b]; });
         offer(some);
         if (free.size() == some.size()) return;
         forget_factorization();
@@ -358,6 +359,7 @@ private:
         for (int j : free) unsettled = unsettled || (residual[j] != 0 && std::abs(residual[j]) > allowed(j));
         const bool complete = find_violators(near);
         if (violators.empty() && !complete && !unsettled) find_violators(1);
+        if (violators.empty() && unsettled && set.shift != lambda) ++set.refinements;
         if (violators.empty()) return unsettled;
 
         keep_most_urgent(std::max<size_t>(least_offered, free.size() / free_per_offered));

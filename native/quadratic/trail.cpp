@@ -14,41 +14,41 @@ void Trail::advance(const Strided& facts, const Strided& beta, const Strided& gr
     while (size() > memory + n_open) points.pop_front();
 }
 
-void Trail::pose(const Vector& lambdas, const Indices& places, Index spacing, const TableOut& facts,
+KERNEL void Trail::pose(const Vector& lambdas, const Indices& places, bool on_parabola, const TableOut& facts,
                  const TableOut& anchors, const TableOut& gradients, const TableOut& starts) const {
-    const Index width = length(lambdas), distinct = std::min(n_open + 1, width);
-    std::vector<const double*> betas, slopes;
-    std::vector<Index> beta_strides, slope_strides;
+    const Index width = length(lambdas), n_places = length(places);
     for (Index l = 0; l < width; ++l) {
         const Point& point = start(l);
         for (int fact = 0; fact < N_FACTS; ++fact) facts(fact, l) = point.facts[fact];
         facts(LAMBDA, l) = lambdas(l);
         facts(ROUNDS, l) = l < n_open ? point.facts[ROUNDS] + 1 : 1;
         facts(KKT_BEFORE, l) = l < n_open ? point.facts[KKT] : INFINITY;
-        if (l >= distinct) continue;
-        betas.push_back(&point.arrays->beta(0, point.column));
-        slopes.push_back(&point.arrays->gradient(0, point.column));
-        beta_strides.push_back(point.arrays->beta.stride(0));
-        slope_strides.push_back(point.arrays->gradient.stride(0));
     }
-    for (Index c = 0; c < length(places); ++c) {
-        double beta = 0, gradient = 0;
-        for (Index l = 0; l < width; ++l) {
-            if (l < distinct) {
-                beta = betas[l][places(c) * beta_strides[l]];
-                gradient = slopes[l][places(c) * slope_strides[l]];
+    // Open points come in runs that lie side by side in one array. The fresh ones all repeat the last.
+    for (Index first = 0, count; first < width; first += count) {
+        const Point& point = start(first);
+        const bool fresh = first >= n_open;
+        count = fresh ? width - first : 1;
+        while (first + count < std::min(n_open, width) && start(first + count).follows(point, count)) ++count;
+        const auto copy = [&](const Strided& table, const TableOut& to) {
+            for (Index c = 0; c < n_places; ++c) {
+                const double* from = &table(places(c), point.column);
+                for_each_vector(count, [&](auto v, Index l) {
+                    write(&to(c, first + l), fresh ? decltype(v)(*from) : at(v, from + l));
+                });
             }
-            anchors(c, l) = starts(c, l) = beta;
-            gradients(c, l) = gradient;
-        }
+        };
+        copy(point.arrays->beta, starts);
+        copy(point.arrays->gradient, gradients);
     }
-    if (spacing > 0 && n_open < width) extrapolate(places, spacing, facts, anchors, gradients);
+    std::copy_n(starts.data(), starts.size(), anchors.data());
+    if (on_parabola && n_open < width) extrapolate(places, facts, anchors, gradients);
 }
 
 // The same mix of betas and of gradients is a consistent pair to third order, so it can anchor a model.
-KERNEL void Trail::extrapolate(const Indices& places, Index spacing, const TableOut& facts, const TableOut& anchors,
+KERNEL void Trail::extrapolate(const Indices& places, const TableOut& facts, const TableOut& anchors,
                                const TableOut& gradients) const {
-    const Point *a = &back(0), *b = &back(spacing), *c = &back(2 * spacing);
+    const Point *a = &back(0), *b = &back(1), *c = &back(2);
     const Index count = length(facts, 1) - n_open;
     const auto lagrange = [&](const Point* own, const Point* p, const Point* q) {
         std::vector<double> weights(count);

@@ -15,6 +15,10 @@ class Trail {
         std::shared_ptr<Arrays> arrays;
         Index column;
 
+        bool follows(const Point& other, Index steps) const {
+            const bool packed = arrays->beta.stride(1) == 1 && arrays->gradient.stride(1) == 1;
+            return packed && arrays == other.arrays && column == other.column + steps;
+        }
         double beta(Index j) const { return arrays->beta(j, column); }
         double gradient(Index j) const { return arrays->gradient(j, column); }
     };
@@ -24,7 +28,7 @@ class Trail {
     // Where the window's point l starts: from itself if it is open, and otherwise from the last.
     const Point& start(Index l) const { return points[std::min(size() - n_open + l, size() - 1)]; }
     const Point& back(Index steps) const { return points[std::max<Index>(size() - 1 - steps, 0)]; }
-    void extrapolate(const Indices& places, Index spacing, const TableOut& facts, const TableOut& anchors,
+    void extrapolate(const Indices& places, const TableOut& facts, const TableOut& anchors,
                      const TableOut& gradients) const;
 
 public:
@@ -40,9 +44,9 @@ public:
     // The lambda of the point this many steps before the last, or of the first if there are not so many.
     double lambda_back(Index steps) const { return back(steps).facts[LAMBDA]; }
 
-    // Fills in a window's facts and its models on the coefficients at `places`. With a `spacing`, fresh points are
-    // anchored on a parabola in lambda through the last point and two others, each that many steps further back.
-    void pose(const Vector& lambdas, const Indices& places, Index spacing, const TableOut& facts,
+    // Fills in a window's facts and its models on the coefficients at `places`. `on_parabola` anchors fresh
+    // points on a parabola in lambda through the last three.
+    void pose(const Vector& lambdas, const Indices& places, bool on_parabola, const TableOut& facts,
               const TableOut& anchors, const TableOut& gradients, const TableOut& starts) const;
 
     // Writes the CHANGE of a window's objectives from its starts. `noise` is what rounding may do to the loss.

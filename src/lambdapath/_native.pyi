@@ -167,7 +167,7 @@ class Trail:
         self,
         lambdas: Floats,
         places: Ints,
-        spacing: int,
+        on_parabola: bool,
         facts: Floats,
         anchors: Floats,
         gradients: Floats,

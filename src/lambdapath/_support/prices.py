@@ -10,23 +10,24 @@ ROUND = 4e6  # one round of the solver, on a problem of no size
 NUMPY_ENTRY = 50.0  # one entry of a NumPy operation on a large array
 
 # The quadratic
-STORED_ENTRY = 300.0  # fresh memory for one entry of a large Hessian, and copying it there
+STORED_ENTRY = 500.0  # fresh memory for one entry of a large Hessian, and copying it there
 FACTORING = 0.5  # a Cholesky factorization, for the cube of its size
-EIGENPROBLEM = 12.0  # a symmetric eigendecomposition, likewise
-ACTIVE_SET_SOLVE = 60.0  # one point, for the square of its nonzeros
+EIGENPROBLEM = 25.0  # a symmetric eigendecomposition, likewise
+ACTIVE_SET_SOLVE = 60.0  # one point, for its nonzeros times the working set's size
 SMALL_SOLVE = 15.0  # one point of a small working set, for the square of its size
 SWEEP_COEFFICIENT = 400.0  # descent's own arithmetic on one coefficient, for one point of a batch
 GRAM_SWEEP_ENTRY = 6.0  # a sweep's work on one entry of a Hessian, likewise
 DENSE_SWEEP_ENTRY = 5.0  # on one entry of a dense column
 SPARSE_SWEEP_ENTRY = 30.0  # and on one of a sparse column
-ELIMINATED = 300.0  # one coefficient's closed form, in a Newton step on a few other unknowns
+ELIMINATED = 500.0  # one coefficient's closed form, in a Newton step on a few other unknowns
 ELIMINATED_ENTRY = 15.0  # and each entry that ties it to those
 BLOCK_ENTRY = 50.0  # one entry of a class's block, in a proximal step
-BAND_ENTRY = 100.0  # one point of a deconvolution, for each entry of its columns
+BAND_ENTRY = 200.0  # one point of a deconvolution, for each entry of its columns
 
 # Losses
 ROW_LOSS = 100.0  # one row's loss and derivative
 ROW_WEIGHT = 500.0  # one row's curvature, handed to descent
+WRITTEN_ENTRY = 150.0  # one entry of a column that is written out, centred and weighted
 ASSEMBLED_ENTRY = 300.0  # one entry of the Hessian of several outputs, put together from Gram matrices
 
 # Products with X

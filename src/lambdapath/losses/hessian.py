@@ -1,12 +1,13 @@
 """The Hessian in the coefficients, from a design and the family's Hessian in η."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from lambdapath._support import prices, runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import DenseDesign, Design
 from lambdapath.designs.base import SHORTEST_TILE, WRITTEN_AT_ONCE, added, row_tiles
@@ -251,5 +252,5 @@ def coupled_costs(design: Design, layout: Layout, coordinates: Ints) -> tuple[fl
     by_pairs += prices.ASSEMBLED_ENTRY * (outputs * len(columns)) ** 2
     if design.n_rows * size > WRITTEN_ENTRIES and not isinstance(design, DenseDesign):
         return by_pairs, np.inf
-    by_rows = 2 * prices.ROUND + design.n_rows * size * (3 * size + 4 * prices.NUMPY_ENTRY)
+    by_rows = 2 * prices.ROUND + design.n_rows * size * (3 * size + prices.WRITTEN_ENTRY)
     return by_pairs, by_rows + prices.ASSEMBLED_ENTRY * size**2

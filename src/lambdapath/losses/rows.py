@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from lambdapath._support import prices, runtime
+from lambdapath._support.caching import cached_property
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
 from lambdapath.designs.base import added
@@ -184,7 +186,8 @@ class RowLoss(RowsLoss):
 
     def pass_cost(self, coordinates: Ints) -> PassCost:
         read = self.design.product_cost(self.layout.columns_of(coordinates))
-        return PassCost(prices.POINTS_PER_READ * read, self._point_cost(read))
+        idle = native.LANES / 2 * self.n_rows * self.likelihood.row_cost  # half a register, on average
+        return PassCost(prices.POINTS_PER_READ * read + idle, self._point_cost(read))
 
     def hessian_cost(self, coordinates: Ints) -> float:
         outputs, columns = self.n_outputs, self.layout.columns_of(coordinates)
@@ -242,16 +245,18 @@ class _Pool:
         if layout.n_outputs == 1:
             self.columns = layout.column[coordinates]
         else:
-            self.columns, self._places = layout.tabulate(coordinates)
+            self.columns, places = layout.tabulate(coordinates)
+            whole = len(places) == len(self.columns) * layout.n_outputs and (places[1:] > places[:-1]).all()
+            self._places = None if whole else places
 
     def table(self, beta: Floats) -> Floats:
         if self._places is None:
-            return beta
+            return beta if self._n_outputs == 1 else beta.reshape(len(self.columns), -1)
         table = np.zeros((len(self.columns) * self._n_outputs, beta.shape[1]))
         table[self._places] = beta
         return table.reshape(len(self.columns), -1)
 
     def by_coordinate(self, table: Floats) -> Floats:
-        if self._places is None:
-            return table
-        return table.reshape(len(self.columns) * self._n_outputs, -1).take(self._places, axis=0)
+        if self._n_outputs > 1:
+            table = table.reshape(len(self.columns) * self._n_outputs, -1)
+        return table if self._places is None else table.take(self._places, axis=0)

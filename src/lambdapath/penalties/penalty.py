@@ -1,10 +1,10 @@
 """The elastic-net penalty, with groups and limits."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats, Ints, Mask
 
 

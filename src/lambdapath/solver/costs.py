@@ -2,10 +2,18 @@
 
 from typing import NamedTuple
 
-from lambdapath.solver.interfaces import PassCost
+from lambdapath._support import prices
+from lambdapath._support.types import Ints
+from lambdapath.solver.interfaces import Loss, PassCost
 
 WINDOW_ENTRIES = 2**18  # of coefficients by points: a longer window's tables would not stay in cache
 LEAST_MOST_POINTS = 8
+
+
+def hessian_cost(loss: Loss, coordinates: Ints) -> float:
+    """Of forming a Hessian and keeping it, unless the loss has it already."""
+    forming = loss.hessian_cost(coordinates)
+    return forming and forming + prices.STORED_ENTRY * len(coordinates) ** 2
 
 
 class MethodCost(NamedTuple):

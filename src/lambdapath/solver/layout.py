@@ -1,10 +1,10 @@
 """Where each coefficient lies in the solver's flat vector."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 
 

@@ -1,6 +1,8 @@
 """How far each round reaches, how well it solves its models, and when it renews the curvature or gives up."""
 
 import math
+from bisect import bisect
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +12,15 @@ from lambdapath.solver.costs import RoundCost
 from lambdapath.solver.points import Points
 
 LONGEST_WINDOW = 100  # for least squares with the whole pool in its working set, whose models are then exact
-SCREENED_WINDOW = 4  # for other least squares: further ahead, it is hard to foresee what will enter
-LONGEST_CURVED_WINDOW = 24  # for other losses: further ahead, a guess is no better than none
-WINDOW_STEP = 4  # products are quickest for a multiple of this many points
-GUESSING_LENGTH = 30  # points ahead at which a guess is so much worse that it doubles a point's rounds
+SCREENED_WINDOW = 8  # for other least squares: further ahead, it is hard to foresee what will enter
+WINDOW_LENGTHS = (1, 2, 4, 8, 16, 24)  # for other losses: these fill the registers, and further guesses are worthless
+_BETWEEN_LENGTHS = [math.sqrt(shorter * longer) for shorter, longer in pairwise(WINDOW_LENGTHS)]
+GUESSING_LENGTH = 12  # points ahead at which a guess is so much worse that it doubles a point's rounds
 COARSEST_STEP = 0.89  # a window spans no more than this ratio of λ for each of its points
 
 EXACT_SHARE = 0.7  # of tol, for an exact model; the rest is left for rounding
 INEXACT_SHARE = 0.2  # of tol, for another
-CHEAP_SOLVE = 0.01  # of a round's overhead: below this, solving a model loosely saves nothing
+CHEAP_SOLVE = 0.1  # of a round's overhead: below this, solving a model loosely saves nothing
 REVISIT_SHARE = 0.03  # of an open point's violation, which is about what one round can leave
 FIRST_VISIT_SHARE = 0.3  # of the violation that first visits have lately been left with
 LOOSEST_FIRST = 0.01  # beyond this a model's solution is too rough to extrapolate from
@@ -28,6 +30,7 @@ LOOSEST = 0.1  # and beyond this it has not even found which coefficients are no
 USELESS_GAIN = math.log(1.5)  # renew the curvature, whatever that costs
 POOR_GAIN = math.log(2.5)  # on fresh curvature: the window is too long for one Hessian
 GOOD_GAIN = math.log(5)  # it can be longer
+RENEWAL_LEAD = 0.5  # of a window: new curvature is taken this far ahead, amid the points that it will serve
 LEAST_RATIO, MOST_RATIO = 1e-3, 2.0  # so that no one point decides the mean
 
 MAX_ROUNDS = 200  # for one λ, unless the caller says otherwise
@@ -51,20 +54,18 @@ class Pacing:
         self.tol = tol
         self.max_rounds = max_rounds
         self.quadratic = quadratic
+        self._strictest = np.full(LONGEST_WINDOW, (EXACT_SHARE if quadratic else INEXACT_SHARE) * tol)
         self.hopeless_loss = -math.inf  # a point whose loss falls below this is given up
         self.trusts_guesses = True  # unless an objective has just risen
         self.wants_exact = False  # whether the curvature's shortcuts have been given up
         self._reach = LONGEST_WINDOW  # shortened while the models are a poor guide
         self._first_violation = math.inf  # lately seen on a first visit
-        self._failures = 0
-        self._waited = 0  # rounds since a point was finished
-        self._missed = False  # whether the last point was given up
-        self._least_kkt = math.inf  # of the first open point
+        self._lead = _Lead()
         self._gains: list[float] = []  # of the rounds since the curvature was taken
 
     def window(self, lambdas: Floats, cost: RoundCost) -> Floats:
         """The next round's λ. On a coarse grid there are fewer, since a model holds only so far."""
-        near = lambdas[: min(self._length(cost), cost.most_points)]
+        near = lambdas[: self._length(cost)]
         limit = near.item(0) * COARSEST_STEP ** len(near)
         if near.item(-1) >= limit or (self.quadratic and not cost.foresees):
             return near
@@ -72,89 +73,113 @@ class Pacing:
 
     def tolerances(self, anchors: Points, n_open: int, cost: RoundCost) -> Floats:
         """An exact model may use most of `tol`. Another is not worth solving much better than it is right."""
-        if self.quadratic:
-            return np.full(len(anchors), EXACT_SHARE * self.tol)
-        if cost.solve < CHEAP_SOLVE * cost.overhead:
-            return np.full(len(anchors), INEXACT_SHARE * self.tol)
+        if self.quadratic or cost.solve < CHEAP_SOLVE * cost.overhead:
+            return self._strictest[: len(anchors)]
         tolerances = REVISIT_SHARE * anchors.kkt_before
         tolerances[n_open:] = min(FIRST_VISIT_SHARE * self._first_violation, LOOSEST_FIRST)
         return np.maximum(np.minimum(tolerances, LOOSEST), INEXACT_SHARE * self.tol)
 
     def count_acceptable(self, trial: Points) -> int:
         """How many points lead that have converged, or whose objective has not risen. The window ends there."""
+        changes = trial.change.tolist()
         self.trusts_guesses = True
-        for count, (change, kkt) in enumerate(zip(trial.change.tolist(), trial.kkt.tolist(), strict=True)):
+        if max(changes) <= 0:
+            return len(changes)
+        for count, (change, kkt) in enumerate(zip(changes, trial.kkt.tolist(), strict=True)):
             if not (change <= 0 or kkt <= self.tol):
                 self.trusts_guesses = False
                 self._reach = max(count, 1)
                 return count
-        return len(trial)
+        return len(changes)
 
     def review(self, trial: Points, n_open: int, grew: bool, cost: RoundCost) -> Verdict:
         """`n_open` of the points had been visited before. The working set `grew` in this round, or did not."""
-        if n_open < len(trial):
+        count = len(trial)
+        if n_open < count:
             self._first_violation = trial.working_kkt.item(n_open)
         n_done = self._count_done(trial, revisited=n_open > 0 and not grew)
         if self.quadratic:
-            self._reach = min(2 * self._reach, LONGEST_WINDOW) if n_done else self._reach
+            if n_done:
+                self._lengthen()
             return Verdict(n_done, None)
-        self._waited = 0 if n_done else self._waited + 1
-        struggles = self._waited >= SLOW_ROUNDS
-        if struggles or self._failures > 1:
+        struggles = self._lead.waited >= SLOW_ROUNDS or self._lead.failures > 1
+        if struggles:
             self.wants_exact = True
-        if struggles or self._failures > 1 or not self.trusts_guesses:
+        if struggles or not self.trusts_guesses:
             ahead = 0
-        elif self._is_stale(trial[:n_open], cost.of_round(len(trial)), cost):
-            ahead = self._length(cost) // 2  # the middle of the next window
+        elif self._is_stale(trial, n_open, cost):
+            ahead = int(RENEWAL_LEAD * self._length(cost))
         else:
             return Verdict(n_done, None)
         self._gains.clear()
-        return Verdict(n_done, min(n_done + ahead, len(trial) - 1))
+        return Verdict(n_done, min(n_done + ahead, count - 1))
 
     def _length(self, cost: RoundCost) -> int:
         """A longer window shares a round's fixed cost, but its far points start from worse guesses."""
         if cost.batch > 1 and (cost.foresees or not self.quadratic):
-            return min(self._reach, cost.batch)
-        if self.quadratic:
-            return min(self._reach, SCREENED_WINDOW if cost.foresees else LONGEST_WINDOW)
-        best = math.sqrt(GUESSING_LENGTH * cost.fixed / cost.per_point)
-        return min(self._reach, WINDOW_STEP * round(best / WINDOW_STEP) or math.ceil(best), LONGEST_CURVED_WINDOW)
+            best = cost.batch
+        elif self.quadratic:
+            best = SCREENED_WINDOW if cost.foresees else LONGEST_WINDOW
+        else:
+            ideal = math.sqrt(GUESSING_LENGTH * cost.fixed / cost.per_point)
+            best = WINDOW_LENGTHS[min(bisect(_BETWEEN_LENGTHS, ideal), len(WINDOW_LENGTHS) - 1)]
+        return min(best, self._reach, cost.most_points)
+
+    def _lengthen(self) -> None:
+        self._reach = min(2 * self._reach, LONGEST_WINDOW)
 
     def _count_done(self, trial: Points, revisited: bool) -> int:
-        kkt, rounds = trial.kkt.tolist(), trial.rounds.tolist()
-        if kkt[0] < STUCK_RATIO * self._least_kkt:
-            self._least_kkt = kkt[0]
-            self._failures = 0
-        elif revisited and trial.change.item(0) > -NEGLIGIBLE_FALL * abs(trial.objective.item(0)):
-            self._failures += 1
-        else:
-            self._failures = 0
-        if self._failures > 1:
-            self._reach = 1
-
+        kkt, rounds, lead = trial.kkt.tolist(), trial.rounds.tolist(), self._lead
         n_done = 0
-        weary = self._missed and rounds[0] >= ROUNDS_AFTER_MISS and self.max_rounds <= MAX_ROUNDS
-        if self._failures > MOST_FAILURES or weary or trial.loss.item(0) < self.hopeless_loss:
-            n_done = 1
+        if not kkt[0] <= self.tol:
+            lead.record(trial, revisited)
+            weary = lead.follows_miss and rounds[0] >= ROUNDS_AFTER_MISS and self.max_rounds <= MAX_ROUNDS
+            if lead.failures > MOST_FAILURES or weary or trial.loss.item(0) < self.hopeless_loss:
+                n_done = 1
+            if lead.failures > 1:
+                self._reach = 1
         while n_done < len(kkt) and (kkt[n_done] <= self.tol or rounds[n_done] >= self.max_rounds):
             n_done += 1
         if n_done:
-            self._missed = not kkt[n_done - 1] <= self.tol
-            self._failures = 0
-            self._least_kkt = math.inf
+            self._lead = _Lead(follows_miss=not kkt[n_done - 1] <= self.tol)
         return n_done
 
-    def _is_stale(self, revisited: Points, round_cost: float, cost: RoundCost) -> bool:
+    def _is_stale(self, trial: Points, n_open: int, cost: RoundCost) -> bool:
         """Whether this round gained less than the average since the curvature was taken, counting what that cost."""
-        if not len(revisited):
-            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+        if not n_open:
+            self._lengthen()
             return False
-        ratios = (revisited.working_kkt / revisited.kkt_before).tolist()
-        gain = -math.log(math.prod([max(LEAST_RATIO, min(MOST_RATIO, ratio)) for ratio in ratios])) / len(ratios)
+        ratios = (trial.working_kkt / trial.kkt_before).tolist()[:n_open]
+        bounded = [
+            LEAST_RATIO if ratio < LEAST_RATIO else ratio if ratio < MOST_RATIO else MOST_RATIO for ratio in ratios
+        ]
+        gain = -math.log(math.prod(bounded)) / len(ratios)
         if gain < POOR_GAIN and not self._gains:
-            self._reach = max(min(self._reach, self._length(cost)) // 2, 1)
+            self._reach = max(self._length(cost) // 2, 1)
         elif gain > GOOD_GAIN:
-            self._reach = min(2 * self._reach, LONGEST_WINDOW)
+            self._lengthen()
         self._gains.append(gain)
-        average = sum(self._gains) / (len(self._gains) + cost.renewal / round_cost)
+        average = sum(self._gains) / (len(self._gains) + cost.renewal / cost.of_round(len(trial)))
         return gain < max(USELESS_GAIN, average)
+
+
+class _Lead:
+    """How the first open point has fared since it became the first."""
+
+    __slots__ = ("_kkt", "failures", "follows_miss", "waited")
+
+    def __init__(self, follows_miss: bool = False) -> None:
+        self.follows_miss = follows_miss
+        self.waited = 0  # rounds
+        self.failures = 0  # rounds in a row that gained nothing
+        self._kkt = math.inf  # at its last gain
+
+    def record(self, trial: Points, revisited: bool) -> None:
+        self.waited += 1
+        if trial.kkt.item(0) < STUCK_RATIO * self._kkt:
+            self._kkt = trial.kkt.item(0)
+            self.failures = 0
+        elif revisited and trial.change.item(0) > -NEGLIGIBLE_FALL * abs(trial.objective.item(0)):
+            self.failures += 1
+        else:
+            self.failures = 0

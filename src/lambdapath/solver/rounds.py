@@ -62,7 +62,7 @@ class Rounds:
             trail.advance(trial, n_done)
             lambdas = lambdas[n_done:]
             if renew_at is not None:
-                quadratic.renew(trial, renew_at, pacing.wants_exact)
+                self._renew(trial, renew_at, trail)
 
             work += self._cost.of_round(len(trial))
             if n_done:
@@ -78,10 +78,15 @@ class Rounds:
         self._pass_cost = self.loss.pass_cost(pool)
         first_needed = len(start) - max(n_open, 1)
         self.working.enter_pool(start[first_needed:], self._certificate)
-        if not self.quadratic.has_curvature:
+        if self.quadratic.hessian is None:
             self.quadratic.renew(start, first_needed, self.pacing.wants_exact)
         self._price()
         return Trail(start, n_open)
+
+    def _renew(self, trial: Points, which: int, trail: Trail) -> None:
+        self.quadratic.renew(trial, which, self.pacing.wants_exact)
+        if self.pacing.trusts_guesses and not trail.outreaches(trial):
+            self.working.shed(trial[len(trial) - max(trail.n_open, 1) :])
 
     def _prepare(self, lam: float) -> None:
         if self.quadratic.prepare(self.working.coordinates, lam):

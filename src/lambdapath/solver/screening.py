@@ -11,8 +11,8 @@ from lambdapath.solver.points import Points
 from lambdapath.solver.trail import MEMORY, forecast_reach
 from lambdapath.solver.working_set import TIE, WorkingSet
 
-STRETCH = 12  # points for each check against all columns
-LONGEST_STRETCH = 16  # the last takes what is left, rather than leave a stub
+STRETCH = 16  # points for each check against all columns
+LONGEST_STRETCH = 24  # the last takes what is left, rather than leave a stub
 WORTH_SCREENING = 4  # a stretch's pass over all columns must cost this many rounds' overhead
 MOST_POOL_COST = 0.6  # of a pass over all columns; a pool that costs more would not repay its checks
 
@@ -20,9 +20,9 @@ MOST_POOL_COST = 0.6  # of a pass over all columns; a pool that costs more would
 POOL_URGENCY = 0.5  # below this, entering within one stretch is very rare
 IMMINENT_URGENCY = 0.9
 MEMBER_URGENCY = 0.6  # members below this are idle
-POOL_BASE, POOL_PER_ACTIVE = 1000, 4  # the pool's usual size
-POOL_BASE_PER_ROUND = 15
-MOST_POOL_GROWTH = 3  # times that, if so many are imminent
+POOL_BASE, POOL_PER_ACTIVE = 1000, 4  # the pool's usual size, where checks are dear
+POOL_BASE_PER_ROUND = 15  # where they are not: for each round's overhead that one costs
+MOST_POOL_GROWTH = 3  # times the usual size, if so many are imminent
 LEAST_SHED, SHED_SHARE = 50, 3  # idle members go once they are this many and a third of all, as that costs a renewal
 
 

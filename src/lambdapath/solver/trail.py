@@ -37,6 +37,10 @@ class Trail:
         """These replace the first open points, or follow the last. The first `n_done` of them are finished."""
         self._points.advance(points.facts, points.beta, points.gradient, n_done)
 
+    def outreaches(self, points: Points) -> bool:
+        """Whether it has points beyond these, from an earlier and longer window."""
+        return self._points.lambda_back(0) < points.lambdas.item(-1)
+
     def guess(self, lambdas: Floats, places: Ints, extrapolate: bool) -> tuple[Points, Floats]:
         """An anchor for each λ, and the coefficients to start from, on the coordinates at `places`.
 
@@ -45,8 +49,8 @@ class Trail:
         """
         facts = np.empty((native.N_FACTS, len(lambdas)))
         anchors, gradients, starts = np.empty((3, len(places), len(lambdas)))
-        spacing = self._spacing(lambdas) if extrapolate and self.n_open < len(lambdas) else 0
-        self._points.pose(lambdas, places, spacing, facts, anchors, gradients, starts)
+        extrapolate = extrapolate and self.n_open < len(lambdas) and self._has_parabola(lambdas.item(-1))
+        self._points.pose(lambdas, places, extrapolate, facts, anchors, gradients, starts)
         return Points(places, facts, anchors, gradients), starts
 
     def compare(self, points: Points, certificate: Certificate, noise: float) -> None:
@@ -59,15 +63,13 @@ class Trail:
         self._points.forecast(MEMORY - 1, forecast_reach(back(MEMORY - 1), back(0), lam), gradient)
         return gradient
 
-    def _spacing(self, lambdas: Floats) -> int:
-        """The steps between a parabola's nodes, or 0 if it would be too bold."""
-        back, end = self._points.lambda_back, lambdas.item(-1)
-        if end < LONGEST_LEAP * back(0):
-            return 0
+    def _has_parabola(self, end: float) -> bool:
+        """Whether one through the last three points can be trusted as far as this λ."""
+        back = self._points.lambda_back
         a, b, c = math.sqrt(back(0)), math.sqrt(back(1)), math.sqrt(back(2))
-        if DISTINCT * a < b < c / DISTINCT and a - math.sqrt(end) < MOST_STEPS_AHEAD * min(b - a, c - b):
-            return 1
-        return 0
+        if end < LONGEST_LEAP * a * a or not DISTINCT * a < b < c / DISTINCT:
+            return False
+        return a - math.sqrt(end) < MOST_STEPS_AHEAD * min(b - a, c - b)
 
 
 def forecast_reach(earlier: float, last: float, lam: float) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.penalties import Certificate, Penalty
+from lambdapath.solver.costs import hessian_cost
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.points import Points
 from lambdapath.solver.trail import Trail
@@ -11,12 +12,14 @@ from lambdapath.solver.trail import Trail
 # One admission may grow the set by this many and by half, since correlated candidates stand in for one another.
 LEAST_GROWTH = 32
 TIE = 1e-6  # scores that differ by less than this share are admitted together
-SPARE_SHARE = 1.0
-MOST_SPARE = 64
+MOST_SPARE = 24  # runners-up that are admitted with those that must be
+NEAR = 0.8  # of λ: a member that is zero, and would enter only below this, is shed
+MOST_KEPT = 0.9  # of the members; shedding fewer would not repay finding them
 MARGIN = 0.97  # once anything must be admitted, so is what comes this near to entering
-# The whole pool is admitted once its Hessian costs only this many times the members'. In a large pool that must be
-# fewer, since idle members slow every solve.
-SMALL_POOL, SMALL_POOL_EXTRA, LARGE_POOL_EXTRA = 600, 10, 2
+# The whole pool is admitted once its Hessian costs only this many times the members'. It can be more where rows
+# outnumber the pool, since then nearly all of it will enter.
+EXTRA, TALL_EXTRA = 1.5, 10
+MOST_TALL_POOL = 600  # beyond this, idle members would slow every solve
 
 
 class WorkingSet:
@@ -38,20 +41,33 @@ class WorkingSet:
         pool = self.pool = start.coordinates
         self._certificate = certificate
         self._movable = self.penalty.movable[pool]
+        self._smooth = self.penalty.smooth[pool]
         self._spare_cost = self.loss.round_cost + 2 * self.loss.pass_cost(pool).fixed
-        self._pool_cost = self.loss.hessian_cost(pool)
+        self._pool_cost = hessian_cost(self.loss, pool)
         self.places = pool.searchsorted(self.coordinates)  # of the members, in the pool
         self.is_member: Mask = np.zeros(len(pool), bool)
         self.is_member[self.places] = True
         self.complete = False  # whether all of the pool that can move is in
         self._admit_all_if_cheap()
         if not self.complete:
-            self._admit(self._movable & (self.penalty.smooth[pool] | self._in_use(start)))
+            self._admit(self._movable & (self._smooth | self._in_use(start)))
             self._admit_all_if_cheap()
 
     def keep(self, wanted: Mask) -> None:
         """Between pools: drops the members that a mask over all coordinates does not have."""
         self.coordinates = self.coordinates[wanted[self.coordinates]]
+
+    def shed(self, open_points: Points) -> None:
+        """Drops the members that are far from entering at these points. It costs nothing as the Hessian is renewed."""
+        if self.complete:
+            return
+        entry = self._certificate.entry_lambdas(open_points.gradient[:, -1])
+        wanted = (entry >= NEAR * open_points.lambdas.item(-1)) | self._in_use(open_points) | self._smooth
+        kept = wanted[self.places]
+        if np.count_nonzero(kept) < MOST_KEPT * len(kept):
+            self.is_member &= wanted
+            self.places = self.places[kept]
+            self.coordinates = self.pool[self.places]
 
     def anticipate(self, trail: Trail, lam: float) -> None:
         """Admits what the gradient's trend says will have entered by this λ."""
@@ -60,9 +76,9 @@ class WorkingSet:
         entry = self._certificate.entry_lambdas(trail.forecast(lam))
         entry[self.places] = 0
         if entry[entry.argmax()] > lam:
-            # Runners-up come too, for as much as the admission itself costs, so that the next can wait.
-            each = 2 * self._members_cost / max(len(self.coordinates), 1) + self.loss.round_cost / MOST_SPARE
-            self._admit_best(entry, MARGIN * lam, int(SPARE_SHARE * self._spare_cost / each))
+            # Runners-up come too, for as much as the admission itself costs, so that the next one can wait.
+            each = 2 * self._members_cost / max(len(self.coordinates), 1) + 1
+            self._admit_best(entry, MARGIN * lam, min(int(self._spare_cost / each), MOST_SPARE))
 
     def admit_violators(self, points: Points, violations: Floats, tol: float) -> bool:
         """Returns whether there were any that mattered more than the members' own violations."""
@@ -102,9 +118,9 @@ class WorkingSet:
 
     def _admit_all_if_cheap(self) -> None:
         """Each admission costs a pass of its own, so near the whole pool it is cheaper to take it all."""
-        extra = SMALL_POOL_EXTRA if len(self.pool) < SMALL_POOL else LARGE_POOL_EXTRA
+        extra = TALL_EXTRA if len(self.pool) == self.loss.size < min(MOST_TALL_POOL, self.loss.n_rows) else EXTRA
         cost = self._pool_cost - self._spare_cost
-        self._members_cost = self.loss.hessian_cost(self.coordinates) if cost > 0 else 0.0
+        self._members_cost = hessian_cost(self.loss, self.coordinates) if cost > 0 else 0.0
         if cost <= extra * self._members_cost:
             self._admit(self._movable)
             self.complete = True

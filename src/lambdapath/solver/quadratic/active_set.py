@@ -27,7 +27,7 @@ class ActiveSet(Method):
         if task.penalty.grouped or not task.fits(BYTES_PER_ENTRY * task.size**2):
             return None
         factoring = prices.FACTORING * task.n_active**3
-        return MethodCost(task.hessian_cost + factoring, prices.ACTIVE_SET_SOLVE * task.n_active**2)
+        return MethodCost(task.hessian_cost + factoring, prices.ACTIVE_SET_SOLVE * task.n_active * task.size)
 
     def minimize(self, models: Models) -> Floats:
         beta, setting = np.empty(models.anchors.shape), self.setting

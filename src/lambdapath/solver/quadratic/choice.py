@@ -1,8 +1,9 @@
 """The choice of method: a pure function of counted operations, and never of the clock."""
 
-import math
-
+from lambdapath._support import prices
+from lambdapath.penalties import Penalty
 from lambdapath.solver.costs import MethodCost
+from lambdapath.solver.interfaces import Loss, RowsLoss
 from lambdapath.solver.quadratic.active_set import ActiveSet
 from lambdapath.solver.quadratic.arrow import Arrow
 from lambdapath.solver.quadratic.banded import Banded
@@ -30,15 +31,21 @@ METHODS: tuple[type[Method], ...] = (
 
 FEW = 400  # coefficients, up to which a formed Hessian is always cheap
 CHEAP_HESSIAN = 100  # rounds' overhead; for many sparse classes, even few coefficients' Hessian costs more
-POINTS_PER_RENEWAL = 12  # about how many solves one Hessian serves
+POINTS_PER_RENEWAL = 35  # about how many solves one Hessian serves
 POINTS_PER_PATH = 50  # and how many are left, on average, if it never changes
 LOYALTY = 0.7  # the present method's cost counts for this much, since a change throws its set-up away
-CROWDED = 0.7  # nonzeros for each row, beyond which only the active set keeps a lasso's columns independent
-LEAST_CONDITIONING = 1e-4  # so that an estimate of hardness stays finite
+CROWDED = 0.9  # nonzeros for each row
 
 
-def for_few(grouped: bool) -> type[Method]:
-    return GramDescent if grouped else ActiveSet
+def is_small(loss: Loss, size: int, hessian_cost: float) -> bool:
+    """Whether a working set needs no choice. It then gets an exact method, which keeps a lasso's solution sparse."""
+    cheap = hessian_cost < CHEAP_HESSIAN * loss.round_cost
+    return size <= FEW and (cheap or loss.size <= FEW or not isinstance(loss, RowsLoss))
+
+
+def for_small(grouped: bool, size: int, hessian_cost: float) -> tuple[type[Method], MethodCost]:
+    cost = MethodCost(hessian_cost + prices.FACTORING * size**3, prices.SMALL_SOLVE * size**2)
+    return GramDescent if grouped else ActiveSet, cost
 
 
 def choose(task: Task, present: type[Method] | None, refused: set[type[Method]]) -> tuple[type[Method], MethodCost]:
@@ -48,29 +55,18 @@ def choose(task: Task, present: type[Method] | None, refused: set[type[Method]])
         method: cost for method in (*METHODS, *loss.methods) if method not in refused and (cost := method.cost(task))
     }
     if not costs:  # nothing fits in memory, and this one will say so
-        return for_few(task.penalty.grouped), MethodCost(task.hessian_cost, task.hessian_cost)
-    if (
-        ActiveSet in costs
-        and Arrow not in costs
-        and task.n_active > CROWDED * loss.n_rows * loss.n_outputs
-        and not task.penalty.has_ridge
-    ):
-        costs = {method: cost for method, cost in costs.items() if method in (ActiveSet, *loss.methods)}
+        return for_small(task.penalty.grouped, task.size, task.hessian_cost)
+    if ActiveSet in costs and Arrow not in costs and is_crowded(loss, task.penalty, task.n_active):
+        costs = {method: cost for method, cost in costs.items() if method is ActiveSet or method in loss.methods}
     solves = POINTS_PER_PATH if loss.quadratic else POINTS_PER_RENEWAL
 
     def total(method: type[Method]) -> float:
-        renewal, solve, _ = costs[method]
-        if method is not present:
-            return renewal + solves * solve
-        return LOYALTY * (solves * solve + (0 if loss.quadratic else renewal))
+        return (costs[method].renewal + solves * costs[method].solve) * (LOYALTY if method is present else 1)
 
     best = min(costs, key=total)
     return best, costs[best]
 
 
-def hardness(crowding: float, ridge: float) -> float:
-    """The root of the condition number that random columns would have, which accelerated descent pays for.
-
-    `crowding` is the nonzero groups for each row, and `ridge` the ridge term's curvature over the loss's.
-    """
-    return math.sqrt((1 + ridge) / ((1 - math.sqrt(min(crowding, 1))) ** 2 + ridge + LEAST_CONDITIONING))
+def is_crowded(loss: Loss, penalty: Penalty, n_active: int) -> bool:
+    """Whether a lasso's nonzero columns are so many that descent might leave some that depend on the others."""
+    return n_active > CROWDED * loss.n_rows * loss.n_outputs and not (penalty.has_ridge or penalty.grouped)

@@ -18,7 +18,7 @@ STIFFNESS = 1.5  # the Hessian is at most twice its blocks, so with this a plain
 STIFFER = 2.0  # each time that one does not, because the blocks are stale
 INNER_SHARE, LOOSEST_INNER = 0.1, 0.01  # a block's tolerance: a share of the last violation, and at most this
 STEP_SWEEPS = 2  # sweeps of coordinate descent that one step is worth
-MIXING_DAMPING = 1e-10
+MIXING_DAMPING = 1e-10  # of the steps' overlaps, which become nearly dependent
 ROUNDING = 1e-14  # of the objective
 
 
@@ -85,7 +85,8 @@ class ClassBlocks(Method):
         Midway between two middle ones, none is left at zero, where it would hold back all the others.
         """
         beta = beta.copy()
-        beta[self._whole] -= np.median(beta[self._whole], axis=1, keepdims=True) if len(self._whole) else 0
+        if len(self._whole):
+            beta[self._whole] -= np.median(beta[self._whole], axis=1, keepdims=True)
         return beta
 
     def _solve(
@@ -118,7 +119,8 @@ class ClassBlocks(Method):
                 best, violation, lowest = beta, point.kkt[0], value
                 centre, pull = mixer.mix()
             else:  # the next step is a plain one from before this
-                stiffness *= 1 if mixer.has_mixed else STIFFER
+                if not mixer.has_mixed:
+                    stiffness *= STIFFER
                 centre, pull = mixer.retreat()
         return best, MOST_STEPS
 

@@ -23,7 +23,7 @@ class DenseDescent(Centred, Descent):
             return None
         n_rows = task.loss.n_rows
         sweep = task.n_active * (prices.DENSE_SWEEP_ENTRY * n_rows + prices.SWEEP_COEFFICIENT)
-        return MethodCost(3 * prices.NUMPY_ENTRY * n_rows * task.size, task.sweeps * sweep, BATCH)
+        return MethodCost(prices.WRITTEN_ENTRY * n_rows * task.size, task.sweeps * sweep, BATCH)
 
     def minimize_centred(self, models: Models) -> Floats:
         return Descent.minimize(self, models)

@@ -16,7 +16,8 @@ MOST_NEWTON_STEPS = 8  # between sweeps
 SLIGHT_GAIN = 1e-9  # of the round's whole move: less is left to the next round, which starts from exact gradients
 MOST_ATTEMPTS = 6  # of both in one round; Newton's method needs far fewer, unless rounding has stopped it
 NEWTON_STEPS = 3  # about what a point needs, once descent has found which groups are nonzero
-STEP_LENGTHS = 0.25 ** np.arange(12)
+ARRAY_PASSES = 10  # of NumPy over the Hessian in one of them
+STEP_LENGTHS = 0.25 ** np.arange(12)  # tried in turn, until the objective falls
 DAMPING = 1e-14  # of the diagonal, so that a singular Hessian can still be factored
 MORE_DAMPING = 1e3  # each time that it cannot
 
@@ -110,4 +111,4 @@ def _sweep_cost(n_active: int, size: int) -> float:
 
 
 def _newton_cost(size: int) -> float:
-    return 2 * prices.ROUND + prices.NUMPY_ENTRY * 10 * size**2 + prices.FACTORING * size**3
+    return 2 * prices.ROUND + ARRAY_PASSES * prices.NUMPY_ENTRY * size**2 + prices.FACTORING * size**3

@@ -1,11 +1,11 @@
 """The curvature at one point, and as much of its Hessian as has been formed."""
 
 from copy import copy
-from functools import cached_property
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.solver.interfaces import Curvature, Loss
 from lambdapath.solver.points import Points
@@ -58,8 +58,11 @@ class HessianCache:
         if size > old:
             what = f"The curvature of {size:,} coefficients"
             runtime.require_memory(BYTES_PER_ENTRY * size**2, what, "Set max_features.")
-        if size and not old:
-            self._storage = self.curvature.block(coordinates)
+        if size > 2 * old:  # a symmetric block is then quicker than a border
+            kept, self._storage = self._storage[:old, :old], self.curvature.block(coordinates)
+            if old:
+                self._storage = np.require(self._storage, requirements=["O", "W"])
+                self._storage[:old, :old] = kept  # which may have been factored
         elif size > old:
             self._make_room(size)
             border = self.curvature.border(coordinates[old:], coordinates)

@@ -9,9 +9,10 @@ from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.quadratic.centred import Centred
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
 
+BYTES_PER_ENTRY = 16.0  # of the columns, and of their copy as more are added
 FEW_ROWS = 128  # so few are used as they are
 SKETCH = 24  # dimensions that are looked for at a time
-MOST_DIMENSIONS = 96
+MOST_DIMENSIONS = 96  # beyond which the other methods are as quick
 LEFT_OUT = 0.01  # of the ridge term's curvature: all that the columns have outside their basis may add up to this
 NEGLIGIBLE = 1e-7  # of a sketch's largest singular value
 STEPS = 4  # of Newton's method, for one point
@@ -46,10 +47,10 @@ class LowRank(Centred):
         if not ((task.penalty.l2 > 0) | (task.coordinates == 0)).all():
             return None
         rank = loss.n_rows if loss.n_rows <= FEW_ROWS else SKETCH
-        if rank > task.n_active or not task.fits(16.0 * loss.n_rows * task.size):
+        if rank > task.n_active or not task.fits(BYTES_PER_ENTRY * loss.n_rows * task.size):
             return None
         step = task.size * (prices.ELIMINATED_ENTRY * rank + prices.ELIMINATED) + prices.FACTORING * 2 * rank**3
-        renewal = loss.n_rows * task.size * (3 * prices.NUMPY_ENTRY + 4 * rank)
+        renewal = loss.n_rows * task.size * (prices.WRITTEN_ENTRY + 4 * rank)
         return MethodCost(renewal, STEPS * step + 2 * CHANGING * task.n_active * rank**2)
 
     def minimize_centred(self, models: Models) -> Floats:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdapath._support import prices, runtime
-from lambdapath._support.types import Floats, Ints
+from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
 
 STEPS = 3  # of Newton's method, for one point
+ARRAY_PASSES = 20  # of NumPy in one of them
 MOST_STEPS = 40  # beyond which another method is tried
 MOST_CUTS = 20  # of one step
-CUT = 0.3
+CUT = 0.3  # what each leaves of it
 DAMPING = 1e-10  # of a diagonal, so that dependent columns can be factored
 LEAST_ENTERING = 8  # groups at a time, or half as many as are in, since correlated ones stand in for one another
 ROUNDING = 1e-11  # of the objective's change from the anchor
@@ -58,29 +59,26 @@ class Responses(Method):
         columns, active = task.size // outputs, task.n_active / outputs
         if not (in_order and task.fits(2 * BYTES_PER_ENTRY * columns**2)):
             return None
-        step = 3 * prices.ROUND + 4 * active**3 + 6 * active * columns * outputs + 20 * prices.NUMPY_ENTRY * task.size
-        return MethodCost(
-            loss.hessian_cost(task.coordinates[::outputs]), STEPS * (step + 20 * prices.NUMPY_ENTRY * active**2)
-        )
+        flops = 4 * active**3 + 6 * active * columns * outputs
+        step = 3 * prices.ROUND + flops + ARRAY_PASSES * prices.NUMPY_ENTRY * (task.size + active**2)
+        return MethodCost(loss.hessian_cost(task.coordinates[::outputs]), STEPS * step)
 
     def minimize(self, models: Models) -> Floats:
         beta = np.empty(models.anchors.shape)
+        last_solution = last_anchor = self._norms(self._table(models.starts, 0))
         for point, lam in enumerate(models.lambdas):
-            anchor, slope, start = (
-                table[:, point].reshape(-1, self._n_outputs)
-                for table in (models.anchors, models.gradients, models.starts)
-            )
-            norms = self._norms(start)
-            if point >= models.n_open:
-                before = beta[:, point - 1].reshape(start.shape) if point else start
-                known = self._norms(before)
-                # The anchors' trend is a good guess at how the last solution's norms go on.
-                trend = self._norms(anchor) - self._norms(
-                    models.anchors[:, point - 1].reshape(start.shape) if point else start
-                )
-                norms = np.where(known > 0, np.maximum(known + trend, 0), 0)
-            beta[:, point] = self._solve(lam, models.tolerances[point], anchor.copy(), slope.copy(), norms).ravel()
+            anchor = self._table(models.anchors, point)
+            norms = anchored = self._norms(anchor)
+            if point >= models.n_open:  # the anchors' trend is a good guess at how the last solution goes on
+                norms = np.where(last_solution > 0, np.maximum(last_solution + anchored - last_anchor, 0), 0)
+            found = self._solve(lam, models.tolerances[point], anchor, self._table(models.gradients, point), norms)
+            beta[:, point] = found.ravel()
+            last_solution, last_anchor = self._norms(found), anchored
         return beta
+
+    def _table(self, values: Floats, point: int) -> Floats:
+        """(columns, outputs)."""
+        return values[:, point].copy().reshape(-1, self._n_outputs)
 
     def _solve(self, lam: float, tolerance: float, anchor: Floats, slope: Floats, norms: Floats) -> Floats:
         ridge = self._ridge(lam, anchor, slope, norms)
@@ -134,39 +132,40 @@ class Responses(Method):
         kinks, group = lam * self._l1, self._group
         pulls = ridge.gradient + lam * self._penalty.l2[:, None] * ridge.beta
         sizes = self._norms(pulls)
-        excess = np.where(kinks > 0, sizes / kinks - 1, 0)
-        waiting = np.where(norms == 0, excess, 0)
-        most = max(LEAST_ENTERING, int(np.count_nonzero(norms)) // 2)
-        least = np.partition(waiting, -most)[-most] if np.count_nonzero(waiting > 0) > most else 0
-        moving = (kinks > 0) & ((norms > 0) | ((waiting > 0) & (waiting >= least)))
+        moving = (kinks > 0) & (
+            (norms > 0) | _most_pulled(np.where((norms == 0) & (kinks > 0), sizes / kinks, 0), norms)
+        )
         columns = np.flatnonzero(moving[group])
-
-        # How each pull responds to each norm. For columns in the ridge regression that is written without cancelling.
-        loaded = self._gram[np.ix_(columns, ridge.columns)]
-        inside = np.flatnonzero(norms[group[columns]] > 0)
-        places, weights = ridge.columns.searchsorted(columns[inside]), (kinks / norms)[group[columns[inside]]]
-        entering = np.flatnonzero(norms[group[columns]] == 0)
-        response = np.empty((len(columns), len(columns)))
-        response[np.ix_(inside, inside)] = (
-            np.diag(weights) - weights[:, None] * ridge.inverse[np.ix_(places, places)] * weights
-        )
-        solved = loaded[entering] @ ridge.inverse
-        response[np.ix_(entering, inside)] = solved[:, places] * weights
-        response[np.ix_(inside, entering)] = response[np.ix_(entering, inside)].T
-        own = (
-            np.diag(lam * self._penalty.l2[columns[entering]])
-            + self._gram[np.ix_(columns[entering], columns[entering])]
-        )
-        response[np.ix_(entering, entering)] = own - solved @ loaded[entering].T
-
-        units = pulls[columns] / np.maximum(sizes[group[columns], None], np.finfo(float).tiny)
-        hessian = response * (units @ units.T)
+        directions = pulls[columns] / np.maximum(sizes[group[columns], None], np.finfo(float).tiny)
+        hessian = self._responses(lam, ridge, columns, norms[group[columns]]) * (directions @ directions.T)
         if len(columns) > np.count_nonzero(moving):
             firsts = np.flatnonzero(np.diff(group[columns], prepend=-1))
             hessian = np.add.reduceat(np.add.reduceat(hessian, firsts, axis=0), firsts, axis=1)
+        # The inverse of a pull is nearly linear in its norm, so the equations are written for that.
+        excess = np.maximum(kinks * (1 - kinks / sizes), -kinks)
         step = np.zeros(len(norms))
-        step[moving] = _bounded_step(hessian, (kinks * (1 - kinks / sizes))[moving].clip(-kinks[moving]), norms[moving])
+        step[moving] = _bounded_step(hessian, excess[moving], norms[moving])
         return step
+
+    def _responses(self, lam: float, ridge: _Ridge, columns: Ints, norms: Floats) -> Floats:
+        """G on these columns, less what the ridge regression explains of it: G − G M⁻¹ G for its matrix M.
+
+        For the columns in that regression, whose weights for the norms are D, this is D − D M⁻¹ D, which cancels less.
+        """
+        inside, outside = np.flatnonzero(norms > 0), np.flatnonzero(norms == 0)
+        places, entering = ridge.columns.searchsorted(columns[inside]), columns[outside]
+        weights = lam * self._penalty.l1[columns[inside]] / norms[inside]
+        overlaps = self._gram[np.ix_(entering, ridge.columns)]
+        solved = overlaps @ ridge.inverse
+        result = np.empty((len(columns), len(columns)))
+        result[np.ix_(inside, inside)] = (
+            np.diag(weights) - np.outer(weights, weights) * ridge.inverse[np.ix_(places, places)]
+        )
+        result[np.ix_(outside, inside)] = solved[:, places] * weights
+        result[np.ix_(inside, outside)] = result[np.ix_(outside, inside)].T
+        own = self._gram[np.ix_(entering, entering)] + np.diag(lam * self._penalty.l2[entering])
+        result[np.ix_(outside, outside)] = own - solved @ overlaps.T
+        return result
 
     def _violation(self, lam: float, ridge: _Ridge) -> float:
         point = Points.at_lambda(self.setting.coordinates, lam, ridge.beta.ravel(), ridge.gradient.ravel())
@@ -175,6 +174,12 @@ class Responses(Method):
 
     def _norms(self, table: Floats) -> Floats:
         return np.sqrt(np.add.reduceat(np.einsum("jk,jk->j", table, table), self._starts))
+
+
+def _most_pulled(pulls: Floats, norms: Floats) -> Mask:
+    """The groups that should enter, given each one's pull as a share of its threshold."""
+    most = max(LEAST_ENTERING, int(np.count_nonzero(norms)) // 2)
+    return pulls > 1 if np.count_nonzero(pulls > 1) <= most else pulls >= np.partition(pulls, -most)[-most]
 
 
 def _bounded_step(hessian: Floats, descent: Floats, norms: Floats) -> Floats:

@@ -22,9 +22,8 @@ class SparseDescent(Descent):
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
         loss = setting.rows
-        self._lam: float = (
-            earlier._lam if isinstance(earlier, SparseDescent) else np.nan
-        )  # that the last batch began at
+        # The λ that the last batch began at, and how many in a row have.
+        self._lam: float = earlier._lam if isinstance(earlier, SparseDescent) else np.nan
         self._tries: int = earlier._tries if isinstance(earlier, SparseDescent) else 0
         if isinstance(earlier, SparseDescent) and earlier.setting.coordinates is setting.coordinates:
             self._form: native.SparseForm = earlier._form

@@ -1,0 +1,128 @@
+"""Measures the prices of `_support/prices.py` again, by timing real paths against what those prices predict.
+
+Each row is one method on a shape that suits it. A figure is the time taken over the time predicted, so one far from 1
+says by how much to scale the prices that the row names. Figures from 0.5 to 2 are as good as the choices need.
+"""
+
+import sys
+import time
+from collections import Counter
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import workloads
+from measure import best_time, markdown
+
+import lambdapath as lp
+from lambdapath._support import prices
+from lambdapath.designs import DenseMatrix
+from lambdapath.solver.quadratic import Quadratic, choice
+from lambdapath.solver.rounds import Rounds
+
+
+def responses(rng):
+    X = workloads.measurements(rng, 1000, 150, 0.5)
+    return workloads.Workload(X, X[:, :20] @ rng.normal(size=(20, 100)) + 5 * rng.normal(size=(1000, 100)), "gaussian")
+
+
+def dense(n, p, family, causes, classes=5, **changes):
+    return workloads.changed(partial(workloads.dense, n=n, p=p, family=family, causes=causes, classes=classes), **changes)
+
+
+CASES = [
+    (choice.ActiveSet, "ACTIVE_SET_SOLVE, FACTORING, STORED_ENTRY", dense(2000, 700, "binomial", 50)),
+    (choice.ActiveSet, "the same", workloads.MAIN["logit-wide"]),
+    (choice.GramDescent, "GRAM_SWEEP_ENTRY", dense(3000, 1000, "gaussian", 50, group_size=5)),
+    (choice.DenseDescent, "DENSE_SWEEP_ENTRY, SWEEP_COEFFICIENT", workloads.OTHER["wide-0.05"]),
+    (choice.DenseDescent, "the same", workloads.MAIN["logit-wide"]),
+    (choice.SparseDescent, "SPARSE_SWEEP_ENTRY, ROW_WEIGHT", workloads.text),
+    (choice.SparseDescent, "the same", partial(workloads.topics, n=2000, classes=10)),
+    (choice.Banded, "BAND_ENTRY", workloads.deconvolution),
+    (choice.Arrow, "ELIMINATED, ELIMINATED_ENTRY", partial(workloads.postcodes, n=50_000, levels=10_000)),
+    (choice.LowRank, "the same", workloads.spectra),
+    (choice.WideRidge, "EIGENPROBLEM", dense(300, 3000, "binomial", 30, l1_ratio=0.0, depth=None)),
+    (choice.ClassBlocks, "BLOCK_ENTRY", dense(3000, 200, "multinomial", 10, classes=12, depth=1e-2)),
+    (choice.Responses, "NUMPY_ENTRY", responses),
+]
+
+
+def seconds_per_flop():
+    """In a product of X with a window of points, which is the prices' unit."""
+    X, beta = np.asfortranarray(np.ones((1000, 200))), np.ones((201, 24))
+    design = DenseMatrix(X).bare_design(np.arange(200))
+    return best_time(lambda: design.product(np.arange(201), beta, design.all_rows), 0.3) / (2 * 1000 * beta.size)
+
+
+def profile(work, method):
+    """Seconds taken and flops predicted for solves, renewals and passes, with this method for large working sets."""
+    taken, predicted = Counter(), Counter()
+
+    def timed(owner, name, key, prediction):
+        original = getattr(owner, name)
+
+        def wrapper(self, *arguments):
+            before = self.method.setting.hessian if owner is Quadratic and self.method else None
+            began = time.process_time()
+            result = original(self, *arguments)
+            spent, flops = time.process_time() - began, prediction(self, before, *arguments)
+            if flops:
+                taken[key] += spent
+                predicted[key] += flops
+            return result
+
+        return mock.patch.object(owner, name, wrapper)
+
+    def solves(quadratic, _, anchors, *rest):
+        cost, ours = quadratic.cost, type(quadratic.method) is method and len(anchors.beta) > choice.FEW
+        return cost.solve * max(len(anchors), cost.batch) if ours else 0
+
+    def renewal(quadratic, before, coordinates, _):
+        renewed = quadratic.method and quadratic.method.setting.hessian is not before
+        ours = type(quadratic.method) is method and len(coordinates) > choice.FEW
+        return quadratic.cost.renewal if renewed and ours else 0
+
+    def passes(rounds, _, beta, facts):
+        return rounds._pass_cost.fixed + beta.shape[1] * rounds._pass_cost.per_point
+
+    options = {"family": work.family, "l1_ratio": work.l1_ratio, "lambda_min_ratio": work.depth, "n_threads": 1}
+    options |= {"lower": 0.0} if work.nonnegative else {}
+    options |= {"groups": np.arange(work.X.shape[1]) // work.group_size} if work.group_size > 1 else {}
+    with (
+        mock.patch.object(choice, "METHODS", (method,)),
+        timed(Quadratic, "minimize", "solve", solves),
+        timed(Quadratic, "prepare", "renewal", renewal),
+        timed(Rounds, "_evaluate", "pass", passes),
+    ):
+        lp.fit_path(work.X, work.y, **options)
+    return taken, predicted
+
+
+def round_price(unit):
+    """From a long path on almost no data, one point at a time."""
+    work = workloads.dense(np.random.default_rng(0), 30, 2, "poisson", 2)
+    fit = partial(lp.fit_path, work.X, work.y, family="poisson", n_lambdas=500, n_threads=1)
+    with mock.patch("lambdapath.solver.pacing.WINDOW_LENGTHS", (1,)):
+        return best_time(fit, 0.5) / fit().n_iter.sum() / unit
+
+
+def main(names):
+    unit = seconds_per_flop()
+    print(f"A dense product runs at {1e-9 / unit:.0f} GFLOP/s.")
+    print(f"ROUND is {round_price(unit):.2g}, against {prices.ROUND:.2g}.\n")
+    rows = []
+    for method, named, maker in CASES:
+        if names and method.__name__ not in names:
+            continue
+        work = maker(np.random.default_rng(0))
+        taken, predicted = profile(work, method)
+        ratios = [
+            f"{taken[key] / unit / predicted[key]:.1f}" if predicted[key] else ""
+            for key in ("solve", "renewal", "pass")
+        ]
+        rows.append([method.__name__, f"{work.family} {work.X.shape[0]:,} × {work.X.shape[1]:,}", *ratios, named])
+    print(markdown(["method", "shape", "solves", "renewals", "passes", "prices"], rows))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
