@@ -27,7 +27,9 @@ def responses(rng):
 
 
 def dense(n, p, family, causes, classes=5, **changes):
-    return workloads.changed(partial(workloads.dense, n=n, p=p, family=family, causes=causes, classes=classes), **changes)
+    return workloads.changed(
+        partial(workloads.dense, n=n, p=p, family=family, causes=causes, classes=classes), **changes
+    )
 
 
 CASES = [

@@ -92,7 +92,14 @@ public:
     std::vector<double> beta;
 
     Search(ActiveSet& state, const Strided& h, const Terms& penalty, const Indices& order, Pulse& beat)
-        : set(state), free(state.free), root_diagonal(state.root_diagonal), hessian(h), terms(penalty), rank(order), pulse(beat), m(terms.size()) {
+        : set(state),
+          free(state.free),
+          root_diagonal(state.root_diagonal),
+          hessian(h),
+          terms(penalty),
+          rank(order),
+          pulse(beat),
+          m(terms.size()) {
         for (auto* numbers : {&residual, &gradient, &moved, &current, &sign, &lowest, &highest, &beta})
             numbers->resize(m);
         is_free.resize(m);

@@ -6,8 +6,8 @@
 
 // What lasts from one call to the next, while the Hessian stays the same or only gains coefficients.
 struct ActiveSet {
-    Cholesky cholesky;      // of H + shift * diag(l2), on the free coefficients
-    std::vector<int> free;  // in the order of the factorization
+    Cholesky cholesky;                  // of H + shift * diag(l2), on the free coefficients
+    std::vector<int> free;              // in the order of the factorization
     std::vector<double> root_diagonal;  // of H
     double shift = 0;
     Index refinements = 0;  // steps spent because `shift` is not the present lambda

@@ -34,8 +34,8 @@ class Descent {
     static constexpr double swift = 0.3;  // a sweep that cut the violation to this share needs no confirming
     static constexpr double retry = 0.7;  // of the target that would just have done, after a confirmation fails
     static constexpr double crawl = 0.5;  // and one that leaves more than this crawls
-    static constexpr double tangled =
-        0.2;  // of the tolerance: a coefficient that violates by more may be part of a tangle
+    // Of the tolerance: a coefficient that violates by more may be part of a tangle.
+    static constexpr double tangled = 0.2;
     static constexpr size_t most_tangled = 64;
     static constexpr Index untangling_cost = 3000;  // in visits to a coefficient
     static constexpr Index plain_sweeps = 2;        // before mixing starts, since many problems need no more

@@ -15,7 +15,7 @@ void Trail::advance(const Strided& facts, const Strided& beta, const Strided& gr
 }
 
 KERNEL void Trail::pose(const Vector& lambdas, const Indices& places, bool on_parabola, const TableOut& facts,
-                 const TableOut& anchors, const TableOut& gradients, const TableOut& starts) const {
+                        const TableOut& anchors, const TableOut& gradients, const TableOut& starts) const {
     const Index width = length(lambdas), n_places = length(places);
     for (Index l = 0; l < width; ++l) {
         const Point& point = start(l);

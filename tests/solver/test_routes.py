@@ -137,7 +137,7 @@ def test_groups_that_share_a_strong_factor_do_not_crawl(monkeypatch, taken):
     y = X[:, :3] + rng.normal(size=(60, 3))
     path = lp.fit_path(X, y, l1_ratio=0.3, n_lambdas=20, lambda_min_ratio=0.005)
     assert_optimal(last_points(path), "responses", X, y, l1_ratio=0.3)
-    assert path.n_iter.max() <= 5
+    assert max(taken["SparseDescent"]) < 250  # in one fixed order, it does not finish
 
 
 @pytest.mark.parametrize("method", [choice.SparseDescent, choice.DenseDescent, choice.GramDescent])
@@ -183,7 +183,7 @@ def test_class_blocks_alone_solve_a_path(options, store, monkeypatch):
 @pytest.mark.parametrize(("store", "route"), [(np.asarray, "DenseDescent"), (sp.csc_array, "SparseDescent")])
 def test_without_room_for_a_hessian_descent_takes_over(store, route, monkeypatch, taken):
     X, y = make("logit", 1500, 450, density=0.5)
-    options = {"family": "binomial", "lambdas": [0.01, 0.001]}
+    options = {"family": "binomial", "lambdas": np.geomspace(0.002, 0.001, 8)}
     roomy = lp.fit_path(store(X), y, **options)
     assert route not in taken
     monkeypatch.setattr(runtime, "fits_in_memory", lambda size: size < 32 * 420**2)

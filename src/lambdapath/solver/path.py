@@ -54,6 +54,7 @@ class Solver:
         first = self._null_at(self.lambda_max) if start is None else self.point(start, lambdas[0])
         known = Outlook(first, first.gradient)
         rounds = self.rounds(self.tol, self.max_rounds)
+        rounds.quadratic.expect(lambdas)
         screen = Screen(self.loss, self.penalty, self.certificate, self.everything)
         while screen.pays and len(lambdas):
             stretch = screen.stretch(lambdas)

@@ -1,6 +1,9 @@
 """The choice of method: a pure function of counted operations, and never of the clock."""
 
+import math
+
 from lambdapath._support import prices
+from lambdapath._support.types import Floats
 from lambdapath.penalties import Penalty
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.interfaces import Loss, RowsLoss
@@ -31,8 +34,10 @@ METHODS: tuple[type[Method], ...] = (
 
 FEW = 400  # coefficients, up to which a formed Hessian is always cheap
 CHEAP_HESSIAN = 100  # rounds' overhead; for many sparse classes, even few coefficients' Hessian costs more
-POINTS_PER_RENEWAL = 35  # about how many solves one Hessian serves
-POINTS_PER_PATH = 50  # and how many are left, on average, if it never changes
+SOLVES_PER_RENEWAL = 35  # about how many one Hessian serves, on a usual grid
+SOLVES_PER_PATH = 50  # and how many are left, on average, if it never changes
+USUAL_STEP = 0.9  # the ratio of λ on such a grid; on a coarser one, a Hessian serves fewer points
+LEAST_SOLVES = 4  # those of one point
 LOYALTY = 0.7  # the present method's cost counts for this much, since a change throws its set-up away
 CROWDED = 0.9  # nonzeros for each row
 
@@ -58,13 +63,22 @@ def choose(task: Task, present: type[Method] | None, refused: set[type[Method]])
         return for_small(task.penalty.grouped, task.size, task.hessian_cost)
     if ActiveSet in costs and Arrow not in costs and is_crowded(loss, task.penalty, task.n_active):
         costs = {method: cost for method, cost in costs.items() if method is ActiveSet or method in loss.methods}
-    solves = POINTS_PER_PATH if loss.quadratic else POINTS_PER_RENEWAL
 
     def total(method: type[Method]) -> float:
-        return (costs[method].renewal + solves * costs[method].solve) * (LOYALTY if method is present else 1)
+        return (costs[method].renewal + task.solves * costs[method].solve) * (LOYALTY if method is present else 1)
 
     best = min(costs, key=total)
     return best, costs[best]
+
+
+def solves_per_renewal(loss: Loss, lambdas: Floats | None) -> float:
+    """On this grid of λ, if it is known."""
+    if loss.quadratic:
+        return SOLVES_PER_PATH
+    if lambdas is None or not 0 < lambdas.item(-1) < lambdas.item(0):
+        return SOLVES_PER_RENEWAL
+    coarseness = math.log(lambdas.item(-1) / lambdas.item(0), USUAL_STEP) / (len(lambdas) - 1)
+    return max(SOLVES_PER_RENEWAL / max(coarseness, 1), LEAST_SOLVES)
 
 
 def is_crowded(loss: Loss, penalty: Penalty, n_active: int) -> bool:

@@ -31,6 +31,7 @@ class Task(NamedTuple):
     lam: float  # the window's last
     n_active: int  # a guess at how many will be nonzero
     sweeps: float  # and at how many sweeps descent would need for a point
+    solves: float  # and at how many solves one Hessian will serve
     hessian_cost: float
     fits: Callable[[float], bool]  # whether this many bytes of memory can be had
 

@@ -29,6 +29,7 @@ class Quadratic:
         self._sweeps = SweepForecast()
         self._trend = CurvatureTrend()
         self._n_active = 0
+        self._solves = choice.solves_per_renewal(loss, None)
         self._refused: set[type[Method]] = set()
         self._known_to_fit = 0.0  # bytes
 
@@ -36,6 +37,10 @@ class Quadratic:
     def wants_guesses(self) -> bool:
         """An exact method on an exact model gains nothing by them."""
         return not (self.loss.quadratic and self.method and self.method.exact)
+
+    def expect(self, lambdas: Floats) -> None:
+        """The models to come lie on this grid."""
+        self._solves = choice.solves_per_renewal(self.loss, lambdas)
 
     def renew(self, points: Points, which: int, exact: bool) -> None:
         """Takes the curvature at one of these points."""
@@ -116,7 +121,7 @@ class Quadratic:
         active_groups = n_active * len(penalty.group_starts) / size if penalty.grouped else n_active
         crowding = active_groups / (loss.n_rows * loss.n_outputs)
         sweeps = self._sweeps.predict(crowding, penalty.ridge_curvature(lam) / self._trend.level)
-        task = Task(loss, coordinates, penalty, lam, n_active, sweeps, forming, self._fits)
+        task = Task(loss, coordinates, penalty, lam, n_active, sweeps, self._solves, forming, self._fits)
         return choice.choose(task, type(self.method) if self.method else None, self._refused)
 
     def _fits(self, n_bytes: float) -> bool:
