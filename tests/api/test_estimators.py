@@ -103,3 +103,17 @@ def test_a_level_that_an_outer_fold_lacks_does_not_spoil_its_score(policies):
     with pytest.warns(UserWarning, match="island"):
         scores = cross_val_score(estimator, policies.drop(columns="claims"), policies["claims"], cv=3)
     assert np.isfinite(scores).all()
+
+
+def test_rows_that_a_fit_leaves_out_are_not_scored(staff):
+    X, y = staff.drop(columns="salary"), staff["salary"].mask(staff.index == 4)
+    X["age"] = X["age"].mask(X.index < 3)
+    estimator, whole = lp.PathRegressor(missing="drop", lam=10).fit(X, y), X["age"].notna() & y.notna()
+    assert estimator.score(X, y, X["hours €"]) == estimator.score(X[whole], y[whole], X["hours €"][whole])
+    with pytest.raises(ValueError, match=r"no class.*row 4"):
+        lp.PathClassifier(missing="drop").fit(X, staff["region"].mask(y.isna()))
+
+
+def test_a_criterion_cannot_choose_a_blend(staff):
+    with pytest.raises(ValueError, match="relax would have no effect"):
+        lp.PathRegressor(lam="bic", relax=True).fit(staff.drop(columns="salary"), staff["salary"])

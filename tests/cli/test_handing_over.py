@@ -66,3 +66,14 @@ def test_cv_takes_any_rule(run, save, staff):
     record = json.loads(run("cv data.csv --target salary --n-lambdas 8 --folds 3 --at bic --json").out)
     expected = lp.cv_path(staff, "salary", n_lambdas=8, folds=3).coef("bic")
     np.testing.assert_allclose(list(record["coefficients"].values()), expected)
+
+
+@pytest.mark.parametrize(("target", "suffix"), [("salary", ""), ("region", "_north")])
+def test_contributions(run, save, staff, target, suffix):
+    save(staff.to_csv(index=False))
+    run(f"fit data.csv --target {target} --lambdas 0.01 --model m.json")
+    parts, link = (
+        pd.read_csv(io.StringIO(run(f"predict m.json data.csv --kind {kind}").out)) for kind in ("terms", "link")
+    )
+    assert f"age{suffix}" in parts
+    np.testing.assert_allclose(parts.filter(regex=f"{suffix}$").sum(axis=1), link[f"prediction{suffix}"])

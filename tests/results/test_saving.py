@@ -118,3 +118,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         lp.fit_path(*make()).save(tmp_path / "model.json")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("model.json", "old")]
+
+
+@pytest.mark.parametrize("term", [lp.Smooth(), lp.Steps()])
+def test_a_term_of_a_column_without_values(staff, tmp_path, term):
+    table = staff.assign(age=np.nan)
+    path = lp.fit_path(table, "salary", missing="impute", terms={"age": term}, lambdas=10)
+    path.save(tmp_path / "model.json")
+    np.testing.assert_array_equal(lp.load(tmp_path / "model.json").predict(table, 10), path.predict(table, 10))

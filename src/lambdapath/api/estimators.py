@@ -9,7 +9,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from lambdapath._support.types import Array, Floats
 from lambdapath.api.fitting import cv_path, fit_path
@@ -104,8 +110,10 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
         options["weights"] = None if sample_weight is None else _check_sample_weight(on_host(sample_weight), X)
         if isinstance(lam, str):
             self._at: Any = choice(lam, "lam (if not a number)", RULES)
-            fit = cv_path if RULES[lam].needs_folds else fit_path
-            self.model_: Any = fit(X, y, **options if fit is cv_path else _without(options, keywords(Folding), lam))
+            if RULES[lam].needs_folds:
+                self.model_: Any = cv_path(X, y, **options)
+            else:
+                self.model_ = fit_path(X, y, **_without(options, keywords(Folding) | {"relax": False}, lam))
         else:
             self._at = number(lam, "lam", closed=True)
             unused = keywords(Folding, Grid, without=["max_features"]) | {"relax": False}
@@ -171,10 +179,15 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         return self._predict(X, "response", offset=offset, exposure=exposure)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
-        """R², as for any scikit-learn regressor."""
+        """R², as for any scikit-learn regressor. Rows that `missing` leaves out of a fit are left out here too."""
         self._check_pairing(X, y, sample_weight)
-        predicted = on_host(self.predict(X, offset, exposure))
-        return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+        given = [on_host(y), on_host(self.predict(X, offset, exposure)), on_host(sample_weight)]
+        if self.missing != "error":
+            check_consistent_length(*given)
+            known = ~np.isnan(np.column_stack(given[:2]).astype(float)).any(axis=1)
+            given = [None if values is None else np.asarray(values)[known] for values in given]
+        y, predicted, weights = given
+        return float(r2_score(y, predicted, sample_weight=weights))
 
 
 @_with_options("strata", "exposure", "scale_y", family=None)
@@ -186,6 +199,8 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
 
         self._check_pairing(X, y, sample_weight)
         X, y = self._checked(X, reset=True), column_or_1d(on_host(y), warn=True)
+        if (gaps := pd.isna(y)).any():
+            raise InputError(f"y has no class (NaN) in row {gaps.argmax()}. Leave such rows out of X and y.")
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if sample_weight is not None:  # a class without weight is not modelled, and gets probability 0

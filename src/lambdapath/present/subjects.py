@@ -12,7 +12,7 @@ def response_name(fit: Fit) -> str:
     names = fit.schema.roles["y"]
     if names and len(names) == 1:
         return names[0]
-    return "response" if fit.n_outputs > 1 and fit.schema.classes is None else "y"
+    return "the response" if fit.n_outputs > 1 and fit.schema.classes is None else "y"
 
 
 def title(fit: Fit, noun: str) -> str:

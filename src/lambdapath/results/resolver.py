@@ -165,7 +165,8 @@ class Resolver:
     def df(self) -> Floats:
         if self._df is None:
             source = self.require_source(
-                "only a lasso without groups keeps its degrees of freedom. Choose λ before saving, and pass it as `at`"
+                "only a lasso without groups keeps its degrees of freedom, and not in a version 1 file. "
+                "Choose λ before saving, and pass it as `at`"
             )
             with source.running(shows_progress=not runtime.is_running()):  # or a larger job's bar is already there
                 found = counted_freedom(self.fit.solution, source.rules, source.options)

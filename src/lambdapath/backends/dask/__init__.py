@@ -19,6 +19,8 @@ from lambdapath.inputs.options import Folding, Options
 from lambdapath.selection.folds import FoldPlan
 from lambdapath.selection.metrics import Metric
 
+IN_MEMORY = "compute() the rows or a sample of them, or in a shell give one file"
+
 
 class OnDask(Backend):
     def training(self, X: Any, y: Any, options: Options) -> PartitionedTraining:
@@ -61,12 +63,12 @@ class OnDask(Backend):
 
     def sum_rows(self, X: Any, values: dict[str, Any], function: OfRows, is_sum: bool, what: str) -> Any:
         if not is_sum:
-            raise unsupported(f"{what}, which is not a sum over rows; compute() the rows, or a sample of them")
+            raise unsupported(f"{what}, which is not a sum over rows; {IN_MEMORY}")
         with runtime.running():
             return passes.total(Collection(X, values).map(partial(_apply, function)))
 
     def require_rows(self, what: str) -> None:
-        raise unsupported(f"{what}, which needs all the rows in memory; compute() them, or a sample of them")
+        raise unsupported(f"{what}, which needs all the rows in memory; {IN_MEMORY}")
 
 
 def _refuse_options(options: Options) -> None:

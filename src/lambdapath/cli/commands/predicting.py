@@ -29,7 +29,7 @@ def predict(
     gamma: Annotated[
         float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit and 0 its refit.")
     ] = None,
-    kind: Annotated[str, typer.Option(help="response, link or class.")] = "response",
+    kind: Annotated[str, typer.Option(help="response, link, class or terms.")] = "response",
     threshold: Annotated[
         float | None, typer.Option(help="With --kind class and two classes: the chance that decides.")
     ] = None,
@@ -94,6 +94,10 @@ class Predictor:
         if self.times:
             predictions = self.result.survival(table, times=self.times, **self.where)
             names = [f"survival_{time:g}" for time in self.times]
+        elif self.kind == "terms":
+            parts = self.result.predict(table, kind=self.kind, threshold=self.threshold, **self.where)
+            predictions = parts.to_numpy()
+            names = [name if isinstance(name, str) else f"{name[1]}_{name[0]}" for name in parts.columns]
         else:
             predictions = self.result.predict(table, kind=self.kind, threshold=self.threshold, **self.where)
             labels = fit_of(self.result).output_labels

@@ -92,7 +92,7 @@ class Splines(Basis):
         piece = np.searchsorted(ends[1:-1], x[known], "right")
         counts = [np.bincount(piece, weights[known], len(ends) - 1), np.bincount(piece, minlength=len(ends) - 1)]
         splines = self._b_splines(np.where(known, x, self.fill))
-        return [(splines.T @ splines.multiply(weights[:, None])).toarray(), np.array(counts)]
+        return [(splines.T @ splines.multiply(weights[:, None])).toarray(), np.array(counts, float)]
 
     def learned(self, tally: list[Floats]) -> Self:
         gram, counts = tally
