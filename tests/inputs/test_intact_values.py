@@ -124,7 +124,8 @@ def test_a_level_without_weight_is_as_if_deleted(policies):
 
 @pytest.mark.parametrize("with_factor", [False, True])
 def test_a_sparse_frame_stays_sparse(with_factor):
-    X = sp.random_array((4000, 1000), density=0.005, format="csc", rng=np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    X = sp.csc_array((rng.random(20_000), rng.integers([[4000], [1000]], size=(2, 20_000))), shape=(4000, 1000))
     frame = pd.DataFrame.sparse.from_spmatrix(sp.csc_matrix(X)).astype(pd.SparseDtype(float, 0))
     y = X[:, :5].sum(axis=1)
     if with_factor:

@@ -62,7 +62,11 @@ def test_scores_of_many_classes():
     X, y = make("multinomial", n=200)
     cv = lp.cv_path(X[:100], y[:100], family="multinomial", **QUICK)
     found, null = cv.evaluate(X[100:], y[100:]), np.tile(np.bincount(y[:100]) / 100, (100, 1))
-    expect(found, y[100:], cv.predict(X[100:]), null, None, brier=metrics.brier_score_loss)
+
+    def brier(y, chances, sample_weight):
+        return sum(metrics.brier_score_loss(y == k, chances[:, k]) for k in range(3))
+
+    expect(found, y[100:], cv.predict(X[100:]), null, None, brier=brier)
     assert found.calibration.groupby("output")["weight"].sum().tolist() == [100, 100, 100]
 
 

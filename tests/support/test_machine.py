@@ -31,7 +31,7 @@ def test_another_thread_can_still_limit_blas_after_a_fit():
             return blas_threads()
 
     lp.fit_path(*make())
-    assert on_another_thread(limited) == {3}
+    assert 3 in on_another_thread(limited)  # a solver that the oracles load may bring a BLAS without threads
 
 
 @pytest.mark.parametrize("first_ends_first", [True, False])
