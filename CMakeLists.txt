@@ -41,7 +41,8 @@ else()
 endif()
 
 if(LAMBDAPATH_SANITIZE)
-  list(APPEND common_flags -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # Flattening instrumented kernels would take many minutes to compile.
+  list(APPEND common_flags -DLAMBDAPATH_UNFLATTENED -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -21,6 +21,11 @@
 #define UNROLLED
 #endif
 
+#ifdef LAMBDAPATH_UNFLATTENED
+#undef KERNEL
+#define KERNEL
+#endif
+
 #if defined(__GNUC__) || defined(__clang__)
 INLINED void prefetch(const void* address) { __builtin_prefetch(address); }
 #else
