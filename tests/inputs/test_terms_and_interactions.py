@@ -193,7 +193,7 @@ def test_knots_are_weighted_quantiles_spelt_as_briefly_as_they_can_be():
     assert max(map(len, weighted.feature_names)) <= len("x0>=1.234")
 
 
-@pytest.mark.parametrize(("values", "steps", "curved"), [([5], 1, 0), ([1, 4], 1, 0), ([1, 4, 9], 2, 3)])
+@pytest.mark.parametrize(("values", "steps", "curved"), [([5], 1, 0), ([1, 4], 1, 0), ([1, 4, 9], 2, 1)])
 def test_few_distinct_values_give_fewer_knots_or_a_line(values, steps, curved):
     x = np.tile(values, 12)[:, None] * 1.0
     for term, width in ((lp.Steps(), steps), (lp.Smooth(), 1 + curved)):
@@ -255,3 +255,12 @@ def test_a_term_that_cannot_apply_is_named(options, message):
     table, eta = drivers()
     with pytest.raises((ValueError, TypeError), match=message):
         lp.cv_path(**{"X": table, "y": eta} | options)
+
+
+@pytest.mark.parametrize("n_values", [3, 5, 9])
+def test_a_smooth_of_few_values_has_a_single_refit(n_values):
+    x = np.arange(90.0) % n_values
+    y = np.random.default_rng(0).normal(np.sin(x), 0.1)
+    path = lp.fit_path(x[:, None], y, terms="smooth", lambdas=[1e-4], relax=True)
+    assert len(path.feature_names) == n_values - 1
+    close(path.predict(x[:, None], 1e-4, gamma=0), pd.Series(y).groupby(x).transform("mean"))

@@ -18,6 +18,7 @@ DEGREE = 3
 # Straight pieces between knots. By Markov's inequality, with 78 or more a cubic is within 0.1% of its range.
 PIECES = 80
 NO_CURVE = 1e-7  # what a line leaves of the splines is rounding below this, as for a variable with two values
+UNSEEN = 1e-12  # a curve's mean square over the rows, against the largest, that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,7 @@ class Splines(Basis):
             return np.empty((n_splines, 0))
         curves -= line @ np.linalg.solve(line.T @ gram @ line, line.T @ gram @ curves)
         left = _largest_direction(curves, gram)
-        return curves / left if left > NO_CURVE * max(size, 1) else np.empty((n_splines, 0))
+        return _seen(curves / left, gram) if left > NO_CURVE * max(size, 1) else np.empty((n_splines, 0))
 
     @property
     def _span(self) -> float:
@@ -165,6 +166,15 @@ class Splines(Basis):
         return BSpline.design_matrix(
             (self._held(x) - self.knots[0]) / self._span, self._padded_knots, DEGREE, extrapolate=True
         )
+
+
+def _seen(curves: Floats, gram: Floats) -> Floats:
+    """Few distinct values cannot tell all curves apart. A penalty gives the others 0, but a refit would be singular."""
+    squares, directions = np.linalg.eigh(curves.T @ gram @ curves)
+    if squares[0] > UNSEEN:
+        return curves
+    curves = curves @ directions[:, squares > UNSEEN][:, ::-1]
+    return np.where(curves[0] < 0, -curves, curves)
 
 
 def _largest_direction(curves: Floats, gram: Floats) -> float:
