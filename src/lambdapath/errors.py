@@ -42,9 +42,16 @@ class Use:
 
     def __str__(self) -> str:
         return ", ".join(
-            f"X.drop(columns={value!r})" if name == "drop" else f"{name}={value!r}"
+            f"X.drop(columns={value!r})" if name == "drop" else f"{name}={_spelt(value)}"
             for name, value in self.options.items()
         )
+
+
+def _spelt(value: Any) -> str:
+    """As Python code, which the repr of infinity is not."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_spelt(item)}" for key, item in value.items()) + "}"
+    return "float('inf')" if isinstance(value, float) and value == float("inf") else repr(value)
 
 
 Part = str | Row | Argument | Use

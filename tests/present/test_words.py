@@ -110,7 +110,7 @@ def test_ridge_wide_and_relaxed_fits():
 
 def test_duplicates_are_named(staff):
     words = flat(lp.cv_path(staff.assign(months=12 * staff["age"]), "salary").explain())
-    assert "'age' has duplicates: 'months'. The choice among them was arbitrary" in words
+    assert "'age' has duplicates: 'months'. As far as the data go, the choice among them was arbitrary" in words
     assert "duplicates" not in lp.fit_path(*orthogonal(1.0, 1.0)).explain(0.5)
 
 
@@ -174,3 +174,10 @@ def test_variables_of_extreme_size_stay_readable():
         assert f"×exp({number(slope)}) per unit" in words
     low = float(re.search(r"from ([\d,]+) to", words)[1].replace(",", ""))
     assert low == pytest.approx(table["time"].min(), abs=1)
+
+
+@pytest.mark.parametrize(("factors", "is_arbitrary"), [([0, 0, 1], True), ([0, 1, 1], False), ([1, 1, 1], True)])
+def test_duplicates_among_unpenalized_columns(factors, is_arbitrary):
+    X, y = make(p=2)
+    text = lp.fit_path(X[:, [0, 0, 1]], y, penalty_factor=factors, lambdas=1e-3).explain(1e-3)
+    assert ("arbitrary" in text) == is_arbitrary

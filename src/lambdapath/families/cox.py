@@ -44,7 +44,10 @@ class Cox(Family):
         y = as_numbers(y, "y")
         times, event = y[:, :-1], y[:, -1]
         miscoded = (event != 0) & (event != 1) & ~np.isnan(event)
-        refuse(miscoded, event, "y", "an event is coded 0/1 or False/True", whose="'s event column")
+        hint = (
+            ". If 2 marks an event and 1 a censored time, subtract 1" if (event == 2).any() and 0 not in event else ""
+        )
+        refuse(miscoded, event, "y", f"an event is coded 0/1 or False/True{hint}", whose="'s event column")
         refuse(times < 0, times, "y", "a time cannot be negative")
         if y.shape[1] == 2:
             return np.column_stack([np.full(len(y), FROM_THE_START), y])

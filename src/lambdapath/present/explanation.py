@@ -208,11 +208,13 @@ def _duplicates(fit: Fit, spot: Spot) -> list[str]:
     remarks, name, nonzero = [], fit.encoder.name, set(spot.point.columns.tolist())
     for twins in fit.duplicates:
         kept = [column for column in twins if column in nonzero]
-        others = [name(column) for column in twins if column not in nonzero]
-        if kept and others and fit.penalized[kept[0]]:
+        # An unpenalized column is there by the caller's choice, unless a duplicate is unpenalized too.
+        rivals = twins if fit.penalized[kept].all() else [column for column in twins if not fit.penalized[column]]
+        others = [name(column) for column in rivals if column not in nonzero]
+        if kept and others:
             remarks.append(
-                f"{name(kept[0])!r} has duplicates: {listing(others)}. The choice among them was arbitrary: any could "
-                "take its place."
+                f"{name(kept[0])!r} has duplicates: {listing(others)}. As far as the data go, the choice among them "
+                "was arbitrary: any could take its place."
             )
     if len(remarks) > MOST_DUPLICATES + 1:
         remarks[MOST_DUPLICATES:] = [f"{len(remarks) - MOST_DUPLICATES:,} more columns in the model have duplicates."]

@@ -54,8 +54,8 @@ class Final:
         if not _has_room(basis, self.targets):
             raise InputError(
                 f"There are too few rows, {len(basis):,}, to estimate the effect of {self.name!r} beside the intercept "
-                f"and {len(self.control_names):,} controls. Force fewer by ", Argument("penalty_factor"),
-                ", or find more rows.",
+                f"and {len(self.control_names):,} controls. Leave some out, give any term fewer knots, force fewer by ",
+                Argument("penalty_factor"), ", or find more rows.",
             )  # fmt: skip
         if (k := _first_dependent(basis, self.targets, weights)) is None:
             return
