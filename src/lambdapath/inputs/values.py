@@ -45,9 +45,9 @@ class Values:
     numbers: Matrix | None  # every row that was given
     positions: Ints  # the variable in each of its columns, increasing
     level_codes: dict[int, Array] = field(default_factory=dict)
-    gaps: tuple[Ints, Ints] | None = None  # the rows and columns of the NaN in `numbers`, once it has been scanned
+    gaps: tuple[Ints, Ints] | None = None  # the rows and columns of what is not finite in `numbers`, once scanned
     rows: Ints | None = None
-    infinities: tuple[Ints, Ints, Floats] | None = None  # their rows, columns and values, once scanned
+    in_gaps: Floats = field(default_factory=lambda: np.empty(0))  # NaN, or an infinity that is refused if it is used
     _ranks: dict[int, tuple[Floats, Array]] = field(default_factory=dict)  # all folds share one sort of a variable
 
     def __len__(self) -> int:
@@ -64,17 +64,15 @@ class Values:
         if self.numbers is None:
             return self
         rows, columns, found = self.numbers.nonfinite()
-        infinite = np.isinf(found)
-        gaps = None if infinite.all() else (rows[~infinite], columns[~infinite])
-        return replace(self, gaps=gaps, infinities=(rows[infinite], columns[infinite], found[infinite]))
+        return replace(self, gaps=(rows, columns) if len(rows) else None, in_gaps=found)
 
     def infinity_errors(self, schema: Schema, wanted: Ints | None = None) -> list[InputError]:
         """None, or one for all the `wanted` variables."""
-        if self.infinities is None:
+        if self.gaps is None:
             return []
-        rows, columns, found = self.infinities
+        (rows, columns), found = self.gaps, self.in_gaps
         positions = self.positions[columns]
-        counted = np.arange(len(rows)) if wanted is None else np.flatnonzero(np.isin(positions, wanted))
+        counted = np.flatnonzero(np.isinf(found) if wanted is None else np.isinf(found) & np.isin(positions, wanted))
         if not len(counted):
             return []
         first = counted[rows[counted].argmin()]
@@ -89,10 +87,10 @@ class Values:
         """Among all rows that were given. A factor whose gaps have a level has none."""
         found = {position: np.flatnonzero(codes == GAP) for position, codes in self.level_codes.items()}
         if self.gaps is not None:
-            rows, columns = self.gaps
+            rows, columns = (places[np.isnan(self.in_gaps)] for places in self.gaps)
             order = np.argsort(columns, kind="stable")
             gappy, starts = np.unique(columns[order], return_index=True)
-            found |= dict(zip(self.positions[gappy].tolist(), np.split(rows[order], starts[1:]), strict=True))
+            found |= dict(zip(self.positions[gappy].tolist(), np.split(rows[order], starts)[1:], strict=True))
         counted = found.keys() if wanted is None else found.keys() & set(wanted.tolist())
         return {schema.describe(j): rows for j, rows in found.items() if len(rows) and j in counted}
 
