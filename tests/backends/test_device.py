@@ -15,6 +15,7 @@ from sklearn.model_selection import ShuffleSplit
 import lambdapath as lp
 from lambdapath.backends.device import matrix
 from lambdapath.backends.device.libraries import Device, device_named
+from lambdapath.cli.app import main
 from lambdapath.errors import InputError
 from lambdapath.families.elementwise import normal_tail
 
@@ -200,6 +201,16 @@ def test_the_estimators(place):
     assert set(named.predict(given)) == {"a", "b", "c"}
     regressor = lp.PathRegressor(folds=3, **SHORT).fit(given, labels)
     close(regressor.score(given, labels), lp.PathRegressor(folds=3, **SHORT).fit(X, y).score(X, y))
+
+
+def test_from_a_shell(place, policies, tmp_path, monkeypatch, capsys):
+    moved = matrix.DeviceMatrix.moved
+    monkeypatch.setattr(matrix.DeviceMatrix, "moved", lambda *given: print("X was moved") or moved(*given))
+    policies.to_csv(file := tmp_path / "policies.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["lambdapath", "cv", str(file), "--target", "power", "--device", place.name])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert capsys.readouterr().out.count("X was moved") == 1
 
 
 class Quartic(lp.Family):

@@ -1,9 +1,11 @@
 """Large quadratics on a device; and the transfers, kernels and memory that a fit takes, counted on a stand-in."""
 
 import _thread
+import gc
 import threading
 import time
 import tracemalloc
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -201,6 +203,26 @@ def test_memory_stays_under_half_of_x(strict, monkeypatch, kind):
     finally:
         tracemalloc.stop()
     assert peak < X.nbytes / 2 + 100 * len(X)
+
+
+@pytest.mark.parametrize("fit", [lp.fit_path, lp.cv_path])
+def test_all_that_was_sent_is_freed_when_the_run_ends(strict, always_splitting, monkeypatch, fit):
+    made, array = [], type(strict.put(np.zeros(1)))
+    new = array._new.__func__
+
+    def noted(cls, values, /, device):
+        made.append(weakref.ref(own := new(cls, values, device)))
+        return own
+
+    monkeypatch.setattr(array, "_new", classmethod(noted))
+    gc.disable()
+    try:
+        result = fit(*make("logit", p=10), family="binomial", lambdas=[0.1], device="cuda")
+        result.coef(0.09)
+        assert made
+        assert not [own for own in made if own() is not None]
+    finally:
+        gc.enable()
 
 
 def test_an_interrupt_ends_all_folds(place, monkeypatch):

@@ -150,11 +150,12 @@ def device_named(name: str) -> Device:
     prefix, _, number = name.partition("cuda")
     libraries = [prefix.partition(":")[0]] if prefix else sorted(LIBRARIES, key=lambda own: own not in sys.modules)
     index = int(number[1:]) if number else None
-    reasons = []
+    reasons, cause = [], None
     for library in libraries:
         try:
             cuda = importlib.import_module(library).cuda
-        except ImportError:
+        except ImportError as error:
+            cause = error
             reasons.append(f"{library} cannot be imported")
             continue
         if name == "torch:cpu":
@@ -167,4 +168,4 @@ def device_named(name: str) -> Device:
         if (index or 0) < count:
             return CupyDevice(index)
         reasons.append(f"{library} finds {count} CUDA GPU{'' if count == 1 else 's'}")
-    raise InputError(Use(device=name), f" cannot be used: {', and '.join(reasons)}.")
+    raise InputError(Use(device=name), f" cannot be used: {', and '.join(reasons)}.") from cause

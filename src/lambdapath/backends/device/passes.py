@@ -1,5 +1,7 @@
 """One read of X for the gradients of every fold, at every point of each one's window."""
 
+import weakref
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +35,8 @@ class Passes:
         assert isinstance(sample.matrix, DeviceMatrix)
         self.matrix = sample.matrix
         self.device = device = sample.matrix.device
-        self.shared = SharedPasses(self._answer)
+        # A cycle of references would keep the device's memory until Python next collected its garbage.
+        self.shared = SharedPasses(partial(Passes._answer, weakref.proxy(self)))
         self.pivot = np.zeros(self.matrix.shape[1])
         if not self.serves(sample.summary):
             self.pivot = sample.summary.mean
