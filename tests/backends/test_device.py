@@ -105,14 +105,14 @@ def test_cross_validation(place, kind, p, options):
     close(cv.fold_paths[1].coef(0.15), host.fold_paths[1].coef(0.15))
 
 
-@pytest.mark.parametrize(("kind", "p"), [("gaussian", 6), ("gaussian", 120), ("poisson", 6)])
+@pytest.mark.parametrize(("kind", "p"), [("gaussian", 6), ("gaussian", 120), ("tweedie", 6)])
 @pytest.mark.parametrize("origin", [0, 1e4])
 def test_held_out_rows_cannot_reach_their_fold(place, kind, p, origin):
     """Their e^η overflows. And if a column is far from zero, X is read less its means, which they drag away."""
     X, y = make(kind, p=p)
     X[:, 3] += origin
     labels = np.arange(len(y)) % 3
-    options = {"family": kind, "lambdas": [0.3, 0.1], "tol": 1e-8}
+    options = {"family": FAMILIES[kind], "lambdas": [0.3, 0.1], "tol": 1e-8}
     alone = lp.fit_path(X[labels > 0], y[labels > 0], **options)
     X[labels == 0, :2] = 1e100 * np.sign(X[labels == 0, :2])
     y[labels == 0] *= 3
