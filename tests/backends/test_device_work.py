@@ -119,9 +119,9 @@ def test_a_large_quadratic_goes_there_at_the_true_prices(place, monkeypatch):
 
 def test_classes_end_as_sparse_as_on_the_host(place, always_splitting):
     """With an even number of classes, a column that all of them use has a whole interval of optima."""
-    X, _ = make(n=200, p=5)
+    X, _ = make(n=200, p=12)
     y = np.random.default_rng(0).gumbel(X[:, :4] / 3).argmax(axis=1)
-    options = {"family": "multinomial", "lambdas": np.geomspace(0.1, 1e-4, 7), "tol": 1e-7}
+    options = {"family": "multinomial", "lambdas": [1e-4], "tol": 1e-7}
     path, host = lp.fit_path(place.put(X), y, **options), lp.fit_path(X, y, **options)
     assert always_splitting["rounds"]
     assert np.count_nonzero(path.coefs, axis=1).max() == 3

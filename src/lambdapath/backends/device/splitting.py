@@ -98,7 +98,9 @@ class Splitting(Method):
             with self.device.working():
                 self._solve(models, batch, points)
             beta[:, batch] = points.beta
-        return self._sparsest(beta)
+        if self._exceeds_rank(beta):
+            raise Unsuitable
+        return beta
 
     def _solve(self, models: Models, batch: slice, points: Points) -> None:
         """Moves the points to their models' minima."""
@@ -168,22 +170,11 @@ class Splitting(Method):
         matrix /= roots[:, None]
         self._reflection = matrix
 
-    def _sparsest(self, beta: Floats) -> Floats:
-        """Where a lasso's optimum is not unique, ADMM ends in the midst of the optima."""
+    def _exceeds_rank(self, beta: Floats) -> bool:
+        """Near saturation, ADMM may end a lasso in the midst of many optima, where a sparse one is wanted."""
         loss, penalty = self.setting.loss, self.penalty
-        if penalty.has_ridge or penalty.grouped:
-            return beta
-        if loss.n_outputs > 1 and not loss.quadratic:
-            # The same can be added to all of a column's classes, and the penalty is least at any median of them.
-            place = np.full(loss.size, -1)
-            place[self.setting.coordinates] = np.where(penalty.unlimited & ~penalty.smooth, np.arange(len(beta)), -1)
-            table = place[loss.layout.coordinates]
-            whole = table[(table >= 0).all(axis=1)]
-            ordered = np.sort(beta[whole], axis=1)
-            beta[whole] -= np.where(ordered.all(axis=1), ordered[:, loss.n_outputs // 2], 0)[:, None]
-        if np.count_nonzero(beta, axis=0).max() > loss.n_rows * max(loss.n_outputs - 1, 1):
-            raise Unsuitable
-        return beta
+        rank = loss.n_rows * (loss.n_outputs if loss.quadratic else max(loss.n_outputs - 1, 1))
+        return not (penalty.has_ridge or penalty.grouped) and bool(np.count_nonzero(beta, axis=0).max() > rank)
 
 
 def _nearest_slopes(penalty: Penalty, points: Points) -> Floats:
