@@ -17,7 +17,7 @@ from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
 
 BATCH = 16  # points that share a ρ
-RELAXATION = 1.7  # from 1 to 2; this takes about half of plain ADMM's iterations
+RELAXATION = 1.7  # 1 is plain ADMM, and at 2 it need not converge
 ITERATIONS_PER_CHECK = 10  # each check waits for the device
 CHECKS_PER_STINT = 8  # after which ρ is reconsidered
 MOST_STINTS = 12  # for one batch, beyond which another method is tried
@@ -29,9 +29,7 @@ LAUNCHES_PER_ITERATION = 9
 STIFFNESS = 2.0  # times the threshold's slope, over the median size of the nonzero coefficients
 MOST_STIFFNESS, LEAST_STIFFNESS = 1.0, 1e-8  # the least keeps a singular Hessian invertible
 STALE_STIFFNESS = 2.5  # the inverse is renewed when it is off by this factor
-CORRECTION = (
-    3.0  # of the stiffness, after a stint in which only the coefficients, or only their duals, were still moving
-)
+CORRECTION = 3.0  # of the stiffness, if a stint ends with only the coefficients, or only their duals, still moving
 LOPSIDED = 3.0  # one side's move over the other's, for that to count
 
 

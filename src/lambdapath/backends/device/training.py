@@ -22,7 +22,6 @@ from lambdapath.problem.signature import Signature
 Result = TypeVar("Result")
 
 MOST_AT_ONCE = 16  # folds; each has a thread and a curvature, and more would not make the products any quicker
-SIGNATURE_ROUNDING = 1e-12  # a GPU's library need not add in the same order each time
 
 
 class DeviceTraining(MemoryTraining):
@@ -70,10 +69,7 @@ class DeviceTraining(MemoryTraining):
 
     def signature(self, sample: Sample) -> Signature:
         assert isinstance(sample, DeviceSample)
-        found = super().signature(sample.inner)
-        if not sample.passes:
-            return found
-        return Signature(found.values, SIGNATURE_ROUNDING * np.abs(found.values).max())
+        return super().signature(sample.inner)
 
     def glimpse(self, positions: Ints) -> Glimpse:
         numbers = self.dataset.values.numbers
