@@ -48,8 +48,8 @@ static void bind_terms(nb::module_& m) {
     m.attr("N_FACTS") = int{N_FACTS};
     using In = const Vector&;
     nb::class_<Terms>(m, "Terms")
-        .def(nb::init<In, In, In, In, const Indices&, In, In, In, In>(), nb::kw_only(), "l1"_a, "l2"_a, "lower"_a,
-             "upper"_a, "group"_a, "slope_l1"_a, "slope_l2"_a, "floor"_a, "ceiling"_a)
+        .def(nb::init<In, In, In, In, const Indices&, In, In, In, In, In>(), nb::kw_only(), "l1"_a, "l2"_a, "lower"_a,
+             "upper"_a, "group"_a, "slope_l1"_a, "slope_l2"_a, "floor"_a, "ceiling"_a, "rounding"_a)
         .def_ro("grouped", &Terms::grouped)
         .def("take", &Terms::take, "places"_a)
         .def("assess", &Terms::assess, "facts"_a, "beta"_a, "gradient"_a, "working"_a, "violations"_a, WithoutGil())

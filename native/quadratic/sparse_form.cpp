@@ -283,7 +283,10 @@ KERNEL std::vector<Batch> SparseForm::block(const std::vector<Index>& which) con
             }
             entries[std::max(a, b) * k + std::min(a, b)] = sum * (longer.size * shorter.size * weight_unit);
         }
-        entries[a * k + a] = bounds.diagonal[which[a]];
+        // The entries are rounded before they cancel, so this keeps a singular block from being indefinite.
+        const Batch squares = sum_entries(longer, [=](Index i, float x) { return own[i].weight * (x * x); });
+        entries[a * k + a] =
+            bounds.diagonal[which[a]] + squares * (least_curvature * longer.size * longer.size * weight_unit);
         for_each_entry(longer, [&](Index i, float) { written[i] = 0; });
     }
     return entries;

@@ -26,11 +26,13 @@ INLINED auto entries(V, const double* first, Index stride) {
 }  // namespace
 
 Terms::Terms(const Vector& l1, const Vector& l2, const Vector& lower, const Vector& upper, const Indices& group,
-             const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling) {
+             const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling,
+             const Vector& rounding) {
     terms.reserve(length(l1));
     for (Index j = 0; j < length(l1); ++j) {
         const auto label = static_cast<std::int32_t>(group(j));
-        terms.push_back({l1(j), l2(j), lower(j), upper(j), slope_l1(j), slope_l2(j), floor(j), ceiling(j), label, 1});
+        terms.push_back(
+            {l1(j), l2(j), lower(j), upper(j), slope_l1(j), slope_l2(j), floor(j), ceiling(j), rounding(j), label, 1});
     }
     count_groups();
 }

@@ -33,6 +33,7 @@ struct Largest {
 struct Term {
     double l1, l2, lower, upper;
     double slope_l1, slope_l2, floor, ceiling;  // of the divisor
+    double rounding;                            // of its entry of the gradient
     std::int32_t group, size;                   // `size` is the group's, and is set on its first coefficient
 
     bool penalized() const { return l1 > 0 || l2 > 0; }
@@ -72,7 +73,8 @@ struct Term {
         for (Index k = 0; k < size; ++k) squares = multiply_add(beta(k), beta(k), squares);
         const V bend = lambda * (if_less(zero, squares, V(l1) / root_of(squares), zero) + l2);
         for (Index k = 0; k < size; ++k) {
-            const V slope = multiply_add(bend, beta(k), gradient(k));
+            // A huge column's rounding would otherwise swamp the test of the tiny ones in its group.
+            const V slope = greater(size_of(multiply_add(bend, beta(k), gradient(k))) - this[k].rounding, zero);
             slopes = multiply_add(slope, slope, slopes);
         }
         return greater(root_of(slopes) - if_less(zero, squares, zero, lambda * l1), zero);
@@ -125,7 +127,8 @@ public:
     bool grouped = false, ridged = false;  // whether any group has several coefficients, and any an l2
 
     Terms(const Vector& l1, const Vector& l2, const Vector& lower, const Vector& upper, const Indices& group,
-          const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling);
+          const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling,
+          const Vector& rounding);
 
     Index size() const { return static_cast<Index>(terms.size()); }
     const Term& operator[](Index j) const { return terms[j]; }

@@ -6,6 +6,8 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Estimate, Floats, Ints, Mask
 from lambdapath.penalties.penalty import Penalty
 
+ROUNDING = 1e-9  # of the floor: the last bits of a gradient's entry, which in a group count as no violation
+
 
 class Certificate:
     """Measures each group's violation as a share of its penalty's slope, λ [α v + (1 − α) min(v max|β|, max v|β|)].
@@ -40,6 +42,7 @@ class Certificate:
             slope_l2=slope_l2,
             floor=penalty.per_group(floor, np.minimum),
             ceiling=np.where(unpenalized, ceiling, np.inf),
+            rounding=ROUNDING * floor,
         )
         return cls(terms, len(penalty))
 

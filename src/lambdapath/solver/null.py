@@ -6,10 +6,11 @@ from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.points import Points
-from lambdapath.solver.unpenalized import SETTLED, Unpenalized
+from lambdapath.solver.unpenalized import Unpenalized
 
 PRECISION = 1e-12  # of the null model's gradient, against the residuals, so that lambda_max has nearly all its digits
 MOST_RESCALINGS = 10  # each fit of the intercepts gains 12 digits on residuals that a bad guess made huge
+SAME_SCALE = 0.1  # residuals that such a fit leaves above this share were a fair measure of its precision
 NOISE = 1e-9  # of the loss: more than rounding can change it by, even for counts in the millions
 FLOOR = 1e-6  # of the null gradient's scale: the least that a violation is measured against
 LEAST_SCALE = 1e-3  # of the residuals: that scale, where no column is correlated with them
@@ -84,7 +85,7 @@ class NullModel:
             if residual == 0 or np.abs(self.bare.gradient[intercepts, 0] * movable).max() <= PRECISION * residual:
                 return
             self._take_bare(self._fitted(movable.nonzero()[0]))
-            if self.scales.residual > residual * PRECISION / SETTLED and self.settled:
+            if self.scales.residual > residual * SAME_SCALE and self.settled:
                 return
 
     def _take_bare(self, point: Points) -> None:
