@@ -39,7 +39,9 @@ STUCK_RATIO = 0.7  # of the violation at the last such gain: a round that ends a
 NEGLIGIBLE_FALL = 1e-13  # of the objective: nor has one that lowers it by less
 MOST_FAILURES = 6  # such rounds in a row, after which the point is given up
 
-ROUNDS_AFTER_MISS = 25  # for the point after one that was given up, since what defeated that is likely to defeat it
+# What defeats one point is likely to defeat the next. That gets this many rounds, shared among the misses in a row.
+ROUNDS_AFTER_MISS = 25
+LEAST_ROUNDS = 6  # after however many
 
 
 class Verdict(NamedTuple):
@@ -133,16 +135,19 @@ class Pacing:
         n_done = 0
         if not kkt[0] <= self.tol:
             lead.record(trial, revisited)
-            weary = lead.follows_miss and rounds[0] >= ROUNDS_AFTER_MISS and self.max_rounds <= MAX_ROUNDS
-            if lead.failures > MOST_FAILURES or weary or trial.loss.item(0) < self.hopeless_loss:
+            if lead.failures > MOST_FAILURES or self._is_weary(rounds[0]) or trial.loss.item(0) < self.hopeless_loss:
                 n_done = 1
             if lead.failures > 1:
                 self._reach = 1
         while n_done < len(kkt) and (kkt[n_done] <= self.tol or rounds[n_done] >= self.max_rounds):
             n_done += 1
         if n_done:
-            self._lead = _Lead(follows_miss=not kkt[n_done - 1] <= self.tol)
+            self._lead = _Lead(0 if kkt[n_done - 1] <= self.tol else lead.misses_before + 1)
         return n_done
+
+    def _is_weary(self, rounds: float) -> bool:
+        misses = self._lead.misses_before
+        return misses > 0 and rounds >= max(ROUNDS_AFTER_MISS / misses, LEAST_ROUNDS) and self.max_rounds <= MAX_ROUNDS
 
     def _is_stale(self, trial: Points, n_open: int, cost: RoundCost) -> bool:
         """Whether this round gained less than the average since the curvature was taken, counting what that cost."""
@@ -166,10 +171,10 @@ class Pacing:
 class _Lead:
     """How the first open point has fared since it became the first."""
 
-    __slots__ = ("_kkt", "failures", "follows_miss", "waited")
+    __slots__ = ("_kkt", "failures", "misses_before", "waited")
 
-    def __init__(self, follows_miss: bool = False) -> None:
-        self.follows_miss = follows_miss
+    def __init__(self, misses_before: int = 0) -> None:
+        self.misses_before = misses_before  # in a row
         self.waited = 0  # rounds
         self.failures = 0  # rounds in a row that gained nothing
         self._kkt = math.inf  # at its last gain
