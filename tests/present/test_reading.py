@@ -155,3 +155,10 @@ def test_a_table_needs_no_data_that_have_since_changed():
     assert not path.table(path.lambdas[5]).attrs["exact"]
     with pytest.raises(lp.DataChangedError):
         path.events()
+
+
+def test_a_table_of_many_steps_does_not_wait_for_exact_events():
+    X, y = make(n=150)
+    path = lp.fit_path(X, y, terms="steps", lambdas=[0.1, 0.001])
+    assert not path.table(0.1).attrs["exact"]
+    assert lp.fit_path(X, y, terms="steps", lambdas=[0.2, 0.1]).table(0.1).attrs["exact"]

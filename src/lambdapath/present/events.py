@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MOST_ACTIVE = 300  # coefficients that are nonzero somewhere
 MOST_WORK = 2e8  # those, times all coefficients, times the rows
 MOST_WORK_WITH_TERMS = 2e7  # their columns are much alike, and come and go far more often
+MOST_ACTIVE_WITH_TERMS = 100  # beside a group, more of them can take a minute on a hundred rows
 NO_SIGN = 0
 
 
@@ -50,8 +51,11 @@ class History:
         fit = resolver.fit
         active = len(fit.solution.columns) * fit.n_outputs
         work = fit.settings.n_rows * fit.encoder.width * fit.n_outputs * active
-        most = MOST_WORK_WITH_TERMS if Strands(fit).terms else MOST_WORK
-        if resolver.source is not None and active <= MOST_ACTIVE and work <= most:
+        if Strands(fit).terms:
+            is_quick = active <= MOST_ACTIVE_WITH_TERMS and work <= MOST_WORK_WITH_TERMS
+        else:
+            is_quick = active <= MOST_ACTIVE and work <= MOST_WORK
+        if resolver.source is not None and is_quick:
             with suppress(DataChangedError):
                 return cls(resolver, exact=True)
         return cls(resolver, exact=False)
