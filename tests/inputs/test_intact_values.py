@@ -213,3 +213,13 @@ def test_names_for_the_columns_of_an_array():
     for names, message in ((list("ab"), "2 names"), (list("aba"), "'a' more than once")):
         with pytest.raises(ValueError, match=message):
             lp.fit_path(X, y, feature_names=names)
+
+
+def test_a_level_without_weight_counts_in_its_group_only_if_it_is_listed(policies):
+    X, y, kept = policies[["area", "power"]], policies["claims"], policies["area"] != "A"
+    options = {"lambdas": [0.02], "tol": 1e-9}
+    by_name = lp.fit_path(X, y, weights=kept, groups="factors", **options)
+    close(by_name.coefs[:, 1:], lp.fit_path(X[kept], y[kept], groups="factors", **options).coefs)
+    options |= {"weights": kept, "groups": [0, 0, 0, 0, 1]}
+    matrix = np.column_stack([pd.get_dummies(X["area"]), X["power"]])
+    close(lp.fit_path(X, y, **options).coefs, lp.fit_path(matrix, y, **options).coefs)

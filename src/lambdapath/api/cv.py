@@ -1,11 +1,11 @@
 """The result of cross-validation."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats
 from lambdapath.api.path import Path
 from lambdapath.api.readable import Readable

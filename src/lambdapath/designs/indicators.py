@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints
 

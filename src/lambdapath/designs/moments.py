@@ -1,10 +1,10 @@
 """Weighted means and cross-products, which merge without cancellation."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats
 

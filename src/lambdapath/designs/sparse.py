@@ -1,12 +1,12 @@
 """Sparse X, as the caller gave it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs.base import BYTES_PER_COLUMN, Design, Matrix
 from lambdapath.designs.dense import DenseMatrix

@@ -1,6 +1,5 @@
 """Products with sparse X. It is centred implicitly, and read in the order that keeps random access in cache."""
 
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lambdapath._support import prices, runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs.base import TALL, Compressed, row_shares

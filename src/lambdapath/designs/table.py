@@ -1,11 +1,11 @@
 """An encoded table: columns of numbers, and factors that stay as one code for each row."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs.base import BYTES_PER_COLUMN, Matrix
 from lambdapath.designs.blocks import DenseBlock, sum_blocks

@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from lambdapath._support import prices
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, distinct, listing
 from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use

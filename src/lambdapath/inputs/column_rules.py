@@ -167,7 +167,9 @@ def _groups(value: Any, columns: _Columns) -> tuple[Ints | None, Floats]:
     groups = np.array(
         [numbers.setdefault((j,) if label is None else label, len(numbers)) for j, label in enumerate(labels)]
     )
-    sizes = np.bincount(groups, encoder.present)[groups]
+    # A level without weight is as if it were not there, unless the caller has listed this fit's columns one by one.
+    listed = encoder is columns.whole and _by_name(value) is None and np.shape(value) == (encoder.width,)
+    sizes = np.bincount(groups, encoder.present | listed)[groups]
     for span in weighted:
         sizes[span] = CURVE_WEIGHT**2
     return groups, sizes

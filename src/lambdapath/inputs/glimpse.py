@@ -1,11 +1,11 @@
 """Histograms of numeric variables, from a few of the training rows. They are drawn under the variables' effects."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.values import Values
 

@@ -1,8 +1,8 @@
 """What is settled once, on all rows: the variables and their kinds, so that new rows are read in the same way."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array
 
 MISSING_LEVEL = "(missing)"

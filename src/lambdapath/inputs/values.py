@@ -1,12 +1,12 @@
 """X's variables as they were given: numbers, with their gaps, and each factor's codes."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import listing
 from lambdapath.designs import Matrix

@@ -1,11 +1,11 @@
 """All that an assessment found."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats
 from lambdapath.families import Family, Outcome
 from lambdapath.judging import curves

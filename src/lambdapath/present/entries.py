@@ -1,11 +1,11 @@
 """The model at one λ as a reader meets it: an entry for each variable. Words, figures and the report all show these."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.inputs.encoding.basis import OfVariable
 from lambdapath.inputs.encoding.lines import Line

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Design, Matrix
 from lambdapath.errors import InputTypeError
@@ -41,19 +42,15 @@ class Training(ABC):
         self.family = family
         self._plan = plan
         self._whole = whole
-        self._encoder: Encoder | None = None
 
     @property
     def whole(self) -> "Training":
         return self._whole or self
 
-    @property
+    @cached_property
     def encoder(self) -> Encoder:
         """Learned from these rows alone."""
-        # Python 3.11's cached_property has one lock for all instances, and folds must learn side by side.
-        if self._encoder is None:
-            self._encoder = self._plan.fit(self)
-        return self._encoder
+        return self._plan.fit(self)
 
     @abstractmethod
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:

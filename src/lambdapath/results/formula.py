@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.encoding import Basis, Encoder
 from lambdapath.inputs.values import Values

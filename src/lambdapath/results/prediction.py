@@ -1,11 +1,11 @@
 """Predictions for rows in memory."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.families import Family
 from lambdapath.inputs.new_rows import NewRows, read_new

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import dask
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath.backends.dask import order, passes
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.roles import column_names, out_of_order, read_values

@@ -1,12 +1,12 @@
 """The rows of one fit, in memory."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.backends.memory.room import GRAM_BYTES, require_room
 from lambdapath.designs import Matrix

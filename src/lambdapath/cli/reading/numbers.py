@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Mask
 from lambdapath.cli.reading.cells import Cells
 from lambdapath.cli.reading.settings import Reading

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.designs import Matrix
 from lambdapath.inputs.encoding.assembly import assemble

@@ -1,11 +1,11 @@
 """The encoded rows that one target's fits learn from."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.designs import Design, Matrix, Moments
 from lambdapath.inputs.column_rules import ColumnRules

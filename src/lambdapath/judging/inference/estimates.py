@@ -1,11 +1,11 @@
 """The three steps of double selection, for each target."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath._support.vectors import codes_of, distinct
 from lambdapath.backends.memory.training import MemoryTraining

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.encoding.basis import OfVariable
 from lambdapath.inputs.encoding.indicators import GapIndicator

@@ -1,11 +1,11 @@
 """One variable's values, divided into lines so that each row of data matches exactly one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.inputs.encoding.basis import OfVariable
 from lambdapath.inputs.encoding.lines import Line
