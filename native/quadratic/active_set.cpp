@@ -198,6 +198,10 @@ private:
     // Frees those that are independent of the free ones and of each other, trying them in this order.
     void offer(const std::vector<int>& candidates, bool force = false) {
         const Index count = static_cast<Index>(candidates.size());
+        const auto is_unpenalized = [&](int j) { return lambda == 0 || !terms[j].penalized(); };
+        Cholesky::Taking taking = force ? Cholesky::Taking::all : Cholesky::Taking::independent;
+        if (!force && std::all_of(candidates.begin(), candidates.end(), is_unpenalized))
+            taking = Cholesky::Taking::well_conditioned;
         if (free.empty()) set.shift = count > lasting_size ? lasting_shift * lambda : lambda;
         for (Index first = 0; first < count; first += Cholesky::most_offered) {
             const int* batch = &candidates[first];
@@ -210,7 +214,7 @@ private:
                 for (Index later = c; later < k; ++later) offered.corner(c, later) = row[batch[later]];
                 offered.corner(c, c) += set.shift * terms[batch[c]].l2;
             }
-            for (int c : set.cholesky.append(offered, force)) {
+            for (int c : set.cholesky.append(offered, taking)) {
                 free.push_back(batch[c]);
                 is_free[batch[c]] = true;
             }
@@ -336,9 +340,10 @@ private:
         Index unwatched = 0;
         list_rows([&](int j) {
             const double kink = lambda * terms[j].l1, slack = beta[j] == 0 ? kink - std::abs(gradient[j]) : 0;
-            const bool doubtful = !is_free[j] & (slack <= root_diagonal[j] * drift), watched = slack <= share * kink;
-            unwatched += doubtful & !watched;
-            return doubtful & watched;
+            // As numbers, since branches here could not be predicted.
+            const int held = !is_free[j], reached = slack <= root_diagonal[j] * drift, watched = slack <= share * kink;
+            unwatched += held * reached * (1 - watched);
+            return held * reached * watched;
         });
         const Index n_free = static_cast<Index>(free.size());
         if (drift > 0 && 2 * static_cast<Index>(rows.size()) > std::min(n_free, m - n_free)) {

@@ -2,10 +2,16 @@
 
 namespace {
 
-// A pivot this small against its diagonal entry is rounding error: the variable depends on the others.
-constexpr double dependent_pivot = 1e-12;
+// A pivot is what remains of a variable after its regression on the others. If it is this small against the squares
+// that were cancelled in that, it is rounding error: the variable depends on the others.
+constexpr double dependent_pivot = 5e-13;
+// Above this share of its diagonal entry, a pivot is real however much was cancelled.
+constexpr double sound_pivot = 1e-4;
+// Where no penalty keeps coefficients small, a poor basis would make them huge, and later columns may give a better
+// one.
+constexpr double poor_pivot = 1e-6;
 // One that is forced in gets at least this, which makes the step along its null direction long but finite.
-constexpr double least_pivot = 1e-14;
+constexpr double least_pivot = 5e-15;
 // Up to this many offered variables are solved for one by one, since they would leave most of a register idle.
 constexpr Index few_offered = lanes / 4 + 1;
 // Columns of L that a solve for many variables holds in registers, at three registers each.
@@ -48,6 +54,7 @@ void Cholesky::reserve(Index needed) {
     lower = moved;
     capacity = wider;
     inverse.resize(capacity);
+    variances.resize(capacity);
 }
 
 // Zeroes the last block's spare rows and columns.
@@ -167,7 +174,26 @@ KERNEL void Cholesky::subtract_squares(Offer& offer) const {
     }
 }
 
-std::vector<int> Cholesky::append(Offer& offer, bool force) {
+// Regresses offered variable k on the present ones and on those taken so far, and sums the squares of the fit's terms.
+// They can be huge although every pivot is moderate.
+double Cholesky::squares_of_fit(Offer& offer, const std::vector<int>& taken, int k) const {
+    std::vector<double> on_present(padded_size()), on_taken(taken.size());
+    for (Index i = 0; i < count; ++i) on_present[i] = offer.border(i, k);
+    double squares = 0;
+    for (size_t t = taken.size(); t-- > 0;) {
+        const double* row = offer.square[taken[t]];
+        double left = row[k];
+        for (size_t later = t + 1; later < taken.size(); ++later) left -= row[taken[later]] * on_taken[later];
+        on_taken[t] = left / row[taken[t]];
+        squares += on_taken[t] * on_taken[t] * variances[count + t];
+        for (Index i = 0; i < count; ++i) on_present[i] -= offer.border(i, taken[t]) * on_taken[t];
+    }
+    backward(on_present.data());
+    for (Index i = 0; i < count; ++i) squares += on_present[i] * on_present[i] * variances[i];
+    return squares;
+}
+
+std::vector<int> Cholesky::append(Offer& offer, Taking taking) {
     const Index offered = offer.count;
     const Index old = count;
     reserve(count + offered);
@@ -190,9 +216,13 @@ std::vector<int> Cholesky::append(Offer& offer, bool force) {
     std::vector<int> taken;
     for (int k = 0; k < offered; ++k) {
         double* own = offer.square[k];
-        const bool independent = own[k] > dependent_pivot * diagonal[k];
-        if (!(diagonal[k] > 0 && std::isfinite(own[k]) && (independent || force))) continue;
-        own[k] = std::sqrt(std::max(own[k], least_pivot * diagonal[k]));
+        if (!(diagonal[k] > 0 && std::isfinite(own[k]))) continue;
+        const bool sound = own[k] > sound_pivot * diagonal[k] && taking != Taking::well_conditioned;
+        const double cancelled = diagonal[k] + (sound ? 0 : squares_of_fit(offer, taken, k));
+        const double needed = taking == Taking::well_conditioned ? poor_pivot : dependent_pivot;
+        if (!(own[k] > needed * cancelled || taking == Taking::all)) continue;
+        own[k] = std::sqrt(std::max(own[k], least_pivot * cancelled));
+        variances[old + taken.size()] = diagonal[k];
         const double scale = inverse[old + taken.size()] = 1 / own[k];
         for (Index i = k + 1; i < offered; ++i) own[i] *= scale;
         for (Index i = k + 1; i < offered; ++i) add_scaled(offer.square[i] + i, own + i, -own[i], offered - i);
@@ -240,6 +270,7 @@ void Cholesky::remove(const std::vector<int>& positions) {
         } else if (gone) {
             for (Index k = 0; k < gone; ++k) fold(to, spikes.data + k * end, diagonal, end);
             inverse[diagonal] = 1 / to[diagonal];
+            variances[diagonal] = variances[j];
         }
     }
     pad();

@@ -25,6 +25,8 @@ public:
         double& corner(Index earlier, Index later) { return square[earlier][later]; }
     };
 
+    enum class Taking { well_conditioned, independent, all };
+
     Index size() const { return count; }
     void clear() { count = 0; }
 
@@ -34,8 +36,8 @@ public:
     // Overwrites v with the solution of L L' x = v. Its padding must be zero.
     void solve(double* v) const;
 
-    // Returns which were taken: all but the linearly dependent, unless `force` is set. The offer is used up.
-    std::vector<int> append(Offer& offer, bool force);
+    // Returns which were taken. The offer is used up.
+    std::vector<int> append(Offer& offer, Taking taking);
 
     // Starts again with the matrix of this size that has entry(a, b). Returns false if a variable had to be left out.
     template <class Entry>
@@ -49,7 +51,7 @@ public:
                 for (Index i = 0; i < first; ++i) offer.border(i, c) = entry(first + c, i);
                 for (Index later = c; later < k; ++later) offer.corner(c, later) = entry(first + c, first + later);
             }
-            append(offer, true);
+            append(offer, Taking::all);
         }
         return count == size;
     }
@@ -61,7 +63,8 @@ private:
     // L by columns, which start on cache lines. Rows past `count` are zero to the end of their block.
     std::unique_ptr<double[]> storage;
     double* lower = nullptr;
-    std::vector<double> inverse;  // of the diagonal
+    std::vector<double> inverse;    // of its diagonal
+    std::vector<double> variances;  // the diagonal of L L'
     Index capacity = 0, count = 0;
 
     double* column(Index j) const { return lower + j * capacity; }
@@ -69,6 +72,7 @@ private:
     void pad();
     void forward(Index first, double* v) const;
     void backward(double* v) const;
+    double squares_of_fit(Offer& offer, const std::vector<int>& taken, int k) const;
     template <int Packs>
     void forward_many(double* rows) const;
     template <int Packs>

@@ -144,8 +144,9 @@ const std::vector<double>& Separable::response() {
     }
     std::vector<Index> changed;
     for (Index j = 0; j < size; ++j) {
-        const bool unheld = (beta[j] != 0) | (lambda * l1[j] == 0), curved = diagonal[j] + lambda * l2[j] > 0;
-        const bool free = unheld & curved & (beta[j] > lower[j]) & (beta[j] < upper[j]);
+        // As numbers, since branches here could not be predicted.
+        const int unheld = int{beta[j] != 0} | int{lambda * l1[j] == 0}, curved = diagonal[j] + lambda * l2[j] > 0;
+        const bool free = unheld & curved & int{beta[j] > lower[j]} & int{beta[j] < upper[j]};
         if (free == static_cast<bool>(counted[j])) continue;
         counted[j] = free;
         changed.push_back(j);

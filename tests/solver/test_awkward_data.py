@@ -127,3 +127,36 @@ def test_a_tolerance_beyond_rounding_ends_in_few_rounds(kind):
         path = lp.fit_path(X, y, family=FAMILIES[kind], groups=np.arange(6) // 2, n_lambdas=10, tol=1e-15)
     assert path.n_iter.max() < 40
     assert path.kkt.max() < 1e-8
+
+
+def bumps(seed, width):
+    """Four smooth bases, each with more columns than its variable has values."""
+    rng = np.random.default_rng(seed)
+    values = rng.integers(9, size=(4, 100, 1)) / 8
+    X = np.hstack(np.exp(-((values - np.linspace(0, 1, 11)) ** 2) / width))
+    return X, rng.poisson(5 * np.exp(np.sin(5 * values[0, :, 0]))) * 1.0
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_depend_on_many_others_are_fitted_without_a_penalty(family, seed):
+    X, y = bumps(seed, 0.01)
+    path = lp.fit_path(X, y, family=family, lambdas=[0])
+    residuals = y - path.predict(X, 0)
+    assert np.abs(residuals @ X).max() < 1e-7 * len(y)
+    assert path.converged.all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_too_nearly_dependent_to_solve_for_do_not_lead_the_fit_astray(seed):
+    X, y = bumps(seed, 0.5)
+    with pytest.warns(lp.ConvergenceWarning):
+        path = lp.fit_path(X, y, lambdas=[0])
+    assert np.std(y - path.predict(X, 0)) < 0.5 * y.std()
+
+
+def test_a_lambda_that_is_lambda_max_but_for_rounding_leaves_every_group_out():
+    X, y = make("gaussian")
+    groups = np.arange(6) // 2
+    top = lp.fit_path(X, y, groups=groups, n_lambdas=2).lambda_max
+    assert not lp.fit_path(X, y, groups=groups, lambdas=[top * (1 - 1e-14), top / 2, top / 4]).coefs[0].any()

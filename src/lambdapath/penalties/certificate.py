@@ -6,7 +6,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Estimate, Floats, Ints, Mask
 from lambdapath.penalties.penalty import Penalty
 
-ROUNDING = 1e-9  # of the floor: the last bits of a gradient's entry, which in a group count as no violation
+ROUNDING = 1e-9  # of the floor: the last bits of a large column's gradient, which its group does not count
 
 
 class Certificate:
@@ -32,6 +32,7 @@ class Certificate:
         weakest = np.where(unpenalized, np.inf, slope_l1 + slope_l2).argmin()
         slope_l1[unpenalized] = slope_l1[weakest]
         slope_l2[unpenalized] = slope_l2[weakest]
+        least_floor = penalty.per_group(floor, np.minimum)
         terms = native.Terms(
             l1=penalty.l1,
             l2=penalty.l2,
@@ -40,9 +41,9 @@ class Certificate:
             group=penalty.group,
             slope_l1=slope_l1,
             slope_l2=slope_l2,
-            floor=penalty.per_group(floor, np.minimum),
+            floor=least_floor,
             ceiling=np.where(unpenalized, ceiling, np.inf),
-            rounding=ROUNDING * floor,
+            rounding=ROUNDING * (floor - least_floor),
         )
         return cls(terms, len(penalty))
 

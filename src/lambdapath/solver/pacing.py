@@ -37,6 +37,7 @@ MAX_ROUNDS = 200  # for one λ, unless the caller says otherwise
 SLOW_ROUNDS = 6  # without a point finishing, after which the first gets exact curvature of its own in each round
 STUCK_RATIO = 0.7  # of the violation at the last such gain: a round that ends above this has not gained by it
 NEGLIGIBLE_FALL = 1e-13  # of the objective: nor has one that lowers it by less
+ASTRAY = 10  # times the violation at the last such gain: a point that is given up there goes back to it
 MOST_FAILURES = 6  # such rounds in a row, after which the point is given up
 
 # What defeats one point is likely to defeat the next. That gets this many rounds, shared among the misses in a row.
@@ -50,7 +51,7 @@ class Verdict(NamedTuple):
 
 
 class Pacing:
-    """What the rounds have learned of how well their models predict. It reads only the points' facts."""
+    """What the rounds have learned of how well their models predict. It judges by the points' facts."""
 
     def __init__(self, tol: float, max_rounds: int, quadratic: bool) -> None:
         self.tol = tol
@@ -142,6 +143,8 @@ class Pacing:
         while n_done < len(kkt) and (kkt[n_done] <= self.tol or rounds[n_done] >= self.max_rounds):
             n_done += 1
         if n_done:
+            if not kkt[0] <= self.tol:
+                lead.restore(trial)
             self._lead = _Lead(0 if kkt[n_done - 1] <= self.tol else lead.misses_before + 1)
         return n_done
 
@@ -171,20 +174,32 @@ class Pacing:
 class _Lead:
     """How the first open point has fared since it became the first."""
 
-    __slots__ = ("_kkt", "failures", "misses_before", "waited")
+    __slots__ = ("_best", "_kkt", "failures", "misses_before", "waited")
 
     def __init__(self, misses_before: int = 0) -> None:
         self.misses_before = misses_before  # in a row
         self.waited = 0  # rounds
         self.failures = 0  # rounds in a row that gained nothing
         self._kkt = math.inf  # at its last gain
+        self._best: Points | None = None  # as it was then
 
     def record(self, trial: Points, revisited: bool) -> None:
         self.waited += 1
         if trial.kkt.item(0) < STUCK_RATIO * self._kkt:
             self._kkt = trial.kkt.item(0)
+            self._best = trial
             self.failures = 0
         elif revisited and trial.change.item(0) > -NEGLIGIBLE_FALL * abs(trial.objective.item(0)):
             self.failures += 1
         else:
             self.failures = 0
+
+    def restore(self, trial: Points) -> None:
+        """Where the Hessian is singular to rounding, a loss can seem to fall while the point goes far astray."""
+        if self._best is None or trial.kkt.item(0) <= ASTRAY * self._kkt:
+            return
+        rounds = trial.rounds.item(0)
+        trial.facts[:, 0] = self._best.facts[:, 0]
+        trial.beta[:, 0] = self._best.beta[:, 0]
+        trial.gradient[:, 0] = self._best.gradient[:, 0]
+        trial.rounds[0] = rounds

@@ -15,6 +15,8 @@ from lambdapath.solver.rounds import Rounds
 from lambdapath.solver.screening import Outlook, Screen
 from lambdapath.solver.twins import redundant
 
+SAME_LAMBDA = 1e-12  # a λ this near lambda_max, as a share, differs from it only by rounding
+
 Record = Callable[[Points], None]  # is given each λ's iterates, the start first
 
 
@@ -91,7 +93,7 @@ class Solver:
     def _null_points(self, lambdas: Floats) -> Iterator[Points]:
         """The null model at each leading λ for which it is the answer."""
         for lam in lambdas:
-            if lam < self.lambda_max:
+            if lam < self.lambda_max * (1 - SAME_LAMBDA):
                 return
             point = self._null_at(lam)
             if self.lambda_max == 0 and self.null.settled:
