@@ -47,3 +47,13 @@ def test_many_levels_take_about_a_point_each(monkeypatch):
     for lam, feature in events[["lambda", "feature"]].to_numpy()[5::100]:
         near = lp.fit_path(table, y, lambdas=[lam * (1 + 2e-6), lam * (1 - 2e-6)], tol=1e-10)
         assert np.count_nonzero(near.coefs[:, list(path.feature_names).index(feature)]) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_columns_that_can_stand_in_for_others_do_not_flicker(seed):
+    rng = np.random.default_rng(seed)
+    steps = rng.normal(size=(40, 1)) > np.linspace(-1.5, 1.5, 12)
+    levels = np.eye(3)[rng.integers(3, size=40)]
+    X = np.hstack([levels, steps, (levels[:, :, None] * steps[:, None]).reshape(40, -1)])
+    options = {"groups": [0, 0, *range(49)], "standardize": False, "n_lambdas": 4, "lambda_min_ratio": 0.02}
+    assert len(lp.fit_path(X, rng.poisson(3, size=40), family="poisson", **options).events()) < 80

@@ -26,6 +26,7 @@ MANY_LEVELS = 200
 FEW_KNOTS = 8  # in one bracket get a point each; more share the points that cut it evenly
 MOST_TURNS = 80  # of adding points; every fourth halves the brackets, so these reach the precision from any start
 HALVING_TURN = 4
+MOST_CHANGES = 4  # of one column between two first points; more mean that it is tied with others, and only flickers
 CHECKED_AT_ONCE = 12  # points, against all columns
 
 
@@ -78,6 +79,9 @@ class _Search:
         ]
         self.points = self._solve(np.concatenate([*steps, grid.lambdas[-1:]]), grid)
         self._state, self._distance = self._describe(self.points)
+        self._first_lambdas = self.points.lambdas.copy()
+        self._first_state = self._state
+        self._flickers = np.zeros(self._state.shape, bool)  # of each column, from each first point to the next
 
     def narrow(self) -> None:
         for turn in range(1, MOST_TURNS):
@@ -90,6 +94,7 @@ class _Search:
             self.points = Points.join([self.points, solved]).pick(order)
             self._state = np.hstack([self._state, state]).take(order, axis=1)
             self._distance = np.hstack([self._distance, distance]).take(order, axis=1)
+            self._steady()
 
     def knots(self) -> Iterator[Knot]:
         brackets, units = self._changes()
@@ -141,6 +146,20 @@ class _Search:
         state = np.where(self._signed[:, None], np.sign(beta[self._firsts]), size > 0).astype(np.int8)
         return state, np.where(size > 0, size, points.lambdas - entry)
 
+    def _steady(self) -> None:
+        """Where the optimum is not unique, a column that flickers keeps its state until the next first point."""
+        brackets, units = self._changes()
+        spans = self._spans()
+        counts = np.zeros(self._flickers.shape, np.int64)
+        np.add.at(counts, (units, spans[brackets]), 1)
+        self._flickers |= counts > MOST_CHANGES
+        if self._flickers.any():
+            self._state = np.where(self._flickers[:, spans], self._first_state[:, spans], self._state)
+
+    def _spans(self) -> Ints:
+        """For each point, the first point at or above it."""
+        return np.searchsorted(-self._first_lambdas, -self.points.lambdas, side="right") - 1
+
     def _changes(self) -> tuple[Ints, Ints]:
         """The bracket, which is the point above, and the column of each change of state, in order of λ."""
         brackets, units = np.nonzero((self._state[:, 1:] != self._state[:, :-1]).T)
@@ -169,7 +188,9 @@ class _Search:
         precise = (
             self._is_level[units] & single & (doubt < np.inf) & (np.fmin(doubt * share, np.abs(above - below)) <= slack)
         )
-        return roots.clip(bottom, top), precise | (top - bottom <= slack)
+        return roots.clip(bottom, top), precise | (top - bottom <= slack) | self._flickers[
+            units, self._spans()[brackets]
+        ]
 
     def _extrapolate(self, units: Ints, nearest: Ints, away: int) -> tuple[Floats, Floats]:
         """Where each distance reaches zero, and the share by which its slope changes, from the points on one side
