@@ -63,6 +63,8 @@ class Rounds:
             lambdas = lambdas[n_done:]
             if renew_at is not None:
                 self._renew(trial, renew_at, trail)
+            elif quadratic.is_worn:
+                self._renew(trial, len(trial) - 1, trail)
 
             work += self._cost.of_round(len(trial))
             if n_done:

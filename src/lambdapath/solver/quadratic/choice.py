@@ -38,6 +38,7 @@ SOLVES_PER_RENEWAL = 35  # about how many one Hessian serves, on a usual grid
 SOLVES_PER_PATH = 50  # and how many are left, on average, if it never changes
 USUAL_STEP = 0.9  # the ratio of λ on such a grid; on a coarser one, a Hessian serves fewer points
 LEAST_SOLVES = 4  # those of one point
+OWN_CURVATURE_SHARE = 0.5  # of the rounds that a stale Hessian needs: two for a point, where that takes four
 LOYALTY = 0.7  # the present method's cost counts for this much, since a change throws its set-up away
 CROWDED = 0.9  # nonzeros for each row
 
@@ -65,7 +66,8 @@ def choose(task: Task, present: type[Method] | None, refused: set[type[Method]])
         costs = {method: cost for method, cost in costs.items() if method is ActiveSet or method in loss.methods}
 
     def total(method: type[Method]) -> float:
-        return (costs[method].renewal + task.solves * costs[method].solve) * (LOYALTY if method is present else 1)
+        solves = task.solves * (OWN_CURVATURE_SHARE if method.own_curvature and not loss.quadratic else 1)
+        return (costs[method].renewal + solves * costs[method].solve) * (LOYALTY if method is present else 1)
 
     best = min(costs, key=total)
     return best, costs[best]

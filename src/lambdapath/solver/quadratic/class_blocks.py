@@ -17,6 +17,7 @@ DEPTH = 20  # steps that are mixed
 STIFFNESS = 1.5  # the Hessian is at most twice its blocks, so with this a plain step descends
 STIFFER = 2.0  # each time that one does not, because the blocks are stale
 INNER_SHARE, LOOSEST_INNER = 0.1, 0.01  # a block's tolerance: a share of the last violation, and at most this
+RENEWAL_STEPS = 25  # new blocks cost about as much as this many steps on fresh points, with those of their revisits
 STEP_SWEEPS = 2  # sweeps of coordinate descent that one step is worth
 MIXING_DAMPING = 1e-10  # of the steps' overlaps, which become nearly dependent
 ROUNDING = 1e-14  # of the objective
@@ -36,6 +37,8 @@ class ClassBlocks(Method):
         self._penalty = setting.penalty.take(coordinates)
         self._places = layout.by_output(coordinates)
         self._units = np.empty(len(coordinates))
+        self._fewest_steps: float = same._fewest_steps if same else np.inf  # for a fresh point, on these blocks
+        self._extra_steps: float = same._extra_steps if same else 0.0  # that later ones have taken
 
         def block(k: int) -> ActiveSet:
             places, former = self._places[k], same._blocks[k] if same else None
@@ -76,6 +79,10 @@ class ClassBlocks(Method):
             times = setting.rows.curvature(setting.coordinates, anchor).operator(setting.coordinates)
             beta[:, point], taken = self._solve(lam, tolerance, times, anchor, slope, self._recentred(start))
             steps += taken
+            if point >= models.n_open:
+                self._fewest_steps = min(self._fewest_steps, taken)
+                self._extra_steps += taken - self._fewest_steps
+        self.worn = self._extra_steps > RENEWAL_STEPS
         self.sweeps = STEP_SWEEPS * steps / len(models.lambdas)
         return beta
 

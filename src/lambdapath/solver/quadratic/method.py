@@ -77,6 +77,7 @@ class Method(ABC):
     forms_hessian: ClassVar[bool] = False
     own_curvature: ClassVar[bool] = False  # it takes each point's curvature at that point, so that none goes stale
     sweeps: float | None = None  # of descent, or their equivalent, for each point of the last call
+    worn = False  # with `own_curvature`: whether the Hessian that steers it has by now wasted more than a new one costs
 
     def __init__(self, setting: Setting, earlier: "Method | None") -> None:
         """`earlier` is the method that this one replaces, whose work it may be able to keep."""

@@ -38,6 +38,11 @@ class Quadratic:
         """An exact method on an exact model gains nothing by them."""
         return not (self.loss.quadratic and self.method and self.method.exact)
 
+    @property
+    def is_worn(self) -> bool:
+        """Whether the method asks for new curvature, although its rounds may be gaining as much as ever."""
+        return self.method is not None and self.method.worn
+
     def expect(self, lambdas: Floats) -> None:
         """The models to come lie on this grid."""
         self._solves = choice.solves_per_renewal(self.loss, lambdas)
