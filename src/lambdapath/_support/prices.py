@@ -7,6 +7,7 @@ factor of two costs little time, and never changes what is certified.
 
 # The interpreter
 ROUND = 4e6  # one round of the solver, on a problem of no size
+POOL_COORDINATE = 6000.0  # a round's bookkeeping for one coordinate that it evaluates, at up to a register of points
 NUMPY_ENTRY = 50.0  # one entry of a NumPy operation on a large array
 
 # The quadratic

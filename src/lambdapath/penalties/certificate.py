@@ -23,11 +23,14 @@ class Certificate:
         self.size = size
 
     @classmethod
-    def of(cls, penalty: Penalty, floor: Floats, ceiling: Floats) -> "Certificate":
+    def of(cls, penalty: Penalty, floor: Floats, ceiling: Floats, stated_l2: Floats | None = None) -> "Certificate":
         """No slope counts as less than `floor`. An unpenalized coefficient gets the least slope of any other, but no
-        more than `ceiling`. A group gets the least floor of its members, so that a large column loosens no other."""
+        more than `ceiling`. A group gets the least floor of its members, so that a large column loosens no other.
+
+        `stated_l2` is the ridge term as it was before any twins were summed.
+        """
         slope_l1 = penalty.l1 / np.maximum(penalty.group_weight, 1)
-        slope_l2 = penalty.l2.copy()
+        slope_l2 = (penalty.l2 if stated_l2 is None else stated_l2).copy()
         unpenalized = penalty.unpenalized
         weakest = np.where(unpenalized, np.inf, slope_l1 + slope_l2).argmin()
         slope_l1[unpenalized] = slope_l1[weakest]

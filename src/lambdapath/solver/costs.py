@@ -31,7 +31,7 @@ class RoundCost:
 
     def __init__(self, overhead: float, passes: PassCost, method: MethodCost, foresees: bool, pool_size: int) -> None:
         self.overhead = overhead
-        self.fixed = overhead + passes.fixed
+        self.fixed = overhead + passes.fixed + prices.POOL_COORDINATE * pool_size
         self.solve = method.solve
         self.per_point = passes.per_point + method.solve
         self.renewal = overhead + method.renewal

@@ -1,6 +1,7 @@
 """The path: the null model, then each stretch of λ solved on likely columns and checked against all."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import FEW
 from lambdapath.solver.rounds import Rounds
 from lambdapath.solver.screening import Outlook, Screen
-from lambdapath.solver.twins import redundant
+from lambdapath.solver.twins import find_twins
 
 SAME_LAMBDA = 1e-12  # a λ this near lambda_max, as a share, differs from it only by rounding
 
@@ -36,8 +37,10 @@ class Solver:
         self.null = NullModel(loss, penalty, rms)
         self.everything = self.null.point.coordinates
         # Among few coefficients, the exact method itself gives all the weight to the first of identical columns.
-        if loss.size > FEW or penalty.grouped:
-            penalty = penalty.pinned(redundant(loss, penalty, self.null))
+        twins = find_twins(loss, penalty, self.null) if loss.size > FEW or penalty.grouped else None
+        self._sharing = twins if penalty.has_ridge else None
+        if twins and not penalty.has_ridge:
+            penalty = twins.set_aside(penalty)
         self.penalty = penalty
         self.certificate = Certificate.of(penalty, self.null.floor, self.null.ceiling)
         self.lambda_max = self.null.lambda_max(self.certificate)
@@ -46,7 +49,21 @@ class Solver:
         return Rounds(self.loss, self.penalty, self.certificate, tol, max_rounds, self.null.noise)
 
     def follow(self, lambdas: Floats, start: Floats | None = None) -> Iterator[Points]:
-        """Yields certified points for the decreasing `lambdas`, each warm-started from those before it."""
+        """Yields certified points for the decreasing `lambdas`, each warm-started from those before it.
+
+        They are on just the coordinates that they use.
+        """
+        twins, solver = self._sharing, self
+        if twins:
+            solver = copy(self)
+            solver.penalty = twins.set_aside(self.penalty)
+            solver.certificate = Certificate.of(solver.penalty, self.null.floor, self.null.ceiling, self.penalty.l2)
+            start = None if start is None else twins.summed(start)
+        for points in solver._follow(lambdas, start):
+            used = points.at(points.nonzero_places())
+            yield twins.shared(used) if twins else used
+
+    def _follow(self, lambdas: Floats, start: Floats | None) -> Iterator[Points]:
         if start is None or self.lambda_max == 0:
             for point in self._null_points(lambdas):
                 lambdas = lambdas[1:]
@@ -100,7 +117,7 @@ class Solver:
                 point.kkt = 0  # whatever gradient is left is rounding
             if point.kkt[0] > self.tol:
                 return
-            yield point.at(point.support)
+            yield point
 
     def _null_at(self, lam: float) -> Points:
         null = self.null.point
