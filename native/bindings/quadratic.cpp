@@ -30,7 +30,7 @@ bool read_field(nb::handle record, const char* name, T& field) {
         }                                                                  \
     };
 #define FIELD(name) read_field(record, #name, value.name)
-RECORD(Estimate, FIELD(values) && FIELD(sizes) && FIELD(blur))
+RECORD(Survey, FIELD(parts) && FIELD(mix) && FIELD(sizes) && FIELD(blur))
 RECORD(Models,
        FIELD(lambdas) && FIELD(tolerances) && FIELD(anchors) && FIELD(gradients) && FIELD(starts) && FIELD(n_open))
 RECORD(StoredColumns,

@@ -118,14 +118,35 @@ KERNEL void Terms::assess(const StridedOut& facts, const Strided& beta, const St
     }
 }
 
-KERNEL void Terms::may_enter(const Vector& lambdas, const Estimate& gradient, const Array<bool, 1>& out) const {
-    const Index width = length(lambdas);
+KERNEL void Terms::may_enter(const Vector& lambdas, const Survey& gradient, const Array<bool, 1>& out) const {
+    const Index width = length(lambdas), depth = length(gradient.mix);
+    // Most coefficients are so far from entering that one bound, on each part's share of lambda, clears all points.
+    std::vector<double> most_mixed(depth);
+    double most_blur = 0;
+    const auto raise = [](double& most, double x) { most = x <= most || most != most ? most : x; };  // a NaN stays
+    for (Index l = 0; l < width; ++l) {
+        raise(most_blur, gradient.blur(l) / lambdas(l));
+        for (Index d = 0; d < depth; ++d) raise(most_mixed[d], std::abs(gradient.mix(d, l)) / lambdas(l));
+    }
     for (Index j = 0; j < size(); j += terms[j].size) {
         const Term& term = terms[j];
         const double* sizes = &gradient.sizes(j);
+        if (term.size == 1) {
+            double bound = *sizes * most_blur;
+            for_each_vector(depth, [&](auto v, Index d) {
+                bound += total(size_of(at(v, &gradient.parts(j, d))) * at(v, &most_mixed[d]));
+            });
+            out(j) = false;
+            if (bound < term.l1) continue;
+        }
         const double reach = term.size == 1 ? *sizes : std::sqrt(dot(sizes, sizes, term.size));
         const bool safe = term.pinned() || always_zero(width, [&](auto v, Index l) {
-                              const auto pull = term.pull(entries(v, &gradient.values(j, l), width));
+                              const auto pull = term.pull([&](Index k) {
+                                  auto sum = v;
+                                  for (Index d = 0; d < depth; ++d)
+                                      sum = multiply_add(at(v, &gradient.mix(d, l)), gradient.parts(j + k, d), sum);
+                                  return sum;
+                              });
                               return greater(v, pull + at(v, &gradient.blur(l)) * reach - at(v, &lambdas(l)) * term.l1);
                           });
         for (Index k = j; k < j + term.size; ++k) out(k) = !safe;

@@ -108,9 +108,9 @@ struct Term {
     }
 };
 
-// A table whose entry (j, l) is off by no more than sizes[j] * blur[l].
-struct Estimate {
-    Table values;
+// The product of `parts` and `mix`, whose entry (j, l) is off by no more than sizes[j] * blur[l].
+struct Survey {
+    Table parts, mix;
     Vector sizes, blur;
 };
 
@@ -140,7 +140,7 @@ public:
                 const VectorOut& violations) const;
 
     // Whether each coefficient, being zero, might violate its condition at one of these points.
-    void may_enter(const Vector& lambdas, const Estimate& gradient, const Array<bool, 1>& out) const;
+    void may_enter(const Vector& lambdas, const Survey& gradient, const Array<bool, 1>& out) const;
 
     // For each coefficient, the lambda below which this gradient would move it from zero. Infinite if it has no kink.
     void entry_lambdas(const Array<const double, 1, Layout::strided>& gradient, const VectorOut& out) const;

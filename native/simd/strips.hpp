@@ -91,7 +91,8 @@ INLINED void for_each_strip(Index width, Body body) {
             if (width >= 4)
                 return with_count<2>((width + 3) / 4, [&](auto count) { cover(PackOf<lanes / 2>{}, count, 0, width); });
         }
-        if constexpr (lanes > 2) cover(PackOf<2>{}, std::integral_constant<int, 2>{}, 0, width);
+        if constexpr (lanes > 2)
+            with_count<2>((width + 1) / 2, [&](auto count) { cover(PackOf<2>{}, count, 0, width); });
     }
 }
 

@@ -21,3 +21,16 @@ class Estimate(NamedTuple):
     @classmethod
     def exact(cls, values: Floats) -> "Estimate":
         return cls(values, np.zeros(len(values)), np.zeros(values.shape[1]))
+
+
+class Survey(NamedTuple):
+    """Gradients at some points, on every coordinate: `parts @ mix`, to within sizes[j] × blur[k] at entry (j, k)."""
+
+    parts: Floats
+    mix: Floats
+    sizes: Floats
+    blur: Floats
+
+    @classmethod
+    def exact(cls, values: Floats) -> "Survey":
+        return cls(values, np.eye(values.shape[1]), np.zeros(len(values)), np.zeros(values.shape[1]))

@@ -32,7 +32,7 @@ FEWEST_ROUNDED_ROWS = 1000
 FLATTEST_ROUNDED = 1e-4  # the least eigenvalue of a scaled Gram matrix that its rounding does not drown
 
 FEWEST_SKETCHED_ENTRIES = 2**21  # less than this is read from cache, as fast as a sketch is used
-FEWEST_SKETCHED_POINTS = 8  # a sketch costs about as much as this many exact points
+FEWEST_SKETCHED_POINTS = 4  # fewer are a lone λ's, and no later check would repay a sketch
 MOST_MAPPED_ENTRIES = 2**26  # of a sketch or a shelf of X on disk, which may be far larger than memory
 FEWEST_SHELVED_COLUMNS = 1000  # in fewer, picking a fit's columns wastes little
 SPARE_MEMORY = 4  # a sketch or a shelf is made only if this many times its size is free, counting other folds'

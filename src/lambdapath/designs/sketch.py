@@ -12,9 +12,6 @@ from lambdapath.designs.base import row_tiles
 
 PART_ENTRIES = 2**21  # that one call rounds or multiplies: a few milliseconds, and a thread's least share
 ROUNDING_MARGIN = 1.05  # covers the product of two rounding errors, and the arithmetic on the steps
-MISS_MARGIN = 1.001  # covers the rounding in a length
-# Among many columns, λ is at least about 2.5 / √n of the residual's size. The basis may miss a tenth of that.
-TOLERATED_MISS = 0.25
 
 
 class Sketch:
@@ -46,23 +43,17 @@ class Sketch:
         return len(tiles) * n_columns * (2 * height + 8)
 
     def transposed_times(self, r: Floats) -> Estimate:
-        """Residuals along a path are nearly dependent, so a few directions stand for all, and the rest is blur."""
-        unit = np.abs(r).max(axis=0) + np.finfo(float).tiny
-        basis, mix, missed = _principal(r / unit)
-        blur = missed + self._rounding * np.linalg.norm(basis, axis=0) @ np.abs(mix)
-        mix = mix * unit
-        values = np.empty((len(self._lengths), r.shape[1]))
+        unit = np.abs(r).max(axis=0) + np.finfo(float).tiny  # so that a length can be taken of any residuals
+        values = np.zeros((len(self._lengths), r.shape[1]))
 
         def fill(share: Sequence[slice]) -> None:
             for part in share:
                 runtime.checkpoint()
-                products = np.zeros((part.stop - part.start, basis.shape[1]))
                 for tile, rows in enumerate(self._tiles):
-                    self._lines(tile, part).add_product(basis[rows], products)
-                np.matmul(products, mix, out=values[part])
+                    self._lines(tile, part).add_product(r[rows], values[part])
 
         runtime.spread(fill, self._shares)
-        return Estimate(values, self._lengths, blur * unit)
+        return Estimate(values, self._lengths, self._rounding * np.linalg.norm(r / unit, axis=0) * unit)
 
     def _lines(self, tile: int, columns: slice) -> native.RoundedLines:
         return native.RoundedLines(integers=self._integers[tile, columns], steps=self._steps[tile, columns])
@@ -79,18 +70,3 @@ def _tiling(n_rows: int) -> tuple[list[slice], int]:
     """The tiles of rows, and the longest one's height in whole registers."""
     tiles = row_tiles(n_rows, native.ROUNDED_HEIGHT)
     return tiles, native.SHORT_LANES * math.ceil(n_rows / len(tiles) / native.SHORT_LANES)
-
-
-def _principal(r: Floats) -> tuple[Floats, Floats, Floats]:
-    """A basis and a mix whose product is near r, and the length by which it misses each column."""
-    n, width = r.shape
-    overlaps = r.T @ r
-    if not np.isfinite(overlaps).all():
-        return r, np.eye(width), np.zeros(width)
-    sizes, axes = np.linalg.eigh(overlaps)
-    left_out = (axes**2 * sizes).cumsum(axis=1)  # of each column, by the weakest directions
-    spare = np.count_nonzero((left_out <= TOLERATED_MISS**2 / n * overlaps.diagonal()[:, None]).all(axis=0))
-    blocks = max(math.ceil((width - spare) / native.ROUNDED_AT_ONCE), 1)
-    kept = axes[:, -blocks * native.ROUNDED_AT_ONCE :]
-    basis = r @ kept
-    return basis, kept.T, MISS_MARGIN * np.linalg.norm(r - basis @ kept.T, axis=0)

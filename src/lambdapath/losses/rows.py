@@ -9,11 +9,12 @@ import numpy as np
 from lambdapath._support import prices, runtime
 from lambdapath._support.caching import cached_property
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
 from lambdapath.designs.base import added
 from lambdapath.families import BUILT_IN, Family, Likelihood, Outcome, RowWeights
 from lambdapath.families.elementwise import exp
+from lambdapath.losses.directions import principal
 from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian, coupled_costs
 from lambdapath.losses.objections import most_broken, slopes_of
 from lambdapath.losses.sample import Sample, Scaling, column_moments
@@ -110,17 +111,20 @@ class RowLoss(RowsLoss):
             loss, gradient = added(losses), added(gradients)
         return loss, pool.by_coordinate(gradient)
 
-    def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
+    def survey(self, coordinates: Ints, beta: Floats, rms: Floats, allowed: Floats) -> Survey:
         if self.n_rows > TALL * self.design.n_columns:
-            return super().survey(coordinates, beta)
+            return super().survey(coordinates, beta, rms, allowed)
         residuals = self.predictor(coordinates, beta)
         self.likelihood.evaluate(residuals, self.design.all_rows)
-        values, sizes, blur = self.design.estimate_transposed(residuals.reshape(self.n_rows, -1))
-        layout, blur = self.layout, blur.reshape(self.n_outputs, -1).max(axis=0)
-        values = values.reshape(self.size, -1)
+        basis, mix, blur = principal(residuals, self.likelihood.outcome.weights, allowed)
+        values, sizes, rounding = self.design.estimate_transposed(basis.reshape(self.n_rows, -1))
+        layout, parts = self.layout, values.reshape(self.size, -1)
         if not layout.is_by_column:
-            values = values.take(layout.column * self.n_outputs + layout.output, axis=0)
-        return Estimate(values, sizes[layout.column], blur)
+            parts = parts.take(layout.column * self.n_outputs + layout.output, axis=0)
+        if rounding.any():
+            rounding = rounding.reshape(self.n_outputs, -1).max(axis=0) @ np.abs(mix)
+            blur = blur + rounding * (sizes[layout.column] / rms).max()
+        return Survey(parts, mix, rms, blur)
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Estimate, Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints, Mask, Survey
 from lambdapath.penalties.penalty import Penalty
 
 ROUNDING = 1e-9  # of the floor: the last bits of a large column's gradient, which its group does not count
@@ -69,7 +69,7 @@ class Certificate:
         self.terms.entry_lambdas(gradient, out)
         return out
 
-    def may_enter(self, lambdas: Floats, gradient: Estimate) -> Mask:
+    def may_enter(self, lambdas: Floats, gradient: Survey) -> Mask:
         """Whether each coefficient, being zero, might violate its condition at one of these points."""
         out = np.empty(self.size, bool)
         self.terms.may_enter(lambdas, gradient, out)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from lambdapath._support import prices
-from lambdapath._support.types import Array, Estimate, Floats, Ints, Mask
+from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
 from lambdapath.solver.layout import Layout
 
 if TYPE_CHECKING:
@@ -66,11 +66,14 @@ class Loss(ABC):
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         """Each point's loss, and its exact gradient on the coordinates. All other coefficients are zero."""
 
-    def survey(self, coordinates: Ints, beta: Floats) -> Estimate:
-        """The gradient on every coordinate, to within a stated bound."""
+    def survey(self, coordinates: Ints, beta: Floats, rms: Floats, allowed: Floats) -> Survey:
+        """The gradient on every coordinate, to within a stated bound.
+
+        To save time, that bound may be about `allowed` for each point, times the `rms` of each coordinate's column.
+        """
         whole = np.zeros((self.size, beta.shape[1]))
         whole[coordinates] = beta
-        return Estimate.exact(self.evaluate(np.arange(self.size), whole)[1])
+        return Survey.exact(self.evaluate(np.arange(self.size), whole)[1])
 
     @abstractmethod
     def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> Curvature:

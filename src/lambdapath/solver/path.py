@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from lambdapath._support.types import Floats
+from lambdapath._support.types import Floats, Survey
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.null import NullModel
@@ -71,22 +71,22 @@ class Solver:
         if not len(lambdas):
             return
         first = self._null_at(self.lambda_max) if start is None else self.point(start, lambdas[0])
-        known = Outlook(first, first.gradient)
+        known = Outlook(first, Survey.exact(first.gradient))
         rounds = self.rounds(self.tol, self.max_rounds)
         rounds.quadratic.expect(lambdas)
-        screen = Screen(self.loss, self.penalty, self.certificate, self.everything)
+        screen = Screen(self.loss, self.penalty, self.certificate, self.rms)
         while screen.pays and len(lambdas):
             stretch = screen.stretch(lambdas)
             pool = screen.pool(known, stretch, rounds.working)
             if pool is None:
                 break
-            solved = Points.join(list(rounds.converge(stretch, known.on(pool), known.n_open)))
+            solved = Points.join(list(rounds.converge(stretch, screen.start(known, pool), known.n_open)))
             n_done, known = screen.check(solved, self.tol, self.max_rounds)
             if n_done:
                 yield solved[:n_done]
             lambdas = lambdas[n_done:]
         if len(lambdas):
-            yield from rounds.converge(lambdas, known.on(self.everything), known.n_open)
+            yield from rounds.converge(lambdas, screen.start(known, self.everything), known.n_open)
 
     def follow_traced(self, lambdas: Floats, start: Floats | None, record: Record) -> Iterator[Points]:
         """One λ and one round at a time, so that each iterate can be seen."""

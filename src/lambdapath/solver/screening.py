@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._support.types import Floats, Ints, Mask
+from lambdapath._support.types import Floats, Ints, Mask, Survey
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.points import Points
@@ -12,8 +12,10 @@ from lambdapath.solver.trail import MEMORY, forecast_reach
 from lambdapath.solver.working_set import TIE, WorkingSet
 
 STRETCH = 16  # points for each check against all columns
-LONGEST_STRETCH = 24  # the last takes what is left, rather than leave a stub
+LONGEST_STUB = 8  # the last stretch takes what is left, rather than leave so few
+ROOMY = 0.25  # of the usual pool: after a smaller one, little is near entering, and a stretch is twice as long
 WORTH_SCREENING = 4  # a stretch's pass over all columns must cost this many rounds' overhead
+ALLOWED_BLUR = 0.1  # of a usual threshold, in a survey: few columns outside the pool come this near to entering
 MOST_POOL_COST = 0.6  # of a pass over all columns; a pool that costs more would not repay its checks
 
 # A coordinate's urgency is the λ at which it would enter, over the λ that the stretch ends at.
@@ -27,33 +29,37 @@ LEAST_SHED, SHED_SHARE = 50, 3  # idle members go once they are this many and a 
 
 
 class Outlook(NamedTuple):
-    """Points, with their gradient on every coordinate. Off the points' own coordinates it may be an estimate."""
+    """Points, and a survey of them. Only on the points' own coordinates is their gradient sure to be exact."""
 
     points: Points
-    gradient: Floats
+    survey: Survey
     n_open: int = 0  # the last points, which failed their check
 
-    def on(self, pool: Ints) -> Points:
-        if pool is self.points.coordinates:
-            return self.points
-        return self.points.moved(pool, self.gradient.take(pool, axis=0))
+    def gradient(self, weights: Floats) -> Floats:
+        """A weighted sum of the points' gradients, on every coordinate."""
+        return self.survey.parts @ (self.survey.mix @ weights)
 
 
 class Screen:
     """Chooses each stretch's pool, and completes the certificates of its points."""
 
-    def __init__(self, loss: Loss, penalty: Penalty, certificate: Certificate, everything: Ints) -> None:
+    def __init__(self, loss: Loss, penalty: Penalty, certificate: Certificate, rms: Floats) -> None:
         self.loss = loss
+        self.rms = rms
         self.penalty = penalty
         self.certificate = certificate
-        self._whole = loss.pass_cost(everything)
+        self._whole = loss.pass_cost(np.arange(loss.size))
         check = self._whole.fixed + STRETCH * self._whole.per_point
         self.pays = loss.screens and check >= WORTH_SCREENING * loss.round_cost
+        thresholds = penalty.l1 / (penalty.group_weight * rms) if self.pays else np.zeros(1)
+        self._allowed_blur = ALLOWED_BLUR * float(thresholds.mean())  # at λ = 1
         # The cheaper a check is, the less it matters if a small pool fails one.
         self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * check / loss.round_cost))
+        self._is_roomy = False
 
     def stretch(self, lambdas: Floats) -> Floats:
-        return lambdas if len(lambdas) <= LONGEST_STRETCH else lambdas[:STRETCH]
+        length = 2 * STRETCH if self._is_roomy else STRETCH
+        return lambdas if len(lambdas) <= length + LONGEST_STUB else lambdas[:length]
 
     def pool(self, known: Outlook, stretch: Floats, working: WorkingSet) -> Ints | None:
         """The coordinates worth evaluating in every round of this stretch, or None if that is most of them.
@@ -67,48 +73,55 @@ class Screen:
         wanted = self._most_urgent(urgency)
         wanted[working.coordinates] = True
         pool = wanted.nonzero()[0]
+        self._is_roomy = len(pool) < ROOMY * self._base
         return pool if self.loss.pass_cost(pool).per_point < MOST_POOL_COST * self._whole.per_point else None
+
+    def start(self, known: Outlook, pool: Ints) -> Points:
+        """The known points, on a new pool."""
+        points, survey = known.points, known.survey
+        if pool is points.coordinates:
+            return points
+        moved = points.moved(pool, survey.parts.take(pool, axis=0) @ survey.mix)
+        if survey.blur.any():  # from an estimate, an exact model would need a second round
+            moved.gradient = self.loss.evaluate(pool, moved.beta)[1]
+        return moved
 
     def check(self, solved: Points, tol: float, max_rounds: int) -> tuple[int, Outlook]:
         """Extends the points' certificates to every coordinate. Returns how many lead that are done with."""
         hopeless = (solved.kkt > tol) | (solved.rounds >= max_rounds)  # more columns would not help these
-        gradient = self._certify(solved)
+        survey = self._certify(solved)
         failed = (~hopeless & (solved.kkt > tol)).nonzero()[0]
         n_done = int(failed[0]) if len(failed) else len(solved)
         first = max(min(n_done, len(solved) - MEMORY), 0)
-        return n_done, Outlook(solved[first:], gradient[:, first:], len(solved) - n_done)
+        survey = survey._replace(mix=survey.mix[:, first:], blur=survey.blur[first:])
+        return n_done, Outlook(solved[first:], survey, len(solved) - n_done)
 
-    def _certify(self, solved: Points) -> Floats:
-        """Returns the gradient on every coordinate. Those that an estimate cannot clear are computed exactly."""
+    def _certify(self, solved: Points) -> Survey:
+        """The coordinates that the survey cannot clear are computed exactly."""
         pool = solved.coordinates
-        estimate = self.loss.survey(pool, solved.beta)
-        doubtful, gradient = self.certificate.may_enter(solved.lambdas, estimate), estimate.values
-        gradient[pool] = solved.gradient
+        survey = self.loss.survey(pool, solved.beta, self.rms, self._allowed_blur * solved.lambdas)
+        doubtful = self.certificate.may_enter(solved.lambdas, survey)
         doubtful[pool] = False
         if doubtful.any():
             doubtful[solved.support] = True
             wider = self.penalty.per_group(doubtful, np.logical_or).nonzero()[0]
-            points = solved.moved(wider, gradient[wider])
-            if estimate.blur.any():
-                gradient[wider] = points.gradient = self.loss.evaluate(wider, points.beta)[1]
+            points = self.start(Outlook(solved, survey), wider)
             points.assess(self.certificate.take(wider))
             solved.kkt = np.maximum(solved.kkt, points.kkt)
-        return gradient
+        return survey
 
     def _urgency(self, known: Outlook, stretch: Floats) -> Floats:
         """Judged at the stretch's end, and at each point that has just failed its check."""
-        points, gradient, n_open = known
-        lambdas, last = points.lambdas.tolist(), len(points) - 1
-        probes = [(gradient[:, k], lambdas[k]) for k in range(len(points) - n_open, len(points))]
+        points, _, n_open = known
+        lambdas, last, each = points.lambdas.tolist(), len(points) - 1, np.eye(len(points))
+        probes = [(each[k], lambdas[k]) for k in range(len(points) - n_open, len(points))]
         if n_open < len(stretch):
             earlier = max(len(points) - MEMORY, 0)
-            weights = np.zeros(len(points))
-            weights[earlier] = -forecast_reach(lambdas[earlier], lambdas[last], stretch.item(-1))
-            weights[last] += 1 - weights[earlier]
-            probes.append((gradient @ weights, stretch.item(-1)))
+            reach = forecast_reach(lambdas[earlier], lambdas[last], stretch.item(-1))
+            probes.append(((1 + reach) * each[last] - reach * each[earlier], stretch.item(-1)))
         urgency = np.zeros(self.loss.size)
-        for probe, lam in probes:
-            np.fmax(urgency, self.certificate.entry_lambdas(probe) / lam, out=urgency)
+        for weights, lam in probes:
+            np.fmax(urgency, self.certificate.entry_lambdas(known.gradient(weights / lam)), out=urgency)
         urgency[points.support] = np.inf
         urgency[self.penalty.smooth] = np.inf
         return self.penalty.per_group(urgency, np.maximum)
