@@ -31,6 +31,7 @@ bool read_field(nb::handle record, const char* name, T& field) {
     };
 #define FIELD(name) read_field(record, #name, value.name)
 RECORD(Survey, FIELD(parts) && FIELD(mix) && FIELD(sizes) && FIELD(blur))
+RECORD(LevelTrend, FIELD(gradient) && FIELD(rate))
 RECORD(Models,
        FIELD(lambdas) && FIELD(tolerances) && FIELD(anchors) && FIELD(gradients) && FIELD(starts) && FIELD(n_open))
 RECORD(StoredColumns,
@@ -103,9 +104,9 @@ void bind_quadratic(nb::module_& m) {
              WithoutGil());
     nb::class_<Arrow>(m, "Arrow")
         .def(nb::init<const Terms&, const Indices&, const Indices&, const Vector&, const Table&, const Table&,
-                      const Vector&>(),
+                      const Vector&, const LevelTrend&>(),
              nb::kw_only(), "terms"_a, "level_places"_a, "other_places"_a, "diagonal"_a, "border"_a, "corner"_a,
-             "shift"_a)
+             "shift"_a, "trend"_a)
         .def("minimize", &Arrow::minimize, "models"_a, "out"_a, "checkpoint"_a, WithoutGil());
     nb::class_<LowRank>(m, "LowRank")
         .def(nb::init<const Terms&, const Table&>(), "terms"_a, "columns"_a)

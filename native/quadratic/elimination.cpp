@@ -12,6 +12,7 @@ constexpr int most_steps = 60;        // of Newton's method, and of a search; a 
 constexpr double level_enough = 0.1;  // of the slope at a step's start: a search may end where it has fallen to this
 constexpr double shrinkage = 0.1;     // a step that is far too long is cut by this at a time
 constexpr double damping = 1e-10;     // of C's diagonal: where all levels are free, the intercept has no curvature
+constexpr double most_rescaling = 4;  // of a level's curvature, beyond which a straight line says little
 constexpr double inner_share = 0.3;   // of the tolerance, for the few coefficients
 
 // The share of a step at which a rising `slope` has become small against its value at the start, which is negative.
@@ -51,12 +52,18 @@ void Separable::begin(double at) {
 }
 
 template <class V>
-INLINED V Separable::minimum(V zero, Index j, double share) const {
+INLINED V Separable::minimum(Index j, V curvature, V slope) const {
+    const V zero{};
     const auto of = [=](const std::vector<double>& numbers) { return at(zero, numbers.data() + j); };
-    const V pull = of(diagonal) * of(anchor) - (of(gradient) + of(kept) + of(tried) * share);
-    const V kink = of(l1) * lambda, bend = of(diagonal) + of(l2) * lambda;
+    const V pull = curvature * of(anchor) - slope;
+    const V kink = of(l1) * lambda, bend = curvature + of(l2) * lambda;
     const V shrunk = (greater(pull - kink, zero) + lesser(pull + kink, zero)) / bend;
     return if_less(zero, bend, lesser(greater(shrunk, of(lower)), of(upper)), of(anchor));
+}
+
+template <class V>
+INLINED V Separable::minimum_after(V v, Index j, double share) const {
+    return minimum(j, at(v, &diagonal[j]), at(v, &gradient[j]) + at(v, &kept[j]) + at(v, &tried[j]) * share);
 }
 
 // B is read once, a tile at a time. Without a `step`, the last one stands.
@@ -70,7 +77,7 @@ KERNEL void Separable::settle(const double* step, double share, double* pull) {
         for (Index k = 0; k < n_unknowns && step; ++k)
             if (step[k] != 0) add_scaled(&tried[first], &border(k, first), step[k], count);
         for_each_vector(count, [&](auto v, Index j) {
-            const auto value = minimum(v, first + j, share);
+            const auto value = minimum_after(v, first + j, share);
             write(&beta[first + j], value);
             write(&moves[j], value - at(v, &anchor[first + j]));
         });
@@ -87,7 +94,9 @@ void Separable::shorten(double share, double* pull) {
 
 KERNEL double Separable::pull_along(double share) const {
     Pack sum{};
-    const auto term = [&](auto v, Index j) { return at(v, &tried[j]) * (minimum(v, j, share) - at(v, &anchor[j])); };
+    const auto term = [&](auto v, Index j) {
+        return at(v, &tried[j]) * (minimum_after(v, j, share) - at(v, &anchor[j]));
+    };
     Index j = 0;
     for (; j + lanes <= size; j += lanes) sum += term(Pack{}, j);
     double rest = 0;
@@ -96,6 +105,25 @@ KERNEL double Separable::pull_along(double share) const {
 }
 
 void Separable::keep_step() { add_scaled(kept.data(), tried.data(), 1, size); }
+
+KERNEL void Separable::follow(const Vector& usual_gradient, const Vector& rate) {
+    for_each_vector(size, [&](auto v, Index j) {
+        using V = decltype(v);
+        const V own = at(v, &diagonal[j]), slope = at(v, &gradient[j]);
+        const V growth = at(v, &rate(j)) * (slope - at(v, &usual_gradient(j))) / own;
+        const V scale = if_less(v, own, lesser(greater(growth + 1, V(1 / most_rescaling)), V(most_rescaling)), V(1));
+        const V curvature = own * scale, pushed = scale * at(v, &kept[j]);
+        const V straight = minimum(j, curvature, slope + pushed);
+        // Curvature that grows with the gradient makes that exponential. This is Pade's log(1 + x) / x - 1.
+        const V move = straight - at(v, &anchor[j]) + pushed / curvature;
+        const V x = lesser(greater(at(v, &rate(j)) * move, V(1 / most_rescaling - 1)), V(most_rescaling - 1));
+        const V loss_share = curvature / multiply_add(at(v, &l2[j]), lambda, curvature);
+        const V bent = straight - move * loss_share * x * 3 / multiply_add(x, 4.0, V(6));
+        const V within = lesser(greater(bent, at(v, &lower[j])), at(v, &upper[j]));
+        const V is_free = lesser(lesser(straight - at(v, &lower[j]), at(v, &upper[j]) - straight), own);
+        write(&beta[j], if_less(v, lesser(is_free, straight * bent), within, straight));
+    });
+}
 
 // Adds the coefficients that are now counted, and takes away those that no longer are.
 KERNEL void Separable::add_outer(const std::vector<Index>& which) {
@@ -166,10 +194,11 @@ Largest<double> Separable::largest() const {
 }
 
 Arrow::Arrow(const Terms& terms, const Indices& of_levels, const Indices& of_others, const Vector& diagonal,
-             const Table& border, const Table& square, const Vector& shifts)
+             const Table& border, const Table& square, const Vector& shifts, const LevelTrend& level_trend)
     : level_places(of_levels),
       other_places(of_others),
       shift(shifts),
+      trend(level_trend),
       corner(square),
       level_terms(terms.take(of_levels)),
       other_terms(terms.take(of_others)),
@@ -253,6 +282,7 @@ void Arrow::minimize(const Models& models, const TableOut& out, Checkpoint check
             levels.gradient[j] = models.gradients(level_places(j), l) - shift(j) * gradient[0];
         }
         solve(models.lambdas(l), models.tolerances(l), anchor, gradient, beta, pulse);
+        levels.follow(trend.gradient, trend.rate);
         for (Index j = 0; j < levels.size; ++j) {
             out(level_places(j), l) = levels.beta[j];
             beta[0] -= shift(j) * (levels.beta[j] - levels.anchor[j]);

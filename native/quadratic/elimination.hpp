@@ -29,6 +29,10 @@ public:
 
     void keep_step();
 
+    // Sets beta anew, as if each coefficient's curvature and column of B had followed its gradient. What a free one
+    // leaves for z to do does not depend on that, so z stands.
+    void follow(const Vector& usual_gradient, const Vector& rate);
+
     // B W B', where W has the inverse curvature of each coefficient that is neither zero nor at a limit.
     const std::vector<double>& response();
 
@@ -44,15 +48,23 @@ private:
     std::vector<char> counted;  // whether a coefficient is in `outer`
 
     template <class V>
-    V minimum(V, Index j, double share) const;
+    V minimum(Index j, V curvature, V slope) const;
+    template <class V>
+    V minimum_after(V, Index j, double share) const;  // this share of the last step tried
     void settle(const double* step, double share, double* pull);
     void add_outer(const std::vector<Index>& which);
+};
+
+// A level's curvature changes by `rate` for each unit that its gradient differs from this one.
+struct LevelTrend {
+    Vector gradient, rate;
 };
 
 // For a factor's levels, which share no row, and a few other coefficients.
 class Arrow {
     Indices level_places, other_places;
     Vector shift;
+    LevelTrend trend;
     Table corner;
     Terms level_terms, other_terms;
     Separable levels;
@@ -64,7 +76,7 @@ public:
     // A level's column is its uncentred one, to which `diagonal` and `border` refer, plus `shift` times the first of
     // the others, which is then the intercept.
     Arrow(const Terms& terms, const Indices& level_places, const Indices& other_places, const Vector& diagonal,
-          const Table& border, const Table& corner, const Vector& shift);
+          const Table& border, const Table& corner, const Vector& shift, const LevelTrend& trend);
 
     void minimize(const Models& models, const TableOut& out, Checkpoint checkpoint);
 };

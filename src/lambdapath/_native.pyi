@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
-from lambdapath.solver.interfaces import StoredColumns
+from lambdapath.solver.interfaces import LevelTrend, StoredColumns
 from lambdapath.solver.quadratic.method import Models
 
 Checkpoint = Callable[[], None]
@@ -195,6 +195,7 @@ class Arrow:
         border: Floats,
         corner: Floats,
         shift: Floats,
+        trend: LevelTrend,
     ) -> None: ...
     def minimize(self, models: Models, out: Floats, checkpoint: Callable[[], None]) -> None: ...
 

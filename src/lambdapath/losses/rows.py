@@ -12,13 +12,14 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
 from lambdapath.designs.base import added
+from lambdapath.designs.stored import StoredDesign
 from lambdapath.families import BUILT_IN, Family, Likelihood, Outcome, RowWeights
 from lambdapath.families.elementwise import exp
 from lambdapath.losses.directions import principal
 from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian, coupled_costs
 from lambdapath.losses.objections import most_broken, slopes_of
 from lambdapath.losses.sample import Sample, Scaling, column_moments
-from lambdapath.solver.interfaces import PassCost, RowsLoss, Scales, StoredColumns
+from lambdapath.solver.interfaces import LevelTrend, PassCost, RowsLoss, Scales, StoredColumns
 from lambdapath.solver.layout import Layout
 
 TALL = 4  # rows for each column, beyond which all residuals at once would not stay in cache, so a survey takes tiles
@@ -27,6 +28,7 @@ PERFECT_FIT = 1e-14  # of the linear predictor: residuals under this are roundin
 ROUGH = 0.01
 DIFFERENCE_STEP = 1e-5  # of the linear predictor, which balances truncation against rounding
 DIFFERENCE_ROUNDING = 1e-14
+TREND_STEP = 0.1  # of the linear predictor: about how far a level moves while one Hessian serves
 LONGEST_STEP = 1e4  # times the linear predictor's size: the furthest that one row's own Newton step may go
 
 
@@ -147,6 +149,19 @@ class RowLoss(RowsLoss):
         is_level = np.zeros(self.design.n_columns, bool)
         is_level[max(self.design.factors(), key=len, default=[])] = True
         return is_level[self.layout.column]
+
+    def level_trend(self, coordinates: Ints, beta: Floats, levels: Ints) -> LevelTrend:
+        if self.quadratic:
+            return LevelTrend(np.zeros(len(levels)), np.zeros(len(levels)), 0.0)
+        assert isinstance(self.design, StoredDesign)
+        eta, columns = self.predictor(coordinates, beta[:, None]), self.layout.column[levels]
+        below, above = (self.likelihood.curvature(eta[:, :, 0] + step).level for step in (-TREND_STEP, TREND_STEP))
+        growth = np.log(above / below) / (2 * TREND_STEP) if 0 < below < np.inf and 0 < above < np.inf else 0.0
+        self.likelihood.evaluate(eta, self.design.all_rows)
+        residuals, multiplier = eta[:, 0], self.design.multiplier[columns]
+        centred = self.design.transposed_times(columns, residuals)[:, 0]
+        gradient = centred + self.design.centre[columns] * multiplier * residuals.sum()
+        return LevelTrend(gradient, growth * multiplier, growth)
 
     def stored_columns(self, coordinates: Ints) -> StoredColumns:
         is_column = self.layout.column[coordinates] > 0

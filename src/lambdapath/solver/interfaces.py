@@ -119,6 +119,14 @@ class ArrowBlocks(NamedTuple):
     shift: Floats  # a level's column in the design is its uncentred one plus this
 
 
+class LevelTrend(NamedTuple):
+    """How the curvature of each uncentred level changes with its own gradient. For Poisson's loss it is exact."""
+
+    gradient: Floats  # where the Hessian was taken
+    rate: Floats  # the change in curvature for each unit of change in that
+    growth: float  # of the log of all rows' curvature, for each unit of the linear predictor
+
+
 class RowSpace(NamedTuple):
     """The centred columns' Hessian as A'A, where A diag(weights) A' is diagonal."""
 
@@ -173,6 +181,10 @@ class RowsLoss(Loss):
     @abstractmethod
     def row_weights(self, coordinates: Ints, beta: Floats, exact: bool) -> list[Floats]:
         """Those of the curvature at each of several points."""
+
+    @abstractmethod
+    def level_trend(self, coordinates: Ints, beta: Floats, levels: Ints) -> LevelTrend:
+        """At one point, for one output whose rows do not interact."""
 
     @abstractmethod
     def stored_columns(self, coordinates: Ints) -> StoredColumns: ...

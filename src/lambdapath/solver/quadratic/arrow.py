@@ -6,37 +6,53 @@ from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.solver.costs import MethodCost
-from lambdapath.solver.interfaces import ArrowBlocks
+from lambdapath.solver.interfaces import ArrowBlocks, LevelTrend
 from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
 
 STEPS = 3  # of Newton's method on the other coefficients, for one point
 CHANGING = 0.05  # the share of levels that enter or leave in those steps
+SPARE_OTHERS = 24  # if only so many other coefficients are left, the blocks take them in before they are admitted
+NEARLY_EXPONENTIAL = 0.5  # a growth of the curvature beyond which a level follows its trend better than a parabola
 
 
 class Arrow(Method):
-    """Named for the Hessian's shape: a diagonal with a border. Its time and memory are linear in the levels."""
+    """Named for the Hessian's shape: a diagonal with a border. Its time and memory are linear in the levels.
+
+    A thin level's curvature soon goes stale, so at each point it is corrected by the level's gradient there.
+    """
+
+    own_curvature = True
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
         is_level = setting.rows.largest_factor
         level_places, other_places = (np.flatnonzero(which[setting.coordinates]) for which in (is_level, ~is_level))
-        self._others: Ints = setting.coordinates[other_places]
+        other_places = other_places[setting.coordinates[other_places].argsort()]
+        others, same = setting.coordinates[other_places], self.continues(earlier)
         # The blocks of all levels cost no more than those of some, and serve while only levels are admitted.
-        same = self.continues(earlier)
-        if same and len(same._others) == len(self._others):
+        if same and np.isin(others, same._covered).all():
+            self._covered: Ints = same._covered
             self._blocks: ArrowBlocks = same._blocks
         else:
-            self._blocks = setting.rows_curvature.arrow(np.flatnonzero(is_level), self._others)
-        own = (is_level.cumsum() - 1)[setting.coordinates[level_places]]
+            all_others = np.flatnonzero(~is_level)
+            self._covered = all_others if len(all_others) <= len(others) + SPARE_OTHERS else others
+            self._blocks = setting.rows_curvature.arrow(np.flatnonzero(is_level), self._covered)
+        self._trend: LevelTrend = (
+            same._trend if same else setting.rows.level_trend(*setting.hessian.point, np.flatnonzero(is_level))
+        )
+        self.reaches_far = abs(self._trend.growth) > NEARLY_EXPONENTIAL
+        own, rows = (is_level.cumsum() - 1)[setting.coordinates[level_places]], self._covered.searchsorted(others)
+        border = self._blocks.border if len(rows) == len(self._covered) else self._blocks.border[rows]
         self._arrow = native.Arrow(
             terms=setting.certificate.terms,
             level_places=level_places,
             other_places=other_places,
             diagonal=self._blocks.diagonal[own],
-            border=self._blocks.border.take(own, axis=1),
-            corner=self._blocks.corner,
+            border=border.take(own, axis=1),
+            corner=self._blocks.corner[np.ix_(rows, rows)],
             shift=self._blocks.shift[own],
+            trend=self._trend._replace(gradient=self._trend.gradient[own], rate=self._trend.rate[own]),
         )
 
     @staticmethod

@@ -28,11 +28,16 @@ class HessianCache:
         self._point = points.coordinates, points.beta[:, which]
         self.release()
 
-    @cached_property
-    def curvature(self) -> Curvature:
+    @property
+    def point(self) -> tuple[Ints, Floats]:
+        """Where the curvature is taken: the coordinates in use, and their coefficients."""
         coordinates, beta = self._point
         nonzero = beta.nonzero()[0] if beta.any() else slice(1)
-        return self.loss.curvature(coordinates[nonzero], beta[nonzero], self.exact)
+        return coordinates[nonzero], beta[nonzero]
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return self.loss.curvature(*self.point, self.exact)
 
     @property
     def level(self) -> float | None:

@@ -77,6 +77,7 @@ class Method(ABC):
     forms_hessian: ClassVar[bool] = False
     own_curvature: ClassVar[bool] = False  # it takes each point's curvature at that point, so that none goes stale
     sweeps: float | None = None  # of descent, or their equivalent, for each point of the last call
+    reaches_far = False  # its models hold so far that a point that was evaluated anchors them better than a guess
     worn = False  # with `own_curvature`: whether the Hessian that steers it has by now wasted more than a new one costs
 
     def __init__(self, setting: Setting, earlier: "Method | None") -> None:

@@ -36,7 +36,8 @@ class Quadratic:
     @property
     def wants_guesses(self) -> bool:
         """An exact method on an exact model gains nothing by them."""
-        return not (self.loss.quadratic and self.method and self.method.exact)
+        method = self.method
+        return not (method and (method.reaches_far or (self.loss.quadratic and method.exact)))
 
     @property
     def is_worn(self) -> bool:
