@@ -206,7 +206,9 @@ class RowLoss(RowsLoss):
     def pass_cost(self, coordinates: Ints) -> PassCost:
         read = self.design.product_cost(self.layout.columns_of(coordinates))
         idle = native.LANES / 2 * self.n_rows * self.likelihood.row_cost  # half a register, on average
-        return PassCost(prices.POINTS_PER_READ * read + idle, self._point_cost(read))
+        fetches = isinstance(self.design, DenseDesign) and read > 2 * prices.CACHED_ENTRIES
+        points = prices.POINTS_PER_FETCH if fetches else prices.POINTS_PER_READ
+        return PassCost(points * read + idle, self._point_cost(read))
 
     def hessian_cost(self, coordinates: Ints) -> float:
         outputs, columns = self.n_outputs, self.layout.columns_of(coordinates)

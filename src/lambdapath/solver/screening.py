@@ -77,14 +77,10 @@ class Screen:
         return pool if self.loss.pass_cost(pool).per_point < MOST_POOL_COST * self._whole.per_point else None
 
     def start(self, known: Outlook, pool: Ints) -> Points:
-        """The known points, on a new pool."""
-        points, survey = known.points, known.survey
-        if pool is points.coordinates:
-            return points
-        moved = points.moved(pool, survey.parts.take(pool, axis=0) @ survey.mix)
-        if survey.blur.any():  # from an estimate, an exact model would need a second round
-            moved.gradient = self.loss.evaluate(pool, moved.beta)[1]
-        return moved
+        """The known points, on a new pool. From an estimated gradient, an exact model would need a second round."""
+        if pool is known.points.coordinates:
+            return known.points
+        return self._moved(known, pool, exactly=self.loss.quadratic)
 
     def check(self, solved: Points, tol: float, max_rounds: int) -> tuple[int, Outlook]:
         """Extends the points' certificates to every coordinate. Returns how many lead that are done with."""
@@ -105,10 +101,21 @@ class Screen:
         if doubtful.any():
             doubtful[solved.support] = True
             wider = self.penalty.per_group(doubtful, np.logical_or).nonzero()[0]
-            points = self.start(Outlook(solved, survey), wider)
+            points = self._moved(Outlook(solved, survey), wider, exactly=True)
             points.assess(self.certificate.take(wider))
             solved.kkt = np.maximum(solved.kkt, points.kkt)
         return survey
+
+    def _moved(self, known: Outlook, coordinates: Ints, exactly: bool) -> Points:
+        points, survey, _ = known
+        moved = points.moved(coordinates, survey.parts.take(coordinates, axis=0) @ survey.mix)
+        if exactly and survey.blur.any():
+            moved.gradient = self.loss.evaluate(coordinates, moved.beta)[1]
+        else:
+            places = coordinates.searchsorted(points.coordinates).clip(max=len(coordinates) - 1)
+            kept = coordinates[places] == points.coordinates
+            moved.gradient[places[kept]] = points.gradient[kept]
+        return moved
 
     def _urgency(self, known: Outlook, stretch: Floats) -> Floats:
         """Judged at the stretch's end, and at each point that has just failed its check."""
