@@ -5,6 +5,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "quadratic/row_products.hpp"
+
 namespace {
 
 constexpr Index most_steps = 200, most_steps_each = 20;  // for a point, and for each coefficient: only cycles get there
@@ -22,47 +24,6 @@ constexpr double tie = 1e-6;   // violations that differ by less than this share
 constexpr double near = 0.15;  // of its threshold: a held coefficient with less slack is watched between full checks
 // A coefficient is zero if that would move its slope by less than this share of the tolerance, or of the default one.
 constexpr double negligible = 1e-5, default_tolerance = 1e-4;
-
-// to += the sum of times[j] * row j, over some rows.
-KERNEL void add_rows(const Strided& table, const std::vector<int>& rows, const double* times, double* to) {
-    constexpr int together = 8;  // so that `to` is read and written that much less often
-    for (size_t first = 0; first < rows.size(); first += together)
-        with_count<together>(rows.size() - first, [&](auto count) {
-            const double* row[count.value];
-            double scale[count.value];
-            UNROLLED for (int k = 0; k < count.value; ++k) {
-                row[k] = &table(rows[first + k], 0);
-                scale[k] = times[rows[first + k]];
-            }
-            for_each_vector(length(table), [&](auto v, Index i) {
-                auto sum = at(v, to + i);
-                UNROLLED for (int k = 0; k < count.value; ++k) sum = multiply_add(at(v, row[k] + i), scale[k], sum);
-                write(to + i, sum);
-            });
-        });
-}
-
-// to[j] = from[j] + row j times the vector, for some rows.
-KERNEL void multiply_rows(const Strided& table, const std::vector<int>& rows, const double* vector, const double* from,
-                          double* to) {
-    constexpr int together = 4;  // so that the vector is read that much less often
-    const Index n = length(table), whole = n / lanes * lanes;
-    for (size_t first = 0; first < rows.size(); first += together)
-        with_count<together>(rows.size() - first, [&](auto count) {
-            const double* row[count.value];
-            Pack sums[count.value] = {};
-            UNROLLED for (int k = 0; k < count.value; ++k) row[k] = &table(rows[first + k], 0);
-            for (Index i = 0; i < whole; i += lanes) {
-                const Pack x = at(Pack{}, vector + i);
-                UNROLLED for (int k = 0; k < count.value; ++k) sums[k] =
-                    multiply_add(at(Pack{}, row[k] + i), x, sums[k]);
-            }
-            UNROLLED for (int k = 0; k < count.value; ++k) {
-                const int j = rows[first + k];
-                to[j] = from[j] + total(sums[k]) + dot(row[k] + whole, vector + whole, n - whole);
-            }
-        });
-}
 
 // One call's work. A coefficient is free, and in the factorization, or else held: at zero, at a limit, or because it
 // depends on the free ones.

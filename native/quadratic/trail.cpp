@@ -83,7 +83,9 @@ void Trail::compare(const Terms& terms, const StridedOut& facts, const Strided& 
             facts(LOSS, l) - before.facts[LOSS] + lambda * (facts(PENALTY, l) - before.facts[PENALTY]);
         facts(CHANGE, l) = std::isfinite(change) && std::isfinite(facts(KKT, l)) ? change : INFINITY;
         const bool gained = change <= 0 && facts(KKT, l) < facts(KKT_BEFORE, l) / 2;
-        if (gained || facts(CHANGE, l) == INFINITY) continue;
+        // Rounding cannot double the objective, but over so wild a step it can be all that the slopes below show.
+        const bool soared = change > std::abs(before.facts[LOSS]) + lambda * before.facts[PENALTY] + noise;
+        if (gained || soared || facts(CHANGE, l) == INFINITY) continue;
         // Gradients keep their digits where losses do not. By convexity, the change lies between what the slopes at the
         // step's two ends would give. Over a step too short for the loss to measure, it is very nearly their mean.
         double least = 0, most = 0;

@@ -97,6 +97,17 @@ def test_a_large_factor_is_eliminated(kind, nested, options, taken):
     assert "Arrow" in taken
 
 
+def test_levels_follow_their_own_curvature_and_need_few_rounds(taken):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(3000, size=15_000)
+    table = pd.DataFrame({"x": rng.normal(size=15_000), "level": pd.Categorical(codes)})
+    y = rng.poisson(np.exp(0.4 * rng.normal(size=3000)[codes] + 0.2 * table["x"]))
+    path = lp.fit_path(table, y, family="poisson", lambda_min_ratio=1e-3)
+    assert path.converged.all()
+    assert "Arrow" in taken
+    assert path.n_iter[60:].mean() < 3  # on a stale diagonal they take over four
+
+
 def test_smooth_spectra_are_solved_in_few_dimensions(taken):
     rng = np.random.default_rng(0)
     amounts = rng.exponential(size=(200, 8))
@@ -128,6 +139,15 @@ def test_many_dense_classes_are_solved_by_blocks_and_sparsely(taken):
     assert_optimal(last_points(path, 1), "multinomial", X, y)
     assert "ClassBlocks" in taken
     assert not path.coefs.all(axis=1).any()
+
+
+def test_class_blocks_ask_for_new_curvature_as_they_wear(monkeypatch):
+    force(monkeypatch, choice.ClassBlocks)
+    worn, is_worn = [], Quadratic.is_worn
+    monkeypatch.setattr(Quadratic, "is_worn", property(lambda self: worn.append(is_worn.fget(self)) or worn[-1]))
+    X, y = make("multinomial", 150, 60)
+    assert lp.fit_path(X, y, family="multinomial", lambda_min_ratio=1e-3).converged.all()
+    assert 0 < sum(worn) < len(worn)
 
 
 def test_groups_that_share_a_strong_factor_do_not_crawl(monkeypatch, taken):

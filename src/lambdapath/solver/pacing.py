@@ -38,7 +38,8 @@ SLOW_ROUNDS = 6  # without a point finishing, after which the first gets exact c
 STUCK_RATIO = 0.7  # of the violation at the last such gain: a round that ends above this has not gained by it
 NEGLIGIBLE_FALL = 1e-13  # of the objective: nor has one that lowers it by less
 ASTRAY = 10  # times the violation at the last such gain: a point that is given up there goes back to it
-MOST_FAILURES = 6  # such rounds in a row, after which the point is given up
+MOST_FAILURES = 6  # such rounds in a row, after which the point gets a last chance, and then is given up
+CRAWLING_ROUNDS = 100  # and so it does after this many that gained too little
 
 # What defeats one point is likely to defeat the next. That gets this many rounds, shared among the misses in a row.
 ROUNDS_AFTER_MISS = 25
@@ -65,6 +66,11 @@ class Pacing:
         self._first_violation = math.inf  # lately seen on a first visit
         self._lead = _Lead()
         self._gains: list[float] = []  # of the rounds since the curvature was taken
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the first point has outlasted the usual methods, and is having its last chance."""
+        return self._lead.is_stuck
 
     def window(self, lambdas: Floats, cost: RoundCost) -> Floats:
         """The next round's λ. On a coarse grid there are fewer, since a model holds only so far."""
@@ -136,6 +142,10 @@ class Pacing:
         n_done = 0
         if not kkt[0] <= self.tol:
             lead.record(trial, revisited)
+            is_spent = lead.failures > MOST_FAILURES or lead.waited == CRAWLING_ROUNDS
+            if is_spent and not (lead.is_stuck or lead.misses_before or self.quadratic):
+                lead.is_stuck = True
+                lead.failures = 0
             if lead.failures > MOST_FAILURES or self._is_weary(rounds[0]) or trial.loss.item(0) < self.hopeless_loss:
                 n_done = 1
             if lead.failures > 1:
@@ -174,12 +184,13 @@ class Pacing:
 class _Lead:
     """How the first open point has fared since it became the first."""
 
-    __slots__ = ("_best", "_kkt", "failures", "misses_before", "waited")
+    __slots__ = ("_best", "_kkt", "failures", "is_stuck", "misses_before", "waited")
 
     def __init__(self, misses_before: int = 0) -> None:
         self.misses_before = misses_before  # in a row
         self.waited = 0  # rounds
         self.failures = 0  # rounds in a row that gained nothing
+        self.is_stuck = False
         self._kkt = math.inf  # at its last gain
         self._best: Points | None = None  # as it was then
 

@@ -91,7 +91,7 @@ class Rounds:
             self.working.shed(trial[len(trial) - max(trail.n_open, 1) :])
 
     def _prepare(self, lam: float) -> None:
-        if self.quadratic.prepare(self.working.coordinates, lam):
+        if self.quadratic.prepare(self.working.coordinates, lam, self.pacing.is_stuck):
             self._price()
 
     def _price(self) -> None:

@@ -106,8 +106,9 @@ def find_twins(loss: Loss, penalty: Penalty, null: NullModel) -> Twins | None:
     tied, leads = eligible[is_tied], leads[is_tied]
     gradients = probe(loss, null, tied)
     keys = [pulls(tied, gradient) for gradient in gradients.T]
-    limits = [np.isinf(penalty.lower[tied]), np.isinf(penalty.upper[tied])]
-    first = first_alike(np.column_stack([*keys, *limits])[leads])
+    # A larger group would violate by more, since its divisor does not grow with it.
+    terms = [np.isinf(penalty.lower[tied]), np.isinf(penalty.upper[tied]), penalty.group_weight[tied]]
+    first = first_alike(np.column_stack([*keys, *terms])[leads])
     own = leads.cumsum() - 1
     copies = (first[own] != own).nonzero()[0]
     if not len(copies):

@@ -4,7 +4,7 @@ import numpy as np
 
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Floats
+from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Penalty
 from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.quadratic.descent import BATCH, Descent
@@ -12,18 +12,21 @@ from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
 
 LEAST_PATIENCE = 30  # sweeps between Newton's steps; descent that has not finished by then is crawling
-MOST_NEWTON_STEPS = 8  # between sweeps
 SLIGHT_GAIN = 1e-9  # of the round's whole move: less is left to the next round, which starts from exact gradients
 MOST_ATTEMPTS = 6  # of both in one round; Newton's method needs far fewer, unless rounding has stopped it
 NEWTON_STEPS = 3  # about what a point needs, once descent has found which groups are nonzero
 ARRAY_PASSES = 10  # of NumPy over the Hessian in one of them
 STEP_LENGTHS = 0.25 ** np.arange(12)  # tried in turn, until the objective falls
+PAST_ZERO = 1 + 1e-12  # so that rounding cannot leave a step just short of it
 DAMPING = 1e-14  # of the diagonal, so that a singular Hessian can still be factored
 MORE_DAMPING = 1e3  # each time that it cannot
 
 
 class GramDescent(Descent):
+    """Sweeps a batch of points together, and gives Newton's steps to each that is left unfinished."""
+
     forms_hessian = True
+    most_newton_steps = 8  # between sweeps
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
@@ -58,12 +61,12 @@ class GramDescent(Descent):
         penalty = self.setting.penalty.take(self.setting.coordinates)
         moved = beta - models.anchors[:, point]
         gains = []
-        for _ in range(MOST_NEWTON_STEPS):
+        for _ in range(self.most_newton_steps):
             gain, whole = self._newton_step(penalty, models, point, beta)
             gains.append(gain)
             if whole or not gain:
                 break
-        return bool(sum(gains) > SLIGHT_GAIN * (moved @ self._hessian @ moved))
+        return bool(sum(gains) > SLIGHT_GAIN * self._energy(moved))
 
     def _newton_step(self, penalty: Penalty, models: Models, point: int, beta: Floats) -> tuple[float, bool]:
         """Improves `beta` on its nonzero groups, where the penalty is smooth.
@@ -71,38 +74,60 @@ class GramDescent(Descent):
         Returns how far the objective fell, and whether the whole step was taken.
         """
         lam = models.lambdas[point]
-        gradient = models.gradients[:, point] + self._hessian @ (beta - models.anchors[:, point])
-        free = np.flatnonzero((penalty.norms(beta) > 0) & (beta > penalty.lower) & (beta < penalty.upper))
+        gradient = models.gradients[:, point] + self._times(beta - models.anchors[:, point])
+        norms = penalty.norms(beta)
+        free = np.flatnonzero((norms > 0) & (beta > penalty.lower) & (beta < penalty.upper))
         if not len(free):
             return 0.0, False
-        penalty, start, hessian = penalty.take(free), beta[free], self._hessian[np.ix_(free, free)]
-        step = _newton_direction(hessian, gradient[free], penalty, lam, start)
-        for length in STEP_LENGTHS:
+        penalty, start, move = penalty.take(free), beta[free], np.zeros(len(beta))
+        slope = gradient[free] + lam * penalty.l1 * start / norms[free] + penalty.ridge_gradient(start, lam)
+        step = self._direction(free, slope, penalty, lam, start)
+        for length in _step_lengths(penalty, start, step):
             trial = penalty.clip(start + length * step)
             trial[~penalty.smooth & (penalty.per_group(trial * start) <= 0)] = 0.0
-            move = trial - start
-            rise = move @ (gradient[free] + hessian @ move / 2) + lam * penalty.change(start, trial)
+            move[free] = trial - start
+            rise = move @ gradient + self._energy(move) / 2 + lam * penalty.change(start, trial)
             if rise < 0:
                 beta[free] = trial
                 return -rise, bool((trial == start + step).all())
         return 0.0, False
 
+    def _times(self, move: Floats) -> Floats:
+        return self._hessian @ move
 
-def _newton_direction(hessian: Floats, gradient: Floats, penalty: Penalty, lam: float, beta: Floats) -> Floats:
-    from scipy.linalg import lapack
+    def _energy(self, move: Floats) -> float:
+        return float(move @ self._hessian @ move)
 
+    def _direction(self, free: Ints, slope: Floats, penalty: Penalty, lam: float, beta: Floats) -> Floats:
+        """Newton's step. The last four are on the `free` coefficients alone."""
+        from scipy.linalg import lapack
+
+        bend, across = penalty_curvature(penalty, lam, beta)
+        matrix = self._hessian[np.ix_(free, free)] + bend * across + np.diag(lam * penalty.l2)
+        damping = DAMPING
+        while damping < 1:
+            _, step, failure = lapack.dposv(matrix + np.diag(damping * matrix.diagonal()), -slope)
+            if not failure:
+                return step
+            damping *= MORE_DAMPING
+        return np.zeros(len(beta))
+
+
+def penalty_curvature(penalty: Penalty, lam: float, beta: Floats) -> tuple[Floats, Floats]:
+    """How much each group's norm curves, and the projection across its own direction, which is where it does."""
     norms = penalty.norms(beta)
-    bend, units = lam * penalty.l1 / norms, beta / norms  # a norm curves by this much across its own direction
-    matrix = hessian + (penalty.group == penalty.group[:, None]) * bend * (np.eye(len(beta)) - np.outer(units, units))
-    matrix += np.diag(lam * penalty.l2)
-    slope = gradient + bend * beta + penalty.ridge_gradient(beta, lam)
-    damping = DAMPING
-    while damping < 1:
-        _, step, failure = lapack.dposv(matrix + np.diag(damping * matrix.diagonal()), -slope)
-        if not failure:
-            return step
-        damping *= MORE_DAMPING
-    return np.zeros(len(beta))
+    units = beta / norms
+    across = (penalty.group == penalty.group[:, None]) * (np.eye(len(beta)) - np.outer(units, units))
+    return np.divide(lam * penalty.l1, norms), across
+
+
+def _step_lengths(penalty: Penalty, start: Floats, step: Floats) -> Floats:
+    """Among the usual ones is that which just takes the first group through zero."""
+    fall = (-penalty.per_group(start * step) / penalty.per_group(start**2))[~penalty.smooth].max(initial=0)
+    if not fall > 1:
+        return STEP_LENGTHS
+    crossing = PAST_ZERO / fall
+    return np.concatenate([STEP_LENGTHS[crossing < STEP_LENGTHS], crossing * STEP_LENGTHS])
 
 
 def _sweep_cost(n_active: int, size: int) -> float:

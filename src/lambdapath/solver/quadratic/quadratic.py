@@ -12,6 +12,7 @@ from lambdapath.solver.quadratic import choice
 from lambdapath.solver.quadratic.experience import CurvatureTrend, SweepForecast
 from lambdapath.solver.quadratic.hessian_cache import HessianCache
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Unsuitable
+from lambdapath.solver.quadratic.root_newton import RootNewton
 
 LEAST_ACTIVE_SHARE = 3  # at least one member in this many is taken to be about to be nonzero
 
@@ -29,6 +30,7 @@ class Quadratic:
         self._sweeps = SweepForecast()
         self._trend = CurvatureTrend()
         self._n_active = 0
+        self._is_stuck = False
         self._solves = choice.solves_per_renewal(loss, None)
         self._refused: set[type[Method]] = set()
         self._known_to_fit = 0.0  # bytes
@@ -55,10 +57,15 @@ class Quadratic:
         if self.hessian is None or not self.loss.quadratic:
             self.hessian = HessianCache(self.loss, points, which, exact)
 
-    def prepare(self, coordinates: Ints, lam: float) -> bool:
-        """Sets up a method for this working set, near this λ. Returns whether anything had to be done."""
-        if not len(coordinates) or (self._is_set_up_for(coordinates) and not self._sweeps.surprised):
+    def prepare(self, coordinates: Ints, lam: float, is_stuck: bool) -> bool:
+        """Sets up a method for this working set, near this λ. Returns whether anything had to be done.
+
+        If the first point `is_stuck`, the cheapest method has had its chance.
+        """
+        is_ready = self._is_set_up_for(coordinates) and not self._sweeps.surprised and is_stuck == self._is_stuck
+        if is_ready or not len(coordinates):
             return False
+        self._is_stuck = is_stuck
         self._set_up(coordinates, lam)
         return True
 
@@ -119,6 +126,9 @@ class Quadratic:
     def _choose(self, coordinates: Ints, lam: float) -> tuple[type[Method], MethodCost]:
         loss, size = self.loss, len(coordinates)
         forming = hessian_cost(loss, coordinates)
+        if self._is_stuck and RootNewton not in self._refused and RootNewton.suits(loss, coordinates):
+            self._sweeps.predict(0, 0)
+            return RootNewton, choice.for_small(True, size, forming)[1]
         if choice.is_small(loss, size, forming):
             self._sweeps.predict(0, 0)
             return choice.for_small(self.penalty.grouped, size, forming)

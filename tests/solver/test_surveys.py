@@ -1,0 +1,48 @@
+"""The check of all columns starts from an estimate, whose bound must hold."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from oracle import FAMILIES, make
+
+import lambdapath as lp
+from lambdapath.designs import dense_design
+from lambdapath.losses.directions import principal
+from lambdapath.losses.rows import RowLoss
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("independence", [0, 0.003, 1])
+@pytest.mark.parametrize("unit", [1e-120, 1, 1e120])
+def test_directions_bound_what_they_miss(unit, independence, outputs):
+    rng = np.random.default_rng(0)
+    weights = 10 ** rng.uniform(-4, 0, 50)
+    shape = rng.normal(size=(50, outputs, 1)) + independence * rng.normal(size=(50, outputs, 16))
+    residuals = unit * weights[:, None, None] * shape
+    basis, mix, missed = principal(residuals, weights, np.full(16, 0.1 * unit))
+    left = np.linalg.norm((residuals - basis @ mix) / unit / np.sqrt(weights)[:, None, None], axis=0).max(axis=0)
+    assert (left <= missed / unit + 1e-13).all()
+    assert (missed / unit < 0.11).all()
+    assert (len(mix) < 16) == (independence < 1)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("kind", ["gaussian", "multinomial", "grouped", "breslow"])
+def test_each_survey_of_a_path_is_within_its_bound(kind, store, monkeypatch):
+    survey, blurred = RowLoss.survey, []
+
+    def checked(loss, coordinates, beta, rms, allowed):
+        found = survey(loss, coordinates, beta, rms, allowed)
+        whole = np.zeros((loss.size, beta.shape[1]))
+        whole[coordinates] = beta
+        error = np.abs(found.parts @ found.mix - loss.evaluate(np.arange(loss.size), whole)[1])
+        assert (error <= np.outer(found.sizes, found.blur) + 1e-13).all()
+        blurred.append(error.max() > 1e-9)
+        return found
+
+    monkeypatch.setattr(RowLoss, "survey", checked)
+    monkeypatch.setattr(dense_design, "FEWEST_SKETCHED_ENTRIES", 0)
+    X, y = make(kind, 100, 5000, density=0.5)
+    weights = 10 ** np.random.default_rng(0).uniform(-2, 0, 100)
+    lp.fit_path(store(X), y, family=FAMILIES[kind], weights=weights, n_lambdas=40, lambda_min_ratio=0.2)
+    assert any(blurred)
