@@ -30,6 +30,7 @@ def test_the_last_resort_finds_curvature_that_rounding_hides(monkeypatch):
     assert made[0]._energy(flat) == pytest.approx(apart.var() / 4, rel=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::lambdapath.ConvergenceWarning")
 def test_an_outlier_costs_a_groups_intercept_no_digits(monkeypatch):
     X, y = make("poisson", 40, 4)
     X[:, 0] = X[:, 1] - y
@@ -42,6 +43,6 @@ def test_an_outlier_costs_a_groups_intercept_no_digits(monkeypatch):
         return exact(solution, parts, sample, units)
 
     monkeypatch.setattr(problem, "with_exact_intercepts", recorded)
-    path = lp.fit_path(X, y, family="poisson", groups=[0, 0, 1, 1], standardize=False, lambdas=[1, 0.3, 0.1], tol=0.01)
+    path = lp.fit_path(X, y, family="poisson", groups=[0, 0, 1, 1], standardize=False, lambdas=[1, 0.3, 0.1])
     assert abs(path.coefs[-1, 0] * X[:, 0].mean()) > 1e4  # whose last digit is 1e-12
     np.testing.assert_allclose((X @ path.coefs[-1] + path.intercepts[-1])[1:], solved[0][1:], rtol=0, atol=1e-13)

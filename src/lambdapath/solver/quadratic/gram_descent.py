@@ -16,7 +16,7 @@ SLIGHT_GAIN = 1e-9  # of the round's whole move: less is left to the next round,
 MOST_ATTEMPTS = 6  # of both in one round; Newton's method needs far fewer, unless rounding has stopped it
 NEWTON_STEPS = 3  # about what a point needs, once descent has found which groups are nonzero
 ARRAY_PASSES = 10  # of NumPy over the Hessian in one of them
-STEP_LENGTHS = 0.25 ** np.arange(12)  # tried in turn, until the objective falls
+STEP_LENGTHS: Floats = 0.25 ** np.arange(12.0)  # tried in turn, until the objective falls
 PAST_ZERO = 1 + 1e-12  # so that rounding cannot leave a step just short of it
 DAMPING = 1e-14  # of the diagonal, so that a singular Hessian can still be factored
 MORE_DAMPING = 1e3  # each time that it cannot
@@ -118,7 +118,7 @@ def penalty_curvature(penalty: Penalty, lam: float, beta: Floats) -> tuple[Float
     norms = penalty.norms(beta)
     units = beta / norms
     across = (penalty.group == penalty.group[:, None]) * (np.eye(len(beta)) - np.outer(units, units))
-    return np.divide(lam * penalty.l1, norms), across
+    return lam * penalty.l1 / norms, across
 
 
 def _step_lengths(penalty: Penalty, start: Floats, step: Floats) -> Floats:
