@@ -5,7 +5,7 @@ NATIVE := CMakeLists.txt $(wildcard native/*/*)
 KERNEL_TESTS := tests/designs tests/families tests/solver
 RESULTS := build/benchmarks
 
-.PHONY: test-lowest test-arm test-clang test-portable demo test lint sanitize figures benchmark benchmark-gpu
+.PHONY: test-lowest test-arm test-clang test-portable demo test lint sanitize figures benchmark benchmark-gpu prices
 
 demo: .venv/built
 	$(BIN)/lambdapath demo
@@ -85,6 +85,9 @@ benchmark: .venv/dev $(PEERS)/installed
 	$(BIN)/python benchmarks/honesty.py > $(RESULTS)/honesty.md
 	$(BIN)/python benchmarks/judging_cost.py > $(RESULTS)/judging_cost.md
 	cat $(RESULTS)/*.md
+
+prices: .venv/dev
+	$(BIN)/python benchmarks/prices.py
 
 # Install CuPy or PyTorch into .venv first. Without a GPU: make benchmark-gpu GPU="--device torch:cpu --scale 0.02"
 benchmark-gpu: .venv/built

@@ -14,9 +14,10 @@ import optimality
 import scipy.sparse as sp
 from measure import best_time
 from threadpoolctl import threadpool_limits
-from workloads import MAIN, OTHER, Workload
+from workloads import HARD, MAIN, OTHER, REAL, Workload
 
 HERE = Path(__file__).parent
+CROSS_VALIDATED = {*MAIN, *HARD, *REAL} - {"postcodes", "topics", "square"}  # those take glmnet minutes
 
 
 def solvers(name: str, work: Workload, cross_validate: bool, peers: Path) -> dict[str, list]:
@@ -77,13 +78,13 @@ def main() -> None:
     results = []
     for name in arguments.names:
         work = (MAIN | OTHER)[name](np.random.default_rng(arguments.seed))
-        for cross_validate in (False, True) if name in MAIN else (False,):
+        for cross_validate in (False, True) if name in CROSS_VALIDATED else (False,):
             results.append(race(name, work, cross_validate, arguments.peers.resolve()))
             cells = (
                 f"{who} {r['seconds']:.4f} s, kkt {r['kkt']:.0e}, {r['points']} λ"
                 for who, r in results[-1]["solvers"].items()
             )
-            print(f"{name + ' cv' * cross_validate:16}", " | ".join(cells), flush=True)
+            print(f"{name:16}", "cv  " if cross_validate else "path", " | ".join(cells), flush=True)
     arguments.output.write_text(json.dumps(results))
     if wrong := [result["name"] for result in results if not result["solvers"]["lambdapath"]["kkt"] <= 1.001e-4]:
         sys.exit(f"lambdapath failed the optimality check on {wrong}")

@@ -9,6 +9,8 @@ PATIENCE = 1.0  # seconds
 
 
 class Progress:
+    """Counts a run's finished λ from any thread, and draws them if it is `wanted`; None means once the run is slow."""
+
     def __init__(self, wanted: bool | None) -> None:
         self._wanted = wanted
         self._due = {None: time.monotonic() + PATIENCE, True: 0.0, False: math.inf}[wanted]

@@ -98,7 +98,8 @@ class CrossValidation(Readable):
 
     def out_of_fold(self, at: At = None, kind: str = "response", *, gamma: float | None = None) -> Array:
         """Each training row's prediction from the fit that left it out, averaged over repeats. NaN if it never was."""
-        kind, (lam, gamma) = self._kind(kind), self._resolve(at, gamma)
+        kind = self._kind(kind)
+        (lam, gamma) = self._resolve(at, gamma)
         source = self._resolver.require_source("out-of-fold predictions are made from them")
         assert self._folded
         with source.running():

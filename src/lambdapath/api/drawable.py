@@ -54,10 +54,13 @@ class Drawable(Judged):
         """
         from lambdapath.present.path_figure import X_LABELS, Y_LABELS, Look, draw_path
 
-        scale, x, wanted = choice(scale, "scale", Y_LABELS), choice(x, "x", X_LABELS), self._outputs(outputs)
+        scale = choice(scale, "scale", Y_LABELS)
+        x = choice(x, "x", X_LABELS)
+        wanted = self._outputs(outputs)
         if labels is None:
             labels = LABELS_ALONE if len(wanted) == 1 else LABELS_EACH
-        standing, gamma = self._standing(), self._gamma(gamma)
+        standing = self._standing()
+        gamma = self._gamma(gamma)
         view = views.path_view(self._fit, gamma, scale == "standardized")
         curve, marks = views.curve_view(standing, gamma), views.marks(standing, gamma)
         curves = [curve] if curve else []
@@ -92,7 +95,8 @@ class Drawable(Judged):
         """
         from lambdapath.present.effect_figure import EffectFigure
 
-        fit, spot = self._fit, self._spot(at, gamma)
+        fit = self._fit
+        spot = self._spot(at, gamma)
         listings = {output: Listing(fit, spot, output) for output in self._outputs(outputs)}
         sizes = np.max([own.sizes for own in listings.values()], axis=0)
         used = np.unique(np.concatenate([own.owners for own in listings.values()]))

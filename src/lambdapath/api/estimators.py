@@ -198,7 +198,8 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         import pandas as pd
 
         self._check_pairing(X, y, sample_weight)
-        X, y = self._checked(X, reset=True), column_or_1d(on_host(y), warn=True)
+        X = self._checked(X, reset=True)
+        y = column_or_1d(on_host(y), warn=True)
         if (gaps := pd.isna(y)).any():
             raise InputError(f"y has no class (NaN) in row {gaps.argmax()}. Leave such rows out of X and y.")
         check_classification_targets(y)

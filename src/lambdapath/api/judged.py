@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Judged(Result):
+    """The part of every result that says how good its models are."""
+
     @property
     def df(self) -> Floats:
         """(L,): the penalized fit's degrees of freedom, counting the intercept."""
@@ -76,7 +78,8 @@ class Judged(Result):
 
         The share is over all rows like the training rows, and not for each one. X needs what any fold's fit uses.
         """
-        family, level = self._fit.family, fraction(level, "level")
+        family = self._fit.family
+        level = fraction(level, "level")
         if not family.least_squares:
             raise InputError(f"predict_interval is for the gaussian family, not {family.name}.")
         if not self._validation:

@@ -95,7 +95,8 @@ def stability(X: Any, y: Any, **options: Any) -> Stability:
     X, y, options = fetched(X, y, options)
     backend_for(X, options.get("device")).require_rows("stability")
     _refuse(options, NOT_FOR_STABILITY, "stability")
-    checked, halving = Options.read(options, also=(Halving,)), read_group(Halving, options)
+    checked = Options.read(options, also=(Halving,))
+    halving = read_group(Halving, options)
     if checked.objective.l1_ratio == 0:
         raise InputError("stability needs ", Argument("l1_ratio"), " above 0: ridge keeps every column.")
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
@@ -118,7 +119,8 @@ def infer(X: Any, y: Any, **options: Any) -> "pd.DataFrame":
     X, y, options = fetched(X, y, options)
     backend_for(X, options.get("device")).require_rows("infer")
     _refuse(options, NOT_FOR_INFER, "infer")
-    checked, asking = Options.read(options, also=(Asking,)), read_group(Asking, options)
+    checked = Options.read(options, also=(Asking,))
+    asking = read_group(Asking, options)
     if not checked.family.has_intervals:
         raise InputError(f"infer is for the gaussian, binomial and poisson families, not {checked.family.name}.")
     factor = checked.per_column.penalty_factor

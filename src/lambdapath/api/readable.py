@@ -98,7 +98,8 @@ class Readable(Drawable):
             raise InputTypeError(Argument("assessment"), f" must be an Assessment, not {type(assessment).__name__}.")
         if at is None and not self._validation:
             at = self.lambdas.item(len(self.lambdas) // 2)
-        standing, spot = self._standing(at), self._spot(at, gamma)
+        standing = self._standing(at)
+        spot = self._spot(at, gamma)
         with replacing(file) as draft:
             history = History.at_little_cost(self._resolver)
             sections = [] if assessment is None else assessment._report_sections()

@@ -137,7 +137,8 @@ class Result:
         refuse(~(times >= 0), times, "times", "a time must be 0 or more")
         spot, predictor = self._resolver.model(*self._resolve(at, gamma))
         new = predictor.read(X, {"offset": offset, "strata": strata}, unseen)
-        eta, offsets = predictor.linear(new), new.roles.offset(1)
+        eta = predictor.linear(new)
+        offsets = new.roles.offset(1)
         codes = new.roles.strata(predictor.schema.strata, new.usable)
         codes = np.zeros(len(eta), np.int64) if codes is None else codes
         return family.survival(self._resolver.tally(spot), eta if offsets is None else eta + offsets, codes, times)
@@ -193,7 +194,8 @@ class Result:
     def _contributions(self, X: Any, values: dict[str, Any], unseen: str, at: At, gamma: float | None) -> Any:
         import pandas as pd
 
-        fit, backend = self._fit, backend_for(X)
+        fit = self._fit
+        backend = backend_for(X)
         parts = Contributions.at(fit, *self._resolver.model(*self._resolve(at, gamma)))
         columns = pd.Index(parts.names)
         if fit.n_outputs > 1:

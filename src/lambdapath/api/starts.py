@@ -65,7 +65,8 @@ def compare_starts(X: Any, y: Any, **options: Any) -> StartComparison:
     with runtime.running(checked.machine.n_threads, checked.machine.progress):
         training = backend_for(X, checked.machine.device).training(X, y, checked)
         sample = training.sample()
-        problem, signature = training.problem(checked, sample), training.signature(sample)
+        problem = training.problem(checked, sample)
+        signature = training.signature(sample)
         afresh = training.problem(
             replace(checked, study=replace(checked.study, warm_start=False)), sample, problem.rules
         )

@@ -41,6 +41,8 @@ def _accumulate(table: Floats, runs: Sequence[Run], reverse: bool) -> Floats:
 
 
 class CumulativeMatrix(Matrix):
+    """A stored matrix, in which each of some runs of columns stands for its running sums."""
+
     def __init__(self, stored: Matrix, runs: Sequence[Run]) -> None:
         self.stored = stored
         self.runs = runs
@@ -174,7 +176,8 @@ class CumulativeDesign(Design):
 
     def _map(self, columns: Ints) -> _Map:
         """A pass asks for the same columns again and again, so the latest are kept."""
-        key, latest = columns.tobytes(), self._latest
+        key = columns.tobytes()
+        latest = self._latest
         if latest and latest[0] == key:
             return latest[1]
         runs = [self._runs[k] for k in np.unique(self._run_of[columns]) if k >= 0]

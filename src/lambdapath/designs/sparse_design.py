@@ -54,7 +54,9 @@ class SparseStorage:
         positions = np.full(n, -1, np.int32)
         positions[rows] = np.arange(len(rows))
         room = self._row_lengths[rows].sum() + 1  # the kernel writes one past the end
-        values, places, starts = np.empty(room), np.empty(room, np.int32), np.empty(p + 1, np.int64)
+        values = np.empty(room)
+        places = np.empty(room, np.int32)
+        starts = np.empty(p + 1, np.int64)
         count = kernel_of(self.by_column).take_rows(positions, values, places, starts)
         narrow = starts.astype(np.int32 if count < 2**31 else np.int64)  # or SciPy would widen the places to match
         return sp.csc_array((values[:count], places[:count], narrow), shape=(len(rows), p))

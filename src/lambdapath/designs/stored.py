@@ -43,7 +43,8 @@ class StoredDesign(Design):
         self.map = native.Standardizing(self.centre, self.multiplier)
 
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
-        n, width = rows.stop - rows.start, beta.shape[1]
+        n = rows.stop - rows.start
+        width = beta.shape[1]
         work = self._work_to_share(columns, n, width)
         kernel, routed = self._route(columns)
         if work and not self.splits_rows:

@@ -79,7 +79,8 @@ class TableDesign(ImplicitlyCentred):
 
     def compressed(self, columns: Ints) -> Compressed:
         starts = np.concatenate([[0], self._counts[columns].cumsum()])
-        values, places = np.ones(starts[-1]), np.empty(starts[-1], np.int32)
+        values = np.ones(starts[-1])
+        places = np.empty(starts[-1], np.int32)
         self.kernel.levels.list_rows(columns, starts, places)
         numeric = self._number_of[columns] > 0
         ones = np.ones(self.n_rows)

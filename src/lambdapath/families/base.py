@@ -270,7 +270,8 @@ class Likelihood:
         No row's loss ever rises along `move` if and only if each pair's first entry gains at least as much as its
         second. The same must hold of any other such move, for the same pairs.
         """
-        rows, constant = np.arange(len(move)), np.full(len(move), -1)
+        rows = np.arange(len(move))
+        constant = np.full(len(move), -1)
         may_rise, may_fall = self._open_ends
         return np.append(rows[~may_fall], constant[~may_rise]), np.append(constant[~may_fall], rows[~may_rise])
 

@@ -104,7 +104,8 @@ class Cox(Family):
         curves = np.full((len(eta), len(times)), np.nan)
         tie = TIE_SHARE * tally["times"].max()
         for stratum in np.unique(strata[strata >= 0]):
-            own, rows = tally["strata"] == stratum, strata == stratum
+            own = tally["strata"] == stratum
+            rows = strata == stratum
             steps = np.concatenate([[-np.inf], tally["fitted"][own]])
             hazard = steps[np.searchsorted(tally["times"][own], times + tie, "right")]
             with np.errstate(all="ignore"):
@@ -129,12 +130,15 @@ class Cox(Family):
 
 
 class PartialLikelihood(Likelihood):
+    """Cox's loss on some rows. They interact through their risk sets, so a pass takes all of them at once."""
+
     rows_interact = outlines = True
 
     def __init__(self, family: Cox, outcome: Outcome) -> None:
         super().__init__(family, outcome)
         self.sets = sets = RiskSets(outcome, efron=family.ties == "efron")
-        self._weights, self._events = outcome.weights[:, None], outcome.weights * outcome.y[:, 2]
+        self._weights = outcome.weights[:, None]
+        self._events = outcome.weights * outcome.y[:, 2]
         self._saturated = x_log_x(sets.time_weights).sum() + sets.term_weights @ np.log(sets.term_shares)
 
     def separable_below(self) -> float:
@@ -150,7 +154,8 @@ class PartialLikelihood(Likelihood):
         sets, flat = self.sets, eta[:, 0]
         top = common_level(flat)
         if top is not None:
-            sums, loss = np.empty((len(sets.terms), flat.shape[1])), np.zeros(flat.shape[1])
+            sums = np.empty((len(sets.terms), flat.shape[1]))
+            loss = np.zeros(flat.shape[1])
             sets.network.partial_likelihood(
                 self.outcome.weights, self._events, sets.term_weights, top, flat, sums, loss
             )
@@ -162,7 +167,8 @@ class PartialLikelihood(Likelihood):
         return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:
-        sets, (risks, level, gains, sums) = self.sets, self._sums(eta)
+        sets = self.sets
+        (risks, level, gains, sums) = self._sums(eta)
         hazard = sets.term_weights[:, None] / sums
         diagonal = risks * sets.to_rows(gains, hazard)
 

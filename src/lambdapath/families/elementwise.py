@@ -55,7 +55,8 @@ def normal_tail(x: Floats) -> tuple[Floats, Floats]:
 
         return log_ndtr(x), math.sqrt(2 / math.pi) / erfcx(-x / math.sqrt(2))
     # The standard has no special functions. `scaled` is Φ(−|x|) e^(x²/2), by the series that links.py writes in SQL.
-    size, squares = xp.abs(x), x * x
+    size = xp.abs(x)
+    squares = x * x
     nodes = [(n + 0.5) * NORMAL_STEP for n in range(NORMAL_TERMS)]
     series = sum(math.exp(-(t**2)) / (2 * t**2 + squares) for t in nodes)
     steepness = math.sqrt(2) * math.pi / NORMAL_STEP

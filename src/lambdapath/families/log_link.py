@@ -103,7 +103,8 @@ class _Amounts(Likelihood):
         self._log_y = log_or_zero(outcome.y)[:, :, None]
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss, ones = np.zeros(eta.shape[2]), np.ones(len(eta))
+        loss = np.zeros(eta.shape[2])
+        ones = np.ones(len(eta))
         np.subtract(self._log_y[rows], eta, out=eta)
         native.poisson(ones, 0 * ones, -self.outcome.weights[rows], eta[:, 0], loss)  # the sign turns the derivative
         return -loss
@@ -125,7 +126,9 @@ class Tweedie(_LogLink):
         return exp((2 - self.power) * eta), y * exp((1 - self.power) * eta)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
-        (rising, falling), up, down = self._parts(y, eta), 2 - self.power, self.power - 1
+        (rising, falling) = self._parts(y, eta)
+        up = 2 - self.power
+        down = self.power - 1
         return rising * (2 / up) + falling * (2 / down) - y**up * (2 / (up * down))
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:

@@ -43,7 +43,8 @@ class RiskSets:
         deaths = np.flatnonzero(event)
         moments, when, tied = np.unique(leave[deaths], return_inverse=True, return_counts=True)
         self._deaths = deaths, when
-        self.times, self.time_strata = clock[moments % len(clock)], moments // len(clock)
+        self.times = clock[moments % len(clock)]
+        self.time_strata = moments // len(clock)
         self.time_weights = np.bincount(when, outcome.weights[deaths], len(moments)).astype(float)
 
         self.n_nodes = n + len(moments)
@@ -71,7 +72,8 @@ class RiskSets:
         count = len(self.times)
         at_time = self.n_rows + np.arange(count)
         rows = np.flatnonzero(first < end)
-        first, last = first[rows], end[rows] - 1
+        first = first[rows]
+        last = end[rows] - 1
         opens = np.diff(self.time_strata, prepend=-1) != 0
 
         # Rows at risk from their stratum's first event need one running sum, backwards in time.
@@ -87,9 +89,12 @@ class RiskSets:
         # A late entrant's interval is cut where its ends first differ in binary. The left part then runs up to a
         # multiple of a power of two, and the right part from it, so each is covered by one running sum.
         rows, first, last = rows[~early], first[~early], last[~early]
-        levels, time = np.frexp(first ^ last)[1], np.arange(count)
+        levels = np.frexp(first ^ last)[1]
+        time = np.arange(count)
         for level in np.unique(levels):
-            own, nodes, half = levels == level, self._new_nodes(count), 1 << max(int(level) - 1, 0)
+            own = levels == level
+            nodes = self._new_nodes(count)
+            half = 1 << max(int(level) - 1, 0)
             self._link(rows[own], nodes[first[own]])
             if level:
                 self._link(rows[own], nodes[last[own]])
@@ -107,7 +112,8 @@ class RiskSets:
         self.term_weights = self.time_weights[self.term_times] / of_term
         self.terms = self.n_rows + self.term_times
         if len(tied_rows):
-            split, died = np.flatnonzero(of_term > 1), self._new_nodes(len(counts))
+            split = np.flatnonzero(of_term > 1)
+            died = self._new_nodes(len(counts))
             nodes = self._new_nodes(len(split))
             self._link(tied_rows, died[tied_times])
             self._link(self.terms[split], nodes)

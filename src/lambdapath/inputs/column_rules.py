@@ -98,7 +98,8 @@ class _Columns:
         whole = self.whole
         owners = {whole.owner_name(owner): owner for owner in np.unique(whole.owners).tolist()}
         features = {feature: j for j, feature in enumerate(whole.feature_names)}
-        by_owner, by_column = np.full(whole.owners.max() + 1, default), {}
+        by_owner = np.full(whole.owners.max() + 1, default)
+        by_column = {}
         for key, value in zip(keys, given, strict=True):
             label = whole.schema.key(key)
             if label in owners:
@@ -158,7 +159,8 @@ def _groups(value: Any, columns: _Columns) -> tuple[Ints | None, Floats]:
     curves = [span for basis, span in encoder.spans() if isinstance(basis, Splines) and not basis.sign]
     if value is None and not curves:
         return None, np.ones(encoder.width)
-    labels, weighted = np.full(encoder.width, None) if value is None else _labels(value, columns), []
+    labels = np.full(encoder.width, None) if value is None else _labels(value, columns)
+    weighted = []
     for span in curves:
         if all(label is None for label in labels[span]):
             weighted.append(slice(span.start + 1, span.stop))

@@ -132,7 +132,8 @@ def read_part(given: Given, schema: Schema, family: Family, wanted: list[int] | 
 
 def read_values(given: Given, schema: Schema, scan: bool, wanted: list[int] | None = None) -> Values:
     """Plain numbers in which every row counts are not scanned for gaps: see `Dataset.check_finite`."""
-    values, roles = given.numbers(schema, wanted), given.roles
+    values = given.numbers(schema, wanted)
+    roles = given.roles
     if isinstance(given.data, Table):
         factors = [schema.factors[j] for j in (schema.factors if wanted is None else wanted) if j in schema.factors]
         # A label that is no level can only be in a row that is dropped.

@@ -73,7 +73,9 @@ class Histograms:
 def _binned(x: Floats, weights: Floats) -> Histogram:
     known = ~np.isnan(x)
     x, weights = x[known], weights[known]
-    low, high, bins = float(x.min()), float(x.max()), BINS
+    low = float(x.min())
+    high = float(x.max())
+    bins = BINS
     if not (x % 1).any():  # each bin holds the same number of whole values
         width = np.ceil((high - low + 1) / BINS)
         bins = int(np.ceil((high - low + 1) / width))

@@ -37,7 +37,8 @@ def distinct_values(series: Any, from_pandas: bool = False) -> Distinct:
     import pandas as pd
     import pyarrow as pa
 
-    native, order = series.to_native(), None
+    native = series.to_native()
+    order = None
     if isinstance(native, pd.Series) and isinstance(native.dtype, pd.ArrowDtype):
         native = series.to_arrow()
         native = native if isinstance(native, pa.ChunkedArray) else pa.chunked_array([native])

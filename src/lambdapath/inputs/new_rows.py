@@ -47,7 +47,8 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, wanted: Ints, unseen
     usable = ~rows_with_gaps(gaps, len(values))
     for position, codes in values.level_codes.items():
         if table and len(rows := np.flatnonzero((codes == UNSEEN) & usable)):
-            variable, labels = schema.factors[position], table.labels(schema.name(position))
+            variable = schema.factors[position]
+            labels = table.labels(schema.name(position))
             labels.refuse_other_case(variable, rows)
             if unseen == "error":
                 raise labels.unseen_error(variable, rows)

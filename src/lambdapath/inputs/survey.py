@@ -95,7 +95,8 @@ class Survey:
 
     def learn_factors(self) -> tuple[Schema, list[InputError]]:
         """The schema with its levels, and all that is doubtful about the columns."""
-        obstacles, factors = list(self.unreadable), {}
+        obstacles = list(self.unreadable)
+        factors = {}
         for position, counts in sorted(self.factors.items()):
             name = self.schema.name(position)
             factors[position] = _factor(name, position, counts)
@@ -108,7 +109,8 @@ class Survey:
     def learn_classes(self, family: Family) -> Array | None:
         if self.labels is None:
             return None
-        order, names = agreed_order(self.class_orders), self.schema.roles["y"] or []
+        order = agreed_order(self.class_orders)
+        names = self.schema.roles["y"] or []
         vouched_for = order is not None or self.asked.intersection(names)
         if self.labels.dtype.kind == "U" and not vouched_for and (clash := case_clash(self.labels.tolist())):
             remedy = ("pass ", Use(categorical=names)) if names else ("pass it as a pandas Categorical",)
@@ -149,7 +151,9 @@ def survey(given: Given, coding: Coding, family: Family) -> tuple[Survey, Mask]:
     data, roles, n_rows = given.data, given.roles, given.data.shape[0]
     with roles.naming("y"):
         family.check_shape(roles.values["y"])
-    columns, asked, unreadable = dict[int, Labels](), set[str](), list[InputError]()
+    columns = dict[int, Labels]()
+    asked = set[str]()
+    unreadable = list[InputError]()
     if isinstance(data, Table):
         names = _predictors(data, roles.names)
         named = given.is_table or coding.feature_names is not None

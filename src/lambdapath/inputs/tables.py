@@ -105,7 +105,8 @@ class Table:
 
     def values(self, name: str) -> tuple[Array, Order | None]:
         """A column for use as y, weights or the like, and the order of its labels if it has one."""
-        series, dtype = self._series(name), self._types[name]
+        series = self._series(name)
+        dtype = self._types[name]
         if dtype.is_temporal() or (dtype.is_integer() and not series.null_count()):
             return np.array(series.to_numpy()), None
         if self.is_number(name) and not dtype.is_integer():
@@ -157,7 +158,8 @@ class Table:
     def _read_objects(self, name: str, as_labels: bool) -> "Floats | Labels":
         import narwhals as nw
 
-        series, dtype = self._series(name), self._types[name]
+        series = self._series(name)
+        dtype = self._types[name]
         if dtype.is_temporal() and not as_labels:
             raise date_error(name, series.drop_nulls()[0] if series.null_count() < len(series) else None)
         found = self._distinct(name)

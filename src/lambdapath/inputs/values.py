@@ -130,10 +130,12 @@ class Values:
         return distinct[kept], totals[kept]
 
     def spread(self, positions: Ints, weights: Floats) -> Spread:
-        columns, array = np.searchsorted(self.positions, positions), self.given_numbers
+        columns = np.searchsorted(self.positions, positions)
+        array = self.given_numbers
         if sp.issparse(array):
             return _sparse_spread(sp.csc_array(self._own(array[:, columns])), weights)
-        step, parts = max(CHUNK_ENTRIES // self.n_given, 1), []
+        step = max(CHUNK_ENTRIES // self.n_given, 1)
+        parts = []
         for first in range(0, len(columns), step):
             chunk = self._own(array[:, columns[first : first + step]]).astype(float, copy=False)
             known = ~np.isnan(chunk)
@@ -159,7 +161,8 @@ class Values:
 
     def array(self, positions: Ints, fills: Floats | None) -> Any:
         """The same as a NumPy or SciPy array of just these variables. It is a copy, unless it is all that was given."""
-        array, columns = self.given_numbers, self.positions.searchsorted(positions)
+        array = self.given_numbers
+        columns = self.positions.searchsorted(positions)
         array = self._own(array if len(columns) == array.shape[1] else array[:, columns])
         if fills is None or self._own_gaps is None:
             return array
@@ -172,7 +175,8 @@ class Values:
     def glimpse(self, positions: Ints, rows: Ints) -> Floats:
         """A copy of a few of these rows, for these numeric variables."""
         rows = rows if self.rows is None else self.rows[rows]
-        columns, array = self.positions.searchsorted(positions), self.given_numbers
+        columns = self.positions.searchsorted(positions)
+        array = self.given_numbers
         if sp.issparse(array):
             return array[:, columns][rows].toarray()
         return array[:, columns] if len(rows) == self.n_given else array[rows[:, None], columns]
@@ -205,7 +209,8 @@ class Values:
 
 
 def _sparse_spread(columns: Any, weights: Floats) -> Spread:
-    count, gaps = columns.shape[1], np.isnan(columns.data)
+    count = columns.shape[1]
+    gaps = np.isnan(columns.data)
     column = np.repeat(np.arange(count), np.diff(columns.indptr))
     weight = weights[columns.indices]
     has_zeros = np.diff(columns.indptr) < columns.shape[0]

@@ -43,7 +43,8 @@ def survival_calibration(outcome: Outcome, risks: Floats | None, times: Floats) 
     tables = []
     for time, risk in zip(times[:, None], risks.T, strict=True):
         rows = np.flatnonzero(known_at(outcome.y, outcome.weights, time).entered)
-        bins, lines = equal_bins(risk[rows], outcome.weights[rows]), []
+        bins = equal_bins(risk[rows], outcome.weights[rows])
+        lines = []
         for own in (rows[bins == k] for k in np.unique(bins)):
             weights = outcome.weights[own]
             failed = known_at(outcome.y[own], weights, time).failed[:, 0]
@@ -55,7 +56,9 @@ def survival_calibration(outcome: Outcome, risks: Floats | None, times: Floats) 
 
 def of_order(outcome: Outcome, means: Floats, labels: list[Any], has_two_classes: bool) -> dict[str, "pd.DataFrame"]:
     """From the highest prediction down. "lift" is the mean of y among the rows so far, for each share of the weight."""
-    weights, lifts, drawn = outcome.weights, [], {}
+    weights = outcome.weights
+    lifts = []
+    drawn = {}
     shares = np.arange(1, 101) / 100
     for y, mean in zip(outcome.y.T, means.T, strict=True):
         found, weight = (np.append(0, sums.cumsum()) for sums in tied_sums(-mean, weights * y, weights))
@@ -70,7 +73,8 @@ def of_order(outcome: Outcome, means: Floats, labels: list[Any], has_two_classes
 
 def survival_by_risk(outcome: Outcome, eta: Floats) -> "pd.DataFrame":
     """The Kaplan–Meier curve of each group of rows, from the lowest predicted hazard up."""
-    groups, tables = equal_bins(eta, outcome.weights, RISK_GROUPS), []
+    groups = equal_bins(eta, outcome.weights, RISK_GROUPS)
+    tables = []
     for own in (groups == k for k in range(groups.max() + 1)):
         times, survival = kaplan_meier(outcome.y[own], outcome.weights[own])
         kept = _thinned(len(times))

@@ -28,7 +28,8 @@ def evaluate(
 
     spot, predictor = model
     new, outcome = read_scored(predictor, X, given, unseen)
-    rows, eta = np.flatnonzero(outcome.weights), predictor.linear(new)
+    rows = np.flatnonzero(outcome.weights)
+    eta = predictor.linear(new)
     if not len(rows):
         raise InputError(NOTHING_TO_SCORE)
     scored = outcome.take(rows)

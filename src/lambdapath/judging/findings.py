@@ -69,12 +69,16 @@ def gather(
     """`fit` is any of the fits that were scored, and `repeat` has each part's repeat."""
     import pandas as pd
 
-    family, outcome = fit.family, _joined([part.outcome for part in parts])
-    names, by_part = list(family.metrics), np.array([part.scores(family) for part in parts])
+    family = fit.family
+    outcome = _joined([part.outcome for part in parts])
+    names = list(family.metrics)
+    by_part = np.array([part.scores(family) for part in parts])
     weights = np.array([part.outcome.weights.sum() for part in parts])
-    by_time, risks = np.empty((len(parts), 0, 2)), None
+    by_time = np.empty((len(parts), 0, 2))
+    risks = None
     if times is not None:
-        known, ends = known_at(outcome.y, outcome.weights, times), np.cumsum([len(part.rows) for part in parts])
+        known = known_at(outcome.y, outcome.weights, times)
+        ends = np.cumsum([len(part.rows) for part in parts])
         by_time = np.array(
             [
                 part.brier_scores(known.take(slice(end - len(part.rows), end)))

@@ -71,7 +71,8 @@ def _largest(shifts: Floats, sizes: list[Floats], rank: int) -> Floats:
     pooled = np.sort(np.concatenate(sizes))[-rank]
     low, high = pooled + shifts.min(axis=0), pooled + shifts.max(axis=0)
     low -= 8 * np.spacing(pooled + np.abs(shifts).max(axis=0))
-    total, pending = sum(map(len, sizes)), np.arange(shifts.shape[1])
+    total = sum(map(len, sizes))
+    pending = np.arange(shifts.shape[1])
     for _ in range(MOST_HALVINGS):
         if not len(pending):
             break

@@ -62,7 +62,8 @@ class Procedure:
         """λ and γ."""
         if not isinstance(self.at, str):
             return self.at, 1.0 if self.gamma is None else self.gamma
-        fit, place = resolver.fit, RULES[self.at].choose(Evidence(resolver, validation))
+        fit = resolver.fit
+        place = RULES[self.at].choose(Evidence(resolver, validation))
         return fit.lambdas.item(place.lam), fit.gammas[place.gamma] if self.gamma is None else self.gamma
 
 
@@ -85,7 +86,8 @@ class _AmongUsable:
 
 def read_plans(nesting: Nesting, folding: Folding, searches: bool) -> tuple[FoldPlan, FoldPlan | None]:
     """The outer folds, and the inner ones if there are `searches`. The seed serves whichever are shuffled."""
-    shuffles_outer, shuffles_inner = _is_count(nesting.outer), searches and _is_count(folding.folds)
+    shuffles_outer = _is_count(nesting.outer)
+    shuffles_inner = searches and _is_count(folding.folds)
     unseeded = replace(folding, seed=Folding.seed)
     outer = replace(unseeded if shuffles_inner and not shuffles_outer else folding, folds=nesting.outer, repeats=1)
     inner = FoldPlan.read(folding if shuffles_inner or not shuffles_outer else unseeded) if searches else None
@@ -108,18 +110,21 @@ def assess(
     values |= {"fold_groups": folding.fold_groups, "outer": nesting.outer if outer.labelled else None}
     whole = MemoryTraining.read(X, values, procedure.options)
     dataset = whole.dataset
-    folds, weighted = _divide(dataset, outer), dataset.outcome.weights > 0
+    folds = _divide(dataset, outer)
+    weighted = dataset.outcome.weights > 0
     if times is not None:
         check_times(times, dataset.outcome.y[weighted & (dataset.outcome.y[:, 2] > 0), 1], "the given")
 
-    progress, exposure = runtime.current().progress, dataset.roles.numbers("exposure")
+    progress = runtime.current().progress
+    exposure = dataset.roles.numbers("exposure")
     progress.expect(len(folds) * procedure.expected_points)
     total = np.zeros((len(weighted), dataset.family.n_outputs(dataset.outcome.y)))
     count = np.zeros((len(weighted), 1))
     parts, choices = [], []
     missed: dict[str, Fit] = {}
     for f, test in enumerate(folds.tests):
-        name, train = f"outer {folds.names[f]}", folds.train(f, weighted)
+        name = f"outer {folds.names[f]}"
+        train = folds.train(f, weighted)
         _check_fold(dataset, train, test[weighted[test]], name, times)
         progress.expect(-procedure.expected_points)
         training = MemoryTraining(dataset.restricted(train), whole.encoder)
@@ -132,7 +137,8 @@ def assess(
             raise error.within(f"the training rows of {name}") from None
         missed |= {f"{where} of {name}" if where else name: fit for where, fit in fits.items() if _misses(fit)}
         held_values, outcome = dataset.take(test)
-        eta, scored = predictor.formula.predictor(held_values), np.flatnonzero(outcome.weights)
+        eta = predictor.formula.predictor(held_values)
+        scored = np.flatnonzero(outcome.weights)
         if not np.isfinite(eta).all():
             dataset.check_finite(whole.encoded()[0].summary(dataset.outcome.weights[whole.rows]))
         parts.append(HeldOut.of(resolver, spot, test[scored], outcome.take(scored), eta[scored], times))

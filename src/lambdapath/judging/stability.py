@@ -146,7 +146,9 @@ class _Entries:
 
     @classmethod
     def first(cls, problem: Problem, unit_of: Ints, quota: int) -> "_Entries":
-        entries, grid, before = cls([]), problem.grid(), None
+        entries = cls([])
+        grid = problem.grid()
+        before = None
         for first in range(0, len(grid), STRETCH):
             stretch, stop = solve_some(problem, grid[first : first + STRETCH], before, saturation=True)
             before, crowded = entries._follow(problem, stretch, before, unit_of, quota)

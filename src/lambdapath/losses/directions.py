@@ -39,7 +39,8 @@ def principal(residuals: Floats, weights: Floats, allowed: Floats) -> Directions
     spare = np.count_nonzero((left_out <= (allowed / lengths)[:, None] ** 2).all(axis=0))
     blocks = max(math.ceil((width - spare) / native.ROUNDED_AT_ONCE), 1)
     kept = axes[:, -blocks * native.ROUNDED_AT_ONCE :]
-    to_basis, mix = kept / lengths[:, None], kept.T * lengths
+    to_basis = kept / lengths[:, None]
+    mix = kept.T * lengths
 
     rest = np.eye(width) - to_basis @ mix
     squares = (rest * (overlaps @ rest)).sum(axis=1).max(axis=0)

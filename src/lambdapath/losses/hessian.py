@@ -86,7 +86,8 @@ class RowHessian(RowsCurvature):
         levels, others = self.layout.column[levels], self.layout.column[others]
         assert isinstance(design, StoredDesign)
         shift = -design.centre[levels] * design.multiplier[levels]
-        corner, border = design.gram(weights, others), design.cross(weights, others, levels)
+        corner = design.gram(weights, others)
+        border = design.cross(weights, others, levels)
         diagonal = design.diagonal(weights, levels)
         if self.centred:
             border -= np.outer(corner[0], shift)
@@ -247,7 +248,9 @@ class OutputsHessian(RowHessian):
 
 def coupled_costs(design: Design, layout: Layout, coordinates: Ints) -> tuple[float, float]:
     """Of a block of coupled outputs from Gram matrices by pairs, and from columns written out."""
-    columns, size, outputs = layout.columns_of(coordinates), len(coordinates), layout.n_outputs
+    columns = layout.columns_of(coordinates)
+    size = len(coordinates)
+    outputs = layout.n_outputs
     by_pairs = outputs * (outputs - 1) / 2 * (prices.ROUND + design.gram_cost(columns))
     by_pairs += prices.ASSEMBLED_ENTRY * (outputs * len(columns)) ** 2
     if design.n_rows * size > WRITTEN_ENTRIES and not isinstance(design, DenseDesign):

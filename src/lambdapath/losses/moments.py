@@ -37,7 +37,9 @@ class MomentSample(Sample):
         inner *= factor[:, None]
         if mean.any():
             inner += mean[:, None] * mean
-        products[0, 0], products[0, 1:], products[1:, 0] = 1.0, mean, mean
+        products[0, 0] = 1.0
+        products[0, 1:] = mean
+        products[1:, 0] = mean
         return MomentLoss(products, scaling.layout, moments.rows)
 
     def squared_error(self, columns: Ints, coefs: Floats, intercepts: Floats) -> Floats:

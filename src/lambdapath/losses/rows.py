@@ -103,7 +103,8 @@ class RowLoss(RowsLoss):
         pool = self._pool
         if pool is None or pool.coordinates is not coordinates:
             pool = self._pool = _Pool(self.layout, coordinates)
-        table, count = pool.table(beta), beta.shape[1]
+        table = pool.table(beta)
+        count = beta.shape[1]
         tiles = [self.design.all_rows] if self.rows_interact else self.design.tiles(table.shape[1])
         if len(tiles) == 1:
             loss, gradient = self._pass(pool.columns, table, tiles)
@@ -120,7 +121,8 @@ class RowLoss(RowsLoss):
         self.likelihood.evaluate(residuals, self.design.all_rows)
         basis, mix, blur = principal(residuals, self.likelihood.outcome.weights, allowed)
         values, sizes, rounding = self.design.estimate_transposed(basis.reshape(self.n_rows, -1))
-        layout, parts = self.layout, values.reshape(self.size, -1)
+        layout = self.layout
+        parts = values.reshape(self.size, -1)
         if not layout.is_by_column:
             parts = parts.take(layout.column * self.n_outputs + layout.output, axis=0)
         if rounding.any():
@@ -154,7 +156,8 @@ class RowLoss(RowsLoss):
         if self.quadratic:
             return LevelTrend(np.zeros(len(levels)), np.zeros(len(levels)), 0.0)
         assert isinstance(self.design, StoredDesign)
-        eta, columns = self.predictor(coordinates, beta[:, None]), self.layout.column[levels]
+        eta = self.predictor(coordinates, beta[:, None])
+        columns = self.layout.column[levels]
         below, above = (self.likelihood.curvature(eta[:, :, 0] + step).level for step in (-TREND_STEP, TREND_STEP))
         growth = np.log(above / below) / (2 * TREND_STEP) if 0 < below < np.inf and 0 < above < np.inf else 0.0
         self.likelihood.evaluate(eta, self.design.all_rows)
@@ -166,7 +169,8 @@ class RowLoss(RowsLoss):
     def stored_columns(self, coordinates: Ints) -> StoredColumns:
         is_column = self.layout.column[coordinates] > 0
         columns, places = self.layout.tabulate(coordinates[is_column])
-        found, which = self.design.compressed(columns), places // self.n_outputs
+        found = self.design.compressed(columns)
+        which = places // self.n_outputs
         stored, factor, shift = np.zeros(len(coordinates), np.int64), *np.zeros((2, len(coordinates)))
         stored[is_column] = found.stored[which]
         factor[is_column] = found.multiplier[which]
@@ -211,7 +215,8 @@ class RowLoss(RowsLoss):
         return PassCost(points * read + idle, self._point_cost(read))
 
     def hessian_cost(self, coordinates: Ints) -> float:
-        outputs, columns = self.n_outputs, self.layout.columns_of(coordinates)
+        outputs = self.n_outputs
+        columns = self.layout.columns_of(coordinates)
         if outputs == 1 or not np.ptp(self.layout.output[coordinates] if len(coordinates) else [0]):
             return self.design.gram_cost(columns) * (2 if self.rows_interact else 1)
         if self.coupled:

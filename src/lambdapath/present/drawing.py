@@ -151,7 +151,8 @@ def spread_out(wanted: Floats, gap: float) -> Floats:
     """The positions in [0, 1] nearest to `wanted` that are `gap` apart."""
     from scipy.optimize import isotonic_regression
 
-    order, steps = np.argsort(wanted), gap * np.arange(len(wanted))
+    order = np.argsort(wanted)
+    steps = gap * np.arange(len(wanted))
     lowest = gap / 2
     highest = max(1 - gap / 2 - steps[-1], lowest)
     placed = np.empty(len(wanted))
@@ -188,7 +189,8 @@ def mark_rules(ax: Axes, marks: dict[str, tuple[float, str]], labelled: bool = T
     rows = 1
     for rule in sorted(marks, key=lambda rule: rule != "1se"):
         x, label = marks[rule]
-        at, length = across(ax, x)[0], CHARACTER_WIDTH * (len(label) + 1) / width
+        at = across(ax, x)[0]
+        length = CHARACTER_WIDTH * (len(label) + 1) / width
         # The stronger penalty's label leans left and the other's right, where there is room.
         leftward = at >= LEAN_ROOM * length if rule == "1se" else at + length / LEAN_ROOM > 1
         start, end = (at - length, at) if leftward else (at, at + length)

@@ -67,7 +67,8 @@ class Listing:
         return owners[np.argsort(-self.sizes[owners], kind="stable")]
 
     def entry(self, owner: int) -> Entry:
-        effect, size = self.effects[owner], self.sizes.item(owner)
+        effect = self.effects[owner]
+        size = self.sizes.item(owner)
         if isinstance(effect, Interaction):
             return Entry(effect, INTERACTION, size, _of_pair(self.fit, effect))
         if effect.base is not None:
@@ -83,11 +84,16 @@ def free_owners(fit: Fit) -> tuple[Mask, Mask]:
 
 
 def _of_bands(effect: MainEffect) -> list[Item]:
-    side, values, rows = effect.exact.side, effect.exact.effect.tolist(), effect.exact.rows.tolist()
-    shares, low, high = (effect.weights / effect.weights.sum()).tolist(), side.low.tolist(), side.high.tolist()
+    side = effect.exact.side
+    values = effect.exact.effect.tolist()
+    rows = effect.exact.rows.tolist()
+    shares = (effect.weights / effect.weights.sum()).tolist()
+    low = side.low.tolist()
+    high = side.high.tolist()
     items = []
     for band in effect.merged():
-        first, own = band.start, slice(band.start, band.stop)
+        first = band.start
+        own = slice(band.start, band.stop)
         if first != side.gap_line or shares[first] > 0:
             item = Item(band_label(side, band), values[first], rows=sum(rows[own]), share=sum(shares[own]))
             items.append(item._replace(is_base=effect.base in band, low=low[first], high=high[first]))

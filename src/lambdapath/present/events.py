@@ -108,7 +108,8 @@ class History:
 
     def _exact(self, resolver: Resolver) -> list[Event]:
         """The search is finer than the path, so at the top it may find a column already in that the path has at 0."""
-        fit, events = self._fit, resolver.exact_events()
+        fit = self._fit
+        events = resolver.exact_events()
         enters_later = {event.column: event.enters for event in reversed(events)}
         top = fit.lambdas.item(0)
         at_top = [

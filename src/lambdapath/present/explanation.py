@@ -72,7 +72,8 @@ class Explanation:
         return "\n".join(sections.paragraph(part) if isinstance(part, str) else part.html() for part in self._parts())
 
     def place(self) -> str:
-        words, gamma = f"λ = {number(self._spot.lam)}", self._spot.gamma
+        words = f"λ = {number(self._spot.lam)}"
+        gamma = self._spot.gamma
         if gamma == 0:
             return f"{words}, refitted without the penalty (γ = 0)"
         return words if gamma == 1 else f"{words}, blended with its unpenalized refit at γ = {gamma:g}"
@@ -205,7 +206,9 @@ class Explanation:
 
 def _duplicates(fit: Fit, spot: Spot) -> list[str]:
     """Where this lasso fit is one of several that are equally good."""
-    remarks, name, nonzero = [], fit.encoder.name, set(spot.point.columns.tolist())
+    remarks = []
+    name = fit.encoder.name
+    nonzero = set(spot.point.columns.tolist())
     for twins in fit.duplicates:
         kept = [column for column in twins if column in nonzero]
         # An unpenalized column is there by the caller's choice, unless a duplicate is unpenalized too.

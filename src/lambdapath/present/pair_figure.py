@@ -24,7 +24,9 @@ AGAINST = "beyond the two alone"
 
 
 def draw_pair(ax: Axes, fit: Fit, effect: Interaction) -> None:
-    bases, sides, factors = [effect.basis.left, effect.basis.right], list(effect.sides), effect.factors
+    bases = [effect.basis.left, effect.basis.right]
+    sides = list(effect.sides)
+    factors = effect.factors
     # A number goes across, or else the side with more lines.
     if (sides[1].n_ranges > 0, len(sides[1])) > (sides[0].n_ranges > 0, len(sides[0])):
         bases.reverse()

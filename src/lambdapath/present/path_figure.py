@@ -192,7 +192,8 @@ def _draw_others(ax: Axes, x: Floats, values: Floats, leading: list[int], bundle
 
 def _count_along_top(ax: Axes, x: Floats, counts: Ints) -> None:
     """They are placed by the axes' own scale, which a secondary axis would not follow to λ = 0."""
-    at, room = drawing.across(ax, x), COUNT_SPACING / drawing.size_in_points(ax)[0]
+    at = drawing.across(ax, x)
+    room = COUNT_SPACING / drawing.size_in_points(ax)[0]
     shown: list[int] = []
     for k in reversed(range(len(x))):
         if not shown or (at[shown[-1]] - at[k] >= room and (k == 0 or at[k] - at[0] >= room)):

@@ -115,7 +115,8 @@ def _sum(terms: list[str]) -> str:
 
 
 def _of_one(effect: MainEffect) -> str:
-    lines, x = effect.exact, _number(effect.name)
+    lines = effect.exact
+    x = _number(effect.name)
     values = [
         f"{_literal(slope)} * {x}" if slope else _literal(constant)
         for constant, slope in zip(lines.effect, lines.slope, strict=True)

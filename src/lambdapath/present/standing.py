@@ -24,7 +24,8 @@ class Standing:
         if self.validation is None:
             return [*sentences, "This result has no cross-validated score. To get one, use cv_path."]
         curve, best = self.validation.best, self.places["min"]
-        place, label = self.place_of(spot), Metric(self.validation.metric).label
+        place = self.place_of(spot)
+        label = Metric(self.validation.metric).label
         of_gamma = f" and γ = {curve.gammas[best.gamma]:g}" if len(curve.gammas) > 1 else ""
         of_best = f"{number(curve.mean[best])}, at λ = {number(curve.lambdas[best.lam])}{of_gamma}"
         if place is None:

@@ -125,7 +125,9 @@ def _along_path(fit: Fit) -> list[list[str]]:
 
 def _by_rule(standing: Standing) -> list[list[str]]:
     assert standing.validation
-    fit, curve, places = standing.fit, standing.validation.best, standing.places.values()
+    fit = standing.fit
+    curve = standing.validation.best
+    places = standing.places.values()
     columns = {"": [f"lambda_{rule}" for rule in standing.places]}
     columns["λ"] = [number(curve.lambdas[place.lam]) for place in places]
     if fit.refits:

@@ -133,7 +133,8 @@ def _by_cell(fit: Fit, basis: OfVariable, span: slice, totals: Floats) -> Floats
         first = 1 + int(fit.encoder.level_columns.searchsorted(columns.start))
         return totals[first : first + columns.stop - columns.start]
 
-    by_cell, own = np.zeros((basis.n_cells, len(TOTALS))), of_columns(span)
+    by_cell = np.zeros((basis.n_cells, len(TOTALS)))
+    own = of_columns(span)
     if isinstance(basis, Indicators):
         by_cell[basis.skipped : len(basis.levels)] = own
         if basis.skipped:

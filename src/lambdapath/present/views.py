@@ -76,7 +76,8 @@ class CurveView:
 
 
 def path_view(fit: Fit, gamma: float, standardized: bool = True) -> PathView:
-    solution, strands = fit.blend(gamma), Strands(fit)
+    solution = fit.blend(gamma)
+    strands = Strands(fit)
     courses = strands.courses(solution, standardized)
     no_refit = fit.solution.converged & ~solution.converged
     norms = np.abs(solution.coefs * fit.deviations[solution.columns]).sum(axis=(1, 2))
@@ -115,7 +116,8 @@ def searches(standing: Standing) -> dict[str, list[CurveView]]:
     validation = standing.validation
     assert validation
     found: dict[str, list[CurveView]] = {}
-    best, relaxed = validation.best, len(validation.best.gammas) > 1
+    best = validation.best
+    relaxed = len(validation.best.gammas) > 1
     if len(validation.curves) > 1 or not relaxed:
         views = found["Search over l1_ratio"] = []
         for curve in validation.curves:
@@ -145,7 +147,9 @@ def useful_points(values: Floats, curve: CurveView | None, marked: dict[str, Mar
 
 def _view(standing: Standing, curve: Curve, row: int, name: str) -> CurveView:
     assert standing.validation
-    metric, winner, place = Metric(standing.validation.metric), standing.validation.best, standing.places["min"]
+    metric = Metric(standing.validation.metric)
+    winner = standing.validation.best
+    place = standing.places["min"]
     best, se = winner.mean.item(place), winner.se.item(place)
     return CurveView(
         name=name,

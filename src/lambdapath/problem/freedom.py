@@ -46,7 +46,9 @@ def counted_freedom(solution: Solution, rules: ColumnRules, options: Options) ->
 
 
 def traced_freedom(problem: Problem, solution: Solution) -> Floats:
-    rules, lambdas, spans = problem.rules, solution.lambdas, _Spans(problem)
+    rules = problem.rules
+    lambdas = solution.lambdas
+    spans = _Spans(problem)
     found, left = np.empty(len(solution)), np.arange(len(solution))
     unlimited = np.isinf(rules.lower).all() and np.isinf(rules.upper).all()
     if problem.options.objective.l1_ratio == 0 and problem.options.family.least_squares and unlimited and lambdas[0]:
@@ -87,13 +89,16 @@ def _within_limits(coefs: Floats, rules: ColumnRules, columns: Ints) -> Mask:
 
 
 def _curvatures(problem: Problem, spans: "_Spans", point: Solution) -> Curvatures:
-    objective, lam, active = problem.options.objective, point.lambdas.item(0), _Active.of(problem, point)
+    objective = problem.options.objective
+    lam = point.lambdas.item(0)
+    active = _Active.of(problem, point)
     sd = problem.response_sd if objective.divides_ridge and problem.response_sd > 0 else 1.0
     ridge = (1 - objective.l1_ratio) / sd * problem.rules.factor[active.columns]
     groups, stiffness, directions = _groups(problem, active, lam)
     copies = 1
     if objective.family.least_squares and (stiffness.any() or (active.free == active.free[0]).all()):
-        copies, active = problem.n_outputs, active.as_one_response()
+        copies = problem.n_outputs
+        active = active.as_one_response()
         stiffness = stiffness.max(axis=0, keepdims=True)
     if lam > 0 and not stiffness.any() and spans.pays(active, ridge):
         gram, penalized = spans.gram(point, active, ridge)
@@ -166,9 +171,12 @@ class _Spans:
         places = scaling.columns.searchsorted(active.columns)
         design = sample.matrix.design(active.columns, scaling.centre[places], scaling.scale[places])
         ones = np.arange(int(objective.intercept and sample.family.has_intercept))
-        blocks, penalized, roots = [], [], {}
+        blocks = []
+        penalized = []
+        roots = {}
         for free in active.free:
-            plain, own = np.append(ones, 1 + np.flatnonzero(free & (ridge == 0))), np.flatnonzero(free & (ridge > 0))
+            plain = np.append(ones, 1 + np.flatnonzero(free & (ridge == 0)))
+            own = np.flatnonzero(free & (ridge > 0))
             key = active.columns[own].tobytes()
             roots[key] = self._roots[key] = (
                 self._roots[key] if key in self._roots else _root(design, 1 + own, ridge[own])

@@ -25,11 +25,14 @@ def lay_out(
     table[1:3, 1:] *= scales.scale
     factor, lower, upper, group_size = table if n_outputs == 1 else table.repeat(n_outputs, axis=1)
 
-    l1_share, l2_share = objective.l1_ratio, 1 - objective.l1_ratio
+    l1_share = objective.l1_ratio
+    l2_share = 1 - objective.l1_ratio
     if objective.divides_ridge and response_sd > 0:
         l2_share /= response_sd
-    weight, alone = np.sqrt(group_size), np.arange(len(layout))
-    l1, l2 = l1_share * factor * weight, l2_share * factor
+    weight = np.sqrt(group_size)
+    alone = np.arange(len(layout))
+    l1 = l1_share * factor * weight
+    l2 = l2_share * factor
     outputs_share = n_outputs > 1 and options.family.groups_outputs
     if l1_share == 0 or (rules.groups is None and not outputs_share):
         return layout, Penalty(l1, l2, lower, upper, alone, weight, grouped=False)

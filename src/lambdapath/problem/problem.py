@@ -120,7 +120,8 @@ class Problem:
     def hessian(self, point: Solution) -> tuple[Ints, Ints, Floats]:
         """The loss's exact Hessian at a solution's last point, on the fitting scale, in its intercepts and nonzero
         coefficients. Also each of its rows' column of X (−1 for an intercept) and output."""
-        layout, beta = self.scaling.layout, self.units.to_beta(point)
+        layout = self.scaling.layout
+        beta = self.units.to_beta(point)
         wanted = beta != 0
         wanted[layout.intercepts] = self.solver.penalty.movable[layout.intercepts]
         active = np.flatnonzero(wanted)

@@ -41,7 +41,8 @@ class Refits:
         return self.units.to_solution(parts, np.array(causes, np.int64))
 
     def _refit(self, free: Mask, beta: Floats) -> tuple[Points, Miss]:
-        solver, coordinates = self.solver, np.flatnonzero(free)
+        solver = self.solver
+        coordinates = np.flatnonzero(free)
         loss = solver.loss
         if not len(coordinates) or solver.lambda_max == 0:
             return self._null(Miss.NONE)

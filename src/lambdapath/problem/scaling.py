@@ -26,7 +26,8 @@ class ColumnScales(NamedTuple):
 
 
 def scale_columns(sample: Sample, rules: ColumnRules, options: Options, describe: Callable[[int], str]) -> ColumnScales:
-    means, deviations = sample.summary.mean, _deviations(sample, describe)
+    means = sample.summary.mean
+    deviations = _deviations(sample, describe)
     centred = options.objective.intercept or not options.family.has_intercept
     size = deviations
     if not centred:
@@ -53,7 +54,8 @@ def response_deviation(sample: Sample, options: Options) -> float:
 
 def _deviations(sample: Sample, describe: Callable[[int], str]) -> Floats:
     """Each column's standard deviation: 0 if it varies by no more than rounding."""
-    variance, size = sample.summary.variance, np.abs(sample.summary.mean)
+    variance = sample.summary.variance
+    size = np.abs(sample.summary.mean)
     if len(variance) and not (variance.max() < MOST_VARIANCE and variance.min() >= LEAST_VARIANCE):
         extreme = ~(variance < MOST_VARIANCE) | ((variance > 0) & (variance < LEAST_VARIANCE) & (size < LEAST_MEAN))
         if extreme.any():

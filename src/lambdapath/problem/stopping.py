@@ -33,7 +33,8 @@ class StopRule(NamedTuple):
 
     def apply(self, points: Points) -> tuple[int, Stop | None]:
         """How many of these points to keep, and why the path ends there, if it does."""
-        kept, reason = len(points), None
+        kept = len(points)
+        reason = None
         if self.saturated_loss is not None:
             saturated = points.loss <= self.saturated_loss
             if saturated.any():

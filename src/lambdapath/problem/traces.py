@@ -26,7 +26,8 @@ class Curvatures:
 
     def trace(self) -> float:
         """By Woodbury's identity, arranged so that nothing cancels however stiff a group is."""
-        gram, diagonal = self.gram, np.diag_indices(len(self.gram))
+        gram = self.gram
+        diagonal = np.diag_indices(len(self.gram))
         sizes = self._sizes()
         soft = gram.copy()
         soft[diagonal] += self.ridge + FLAT * sizes
@@ -38,7 +39,8 @@ class Curvatures:
             return float(total)
         groups = np.unique(self.groups[own], return_inverse=True)[1]
         members = sp.csr_array((np.ones(len(own)), (groups, np.arange(len(own)))))
-        yielding, alike = inverse[:, own] * stiffness[own], self.directions[own] @ self.directions[own].T
+        yielding = inverse[:, own] * stiffness[own]
+        alike = self.directions[own] @ self.directions[own].T
         room, gain = (
             members @ (members @ (alike * part)).T for part in (soft[own] @ yielding, yielding.T @ gram @ yielding)
         )
@@ -53,7 +55,8 @@ class Curvatures:
             return np.zeros(len(multiples))
         vectors = eigh(self.gram, self.gram + np.diag(self.ridge + FLAT * sizes))[1]
         loss = np.einsum("ij,ij->j", vectors, self.gram @ vectors).clip(0)
-        ridge, flat = self.ridge @ vectors**2, FLAT * sizes @ vectors**2
+        ridge = self.ridge @ vectors**2
+        flat = FLAT * sizes @ vectors**2
         return self.directions.shape[1] * (loss / (loss + flat + multiples[:, None] * ridge)).sum(axis=1)
 
     def _sizes(self) -> Floats:

@@ -99,7 +99,8 @@ class OneRow:
             return [(basis.by_cell(coefs), self._locator(basis))]
         assert isinstance(basis, Splines)
         cubics = np.stack([basis.polynomials(own) for own in coefs.T], axis=2)
-        knots, name = basis.knots.tolist(), basis.name
+        knots = basis.knots.tolist()
+        name = basis.name
 
         def power(degree: int) -> Locator:
             def locate(row: Record) -> tuple[int, float]:
@@ -113,7 +114,9 @@ class OneRow:
 
     def _locator(self, basis: Cells) -> Locator:
         if isinstance(basis, Product):
-            left, right, across = self._locator(basis.left), self._locator(basis.right), basis.right.n_cells
+            left = self._locator(basis.left)
+            right = self._locator(basis.right)
+            across = basis.right.n_cells
 
             def locate(row: Record) -> tuple[int, float]:
                 (first, x), (second, y) = left(row), right(row)

@@ -73,7 +73,8 @@ class Predictor:
     def classes_of(self, chances: Floats, threshold: float = EVEN_ODDS) -> Array:
         """None where the chances are unknown."""
         assert self.schema.classes is not None
-        labels, unknown = self.schema.classes[likeliest(chances, threshold)], np.isnan(chances).any(axis=1)
+        labels = self.schema.classes[likeliest(chances, threshold)]
+        unknown = np.isnan(chances).any(axis=1)
         return np.where(unknown, None, labels) if unknown.any() else labels  # type: ignore[call-overload]
 
     @cached_property

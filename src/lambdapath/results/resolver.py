@@ -152,7 +152,8 @@ class Resolver:
             source = self.require_source(f"it keeps these sums only for gamma in {tuple(self.fit.tallies)}")
             with source.running():
                 source.check()
-                tally, index = source.training.tally(spot.point), 0
+                tally = source.training.tally(spot.point)
+                index = 0
         return {**tally, "fitted": tally["fitted"][index]}
 
     def exact_events(self) -> list[Event]:

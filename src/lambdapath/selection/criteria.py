@@ -17,9 +17,11 @@ def criteria(fit: Fit, df: Floats) -> dict[str, Floats]:
     """Each criterion at each λ."""
     from scipy.special import gammaln
 
-    n, size = fit.null.n_observations, _n_values(fit)
+    n = fit.null.n_observations
+    size = _n_values(fit)
     misfit = _misfit(fit)
-    aic, bic = misfit + 2 * df, misfit + df * np.log(max(n, 1))
+    aic = misfit + 2 * df
+    bic = misfit + df * np.log(max(n, 1))
     with np.errstate(divide="ignore", invalid="ignore"):
         aicc = np.where(df + 1 < size, aic + 2 * df * (df + 1) / (size - df - 1), np.inf)
     candidates = fit.selectable & _varying(fit)
@@ -52,7 +54,8 @@ def least(values: Floats, fit: Fit, df: Floats, title: str) -> int:
 def _misfit(fit: Fit) -> Floats:
     """−2 log likelihood, up to a constant. An unknown dispersion is estimated at each λ."""
 
-    family, left = fit.family, 1 - fit.solution.deviance_explained
+    family = fit.family
+    left = 1 - fit.solution.deviance_explained
     if family.dispersion is Dispersion.UNKNOWN:
         raise InputError(
             f"The {family.name} family has no information criteria: its dispersion is unknown, and the deviance does "

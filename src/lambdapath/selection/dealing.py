@@ -52,7 +52,8 @@ class Dealer:
     """Knows the counts in every partition, and so can deal the rows of any one of them."""
 
     def __init__(self, plan: FoldPlan, censuses: list[Census]) -> None:
-        self.plan, counted = plan, [census for census in censuses if census.counts.size]
+        self.plan = plan
+        counted = [census for census in censuses if census.counts.size]
         self.units, self.kinds = (
             np.unique(np.concatenate([getattr(c, name) for c in counted])) for name in ("units", "kinds")
         )
@@ -64,7 +65,8 @@ class Dealer:
                 counts[
                     np.ix_(np.searchsorted(self.units, census.units), np.searchsorted(self.kinds, census.kinds))
                 ] += census.counts
-        self._totals, generator = counts.sum(axis=0), np.random.default_rng(plan.seed)
+        self._totals = counts.sum(axis=0)
+        generator = np.random.default_rng(plan.seed)
 
         self.count = plan.count or len(self.units)
         available = len(self.units) if plan.labelled or plan.grouped else counts.sum()
@@ -98,7 +100,8 @@ class Dealer:
             folds[:, rows] = self._by_unit[:, codes_of(units, self.units, "folds")]
             return folds
         # Each kind is shuffled, and then all are dealt like one pack of cards.
-        kind, starts = codes_of(kinds, self.kinds, "y"), np.cumsum(self._totals) - self._totals
+        kind = codes_of(kinds, self.kinds, "y")
+        starts = np.cumsum(self._totals) - self._totals
         for k, total in enumerate(self._totals):
             own = rows[kind == k]
             for repeat, keys in enumerate(self._keys[:, k]):
@@ -114,7 +117,8 @@ def _shuffled(ranks: Ints, total: Any, keys: Array) -> Ints:
     A Feistel network permutes the cells of a square that just covers the range; it is repeated for those that miss.
     """
     side = np.uint64(np.ceil(np.sqrt(total)))
-    places, pending = ranks.astype(np.uint64), np.arange(len(ranks))
+    places = ranks.astype(np.uint64)
+    pending = np.arange(len(ranks))
     while len(pending):
         left, right = np.divmod(places[pending], side)
         for key in keys:
@@ -130,7 +134,8 @@ def _deal_groups(shares: Floats, generator: np.random.Generator, count: int) -> 
     """Each group, large ones first, goes to the fold that is furthest short of its kinds."""
     order = generator.permutation(len(shares))
     size = np.floor(np.log2(shares.sum(axis=1)))  # coarse, so that the seed matters
-    filled, fold = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
+    filled = np.zeros((count, shares.shape[1]))
+    fold = np.empty(len(shares), np.int64)
     for turn, group in enumerate(order[np.argsort(-size[order], kind="stable")]):
         fold[group] = turn if turn < count else (filled @ (shares[group] + 1e-9)).argmin()
         filled[fold[group]] += shares[group]

@@ -47,7 +47,8 @@ class FoldPlan:
 
     @classmethod
     def read(cls, folding: Folding) -> "FoldPlan":
-        folds, grouped = folding.folds, folding.fold_groups is not None
+        folds = folding.folds
+        grouped = folding.fold_groups is not None
         folds = list(folds) if isinstance(folds, Iterator) else folds
         if not (hasattr(folds, "split") or hasattr(folds, "__len__")):
             return cls(whole(folds, "folds", 2), None, False, grouped, folding.repeats, folding.seed)
@@ -76,7 +77,9 @@ def _wants_groups(splitter: Any) -> bool:
 
 def from_splitter(splitter: Any, X: Any, y: Array, groups: Array | None, usable: Mask) -> Folds:
     """From a scikit-learn splitter, or (train, test) pairs. They see every row, and the unusable are then left out."""
-    rows, everyone, splits = np.flatnonzero(usable), np.arange(len(usable)), []
+    rows = np.flatnonzero(usable)
+    everyone = np.arange(len(usable))
+    splits = []
     for f, pair in enumerate(splitter if _is_pairs(splitter) else splitter.split(X, y, groups)):
         try:
             train, test = (everyone[np.asarray(part)] if len(part) else rows[:0] for part in pair)

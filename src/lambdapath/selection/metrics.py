@@ -92,7 +92,8 @@ class Metric:
         return np.concatenate([scorer(eta) for eta in formula.predictors(values)])
 
     def _of_one_point(self, family: Family, outcome: Outcome) -> Callable[[Floats], Any]:
-        y, weights = outcome.y, outcome.weights / outcome.weights.sum()
+        y = outcome.y
+        weights = outcome.weights / outcome.weights.sum()
         if function := self.function:
             target = family.for_metric(y)
             return lambda eta: _one_number(function(target.copy(), _flat(family.mean(eta)), outcome.weights.copy()))
@@ -133,7 +134,9 @@ def _r_squared(family: Family, y: Floats, weights: Floats) -> Callable[[Floats],
 
 def read_scored(predictor: Predictor, X: Any, given: dict[str, Any], unseen: str) -> tuple[NewRows, Outcome]:
     """New rows with their y."""
-    family, schema, new = predictor.family, predictor.schema, predictor.read(X, given, unseen)
+    family = predictor.family
+    schema = predictor.schema
+    new = predictor.read(X, given, unseen)
     outcome = new.roles.outcome(family, new.usable, schema.classes, schema.strata)
     if family.n_outputs(outcome.y) != predictor.n_outputs:
         raise InputError(f"y has {outcome.y.shape[1]} columns, but the model predicts {predictor.n_outputs}.")
@@ -144,8 +147,10 @@ def weighted_score(
     predictor: Predictor, metric: Metric, unseen: str, X: Any, given: dict[str, Any]
 ) -> tuple[float, float] | None:
     """For new rows: the score times their weight, and that weight."""
-    family, (new, outcome) = predictor.family, read_scored(predictor, X, given, unseen)
-    rows, weight = np.flatnonzero(outcome.weights), outcome.weights.sum()
+    family = predictor.family
+    (new, outcome) = read_scored(predictor, X, given, unseen)
+    rows = np.flatnonzero(outcome.weights)
+    weight = outcome.weights.sum()
     if not weight:
         return None
     return weight * metric.scorer(family, outcome.take(rows))(predictor.linear(new)[rows, :, None])[0], weight

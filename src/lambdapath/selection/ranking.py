@@ -31,7 +31,8 @@ def c_index(y: Floats, weights: Floats, strata: Ints | None) -> RankScore:
 def auc(y: Floats, weights: Floats, name: str = "auc") -> RankScore:
     """As survival data: each row's successes fail at once, and its failures outlive them."""
     timeline = np.repeat([[-1.0, 0.0, 1.0], [-1.0, 1.0, 0.0]], len(y), axis=0)
-    shares, rows = np.concatenate([weights * y, weights * (1 - y)]), np.tile(np.arange(len(y)), 2)
+    shares = np.concatenate([weights * y, weights * (1 - y)])
+    rows = np.tile(np.arange(len(y)), 2)
     return _concordance(timeline[shares > 0], shares[shares > 0], None, rows[shares > 0], f"{name} needs both classes")
 
 
@@ -73,7 +74,8 @@ def _concordance(y: Floats, weights: Floats, strata: Ints | None, rows: Ints, ne
     times = np.concatenate([stop, stop[deaths], start])
     turn = np.concatenate([1 + 2 * event, np.full(len(deaths), 2), np.zeros(len(y))])
     order = np.lexsort((turn, -times, np.zeros(len(who)) if strata is None else strata[who]))
-    who, changes = who[order], np.repeat([1, 0, -1], [len(y), len(deaths), len(y)])[order]
+    who = who[order]
+    changes = np.repeat([1, 0, -1], [len(y), len(deaths), len(y)])[order]
     comparing = (changes == 0) & (np.cumsum(changes) > 0)
     if not comparing.any():
         raise Unscorable(f"The metric {needs}.")

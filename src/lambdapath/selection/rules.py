@@ -69,7 +69,8 @@ def _one_standard_error(evidence: Evidence) -> Place:
 def _by_criterion(name: str, title: str) -> Rule:
     def choose(evidence: Evidence) -> Place:
         """A refit's degrees of freedom are not known, so a relaxed fit is judged and used at γ = 1."""
-        fit, df = evidence.resolver.fit, evidence.resolver.df()
+        fit = evidence.resolver.fit
+        df = evidence.resolver.df()
         return Place(len(fit.gammas) - 1, least(criteria(fit, df)[name], fit, df, title))
 
     return Rule(f"{title} rule", f"no other eligible λ on the grid has a lower {title}", choose, needs_folds=False)
@@ -110,5 +111,6 @@ def select_lambda(lambdas: Any, mean: Any, se: Any, *, higher_is_better: bool = 
         raise InputError("lambdas and se cannot be negative, and lambdas cannot be NaN.")
     order = np.argsort(-lambdas)
     losses = np.where(np.isfinite(mean) & np.isfinite(se), -mean if higher_is_better else mean, np.inf)[None, order]
-    best, within = best_place(losses), place_within_one_se(losses, se[None, order])
+    best = best_place(losses)
+    within = place_within_one_se(losses, se[None, order])
     return float(lambdas[order[best.lam]]), float(lambdas[order[within.lam]])

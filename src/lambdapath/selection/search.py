@@ -45,7 +45,9 @@ class WholePath:
     @classmethod
     def solve(cls, training: Training, sample: Sample, options: Options, fits: int = 1) -> "WholePath":
         """`fits` is how many paths, this among them, the progress bar should expect."""
-        problem, grid, progress = training.problem(options, sample), options.grid, runtime.current().progress
+        problem = training.problem(options, sample)
+        grid = options.grid
+        progress = runtime.current().progress
         lambdas = problem.grid()
         progress.expect(fits * len(lambdas))
         solution, stop = problem.solve(lambdas, max_features=grid.max_features, saturation=grid.lambdas is None)
@@ -97,7 +99,9 @@ class Choice:
 
 def cross_validate(folded: Folded, options: Options, mixes: list[float], metric: Metric) -> Choice:
     """Searches each l1_ratio on the same folds."""
-    curves, fits, best = [], {}, None
+    curves = []
+    fits = {}
+    best = None
     for mix in mixes:
         search = _search(folded, replace(options, objective=replace(options.objective, l1_ratio=mix)), metric)
         curves.append(search.curve)
@@ -142,7 +146,9 @@ def _fit_fold(
     fold: int,
 ) -> FoldPath:
     """Continues from `earlier`, if there is one."""
-    training, name, before = folded.trainings[fold], folded.names[fold], earlier[fold] if earlier else None
+    training = folded.trainings[fold]
+    name = folded.names[fold]
+    before = earlier[fold] if earlier else None
     try:
         source = before and before.resolver.source
         problem = training.problem(options, folded.sample(fold), source.rules if source else None)
@@ -183,7 +189,8 @@ def _assemble(folded: Folded, whole: WholePath, folds: list[FoldPath]) -> Search
         fold.scores[:-1] = np.where(refitted, fold.scores[:-1], np.nan)
     mean, se = pool(np.array([fold.scores for fold in folds]), folded.weights, folded.repeat)
     eligible = np.all([own.solution.converged for own in fits], axis=0) & np.isfinite(mean) & np.isfinite(se)
-    gammas, nonzero = np.array(fit.gammas), fit.solution.n_nonzero
+    gammas = np.array(fit.gammas)
+    nonzero = fit.solution.n_nonzero
     return Search(whole, folds, Curve(fit.settings.l1_ratio, fit.lambdas, gammas, nonzero, mean, se, eligible))
 
 

@@ -18,7 +18,8 @@ def automatic_grid(solver: Solver, count: int, min_ratio: float | None, wide: bo
     top = solver.lambda_max
     ratio = min_ratio or (WIDE_RATIO if wide else TALL_RATIO)
     if solver.penalty.has_ridge:
-        null, ridged = solver.null, solver.penalty.l2 > 0
+        null = solver.null
+        ridged = solver.penalty.l2 > 0
         l2 = solver.penalty.l2[ridged]
         halving = null.scales.curvature * solver.rms[ridged] ** 2 / l2  # the λ at which ridge halves a coefficient
         if np.isinf(top):

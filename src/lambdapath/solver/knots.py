@@ -167,7 +167,8 @@ class _Search:
 
     def _locate(self, brackets: Ints, units: Ints) -> tuple[Floats, Mask]:
         """Each change's λ, and whether that is precise enough."""
-        top, bottom = self.points.lambdas[brackets], self.points.lambdas[brackets + 1]
+        top = self.points.lambdas[brackets]
+        bottom = self.points.lambdas[brackets + 1]
         above, above_bend = self._extrapolate(units, brackets, -1)
         below, below_bend = self._extrapolate(units, brackets + 1, 1)
         slack = PRECISION * top
@@ -179,7 +180,8 @@ class _Search:
         # A change of sign is two knots, with a zero between them that must be found.
         single = self._state[units, brackets] * self._state[units, brackets + 1] == 0
         # Unless another knot lies in the way, it is off by no more of that than its side's slope has lately changed.
-        highest, lowest = np.zeros(len(self.points)), np.full(len(self.points), np.inf)
+        highest = np.zeros(len(self.points))
+        lowest = np.full(len(self.points), np.inf)
         np.maximum.at(highest, brackets, np.where(above_doubt < np.inf, above, roots))
         np.minimum.at(lowest, brackets, np.where(below_doubt < np.inf, below, roots))
         from_above = above_doubt <= below_doubt
@@ -200,11 +202,13 @@ class _Search:
         usable = np.logical_and.accumulate(
             (steps == inside) & (self._state[units, inside] == self._state[units, nearest])
         )
-        (a, b, c), (x, y, z) = self.points.lambdas[inside], np.where(usable, self._distance[units, inside], np.nan)
+        (a, b, c) = self.points.lambdas[inside]
+        (x, y, z) = np.where(usable, self._distance[units, inside], np.nan)
         # λ as a function of the distance: a line through two points, bent through a third.
         slope = (b - a) / (y - x)
         bend = ((c - b) / (z - y) - slope) / (z - x)
-        line, correction = a - slope * x, bend * x * y
+        line = a - slope * x
+        correction = bend * x * y
         roots = np.where(np.abs(correction) < np.abs(line - a) / 10, line + correction, line)
         at_threshold = (self._state[units, nearest] == 0) & (np.abs(x) <= TOLERANCE * a)
         return np.where(at_threshold, a, roots), np.abs(bend * (z - x) / slope)
@@ -215,7 +219,8 @@ class _Search:
         roots, precise = self._locate(brackets, units)
         brackets, roots, is_level = brackets[~precise], roots[~precise], self._is_level[units[~precise]]
         crowded = np.bincount(brackets, minlength=1)[brackets] > FEW_KNOTS
-        top, bottom = self.points.lambdas[brackets], self.points.lambdas[brackets + 1]
+        top = self.points.lambdas[brackets]
+        bottom = self.points.lambdas[brackets + 1]
         margin = PRECISION / 3 * top
         sides = [np.clip(roots + side * margin, bottom + margin, top - margin) for side in (1, -1)]
         cuts = [(top - (top - bottom) * share)[crowded] for share in (1 / 3, 2 / 3)]

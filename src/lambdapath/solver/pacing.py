@@ -138,7 +138,9 @@ class Pacing:
         self._reach = min(2 * self._reach, LONGEST_WINDOW)
 
     def _count_done(self, trial: Points, revisited: bool) -> int:
-        kkt, rounds, lead = trial.kkt.tolist(), trial.rounds.tolist(), self._lead
+        kkt = trial.kkt.tolist()
+        rounds = trial.rounds.tolist()
+        lead = self._lead
         n_done = 0
         if not kkt[0] <= self.tol:
             lead.record(trial, revisited)

@@ -46,7 +46,8 @@ class Rounds:
         while len(lambdas):
             runtime.checkpoint()
             # 2. Take a window of λ, and guess its points and the columns that they need.
-            window, n_open = pacing.window(lambdas, self._cost), trail.n_open
+            window = pacing.window(lambdas, self._cost)
+            n_open = trail.n_open
             if n_open < len(window):
                 working.anticipate(trail, window.item(-1))
             self._prepare(window.item(-1))

@@ -120,7 +120,9 @@ class Screen:
     def _urgency(self, known: Outlook, stretch: Floats) -> Floats:
         """Judged at the stretch's end, and at each point that has just failed its check."""
         points, _, n_open = known
-        lambdas, last, each = points.lambdas.tolist(), len(points) - 1, np.eye(len(points))
+        lambdas = points.lambdas.tolist()
+        last = len(points) - 1
+        each = np.eye(len(points))
         probes = [(each[k], lambdas[k]) for k in range(len(points) - n_open, len(points))]
         if n_open < len(stretch):
             earlier = max(len(points) - MEMORY, 0)

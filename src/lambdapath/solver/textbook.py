@@ -93,7 +93,8 @@ class _CoordinateDescent:
         return point
 
     def _step(self, point: Points, block: Ints, penalty: Penalty, curvature: float) -> Points:
-        lam, beta = point.lambdas[0], point.beta[:, 0].copy()
+        lam = point.lambdas[0]
+        beta = point.beta[:, 0].copy()
         while True:
             pull = curvature * point.beta[block, 0] - point.gradient[block, 0]
             total = curvature + penalty.ridge_curvature(lam)

@@ -59,7 +59,8 @@ class Trail:
 
     def forecast(self, lam: float) -> Floats:
         """The gradient at a distant λ."""
-        gradient, back = np.empty(len(self.coordinates)), self._points.lambda_back
+        gradient = np.empty(len(self.coordinates))
+        back = self._points.lambda_back
         self._points.forecast(MEMORY - 1, forecast_reach(back(MEMORY - 1), back(0), lam), gradient)
         return gradient
 

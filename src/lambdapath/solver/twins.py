@@ -81,7 +81,8 @@ class Twins(NamedTuple):
         places = np.concatenate([np.arange(len(points.coordinates)), sources])[order]
         signs = np.concatenate([np.ones(len(points.coordinates)), self.signs[present]])[order, None]
         sharers = np.bincount(places)[places, None]
-        beta, gradient = points.beta[places] * (signs / sharers), points.gradient[places] * signs
+        beta = points.beta[places] * (signs / sharers)
+        gradient = points.gradient[places] * signs
         return Points(coordinates[order], points.facts, beta, gradient)
 
 

@@ -23,6 +23,8 @@ IN_MEMORY = "compute() the rows or a sample of them, or in a shell give one file
 
 
 class OnDask(Backend):
+    """The backend for a Dask array or frame. It refuses by name what cannot be summed over partitions."""
+
     def training(self, X: Any, y: Any, options: Options) -> PartitionedTraining:
         _refuse_options(options)
         training = PartitionedTraining(PartitionedData(X, row_values(y, options), options))
@@ -43,7 +45,8 @@ class OnDask(Backend):
         return PartitionedFolded(PartitionedData(X, row_values(y, options, folding, plan), options, plan))
 
     def map_rows(self, X: Any, values: dict[str, Any], function: OfRows, empty: Callable[[], np.ndarray]) -> Any:
-        collection, nothing = Collection(X, values), empty()
+        collection = Collection(X, values)
+        nothing = empty()
         if collection.shuffled:
             remedy = "persist() them first, or predict inside map_partitions."
             raise order.unordered("predictions could not be paired with them", remedy)

@@ -72,7 +72,8 @@ class Answering:
 
     def __call__(self, part: Part) -> list[Any]:
         """A mark of the rows' order, and then the answers."""
-        wanted, coding = None if self.wanted is None else self.wanted.tolist(), self.coding
+        wanted = None if self.wanted is None else self.wanted.tolist()
+        coding = self.coding
         scan = coding.terms is not None or coding.interactions is not None
         dataset = read_part(Given.read(part.X, part.values, coding), self.schema, self.family, wanted, scan)
         in_folds = any(request.fold is not None for request in self.requests)

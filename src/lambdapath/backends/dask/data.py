@@ -53,7 +53,8 @@ class PartitionedData:
             self.schema, self._coding, options.objective.intercept, rows, no_gaps, _refuse_to_count
         )
         for basis in self.plan.main_bases:
-            variable, term = basis.variables[0], getattr(basis, "term", None)
+            variable = basis.variables[0]
+            term = getattr(basis, "term", None)
             if term and term.learns_knots and variable.levels is None:
                 raise learned_knots(variable)
         if self.plan.is_fixed:
@@ -101,7 +102,8 @@ class PartitionedData:
         return [key for key in self.collection.X.columns if str(key).strip() in names]
 
     def _survey(self, values: dict[str, Any], folds: FoldPlan | None) -> tuple[Schema, Dealer | None]:
-        collection, schema = self.collection, self._schema_without_reading(values)
+        collection = self.collection
+        schema = self._schema_without_reading(values)
         if schema and not folds:
             return schema, None
         roles = {role for role, value in values.items() if value is not None}

@@ -25,8 +25,12 @@ class PartitionedFolded(Folded):
 
     def __init__(self, data: PartitionedData) -> None:
         assert data.dealer
-        self.data, self.names, self.repeat, self.ids = data, data.dealer.names, data.dealer.repeat, None
-        folds, plan = range(len(self.names)), data.plan
+        self.data = data
+        self.names = data.dealer.names
+        self.repeat = data.dealer.repeat
+        self.ids = None
+        folds = range(len(self.names))
+        plan = data.plan
         if len(folds) > MOST_FOLDS:
             raise unsupported(f"more than {MOST_FOLDS} folds, counting repeats")
         self.whole = whole = PartitionedTraining(data)

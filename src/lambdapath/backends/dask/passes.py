@@ -12,7 +12,8 @@ FAN_IN = 4  # results added by one task
 
 def compute(lazy: list[Any]) -> list[Any]:
     """One pass: on the user's Client if there is one, and else on Dask's local scheduler."""
-    run, client = runtime.current(), _client()
+    run = runtime.current()
+    client = _client()
     runtime.checkpoint()
     run.progress.count_pass()
     if client is None:

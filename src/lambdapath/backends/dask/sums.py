@@ -25,7 +25,8 @@ def of_values(piece: Piece, function: Callable[..., Any], arguments: tuple[Any, 
 
 def summarize(piece: Piece) -> tuple[Moments, Moments, Floats | None, int]:
     outcome = without_offset(piece.outcome) if piece.family.least_squares else piece.outcome
-    summary, response = piece.matrix.summary(outcome.weights), column_moments(outcome.y, outcome.weights)
+    summary = piece.matrix.summary(outcome.weights)
+    response = column_moments(outcome.y, outcome.weights)
     piece.dataset.check_finite(summary)
     return summary, response, offset_sums(piece.family, outcome), piece.matrix.entries
 

@@ -62,7 +62,8 @@ class PartitionedTraining(Training):
         raise learned_knots(variable)
 
     def sample(self) -> Sample:
-        request, found = self._sample_request(self.encoder), self._sums_read_ahead
+        request = self._sample_request(self.encoder)
+        found = self._sums_read_ahead
         self._sums_read_ahead = None
         if found is None and self.fold is None:
             self._overview, found = map(require_rows, self.data.answer([self._overview_request(), request]))

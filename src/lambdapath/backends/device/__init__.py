@@ -72,13 +72,15 @@ def fitted_as(X: Any, name: Any) -> Any:
 
 def _read(X: Any, values: dict[str, Any], options: Options) -> DeviceTraining:
     _refuse_options(X, options)
-    device, name = device_of(X), options.machine.device
+    device = device_of(X)
+    name = options.machine.device
     if device and name:
         wanted = name.removeprefix("torch:").removeprefix("cupy:")
         if wanted not in (device.name, device.name.partition(":")[0]):
             if not device.is_host:
                 raise InputError(f"X is on {device.name}, but you passed ", Use(device=name), ". Move X there first.")
-            X, device = on_host(X), None
+            X = on_host(X)
+            device = None
     if device is None:
         assert name
         device = device_named(name)

@@ -34,7 +34,8 @@ class _Logistic(Formulas):
 
     def _facts_of(self, y: Floats) -> Floats:
         # Where y is nearer 1 the classes change places, so that nothing cancels in a row that is fitted well.
-        sign, share = np.where(y > 0.5, -1.0, 1.0), np.minimum(y, 1 - y)
+        sign = np.where(y > 0.5, -1.0, 1.0)
+        share = np.minimum(y, 1 - y)
         return np.hstack([sign, share, x_log_x(y) + x_log_x(1 - y)]) if share.any() else sign
 
     def __call__(self, facts: DeviceArray, eta: DeviceArray) -> tuple[DeviceArray, DeviceArray]:

@@ -87,7 +87,8 @@ class RowsHessian(DeviceCurvature):
     def _of_one_output(self, new: Ints | None, coordinates: Ints) -> DeviceArray:
         size = len(coordinates)
         both = coordinates if new is None else np.concatenate([coordinates, new])
-        own, sums = self.device.put(self._own), self.device.zeros(size if new is None else len(new), size)
+        own = self.device.put(self._own)
+        sums = self.device.zeros(size if new is None else len(new), size)
         for rows, tile in self.design.centred(self.layout.column[both], self.design.all_rows, 8 * size, 8 * size**2):
             left = tile if new is None else tile[:, size:]
             sums += (left * own[rows, :]).T @ tile[:, :size]
@@ -101,9 +102,11 @@ class RowsHessian(DeviceCurvature):
         places, outputs = device.put(columns.searchsorted(layout.column[left])), device.put(layout.output[left])
         right_places = device.put(columns.searchsorted(layout.column[coordinates]))
         right_outputs = device.put(layout.output[coordinates])
-        own, coupling = device.put(self._own), None if self._coupling is None else device.put(self._coupling)
+        own = device.put(self._own)
+        coupling = None if self._coupling is None else device.put(self._coupling)
         within, between = device.zeros(len(left), len(columns)), device.zeros(len(left), len(coordinates))
-        row_bytes, spare = COLUMN_BYTES * len(coordinates), 16 * len(left) * len(coordinates)
+        row_bytes = COLUMN_BYTES * len(coordinates)
+        spare = 16 * len(left) * len(coordinates)
         for rows, tile in self.design.centred(columns, self.design.all_rows, row_bytes, spare):
             down = xp.take(tile, places, axis=1)
             within += (down * xp.take(own[rows, :], outputs, axis=1)).T @ tile

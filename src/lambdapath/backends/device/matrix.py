@@ -122,7 +122,8 @@ class DeviceMatrix(Matrix):
         device, (n, p) = self.device, self.shape
         pivot = self._pivot(weights)
         with device.working():
-            placed, sums = device.put(weights), device.zeros(2, p)
+            placed = device.put(weights)
+            sums = device.zeros(2, p)
             for rows, tile in self.tiles(None, pivot):
                 sums[0, :] += placed[rows] @ tile
                 tile *= tile
@@ -137,7 +138,9 @@ class DeviceMatrix(Matrix):
 
     def nonfinite(self) -> tuple[Ints, Ints, Floats]:
         device, xp = self.device, self.device.xp
-        rows, columns, values = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
+        rows = [np.empty(0, np.int64)]
+        columns = [np.empty(0, np.int64)]
+        values = [np.empty(0)]
         with device.working():
             for part, tile in self.tiles(None, None):
                 down, across = xp.nonzero(~xp.isfinite(tile))
@@ -167,13 +170,15 @@ class DeviceMatrix(Matrix):
 
     def _moments(self, weights: Floats, y: Floats) -> Moments:
         device, xp = self.device, self.device.xp
-        pivot, origin = self._pivot(weights), y[weights.argmax()]
+        pivot = self._pivot(weights)
+        origin = y[weights.argmax()]
         width = len(pivot) + len(origin) + 1
         device.require_memory(16.0 * width**2 + self.scratch, f"The Gram matrix of {len(pivot):,} columns", "")
         with device.working():
             # The last column is of ones, which gives the sums.
             others = device.put(np.column_stack([y - origin, np.ones(len(y))]))
-            roots, products = device.put(np.sqrt(weights)[:, None]), device.zeros(width, width)
+            roots = device.put(np.sqrt(weights)[:, None])
+            products = device.zeros(width, width)
             for rows, tile in self.tiles(None, pivot, row_bytes=8 * width):
                 tile = xp.concat([tile, others[rows, :]], axis=1)
                 tile *= roots[rows, :]
@@ -208,7 +213,8 @@ class DeviceDesign(Design):
             yield part, tile
 
     def product(self, columns: Ints, beta: Floats, rows: slice) -> Floats:
-        device, eta = self.matrix.device, np.empty((rows.stop - rows.start, beta.shape[1]))
+        device = self.matrix.device
+        eta = np.empty((rows.stop - rows.start, beta.shape[1]))
         with device.working():
             placed = device.put(beta * self.multiplier[columns, None])
             for part, tile in self.centred(columns, rows, 8 * beta.shape[1]):

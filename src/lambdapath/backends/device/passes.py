@@ -61,7 +61,8 @@ class Passes:
         for request in requests:
             wanted[request.columns] = True
         wanted |= not 0 < np.count_nonzero(wanted) <= MOST_PICKED * width
-        columns, place = np.flatnonzero(wanted), wanted.cumsum()
+        columns = np.flatnonzero(wanted)
+        place = wanted.cumsum()
         counts = [request.coefs.shape[2] for request in in_order]
         ends = np.cumsum(counts).tolist()
         spans = {own.fold: slice(end - count, end) for own, end, count in zip(in_order, ends, counts, strict=True)}
@@ -85,7 +86,8 @@ class Passes:
         slopes = xp.reshape(placed[1:-1, :, :], (len(columns), -1))
         trains = owners = None
         if masks[0] is not None:
-            trains, owners = xp.stack(masks, axis=1), device.put(np.arange(len(masks)).repeat(counts))
+            trains = xp.stack(masks, axis=1)
+            owners = device.put(np.arange(len(masks)).repeat(counts))
         sums = device.zeros(len(table), outputs * points)
         picked = None if len(columns) == self.matrix.shape[1] else columns
         pivot = self.pivot[columns] if self.pivot.any() else None

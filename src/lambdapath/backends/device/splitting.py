@@ -50,7 +50,8 @@ class Splitting(Method):
         self._stiffness = 0.0
         self._correction = 1.0
         self._reflection: DeviceArray = None
-        same, xp = self.continues(earlier), device.xp
+        same = self.continues(earlier)
+        xp = device.xp
         known = same._hessian if same else None
         if isinstance(earlier, Splitting):
             self._correction = earlier._correction
@@ -84,7 +85,8 @@ class Splitting(Method):
         return size * prices.LAUNCH / 2 + 3 * prices.DEVICE_FLOP * size**3
 
     def minimize(self, models: Models) -> Floats:
-        beta, points = np.empty(models.anchors.shape), None
+        beta = np.empty(models.anchors.shape)
+        points = None
         for first in range(0, len(models.lambdas), BATCH):
             batch = slice(first, first + BATCH)
             lambdas = models.lambdas[batch]
@@ -110,7 +112,9 @@ class Splitting(Method):
             iterates = self._iterates(models, batch, points.beta + duals / rho, rho)
             for z, v, gradient in islice(iterates, CHECKS_PER_STINT):
                 moves = z - points.beta, v - z - duals / rho
-                points.beta, points.gradient, duals = z, gradient, rho * (v - z)
+                points.beta = z
+                points.gradient = gradient
+                duals = rho * (v - z)
                 points.assess(self.setting.certificate)
                 if (points.kkt <= tolerances).all():
                     return
@@ -141,8 +145,10 @@ class Splitting(Method):
 
     def _choose_rho(self, points: Points) -> Floats:
         """As a column. It stays as it was unless that is far off, since a change takes a new inverse."""
-        penalty, middle = self.penalty, len(points) // 2
-        lam, sizes = points.lambdas[middle], penalty.norms(points.beta[:, middle])
+        penalty = self.penalty
+        middle = len(points) // 2
+        lam = points.lambdas[middle]
+        sizes = penalty.norms(points.beta[:, middle])
         used = (sizes > 0) & ~penalty.smooth
         wanted = MOST_STIFFNESS if lam * penalty.l1.max() > 0 else 0.0
         if used.any():
@@ -178,7 +184,8 @@ class Splitting(Method):
 def _nearest_slopes(penalty: Penalty, points: Points) -> Floats:
     """At each point, the penalty's subgradient that comes nearest to cancelling the gradient."""
     beta, pulls = points.beta, -points.gradient
-    kinks, sizes = points.lambdas * penalty.l1[:, None], penalty.norms(beta)
+    kinks = points.lambdas * penalty.l1[:, None]
+    sizes = penalty.norms(beta)
     slopes = np.where(sizes > 0, kinks * beta / sizes, pulls * np.fmin(kinks / penalty.norms(pulls), 1))
     slopes += points.lambdas * penalty.l2[:, None] * beta
     slopes = np.where(beta >= penalty.upper[:, None], np.maximum(slopes, pulls), slopes)

@@ -55,7 +55,9 @@ class DeviceTraining(MemoryTraining):
         self.passes = None
 
     def sample(self) -> DeviceSample:
-        inner, device, shared = super().sample(), self.whole.device, self.whole.passes
+        inner = super().sample()
+        device = self.whole.device
+        shared = self.whole.passes
         if not isinstance(inner, RowSample):
             return DeviceSample(inner, device)
         if self is self.whole or not (shared and self.shares_columns and shared.serves(inner.summary)):
@@ -95,7 +97,8 @@ class DeviceFolded(MemoryFolded):
         return self._on_device(super().sample(fold))
 
     def each(self, function: Callable[[int], Result]) -> list[Result]:
-        folds, passes = range(len(self.names)), self.whole.passes
+        folds = range(len(self.names))
+        passes = self.whole.passes
         sharing = [fold for fold in folds if self.trainings[fold].shares_columns]
         if passes is None and len(sharing) == len(folds):
             return super().each(function)

@@ -32,6 +32,8 @@ FEWEST_ENTRIES_FOR_THREADS = 20_000
 
 
 class MemoryFolded(Folded):
+    """A training set for each fold, which lists its rows of the whole. Tall least squares has their moments instead."""
+
     whole: MemoryTraining
 
     def __init__(self, whole: MemoryTraining, plan: FoldPlan, options: Options, searches: int = 1) -> None:
@@ -49,7 +51,8 @@ class MemoryFolded(Folded):
         self.blocks = self._gather_moments()
 
     def each(self, function: Callable[[int], Result]) -> list[Result]:
-        matrix, folds = self.whole.given_matrix(), range(len(self.names))
+        matrix = self.whole.given_matrix()
+        folds = range(len(self.names))
         entries = matrix.shape[1] ** 2 if self.blocks else matrix.entries
         if entries * self.dataset.family.n_outputs(self.dataset.outcome.y) < FEWEST_ENTRIES_FOR_THREADS:
             return [function(fold) for fold in folds]
@@ -71,7 +74,8 @@ class MemoryFolded(Folded):
 
     def predict_held_out(self, predictors: list[Predictor], kind: str) -> Array:
         dataset, outputs = self.dataset, predictors[0].n_outputs
-        exposure, request = dataset.roles.numbers("exposure"), Request("link" if kind == "link" else "response")
+        exposure = dataset.roles.numbers("exposure")
+        request = Request("link" if kind == "link" else "response")
         total, count = np.zeros((len(dataset.usable), outputs)), np.zeros((len(dataset.usable), 1))
         for rows, predictor in zip(self.folds.tests, predictors, strict=True):
             values, outcome = dataset.take(rows)
@@ -108,7 +112,8 @@ class MemoryFolded(Folded):
 
 
 def divide(dataset: Dataset, plan: FoldPlan) -> Folds:
-    roles, weighted = dataset.roles, dataset.outcome.weights > 0
+    roles = dataset.roles
+    weighted = dataset.outcome.weights > 0
     groups = roles.of_usable("fold_groups", dataset.usable) if plan.grouped else None
     if plan.splitter is None:
         dealer = Dealer(plan, [Census.of(plan, roles, dataset.family, weighted)])

@@ -14,7 +14,7 @@ COLUMN_BYTES = 100.0  # its mean, scale and rules, even if it is empty
 ROW_BYTES = 400.0  # for each output: a window of predictors and residuals
 SUMMED_ROW_BYTES = 120.0  # where rows are only summed into moments
 GRAM_BYTES = 48.0  # for each entry of a Gram matrix: its sums, its scatter, and the loss's scaled copy
-CURVATURE_BYTES = 40.0  # for each pair of active coefficients: the Hessian, its factor, and room for both to grow
+CURVATURE_BYTES = 56.0  # for each pair of active coefficients: the Hessian and its factor, as they are formed and grow
 ENCODED_BYTES = 16.0  # for each entry of an encoded table, and of the parts that it is joined from
 SOLVED_BYTES = 48.0  # for each λ and coefficient while a path is gathered, and brought to X's units
 KEPT_BYTES = 8.0  # for each of those in a finished path
@@ -34,7 +34,9 @@ def require_room(matrix: Matrix, outcome: Outcome, options: Options, paths: int,
 def working_memory(matrix: Matrix, outcome: Outcome, options: Options, paths: int, is_encoded: bool) -> float:
     """Curvature is counted up to the size that is taken without asking. Beyond that it adapts to what is free."""
     family, objective = options.family, options.objective
-    outputs, (n, p), points = family.n_outputs(outcome.y), matrix.shape, options.grid.length
+    outputs = family.n_outputs(outcome.y)
+    (n, p) = matrix.shape
+    points = options.grid.length
     live = min(p, matrix.entries)
     ever_active = min(live, options.grid.max_features or live)
     if objective.l1_ratio == 1 and options.per_column.groups is None:

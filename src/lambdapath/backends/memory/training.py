@@ -49,7 +49,8 @@ class MemoryTraining(Training):
     def read(cls, X: Any, values: dict[str, Any], options: Options) -> Self:
         dataset = read_training(Given.read(X, values, options.coding), options.coding, options.family)
         schema, rows = dataset.schema, dataset.rows
-        own, weights = dataset.values.take(rows), dataset.outcome.weights[rows]
+        own = dataset.values.take(rows)
+        weights = dataset.outcome.weights[rows]
         gappy = (
             dataset.values.take(np.flatnonzero(dataset.usable)).numbers_with_gaps() if schema.fills_gaps else rows[:0]
         )
@@ -111,7 +112,8 @@ class MemoryTraining(Training):
         matrix, outcome = self.encoded()
         sample: Sample
         if self.family.least_squares and suits_moments(*matrix.shape, matrix.entries):
-            y, width = without_offset(outcome).y, matrix.shape[1]
+            y = without_offset(outcome).y
+            width = matrix.shape[1]
             runtime.require_memory(GRAM_BYTES * width**2, f"The Gram matrix of {width:,} columns", "")
             sample = MomentSample(matrix.moments(outcome.weights, y, [np.arange(len(y))])[0], y.shape[1])
         else:

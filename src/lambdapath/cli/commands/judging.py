@@ -128,7 +128,8 @@ def infer(
 
 def evaluate_file(result: Any, data: str, reading: Reading, where: dict[str, Any], times: list[float]) -> lp.Assessment:
     """`where` holds `at`, `gamma` and `unseen`. y and the rest are in the columns that they had in training."""
-    predictor, schema = Predictor(result, where, "response", None, []), fit_of(result).schema
+    predictor = Predictor(result, where, "response", None, [])
+    schema = fit_of(result).schema
     kinds = predictor.needs()
     if not schema.roles["y"]:
         raise InputError("The model was given y apart from its table, so it is not known which column holds y.")

@@ -27,7 +27,8 @@ def assemble(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tupl
 
 
 def _stored(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
-    n_rows, is_sparse = shape[0], sp.issparse(plain)
+    n_rows = shape[0]
+    is_sparse = sp.issparse(plain)
     entries = plain.nnz if is_sparse else n_rows * len(places)
     for _, block in blocks:
         entries += n_rows * block.width if block.codes is None else int(np.count_nonzero(block.codes != NO_COLUMN))
@@ -42,7 +43,9 @@ def _stored(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple
 
 def _table(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[slice, Block]]) -> Matrix:
     """Indicators stay as codes. The numbers are copied only if other dense columns must stand beside them."""
-    factors, written, columns = [], [], [places]
+    factors = []
+    written = []
+    columns = [places]
     for span, block in blocks:
         if block.codes is not None and block.times is None:
             factors.append(Factor(block.codes, np.arange(span.start, span.stop)))
@@ -50,7 +53,8 @@ def _table(shape: tuple[int, int], plain: Any, places: Ints, blocks: list[tuple[
             first = sum(map(len, columns))
             written.append((slice(first, first + block.width), block))
             columns.append(np.arange(span.start, span.stop))
-    dense, number_columns = None if plain is None else DenseMatrix(plain), np.concatenate(columns)
+    dense = None if plain is None else DenseMatrix(plain)
+    number_columns = np.concatenate(columns)
     if written:
         dense = _dense((shape[0], len(number_columns)), plain, np.arange(len(places)), written)
     return TableMatrix(dense, number_columns, factors, shape[1])

@@ -159,7 +159,8 @@ class Encoder:
 
     def narrowed(self, variables: Ints) -> tuple["Encoder", Ints]:
         """An encoder of all that these variables make, where no gap is filled; and its columns in this one."""
-        known, plain = set(variables.tolist()), np.isin(self.plain, variables)
+        known = set(variables.tolist())
+        plain = np.isin(self.plain, variables)
         spans = [pair for pair in self.spans() if all(variable.position in known for variable in pair[0].variables)]
         kept = np.concatenate([self.plain_columns[plain], *(np.arange(span.start, span.stop) for _, span in spans)])
         return Encoder(self.schema, self.plain[plain], tuple(basis for basis, _ in spans)), np.sort(kept)

@@ -88,7 +88,8 @@ class Splines(Basis):
         return replace(self, knots=np.concatenate([[summary.low], inner, [summary.high]]), fill=summary.mean)
 
     def tally(self, values: Values, weights: Floats) -> list[Floats]:
-        x, ends = values.number(self.variable.position), self.pieces
+        x = values.number(self.variable.position)
+        ends = self.pieces
         known = ~np.isnan(x)
         piece = np.searchsorted(ends[1:-1], x[known], "right")
         counts = [np.bincount(piece, weights[known], len(ends) - 1), np.bincount(piece, minlength=len(ends) - 1)]

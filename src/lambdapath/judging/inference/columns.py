@@ -19,6 +19,8 @@ COMPONENT_TOL = 1e-8
 
 @dataclass(frozen=True)
 class Columns:
+    """The rows' encoded columns, with all that it takes to regress any vector on some of them."""
+
     matrix: Matrix
     weights: Floats
     summary: Moments
@@ -59,8 +61,10 @@ class Columns:
         """
         from scipy.sparse.linalg import LinearOperator, eigsh
 
-        usable, shares = np.flatnonzero(self.usable), self.weights[:, None] / self.weights.sum()
-        design, own = self._standardized(usable), np.arange(1, len(usable) + 1)
+        usable = np.flatnonzero(self.usable)
+        shares = self.weights[:, None] / self.weights.sum()
+        design = self._standardized(usable)
+        own = np.arange(1, len(usable) + 1)
         most = min(most, len(usable) - 2)
         chance = (1 + np.sqrt(len(usable) * np.vdot(shares, shares))) ** 2
 

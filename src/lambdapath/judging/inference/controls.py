@@ -43,7 +43,8 @@ def choose(columns: Columns, family: Family, outcome: Outcome, allowed: Mask, fo
     """
     from scipy.special import ndtri
 
-    n_rows, everyone = len(outcome.y), np.arange(len(outcome.y))
+    n_rows = len(outcome.y)
+    everyone = np.arange(len(outcome.y))
     chosen, converged = forced, True
     fit = refit(family, outcome, columns.written(np.flatnonzero(forced)))
     scores, curvature = _of_all_rows(fit, n_rows)
@@ -120,6 +121,7 @@ def _sparse_squares(design: Design, columns: Ints, totals: sp.csr_array) -> Floa
     """Each column is a multiple of a stored one, plus a constant."""
     own = design.compressed(columns)
     stored = sp.csc_array((own.values, own.places, own.starts), shape=(design.n_rows, len(own.starts) - 1))
-    sums, ones = totals @ stored[:, own.stored], totals.sum(axis=1)
+    sums = totals @ stored[:, own.stored]
+    ones = totals.sum(axis=1)
     squares = own.multiplier**2 * sums.power(2).sum(axis=0)
     return squares + 2 * own.multiplier * own.shift * (ones @ sums) + own.shift**2 * (ones @ ones)

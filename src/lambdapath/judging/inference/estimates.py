@@ -87,7 +87,8 @@ class _Rows:
         self.rows = training.rows[kept]
         matrix, self.outcome = training.encoded()
         if not kept.all():
-            matrix, self.outcome = matrix.take(np.flatnonzero(kept)), self.outcome.take(np.flatnonzero(kept))
+            matrix = matrix.take(np.flatnonzero(kept))
+            self.outcome = self.outcome.take(np.flatnonzero(kept))
         summary = matrix.summary(self.outcome.weights)
         training.dataset.check_finite(summary)
         self.columns = Columns(

@@ -77,7 +77,8 @@ class Final:
 
     def _separates(self, fit: Refit) -> NoOptimumError:
         assert fit.receding is not None
-        names, rows = self._parts_of(fit.receding, len(self.target_names)), len(self.targets)
+        names = self._parts_of(fit.receding, len(self.target_names))
+        rows = len(self.targets)
         return NoOptimumError(
             f"The refit for {self.name!r} separates: by {listing(names)}, {rows - len(fit.rows):,} of {rows:,} rows "
             "are predicted perfectly, so the effect has no finite estimate. Merge a level that has only one outcome "
@@ -87,7 +88,8 @@ class Final:
     def _parts_of(self, vector: Floats, n_targets: int) -> list[str]:
         """Which of the controls and the first few targets make up this vector, the largest part first."""
         parts = np.abs(np.linalg.lstsq(np.hstack([self.controls, self.targets[:, :n_targets]]), vector)[0][1:])
-        names, least = self.control_names + self.target_names, LEAST_PART * parts.max(initial=0)
+        names = self.control_names + self.target_names
+        least = LEAST_PART * parts.max(initial=0)
         return [names[k] for k in np.argsort(-parts, kind="stable") if parts[k] >= least]
 
 

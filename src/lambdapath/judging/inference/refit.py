@@ -51,7 +51,8 @@ def orthonormal(columns: Floats, weights: Floats) -> Floats:
 
 def refit(family: Family, outcome: Outcome, columns: Floats) -> Refit:
     """`columns` include the ones. Rows that they predict perfectly are set aside, until the rest have an optimum."""
-    rows, receding = np.arange(len(columns)), None
+    rows = np.arange(len(columns))
+    receding = None
     start = null_start(
         family, column_moments(outcome.y, outcome.weights), offset_sums(family, outcome), outcome.classes
     )
@@ -67,7 +68,8 @@ def refit(family: Family, outcome: Outcome, columns: Floats) -> Refit:
 
 def _newton(family: Family, outcome: Outcome, basis: Floats, start: float) -> tuple[Floats, Floats | None]:
     """η, and the last step if it would never end."""
-    eta, rows = np.full(len(basis), start), np.arange(len(basis))
+    eta = np.full(len(basis), start)
+    rows = np.arange(len(basis))
     if family.least_squares:
         return eta - basis @ (basis.T @ Refit.at(family, outcome, eta, rows).scores), None
 
@@ -90,5 +92,6 @@ def _newton(family: Family, outcome: Outcome, basis: Floats, start: float) -> tu
             if (reached := deviance(eta + step)) <= least + NO_GAIN * null:
                 break
             step /= 2
-        eta, least = eta + step, reached
+        eta = eta + step
+        least = reached
     raise InputError(f"The unpenalized refit did not converge in {MOST_STEPS} steps. Look for extreme values of y.")

@@ -25,7 +25,9 @@ def jackknife(basis: Floats, influence: Floats, residuals: Floats, clusters: Int
     All are multiplied by the root of the rows' curvature. `basis` is then orthonormal and spans the refit's columns,
     and an estimate's error is its column of `influence` times the noise.
     """
-    changes, sizes, unseen = [], [], np.zeros(influence.shape[1])
+    changes = []
+    sizes = []
+    unseen = np.zeros(influence.shape[1])
     for rows in _by_size(clusters, len(basis)):
         runtime.checkpoint()
         own, noise = influence[rows], residuals[rows]
@@ -47,7 +49,8 @@ def _by_size(clusters: Ints | None, n_rows: int) -> list[Ints]:
     """For each size of cluster, a table with the rows of one cluster in each line."""
     if clusters is None:
         return [np.arange(n_rows)[:, None]]
-    order, counts = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    order = np.argsort(clusters, kind="stable")
+    counts = np.bincount(clusters)
     starts = counts.cumsum() - counts
     return [order[starts[counts == size, None] + np.arange(size)] for size in np.unique(counts[counts > 0])]
 

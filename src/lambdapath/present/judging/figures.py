@@ -127,7 +127,8 @@ def _calibration(findings: "Findings", ax: Axes) -> tuple[str, str]:
 def _lift(findings: "Findings", ax: Axes) -> tuple[str, str]:
     as_ratio = findings.family.classifies or findings.family.log_link
     for k, (name, part) in enumerate(_series(findings.curves["lift"], findings)):
-        overall, shown = part["observed"].iloc[-1], part[part["share"] >= LEAST_SHARE]
+        overall = part["observed"].iloc[-1]
+        shown = part[part["share"] >= LEAST_SHARE]
         excess = (shown["observed"] - overall).mask(np.isclose(shown["observed"], overall, ROUNDING, 0), 0.0)
         values = 1 + excess / (overall or np.nan) if as_ratio else excess
         style: dict[str, Any] = {"color": COLOURS[k % len(COLOURS)], "linestyle": LINE_STYLES[k % len(LINE_STYLES)]}

@@ -115,7 +115,8 @@ def _assessment_notes(findings: "Findings") -> list[str]:
 
 
 def _stability(table: "pd.DataFrame", votes: "Votes", threshold: float) -> tuple[str, str, Rows, list[str]]:
-    chosen, unit = int(table["selected"].sum()), "group" if votes.grouped else "variable"
+    chosen = int(table["selected"].sum())
+    unit = "group" if votes.grouped else "variable"
     title = f"Stability selection: {chosen:,} of {count(len(table), 'variable')} selected"
     opening = (
         f"Each of {votes.n_halves:,} halves of the rows kept the first {count(votes.quota, unit)} to enter its path, "

@@ -19,7 +19,8 @@ SCRIPTS = ("numbers.js", "drawing.js", "model.js", "path.js", "cards.js", "table
 
 
 def render_report(standing: Standing, start: Spot, history: History, sections: list[Section]) -> str:
-    fit, folder = standing.fit, files(__name__)
+    fit = standing.fit
+    folder = files(__name__)
     data, limits = page_data(standing, start, history)
     facts = [f"Fitted on {count(fit.settings.n_rows, 'row')} of {count(fit.schema.n_variables, 'variable')}."]
     facts += [*summary.roles(fit), *summary.gaps(fit), *summary.terms(fit)]

@@ -47,7 +47,8 @@ def page_data(standing: Standing, start: Spot, history: History) -> tuple[str, l
         "start": {"lambda": start.lam, "gamma": start.gamma},
         "events": _events(history),
     }
-    stops, (needed, others) = Stops(standing, kept), _spots(standing, start, gammas)
+    stops = Stops(standing, kept)
+    (needed, others) = _spots(standing, start, gammas)
     records = [stops.at(spot) for spot in needed]
     size = size_of(data) + size_of(records)
     largest = 0
@@ -86,7 +87,9 @@ def _kept_columns(fit: Fit) -> Ints:
 
 
 def _columns(fit: Fit, kept: Ints, history: History) -> dict[str, Any]:
-    encoder, strands, rows = fit.encoder, Strands(fit), indicator_rows(fit)
+    encoder = fit.encoder
+    strands = Strands(fit)
+    rows = indicator_rows(fit)
     owners = encoder.owners[kept]
     return {
         "names": [encoder.name(column) for column in kept.tolist()],

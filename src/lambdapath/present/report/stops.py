@@ -40,7 +40,8 @@ class Stops:
         return self.pool.size + self._variables_size
 
     def at(self, spot: Spot) -> dict[str, Any]:
-        fit, words = self._fit, Explanation(self._standing, spot)
+        fit = self._fit
+        words = Explanation(self._standing, spot)
         used = len(fit.encoder.variables_of(spot.point.columns))
         counts = (
             f"The model uses {used:,} of {count(fit.schema.n_variables, 'variable')}, in "
@@ -58,7 +59,8 @@ class Stops:
         }
 
     def _of_output(self, spot: Spot, output: int, words: Explanation) -> dict[str, Any]:
-        fit, own = self._fit, Listing(self._fit, spot, output)
+        fit = self._fit
+        own = Listing(self._fit, spot, output)
         coefs = own.effects.coefs
         standardized = coefs[self._kept] * fit.deviations[self._kept]
         places = np.flatnonzero(standardized)

@@ -47,7 +47,8 @@ class Contributions:
 
     def of_rows(self, unseen: str, X: Any, given: dict[str, Any]) -> Floats:
         """A column for each output and name, with the names changing fastest."""
-        formula, new = self.predictor.formula, self.predictor.read(X, given, unseen)
+        formula = self.predictor.formula
+        new = self.predictor.read(X, given, unseen)
         n_rows = len(new.values)
         what = f"A table of {self.constants.size:,} contributions for {n_rows:,} rows"
         runtime.require_memory(BYTES_FOR_AN_ENTRY * n_rows * self.constants.size, what, "Pass fewer rows at a time.")

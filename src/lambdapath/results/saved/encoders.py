@@ -37,13 +37,16 @@ def schema_record(schema: Schema) -> dict[str, Any]:
 
 
 def read_schema(record: dict[str, Any]) -> Schema:
-    count, names = typed(record["n_variables"], int, "the number of variables"), record["names"]
+    count = typed(record["n_variables"], int, "the number of variables")
+    names = record["names"]
     require(names is None or (len(names) == count and _all_text(names)), "the list of names")
     require(record["missing"] in ("error", "drop", "impute", "indicate"), "the treatment of gaps")
     require("y" in record["roles"] and all(_all_text(own or []) for own in record["roles"].values()), "the roles")
-    unfilled, factors = Schema(count, names and tuple(names)), {}
+    unfilled = Schema(count, names and tuple(names))
+    factors = {}
     for factor in record["factors"]:
-        position, levels = factor["position"], tuple(factor["levels"])
+        position = factor["position"]
+        levels = tuple(factor["levels"])
         require(position in range(count) and levels and _all_text(levels), "a factor")
         factors[position] = Variable(unfilled.name(position), position, levels, bool(factor["ranked"]))
     classes, strata = (record[name] and read_array(record[name], shape=(None,)) for name in ("classes", "strata"))

@@ -16,9 +16,12 @@ Document = dict[str, Any]
 def _from_version_1(document: Document) -> Document:
     """It knew the levels' shares, as the columns' means, but not their numbers of rows."""
     path = document["path"]
-    old, means = path["schema"], read_finite(path["means"], path["schema"]["width"])
+    old = path["schema"]
+    means = read_finite(path["means"], path["schema"]["width"])
     variables = old["variables"] or []
-    factors, bases, column = [], [], 0
+    factors = []
+    bases = []
+    column = 0
     for position, variable in enumerate(variables):
         levels = variable["levels"]
         width = 1 if levels is None or len(levels) == 2 else len(levels)

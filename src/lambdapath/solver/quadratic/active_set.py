@@ -30,7 +30,8 @@ class ActiveSet(Method):
         return MethodCost(task.hessian_cost + factoring, prices.ACTIVE_SET_SOLVE * task.n_active * task.size)
 
     def minimize(self, models: Models) -> Floats:
-        beta, setting = np.empty(models.anchors.shape), self.setting
+        beta = np.empty(models.anchors.shape)
+        setting = self.setting
         self._state.minimize(
             self._hessian, setting.certificate.terms, setting.coordinates, models, beta, runtime.checkpoint
         )

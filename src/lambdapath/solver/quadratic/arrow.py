@@ -29,7 +29,8 @@ class Arrow(Method):
         is_level = setting.rows.largest_factor
         level_places, other_places = (np.flatnonzero(which[setting.coordinates]) for which in (is_level, ~is_level))
         other_places = other_places[setting.coordinates[other_places].argsort()]
-        others, same = setting.coordinates[other_places], self.continues(earlier)
+        others = setting.coordinates[other_places]
+        same = self.continues(earlier)
         # The blocks of all levels cost no more than those of some, and serve while only levels are admitted.
         if same and np.isin(others, same._covered).all():
             self._covered: Ints = same._covered
@@ -42,7 +43,8 @@ class Arrow(Method):
             same._trend if same else setting.rows.level_trend(*setting.hessian.point, np.flatnonzero(is_level))
         )
         self.reaches_far = abs(self._trend.growth) > NEARLY_EXPONENTIAL
-        own, rows = (is_level.cumsum() - 1)[setting.coordinates[level_places]], self._covered.searchsorted(others)
+        own = (is_level.cumsum() - 1)[setting.coordinates[level_places]]
+        rows = self._covered.searchsorted(others)
         border = self._blocks.border if len(rows) == len(self._covered) else self._blocks.border[rows]
         self._arrow = native.Arrow(
             terms=setting.certificate.terms,
@@ -62,7 +64,8 @@ class Arrow(Method):
             return None
         is_level = loss.largest_factor[task.coordinates]
         levels = int(np.count_nonzero(is_level))
-        others, all_levels = task.size - levels, int(np.count_nonzero(loss.largest_factor))
+        others = task.size - levels
+        all_levels = int(np.count_nonzero(loss.largest_factor))
         if not (others > 0 and levels > 0 and task.fits(BYTES_PER_ENTRY * others * (all_levels + others))):
             return None
         outer = 2.0 * levels * others**2

@@ -33,7 +33,9 @@ class ClassBlocks(Method):
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
-        coordinates, layout, same = setting.coordinates, setting.loss.layout, self.continues(earlier)
+        coordinates = setting.coordinates
+        layout = setting.loss.layout
+        same = self.continues(earlier)
         self._penalty = setting.penalty.take(coordinates)
         self._places = layout.by_output(coordinates)
         self._units = np.empty(len(coordinates))
@@ -41,7 +43,8 @@ class ClassBlocks(Method):
         self._extra_steps: float = same._extra_steps if same else 0.0  # that later ones have taken
 
         def block(k: int) -> ActiveSet:
-            places, former = self._places[k], same._blocks[k] if same else None
+            places = self._places[k]
+            former = same._blocks[k] if same else None
             hessian = former.setting.hessian if former else setting.hessian.sibling()
             own = setting._replace(
                 coordinates=coordinates[places], certificate=setting.certificate.take(places), hessian=hessian
@@ -69,7 +72,9 @@ class ClassBlocks(Method):
         return MethodCost(renewal, task.sweeps / STEP_SWEEPS * (loss.pass_cost(task.coordinates).per_point + blocks))
 
     def minimize(self, models: Models) -> Floats:
-        beta, steps, setting = np.empty(models.starts.shape), 0, self.setting
+        beta = np.empty(models.starts.shape)
+        steps = 0
+        setting = self.setting
         for point, (lam, tolerance) in enumerate(zip(models.lambdas, models.tolerances, strict=True)):
             start = beta[:, point - 1] if point >= max(models.n_open, 1) else models.starts[:, point]
             anchor = self._recentred(models.anchors[:, point])
@@ -132,7 +137,8 @@ class ClassBlocks(Method):
         return best, MOST_STEPS
 
     def _step(self, lam: float, centre: Floats, pull: Floats, start: Floats, tolerance: float) -> Floats:
-        beta, given = np.empty(len(start)), np.stack([centre, pull, start])[:, :, None]
+        beta = np.empty(len(start))
+        given = np.stack([centre, pull, start])[:, :, None]
         lambdas, tolerances = np.array([lam]), np.array([tolerance])
 
         def solve(classes: Sequence[int]) -> None:
@@ -157,7 +163,8 @@ class _Mixer:
 
     def record(self, beta: Floats, gradient: Floats, step: Floats) -> None:
         """`step` led to `beta`, and is in units of each coefficient's own curvature."""
-        slot, used = self._count % DEPTH, min(self._count + 1, DEPTH)
+        slot = self._count % DEPTH
+        used = min(self._count + 1, DEPTH)
         self._betas[slot] = beta
         self._gradients[slot] = gradient
         self._steps[slot] = step

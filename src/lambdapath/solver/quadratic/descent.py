@@ -22,7 +22,8 @@ class Descent(Method):
 
     def minimize(self, models: Models) -> Floats:
         count = len(models.lambdas)
-        beta, sweeps = np.empty(models.anchors.shape), []
+        beta = np.empty(models.anchors.shape)
+        sweeps = []
         for first in range(0, count, BATCH):
             batch = slice(first, min(first + BATCH, count))
             if first and first >= models.n_open:

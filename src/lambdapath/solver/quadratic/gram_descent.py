@@ -41,7 +41,9 @@ class GramDescent(Descent):
         return MethodCost(task.hessian_cost, min(sweeping, 2 * NEWTON_STEPS * _newton_cost(task.n_active)), BATCH)
 
     def solve_batch(self, models: Models, batch: slice, out: Floats) -> int:
-        terms, count, size = self.setting.certificate.terms, batch.stop - batch.start, len(out)
+        terms = self.setting.certificate.terms
+        count = batch.stop - batch.start
+        size = len(out)
         # Sweeps cost the same however few points share them. Once they have crawled, they only find the nonzero groups.
         patience = LEAST_PATIENCE + int(NEWTON_STEPS * _newton_cost(size) * count / (BATCH * _sweep_cost(size, size)))
         effort = self._form.minimize(terms, models, batch.start, count, patience, out, runtime.checkpoint)
@@ -79,7 +81,9 @@ class GramDescent(Descent):
         free = np.flatnonzero((norms > 0) & (beta > penalty.lower) & (beta < penalty.upper))
         if not len(free):
             return 0.0, False
-        penalty, start, move = penalty.take(free), beta[free], np.zeros(len(beta))
+        penalty = penalty.take(free)
+        start = beta[free]
+        move = np.zeros(len(beta))
         slope = gradient[free] + lam * penalty.l1 * start / norms[free] + penalty.ridge_gradient(start, lam)
         step = self._direction(free, slope, penalty, lam, start)
         for length in _step_lengths(penalty, start, step):

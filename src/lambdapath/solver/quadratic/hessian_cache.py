@@ -64,7 +64,8 @@ class HessianCache:
             what = f"The curvature of {size:,} coefficients"
             runtime.require_memory(BYTES_PER_ENTRY * size**2, what, "Set max_features.")
         if size > 2 * old:  # a symmetric block is then quicker than a border
-            kept, self._storage = self._storage[:old, :old], self.curvature.block(coordinates)
+            kept = self._storage[:old, :old]
+            self._storage = self.curvature.block(coordinates)
             if old:
                 self._storage = np.require(self._storage, requirements=["O", "W"])
                 self._storage[:old, :old] = kept  # which may have been factored
@@ -87,7 +88,8 @@ class HessianCache:
 
     def _make_room(self, size: int) -> None:
         if size > len(self._storage):
-            old, storage = len(self._formed), self._storage
+            old = len(self._formed)
+            storage = self._storage
             side = min(size + size // ROOM_TO_GROW, self.loss.size)
             self._storage = np.empty((side, side))
             self._storage[:old, :old] = storage[:old, :old]

@@ -27,7 +27,8 @@ class LowRank(Centred):
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
-        same, n_rows = self.continues(earlier), setting.loss.n_rows
+        same = self.continues(earlier)
+        n_rows = setting.loss.n_rows
         new = setting.rows_curvature.dense_columns(self.columns[len(same.columns) :] if same else self.columns)
         self._basis: Floats = same._basis if same else np.empty((n_rows, 0))
         if n_rows <= FEW_ROWS:

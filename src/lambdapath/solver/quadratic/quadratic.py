@@ -124,7 +124,8 @@ class Quadratic:
         self._trend.record(hessian.level, hessian.loss_there)
 
     def _choose(self, coordinates: Ints, lam: float) -> tuple[type[Method], MethodCost]:
-        loss, size = self.loss, len(coordinates)
+        loss = self.loss
+        size = len(coordinates)
         forming = hessian_cost(loss, coordinates)
         if self._is_stuck and RootNewton not in self._refused and RootNewton.suits(loss, coordinates):
             self._sweeps.predict(0, 0)

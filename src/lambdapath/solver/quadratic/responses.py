@@ -56,7 +56,8 @@ class Responses(Method):
         if not loss.quadratic or outputs == 1 or task.size % outputs or not penalty.unlimited.all():
             return None
         in_order = (loss.layout.output[task.coordinates].reshape(-1, outputs) == np.arange(outputs)).all()
-        columns, active = task.size // outputs, task.n_active / outputs
+        columns = task.size // outputs
+        active = task.n_active / outputs
         if not (in_order and task.fits(2 * BYTES_PER_ENTRY * columns**2)):
             return None
         flops = 4 * active**3 + 6 * active * columns * outputs
@@ -73,7 +74,8 @@ class Responses(Method):
                 norms = np.where(last_solution > 0, np.maximum(last_solution + anchored - last_anchor, 0), 0)
             found = self._solve(lam, models.tolerances[point], anchor, self._table(models.gradients, point), norms)
             beta[:, point] = found.ravel()
-            last_solution, last_anchor = self._norms(found), anchored
+            last_solution = self._norms(found)
+            last_anchor = anchored
         return beta
 
     def _table(self, values: Floats, point: int) -> Floats:
@@ -129,7 +131,8 @@ class Responses(Method):
 
     def _newton_step(self, lam: float, ridge: _Ridge, norms: Floats) -> Floats:
         """For the equations that each group in use is pulled exactly as hard as its threshold."""
-        kinks, group = lam * self._l1, self._group
+        kinks = lam * self._l1
+        group = self._group
         pulls = ridge.gradient + lam * self._penalty.l2[:, None] * ridge.beta
         sizes = self._norms(pulls)
         moving = (kinks > 0) & (
@@ -153,7 +156,8 @@ class Responses(Method):
         For the columns in that regression, whose weights for the norms are D, this is D − D M⁻¹ D, which cancels less.
         """
         inside, outside = np.flatnonzero(norms > 0), np.flatnonzero(norms == 0)
-        places, entering = ridge.columns.searchsorted(columns[inside]), columns[outside]
+        places = ridge.columns.searchsorted(columns[inside])
+        entering = columns[outside]
         weights = lam * self._penalty.l1[columns[inside]] / norms[inside]
         overlaps = self._gram[np.ix_(entering, ridge.columns)]
         solved = overlaps @ ridge.inverse
@@ -187,7 +191,8 @@ def _bounded_step(hessian: Floats, descent: Floats, norms: Floats) -> Floats:
     from scipy.linalg import lapack
 
     hessian.flat[:: len(norms) + 1] *= 1 + DAMPING
-    step, free = -norms, np.arange(len(norms))
+    step = -norms
+    free = np.arange(len(norms))
     while len(free):
         step[free] = 0
         _, step[free], failure = lapack.dposv(hessian[np.ix_(free, free)], (descent - hessian @ step)[free])

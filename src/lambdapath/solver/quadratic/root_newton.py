@@ -35,7 +35,8 @@ class RootNewton(GramDescent):
 
     def solve_batch(self, models: Models, batch: slice, out: Floats) -> int:
         """Sweeps find which groups are nonzero. They come first, since after a long step their sums are rounding."""
-        terms, count = self.setting.certificate.terms, batch.stop - batch.start
+        terms = self.setting.certificate.terms
+        count = batch.stop - batch.start
         self._form.minimize(terms, models, batch.start, count, LEAST_PATIENCE, out, runtime.checkpoint)
         for point in range(batch.start, batch.stop):
             self._settle(models, point, out[:, point])
