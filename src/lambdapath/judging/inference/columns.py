@@ -19,7 +19,7 @@ COMPONENT_TOL = 1e-8
 
 @dataclass(frozen=True)
 class Columns:
-    """The rows' encoded columns, with all that it takes to regress any vector on some of them."""
+    """Writes out some of the rows' encoded columns, and finds the directions that pervade them all."""
 
     matrix: Matrix
     weights: Floats
