@@ -18,9 +18,9 @@ def peak_memory(run):
 
 
 def best_time(run, budget: float = 3.0) -> float:
-    """The least of as many runs as fit in the budget, up to 50."""
+    """The least of as many runs as fit in the budget, up to 500."""
     times = []
-    while sum(times) < budget and len(times) < 50:
+    while sum(times) < budget and len(times) < 500:
         began = time.perf_counter()
         run()
         times.append(time.perf_counter() - began)

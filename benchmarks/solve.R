@@ -29,7 +29,7 @@ cat("5", file = "/proc/self/clear_refs")
 before <- resident("VmRSS")
 times <- timed()
 memory <- resident("VmHWM") - before
-while (sum(times) < 3 && length(times) < 50) times <- c(times, timed())
+while (sum(times) < 3 && length(times) < 500) times <- c(times, timed())
 
 if (task$cv) fit <- fit$glmnet.fit
 coefs <- as.matrix(if (is.list(fit$beta)) Reduce(rbind, fit$beta) else fit$beta)
