@@ -57,7 +57,8 @@ class Device:
         return self.xp.asarray(np.require(array.ravel(), requirements="W").reshape(array.shape), device=self.place)
 
     def get(self, array: DeviceArray) -> Array:
-        return np.from_dlpack(array).copy()
+        # NumPy 2.0 cannot export a read-only view, such as a diagonal, and what it imports is read-only.
+        return np.from_dlpack(self.xp.asarray(array, copy=True)).copy()
 
     def zeros(self, *shape: int) -> DeviceArray:
         return self.xp.zeros(shape, dtype=self.xp.float64, device=self.place)
