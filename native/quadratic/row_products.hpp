@@ -25,8 +25,8 @@ KERNEL inline void add_rows(const Strided& table, const std::vector<int>& rows, 
 }
 
 // to[j] = from[j] + row j times the vector, for some rows.
-KERNEL inline void multiply_rows(const Strided& table, const std::vector<int>& rows, const double* vector, const double* from,
-                          double* to) {
+KERNEL inline void multiply_rows(const Strided& table, const std::vector<int>& rows, const double* vector,
+                                 const double* from, double* to) {
     constexpr int together = 4;  // so that the vector is read that much less often
     const Index n = length(table), whole = n / lanes * lanes;
     for (size_t first = 0; first < rows.size(); first += together)

@@ -27,6 +27,7 @@ class Arrow(Method):
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
         is_level = setting.rows.largest_factor
+        levels = np.flatnonzero(is_level)
         level_places, other_places = (np.flatnonzero(which[setting.coordinates]) for which in (is_level, ~is_level))
         other_places = other_places[setting.coordinates[other_places].argsort()]
         others = setting.coordinates[other_places]
@@ -38,10 +39,8 @@ class Arrow(Method):
         else:
             all_others = np.flatnonzero(~is_level)
             self._covered = all_others if len(all_others) <= len(others) + SPARE_OTHERS else others
-            self._blocks = setting.rows_curvature.arrow(np.flatnonzero(is_level), self._covered)
-        self._trend: LevelTrend = (
-            same._trend if same else setting.rows.level_trend(*setting.hessian.point, np.flatnonzero(is_level))
-        )
+            self._blocks = setting.rows_curvature.arrow(levels, self._covered)
+        self._trend: LevelTrend = same._trend if same else setting.rows.level_trend(*setting.hessian.point, levels)
         self.reaches_far = abs(self._trend.growth) > NEARLY_EXPONENTIAL
         own = (is_level.cumsum() - 1)[setting.coordinates[level_places]]
         rows = self._covered.searchsorted(others)
