@@ -1,7 +1,8 @@
-// Turns Python's arguments into the kernels' own types.
+// Turns Python's arguments into the kernels' own types, and their arrays into NumPy's.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <algorithm>
 #include <type_traits>
@@ -70,6 +71,18 @@ struct type_caster<Array<T, N, L>> {
         value.owner = std::move(array.owner);
         return true;
     }
+
+    // The view must have an owner, which NumPy's array then shares.
+    static handle from_cpp(const View& view, rv_policy, cleanup_list* cleanup) noexcept {
+        using Entry = std::remove_const_t<T>;
+        using Exported = ndarray<numpy, Entry, ndim<N>>;
+        size_t shape[N];
+        std::copy_n(view.shape.begin(), N, shape);
+        const capsule owner(new std::shared_ptr<void>(view.owner),
+                            [](void* shared) noexcept { delete static_cast<std::shared_ptr<void>*>(shared); });
+        const Exported array(const_cast<Entry*>(view.data()), N, shape, owner, view.strides.data());
+        return make_caster<Exported>::from_cpp(array, rv_policy::reference, cleanup);
+    }
 };
 
 template <>
@@ -105,3 +118,21 @@ struct type_caster<Checkpoint> {
 };
 
 }  // namespace nanobind::detail
+
+template <class T>
+bool read_field(nb::handle record, const char* name, T& field) {
+    const nb::object value = nb::getattr(record, name, nb::none());
+    return nb::try_cast(value, field);
+}
+
+// Has a type read from the Python record of the same name, field by field.
+#define RECORD(Type, fields)                                               \
+    template <>                                                            \
+    struct nb::detail::type_caster<Type> {                                 \
+        NB_TYPE_CASTER(Type, const_name(#Type))                            \
+        template <class Options>                                           \
+        bool from_python(handle record, Options, cleanup_list*) noexcept { \
+            return fields;                                                 \
+        }                                                                  \
+    };
+#define FIELD(name) read_field(record, #name, value.name)

@@ -1,13 +1,45 @@
-#include "losses/losses.hpp"
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+
 #include "bindings/casters.hpp"
+#include "losses/pass.hpp"
+
+namespace {
+
+Vector evaluate_rows(const RowLoss& of, Index first, const Array<double, 3>& eta) {
+    const VectorOut loss = zero_vector(length(eta, 2));
+    of.evaluate({first, length(eta)}, length(loss), eta.data(), loss.data());
+    return loss;
+}
+
+void make_pass(Pass* pass, const Products& design, const RowLoss& loss, std::optional<Table> offset, Indices columns,
+               std::optional<Indices> places) {
+    new (pass) Pass{design, loss, offset, columns, places};
+}
+
+auto evaluate_pass(const Pass& pass, const Table& beta, Index first, Index end, Checkpoint checkpoint) {
+    Pulse pulse(std::move(checkpoint));
+    const Evaluation found = pass.evaluate(beta, {first, end - first}, pulse);
+    return std::make_tuple(found.loss, found.gradient);
+}
+
+}  // namespace
 
 void bind_losses(nb::module_& m) {
     m.def(
         "exponentiate", [](const VectorOut& x) { exponentiate_all(x.data(), length(x)); }, "x"_a, WithoutGil());
-    m.def("squared_error", squared_error, "y"_a, "weights"_a, "eta"_a, "loss"_a, WithoutGil());
-    m.def("logistic", logistic, "y"_a, "weights"_a, "eta"_a, "loss"_a, WithoutGil());
-    m.def("poisson", poisson, "y"_a, "log_y"_a, "weights"_a, "eta"_a, "loss"_a, WithoutGil());
-    m.def("softmax", softmax, "classes"_a, "weights"_a, "eta"_a, "loss"_a, WithoutGil());
+    nb::class_<RowLoss>(m, "RowLoss").def("evaluate", evaluate_rows, "first"_a, "eta"_a, WithoutGil());
+    nb::class_<SquaredLoss, RowLoss>(m, "SquaredLoss").def(nb::init<Table, Vector>(), "y"_a, "weights"_a);
+    nb::class_<LogisticLoss, RowLoss>(m, "LogisticLoss").def(nb::init<Vector, Vector>(), "y"_a, "weights"_a);
+    nb::class_<PoissonLoss, RowLoss>(m, "PoissonLoss")
+        .def(nb::init<Vector, Vector, Vector>(), "y"_a, "log_y"_a, "weights"_a);
+    nb::class_<GammaLoss, RowLoss>(m, "GammaLoss").def(nb::init<Vector, Vector>(), "log_y"_a, "weights"_a);
+    nb::class_<SoftmaxLoss, RowLoss>(m, "SoftmaxLoss")
+        .def(nb::init<Indices, Index, Vector>(), "classes"_a, "n_classes"_a, "weights"_a);
+    nb::class_<Pass>(m, "Pass")
+        .def("__init__", make_pass, "design"_a, "loss"_a, "offset"_a.none(), "columns"_a, "places"_a.none(),
+             nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+        .def("evaluate", evaluate_pass, "beta"_a, "first"_a, "end"_a, "checkpoint"_a, WithoutGil());
     nb::class_<Network>(m, "Network")
         .def(nb::init<Indices, Indices, Vector, Indices, Index>(), "tails"_a, "heads"_a, "shares"_a, "terms"_a,
              "n_nodes"_a)

@@ -7,29 +7,7 @@
 #include "quadratic/elimination.hpp"
 #include "quadratic/gram_form.hpp"
 #include "quadratic/sparse_form.hpp"
-#include "quadratic/trail.hpp"
 
-namespace {
-
-template <class T>
-bool read_field(nb::handle record, const char* name, T& field) {
-    const nb::object value = nb::getattr(record, name, nb::none());
-    return nb::try_cast(value, field);
-}
-
-}  // namespace
-
-// Each of these is read from the Python record of the same name, field by field.
-#define RECORD(Type, fields)                                               \
-    template <>                                                            \
-    struct nb::detail::type_caster<Type> {                                 \
-        NB_TYPE_CASTER(Type, const_name(#Type))                            \
-        template <class Options>                                           \
-        bool from_python(handle record, Options, cleanup_list*) noexcept { \
-            return fields;                                                 \
-        }                                                                  \
-    };
-#define FIELD(name) read_field(record, #name, value.name)
 RECORD(Survey, FIELD(parts) && FIELD(mix) && FIELD(sizes) && FIELD(blur))
 RECORD(LevelTrend, FIELD(gradient) && FIELD(rate))
 RECORD(Models,
@@ -56,17 +34,6 @@ static void bind_terms(nb::module_& m) {
         .def("assess", &Terms::assess, "facts"_a, "beta"_a, "gradient"_a, "working"_a, "violations"_a, WithoutGil())
         .def("may_enter", &Terms::may_enter, "lambdas"_a, "gradient"_a, "out"_a, WithoutGil())
         .def("entry_lambdas", &Terms::entry_lambdas, "gradient"_a, "out"_a);
-    m.def("list_nonzero_rows", list_nonzero_rows, "table"_a, "out"_a);
-    nb::class_<Trail>(m, "Trail")
-        .def(nb::init<Index>(), "memory"_a)
-        .def_ro("n_open", &Trail::n_open)
-        .def("__len__", &Trail::size)
-        .def("advance", &Trail::advance, "facts"_a, "beta"_a, "gradient"_a, "n_done"_a)
-        .def("lambda_back", &Trail::lambda_back, "steps"_a)
-        .def("pose", &Trail::pose, "lambdas"_a, "places"_a, "on_parabola"_a, "facts"_a, "anchors"_a, "gradients"_a,
-             "starts"_a)
-        .def("compare", &Trail::compare, "terms"_a, "facts"_a, "beta"_a, "gradient"_a, "noise"_a)
-        .def("forecast", &Trail::forecast, "steps"_a, "reach"_a, "out"_a);
 }
 
 template <class Form>
@@ -89,19 +56,23 @@ static void bind_descent(nb::module_& m) {
         .def("weigh", &SparseForm::weigh, "weights"_a, "terms"_a, WithoutGil());
 }
 
-static void minimize_on_active_set(ActiveSet& set, const Strided& hessian, const Terms& terms, const Indices& rank,
-                                   const Models& models, const TableOut& out, Checkpoint checkpoint) {
+static void form_quadratic(FormedQuadratic* formed, ActiveSet& set, Strided hessian, const Terms& terms, Indices rank) {
+    new (formed) FormedQuadratic{set, hessian, terms, rank};
+}
+
+static Table minimize_formed(const FormedQuadratic& formed, const Models& models, Checkpoint checkpoint) {
     Pulse pulse(std::move(checkpoint));
-    set.minimize(hessian, terms, rank, models, out, pulse);
+    return formed.minimize(models, pulse);
 }
 
 void bind_quadratic(nb::module_& m) {
     bind_terms(m);
     bind_descent(m);
-    nb::class_<ActiveSet>(m, "ActiveSet")
-        .def(nb::init<>())
-        .def("minimize", minimize_on_active_set, "hessian"_a, "terms"_a, "rank"_a, "models"_a, "out"_a, "checkpoint"_a,
-             WithoutGil());
+    nb::class_<ActiveSet>(m, "ActiveSet").def(nb::init<>());
+    nb::class_<FormedQuadratic>(m, "FormedQuadratic")
+        .def("__init__", form_quadratic, "state"_a, "hessian"_a, "terms"_a, "rank"_a, nb::keep_alive<1, 2>(),
+             nb::keep_alive<1, 4>())
+        .def("minimize", minimize_formed, "models"_a, "checkpoint"_a, WithoutGil());
     nb::class_<Arrow>(m, "Arrow")
         .def(nb::init<const Terms&, const Indices&, const Indices&, const Vector&, const Table&, const Table&,
                       const Vector&, const LevelTrend&>(),

@@ -1,22 +1,67 @@
-// The families' loops over rows. Each loss replaces eta by the weighted derivative, and adds to each point's loss.
+// The families' loops over rows.
 #pragma once
+
+#include <vector>
 
 #include "support/views.hpp"
 
 // Replaces each x by e^x.
 void exponentiate_all(double* values, Index n);
 
-// The loss (y - eta)^2 / 2, where y is (rows, outputs) and eta is (rows, outputs, points).
-void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss);
+// A weighted loss whose rows are independent.
+struct RowLoss {
+    const Vector weights;
+    const Index n_outputs;
 
-// The loss log(1 + e^eta) - y eta.
-void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss);
+    RowLoss(Vector row_weights, Index outputs) : weights(std::move(row_weights)), n_outputs(outputs) {}
+    virtual ~RowLoss() = default;
+    Index n_rows() const { return length(weights); }
 
-// The loss e^eta - y - y (eta - log y).
-void poisson(const Vector& y, const Vector& log_y, const Vector& weights, const TableOut& eta, const VectorOut& loss);
+    // Replaces eta, which is (rows, outputs, points), by the derivative, and adds to each point's loss.
+    virtual void evaluate(Range rows, Index n_points, double* eta, double* loss) const = 0;
+};
 
-// The loss log(sum of e^eta) - eta of the row's own class, where eta is (rows, classes, points).
-void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss);
+// (y - eta)^2 / 2, where y is (rows, outputs).
+struct SquaredLoss : RowLoss {
+    const Table y;
+
+    SquaredLoss(const Table& responses, const Vector& w) : RowLoss(w, length(responses, 1)), y(responses) {}
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// log(1 + e^eta) - y eta, less its least value.
+struct LogisticLoss : RowLoss {
+    const Vector y;
+    bool equal_weights;
+    std::vector<double> least;  // of each row, weighted; empty if each y is 0 or 1
+
+    LogisticLoss(const Vector& shares, const Vector& w);
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// e^eta - y - y (eta - log y).
+struct PoissonLoss : RowLoss {
+    const Vector y, log_y;
+
+    PoissonLoss(const Vector& counts, const Vector& logs, const Vector& w) : RowLoss(w, 1), y(counts), log_y(logs) {}
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// y e^-eta - 1 - (log y - eta).
+struct GammaLoss : RowLoss {
+    const Vector log_y;
+
+    GammaLoss(const Vector& logs, const Vector& w) : RowLoss(w, 1), log_y(logs) {}
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// log(sum of e^eta) - eta of the row's own class.
+struct SoftmaxLoss : RowLoss {
+    const Indices classes;
+
+    SoftmaxLoss(const Indices& own, Index n_classes, const Vector& w) : RowLoss(w, n_classes), classes(own) {}
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
 
 // Cox's risk sets as a network of sums, whose first nodes are the rows. Edges are in the order they must be run.
 struct Network {

@@ -32,13 +32,13 @@ INLINED void add_totals(S strip, const Totals<V> (&totals)[S::n_packs], double l
 
 bool all_equal(const double* values, Index n) { return n == 0 || std::equal(values + 1, values + n, values); }
 
-// A formula has `exponent(eta)`, and `derivative(eta, e^exponent, of_row, totals)`, which also adds the loss.
+// A formula has `exponent(eta, of_row)`, and `derivative(eta, e^exponent, of_row, totals)`, which also adds the loss.
 // of_row(vector) gives that vector's entry for each lane's row.
 struct Poisson {
     const double *count, *log_count, *weight;
 
-    template <class V>
-    INLINED V exponent(V eta) const {
+    template <class V, class OfRow>
+    INLINED V exponent(V eta, OfRow) const {
         return eta;
     }
 
@@ -51,12 +51,28 @@ struct Poisson {
     }
 };
 
+struct Gamma {
+    const double *log_amount, *weight;
+
+    template <class V, class OfRow>
+    INLINED V exponent(V eta, OfRow of_row) const {
+        return of_row(log_amount) - eta;
+    }
+
+    template <class V, class OfRow>
+    INLINED V derivative(V eta, V ratio, OfRow of_row, Totals<V>& totals) const {
+        const V excess = ratio - 1;
+        totals.plain = multiply_add(of_row(weight), excess - exponent(eta, of_row), totals.plain);
+        return -of_row(weight) * excess;
+    }
+};
+
 template <bool EqualWeights>
 struct Logistic {
     const double *share, *weight;
 
-    template <class V>
-    INLINED V exponent(V eta) const {
+    template <class V, class OfRow>
+    INLINED V exponent(V eta, OfRow) const {
         return -size_of(eta);
     }
 
@@ -79,16 +95,16 @@ template <int Rows, class Formula, class S, class V>
 INLINED void apply_to_rows(const Formula& formula, S strip, Index i, double* eta, Index width,
                            Totals<V> (&totals)[S::n_packs]) {
     constexpr int packs = S::n_packs;
+    const auto of_row = [i](int r) { return [row = i + r](const double* vector) { return V(vector[row]); }; };
     V power[Rows * packs];
     UNROLLED for (int k = 0; k < Rows * packs; ++k) power[k] =
-        formula.exponent(at(V{}, eta + (i + k / packs) * width + strip.offset(k % packs)));
+        formula.exponent(at(V{}, eta + (i + k / packs) * width + strip.offset(k % packs)), of_row(k / packs));
     exponentiate(power);
     UNROLLED for (int r = 0; r < Rows; ++r) {
         ValuesOf<S> x;
         strip.load(x, eta + (i + r) * width);
-        const auto of_row = [row = i + r](const double* vector) { return V(vector[row]); };
         UNROLLED for (int k = 0; k < packs; ++k) x[k] =
-            formula.derivative(x[k], power[r * packs + k], of_row, totals[k]);
+            formula.derivative(x[k], power[r * packs + k], of_row(r), totals[k]);
         strip.store(eta + (i + r) * width, x);
     }
 }
@@ -114,15 +130,14 @@ KERNEL OUTLINED Index apply_to_point(Formula formula, Index n, double* eta, doub
     while (i + step <= n) {
         Totals<Pack> totals[1] = {};
         for (const Index end = std::min(i + longest_product * lanes, n); i + step <= end; i += step) {
+            const auto of_row = [i](int k) {
+                return [first = i + k * lanes](const double* vector) { return at(Pack{}, vector + first); };
+            };
             Pack power[in_step];
-            UNROLLED for (int k = 0; k < in_step; ++k) power[k] = formula.exponent(at(Pack{}, eta + i + k * lanes));
+            UNROLLED for (int k = 0; k < in_step; ++k) power[k] = formula.exponent(of_row(k)(eta), of_row(k));
             exponentiate(power);
-            UNROLLED for (int k = 0; k < in_step; ++k) {
-                const auto of_row = [first = i + k * lanes](const double* vector) {
-                    return at(Pack{}, vector + first);
-                };
-                write(eta + i + k * lanes, formula.derivative(of_row(eta), power[k], of_row, totals[0]));
-            }
+            UNROLLED for (int k = 0; k < in_step; ++k)
+                write(eta + i + k * lanes, formula.derivative(of_row(k)(eta), power[k], of_row(k), totals[0]));
         }
         double by_lane[lanes] = {};
         add_totals(Strip<Pack, 1>::alone(), totals, *formula.weight, by_lane);
@@ -133,11 +148,11 @@ KERNEL OUTLINED Index apply_to_point(Formula formula, Index n, double* eta, doub
 
 // formula_from(i) makes the formula for the rows from i on.
 template <class FormulaFrom>
-void apply(FormulaFrom formula_from, const TableOut& eta, const VectorOut& loss) {
-    const Index n = length(eta), width = length(eta, 1);
-    const Index done = width == 1 ? apply_to_point(formula_from(0), n, eta.data(), loss.data()) : 0;
+void apply(FormulaFrom formula_from, Range rows, Index width, double* eta, double* loss) {
+    const Index done = width == 1 ? apply_to_point(formula_from(rows.first), rows.size, eta, loss) : 0;
+    if (done == rows.size) return;
     for_each_strip(width, [&](auto strip) {
-        apply_to_strip(formula_from(done), strip, n - done, eta.data() + done, width, loss.data());
+        apply_to_strip(formula_from(rows.first + done), strip, rows.size - done, eta + done, width, loss);
     });
 }
 
@@ -198,13 +213,14 @@ KERNEL OUTLINED void normalize(ClassRows rows, Strip<V, Packs> strip, double* lo
 }
 
 template <class S>
-KERNEL OUTLINED void add_squares(S strip, const Table& y, Index output, const double* weight, double* eta, Index stride,
+KERNEL OUTLINED void add_squares(S strip, const SquaredLoss& of, Range rows, Index output, double* eta, Index stride,
                                  double* loss) {
+    const double* weight = &of.weights(rows.first);
     ValuesOf<S> squares = {}, x;
-    for (Index i = 0; i < length(y); ++i) {
+    for (Index i = 0; i < rows.size; ++i) {
         strip.load(x, eta + i * stride);
         UNROLLED for (int k = 0; k < S::n_packs; ++k) {
-            const auto gap = x[k] - y(i, output);
+            const auto gap = x[k] - of.y(rows.first + i, output);
             x[k] = gap * weight[i];
             squares[k] = multiply_add(x[k], gap, squares[k]);
         }
@@ -230,37 +246,49 @@ KERNEL OUTLINED void exponentiate_all(double* values, Index n) {
     });
 }
 
-void squared_error(const Table& y, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
-    const Index outputs = length(eta, 1), width = length(eta, 2);
-    for (Index k = 0; k < outputs; ++k)
-        for_each_strip(width, [&](auto strip) {
-            add_squares(strip, y, k, weights.data(), eta.data() + k * width, outputs * width, loss.data());
+void SquaredLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    for (Index k = 0; k < n_outputs; ++k)
+        for_each_strip(n_points, [&](auto strip) {
+            add_squares(strip, *this, rows, k, eta + k * n_points, n_outputs * n_points, loss);
         });
 }
 
-void logistic(const Vector& y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
-    if (all_equal(weights.data(), length(weights)))
-        apply([&](Index i) { return Logistic<true>{y.data() + i, weights.data() + i}; }, eta, loss);
+LogisticLoss::LogisticLoss(const Vector& shares, const Vector& w)
+    : RowLoss(w, 1), y(shares), equal_weights(all_equal(w.data(), length(w))) {
+    for (Index i = 0; i < n_rows(); ++i) {
+        if (!(y(i) * (1 - y(i)) > 0)) continue;
+        least.resize(n_rows());
+        least[i] = -weights(i) * (y(i) * std::log(y(i)) + (1 - y(i)) * std::log1p(-y(i)));
+    }
+}
+
+void LogisticLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    if (equal_weights)
+        apply([&](Index i) { return Logistic<true>{&y(i), &weights(i)}; }, rows, n_points, eta, loss);
     else
-        apply([&](Index i) { return Logistic<false>{y.data() + i, weights.data() + i}; }, eta, loss);
+        apply([&](Index i) { return Logistic<false>{&y(i), &weights(i)}; }, rows, n_points, eta, loss);
+    if (least.empty()) return;
+    double constant = 0;
+    add_rows(least.data() + rows.first, rows.size, 1, &constant);
+    for (Index l = 0; l < n_points; ++l) loss[l] -= constant;
 }
 
-void poisson(const Vector& y, const Vector& log_y, const Vector& weights, const TableOut& eta, const VectorOut& loss) {
-    apply([&](Index i) { return Poisson{y.data() + i, log_y.data() + i, weights.data() + i}; }, eta, loss);
+void PoissonLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    apply([&](Index i) { return Poisson{&y(i), &log_y(i), &weights(i)}; }, rows, n_points, eta, loss);
 }
 
-void softmax(const Indices& classes, const Vector& weights, const Array<double, 3>& eta, const VectorOut& loss) {
-    const Index n_classes = length(eta, 1), width = length(eta, 2), size = n_classes * width;
+void GammaLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    apply([&](Index i) { return Gamma{&log_y(i), &weights(i)}; }, rows, n_points, eta, loss);
+}
+
+void SoftmaxLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    const Index size = n_outputs * n_points;
     const Index step = std::clamp<Index>(softmax_entries / std::max<Index>(size, 1), 1, most_softmax_rows);
-    for (Index top = 0; top < length(eta); top += step) {
-        const ClassRows rows{eta.data() + top * size,
-                             classes.data() + top,
-                             weights.data() + top,
-                             std::min(step, length(eta) - top),
-                             n_classes,
-                             width};
-        for_each_strip(width, [&](auto strip) { subtract_largest(rows, strip, loss.data()); });
-        exponentiate_all(rows.eta, rows.n * size);
-        for_each_strip(width, [&](auto strip) { normalize(rows, strip, loss.data()); });
+    for (Index top = 0; top < rows.size; top += step) {
+        const Index first = rows.first + top, count = std::min(step, rows.size - top);
+        const ClassRows part{eta + top * size, &classes(first), &weights(first), count, n_outputs, n_points};
+        for_each_strip(n_points, [&](auto strip) { subtract_largest(part, strip, loss); });
+        exponentiate_all(part.eta, count * size);
+        for_each_strip(n_points, [&](auto strip) { normalize(part, strip, loss); });
     }
 }

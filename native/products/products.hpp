@@ -6,10 +6,8 @@
 
 #include "simd/strips.hpp"
 
-struct Range {
-    Index first, size;
-    Index end() const { return first + size; }
-};
+constexpr Index tile_entries = 1 << 15;  // of the linear predictor
+constexpr Index shortest_tile = 256;     // rows; fewer would not repay starting on each column
 
 // Z[:, columns] beta, where beta has a row for each column.
 struct Forward {
@@ -39,6 +37,11 @@ struct Products {
     virtual ~Products() = default;
     virtual std::unique_ptr<Forward> forward(const Indices& columns, const Table& beta) const = 0;
     virtual std::unique_ptr<Backward> backward(const Indices& columns, const TableOut& out) const = 0;
+
+    // The most rows of a tile, so that what the two products share stays in cache between them.
+    virtual Index tile_height(Index /* n_columns */, Index width) const {
+        return std::max(tile_entries / width, shortest_tile);
+    }
 };
 
 // One side of a Gram matrix that is centred after it is summed.

@@ -18,6 +18,20 @@ struct ActiveSet {
                   const TableOut& out, Pulse& pulse);
 };
 
+// An active set with the Hessian and terms that it is now for. It refers to all three.
+struct FormedQuadratic {
+    ActiveSet& set;
+    Strided hessian;
+    const Terms& terms;
+    Indices rank;
+
+    Table minimize(const Models& models, Pulse& pulse) const {
+        const TableOut beta = unset_table(terms.size(), models.n_points());
+        set.minimize(hessian, terms, rank, models, beta, pulse);
+        return beta;
+    }
+};
+
 // The minimum of one model, whose gradient at `beta` is given, for a Hessian that will not be needed again.
 std::vector<double> minimize_small(const std::vector<double>& hessian, const Terms& terms, double lambda,
                                    double tolerance, const std::vector<double>& beta,

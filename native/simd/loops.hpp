@@ -55,6 +55,10 @@ INLINED void add_scaled(double* to, const double* from, double times, Index n) {
     for_each_vector(n, [=](auto v, Index i) { write(to + i, multiply_add(at(v, from + i), times, at(v, to + i))); });
 }
 
-inline bool all_zero(const double* row, Index width) {
-    return std::all_of(row, row + width, [](double value) { return value == 0; });
+// A NaN is not zero.
+INLINED bool all_zero(const double* row, Index width) {
+    if (width < lanes) return std::all_of(row, row + width, [](double value) { return value == 0; });
+    Pack sizes = size_of(at(Pack{}, row + width - lanes));
+    for (Index k = 0; k + lanes < width; k += lanes) sizes += size_of(at(Pack{}, row + k));
+    return total(sizes) == 0;
 }

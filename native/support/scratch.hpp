@@ -26,3 +26,28 @@ public:
 struct Scratch : Unset<double> {
     explicit Scratch(Index size) : Unset(size) { std::fill_n(data, size, 0.0); }
 };
+
+// Arrays that own such numbers, and so may be kept, or handed to Python.
+template <class T = double>
+Array<T, 1> unset_vector(Index size) {
+    const auto numbers = std::make_shared<Unset<T>>(size);
+    return {numbers->data, {size}, {1}, numbers};
+}
+
+template <class T = double>
+Array<T, 1> zero_vector(Index size) {
+    Array<T, 1> vector = unset_vector<T>(size);
+    std::fill_n(vector.data(), size, T{});
+    return vector;
+}
+
+inline TableOut unset_table(Index n_rows, Index width) {
+    const auto numbers = std::make_shared<Unset<double>>(n_rows * width);
+    return {numbers->data, {n_rows, width}, {width, 1}, numbers};
+}
+
+inline TableOut zero_table(Index n_rows, Index width) {
+    TableOut table = unset_table(n_rows, width);
+    std::fill_n(table.data(), table.size(), 0.0);
+    return table;
+}

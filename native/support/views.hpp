@@ -1,9 +1,10 @@
-// Views of NumPy arrays, which is all that a kernel knows of Python. Kernels trust their callers for shapes.
+// Views of arrays, which is all that a kernel knows of Python. Kernels trust their callers for shapes.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 using Index = std::int64_t;
 
@@ -15,6 +16,13 @@ struct Array {
     T* first = nullptr;
     std::array<Index, N> shape{}, strides{};  // strides count entries
     std::shared_ptr<void> owner;
+
+    // To a view that promises less: it is const, or strided.
+    template <class U, Layout M,
+              class = std::enable_if_t<std::is_convertible_v<T*, U*> && (M == L || M == Layout::strided)>>
+    operator Array<U, N, M>() const {
+        return {first, shape, strides, owner};
+    }
 
     T* data() const { return first; }
     Index stride(int axis) const { return strides[axis]; }
@@ -36,6 +44,11 @@ using Strided = Array<const double, 2, Layout::strided>;
 using VectorOut = Array<double, 1>;
 using TableOut = Array<double, 2>;
 using StridedOut = Array<double, 2, Layout::strided>;
+
+struct Range {
+    Index first, size;
+    Index end() const { return first + size; }
+};
 
 template <class A>
 Index length(const A& array, int axis = 0) {

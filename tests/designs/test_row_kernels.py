@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracle import close
-from scipy.special import expit, log_softmax
+from scipy.special import entr, expit, log_softmax
 from written_out import WIDTHS
 
 from lambdapath._support.kernels import native
@@ -27,26 +27,28 @@ def test_row_losses(n, width, weighted):
     weights = rng.random(n) if weighted else np.full(n, 0.3)
     eta, y = rng.normal(0, 3, (n, width)), rng.random(n)
 
-    def check(kernel, arguments, eta, losses, derivative):
-        found, loss = eta.copy(), np.ones(width)
-        kernel(*arguments, weights, found, loss)
-        close(loss, 1 + weights @ losses, 1e-13)
-        close(found, (derivative.T * weights).T, 1e-14)
+    def check(kernel, eta, losses, derivative):
+        found = eta.reshape(n, -1, width).copy()
+        close(kernel.evaluate(0, found[:1]) + kernel.evaluate(1, found[1:]), weights @ losses, 1e-13)
+        close(found.reshape(eta.shape), (derivative.T * weights).T, 1e-14)
 
-    column = y[:, None]
-    check(native.logistic, [y], eta, np.logaddexp(0, eta) - column * eta, expit(eta) - column)
-    check(native.poisson, [y, np.log(y)], eta, np.exp(eta) - column * (1 + eta - np.log(column)), np.exp(eta) - column)
+    column, mean = y[:, None], np.exp(eta)
+    entropy = entr(column) + entr(1 - column)
+    check(native.LogisticLoss(y, weights), eta, np.logaddexp(0, eta) - column * eta - entropy, expit(eta) - column)
+    check(native.PoissonLoss(y, np.log(y), weights), eta, mean - column * (1 + eta - np.log(column)), mean - column)
+    check(native.GammaLoss(np.log(y), weights), eta, column / mean - 1 - np.log(column / mean), 1 - column / mean)
 
     scores, targets, classes = rng.normal(0, 3, (n, 7, width)), rng.normal(size=(n, 7)), rng.integers(7, size=n)
     gaps = scores - targets[:, :, None]
-    check(native.squared_error, [targets], scores, (gaps**2).sum(axis=1) / 2, gaps)
+    check(native.SquaredLoss(targets, weights), scores, (gaps**2).sum(axis=1) / 2, gaps)
     logs = log_softmax(scores, axis=1)
-    check(native.softmax, [classes], scores, -logs[np.arange(n), classes], np.exp(logs) - np.eye(7)[classes, :, None])
+    slopes = np.exp(logs) - np.eye(7)[classes, :, None]
+    check(native.SoftmaxLoss(classes, 7, weights), scores, -logs[np.arange(n), classes], slopes)
 
 
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("eta", [0.0, -60.0])
 def test_a_long_sum_of_logarithms_neither_overflows_nor_loses_tiny_terms(eta, width):
-    n, loss = 20_000, np.zeros(width)
-    native.logistic(np.zeros(n), np.ones(n), np.full((n, width), eta), loss)
+    n = 20_000
+    loss = native.LogisticLoss(np.zeros(n), np.ones(n)).evaluate(0, np.full((n, 1, width), eta))
     close(loss, np.full(width, n * np.log1p(np.exp(eta))), 1e-12)

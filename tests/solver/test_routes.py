@@ -21,14 +21,22 @@ from lambdapath.solver.screening import Screen
 @pytest.fixture
 def taken(monkeypatch):
     """The sweeps of each call, by the name of its method; and "Screen" if there were checks of a pool."""
-    seen, minimize, check = defaultdict(list), Quadratic.minimize, Screen.check
+    seen, prepare, minimize, check = defaultdict(list), Quadratic.prepare, Quadratic.minimize, Screen.check
 
-    def recorded(self, *arguments):
+    def prepared(self, *arguments):
+        plan = prepare(self, *arguments)
+        if plan.kernel:
+            seen[type(self.method).__name__].append(None)
+        return plan
+
+    def minimized(self, *arguments):
         beta = minimize(self, *arguments)
-        seen[type(self.method).__name__].append(self.method and self.method.sweeps)
+        if beta is not None:
+            seen[type(self.method).__name__].append(self.method.sweeps)
         return beta
 
-    monkeypatch.setattr(Quadratic, "minimize", recorded)
+    monkeypatch.setattr(Quadratic, "prepare", prepared)
+    monkeypatch.setattr(Quadratic, "minimize", minimized)
     monkeypatch.setattr(Screen, "check", lambda *arguments: seen["Screen"].append(None) or check(*arguments))
     return seen
 
@@ -144,7 +152,7 @@ def test_many_dense_classes_are_solved_by_blocks_and_sparsely(taken):
 def test_class_blocks_ask_for_new_curvature_as_they_wear(monkeypatch):
     force(monkeypatch, choice.ClassBlocks)
     worn, is_worn = [], Quadratic.is_worn
-    monkeypatch.setattr(Quadratic, "is_worn", property(lambda self: worn.append(is_worn.fget(self)) or worn[-1]))
+    monkeypatch.setattr(Quadratic, "is_worn", lambda self: worn.append(is_worn(self)) or worn[-1])
     X, y = make("multinomial", 150, 60)
     assert lp.fit_path(X, y, family="multinomial", lambda_min_ratio=1e-3).converged.all()
     assert 0 < sum(worn) < len(worn)

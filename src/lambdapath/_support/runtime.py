@@ -129,6 +129,11 @@ def spread(
     return [future.result() for future in futures]
 
 
+def is_worth_sharing(work: float) -> bool:
+    """Whether this many flops would repay a second thread."""
+    return work >= 2 * HANDOVER_FLOPS
+
+
 def shares(items: Sequence[Item], work: float) -> list[Sequence[Item]]:
     """Splits items among the threads, where `work` flops would repay handing them over."""
     count = min(len(items), int(work / HANDOVER_FLOPS))

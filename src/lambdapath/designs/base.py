@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.moments import Moments
 
@@ -74,6 +75,10 @@ class Design(ABC):
             respond(eta, rows)
             self.add_transposed(columns, eta, rows, out)
         return out
+
+    def kernel_for(self, columns: Ints) -> tuple[native.Products, Ints] | None:
+        """The kernel that does both products with these columns, if one does, and its numbers for them."""
+        return None
 
     def transposed_times(self, columns: Ints, r: Floats) -> Floats:
         out = np.zeros((len(columns), r.shape[1]))

@@ -73,7 +73,7 @@ class DenseDesign(StoredDesign):
     def tile(self, columns: Ints, first: int, row_scale: Floats) -> Floats:
         """Rows from `first` on, each times its scale, in column-major order."""
         out = np.empty((len(row_scale), len(columns)), order="F")
-        kernel, columns = self._route(columns)
+        kernel, columns = self.kernel_for(columns)
         kernel.copy_tile(columns, first, row_scale, out)
         return out
 
@@ -82,7 +82,7 @@ class DenseDesign(StoredDesign):
 
     def row_major_tile(self, columns: Ints, first: int, row_scale: Floats) -> Floats:
         out = native.aligned_table(len(row_scale), len(columns))
-        kernel, columns = self._route(columns)
+        kernel, columns = self.kernel_for(columns)
         kernel.copy_tile(columns, first, row_scale, out)
         return out
 
@@ -109,7 +109,7 @@ class DenseDesign(StoredDesign):
     def add_gram(self, columns: Ints, first: int, row_scale: Floats, extra: Floats, out: Floats) -> None:
         """Adds to the lower triangle of `out` that of V'V, for V = [these columns, `extra`] × `row_scale`."""
         size = len(out)
-        kernel, columns = self._route(columns)
+        kernel, columns = self.kernel_for(columns)
 
         def add(band: slice) -> None:
             kernel.add_gram(columns, first, row_scale, extra, band.start, out[band], runtime.checkpoint)
@@ -170,7 +170,7 @@ class DenseDesign(StoredDesign):
         share = prices.ROUNDED_SHARE if self._rounding_pays(len(columns)) else 1.0
         return self.n_rows * len(columns) * (share * len(columns) + prices.COPIED_ENTRY)
 
-    def _route(self, columns: Ints) -> tuple[native.Dense, Ints]:
+    def kernel_for(self, columns: Ints) -> tuple[native.Dense, Ints]:
         if self.shelf is not None:
             places = self.shelf.places(columns)
             if places is not None:
@@ -183,7 +183,7 @@ class DenseDesign(StoredDesign):
 
     def _rounded_gram(self, weights: Floats, columns: Ints) -> Floats:
         order = np.argsort(columns)  # X's own, in which its rows are read fastest
-        kernel, ordered = self._route(columns[order])
+        kernel, ordered = self.kernel_for(columns[order])
 
         def add(rows: slice, roots: Floats, out: Floats) -> None:
             kernel.add_rounded_gram(ordered, rows.start, roots, out, runtime.checkpoint)

@@ -46,7 +46,7 @@ class StoredDesign(Design):
         n = rows.stop - rows.start
         width = beta.shape[1]
         work = self._work_to_share(columns, n, width)
-        kernel, routed = self._route(columns)
+        kernel, routed = self.kernel_for(columns)
         if work and not self.splits_rows:
 
             def of_columns(part: slice) -> Floats:
@@ -65,7 +65,7 @@ class StoredDesign(Design):
 
     def add_transposed(self, columns: Ints, r: Floats, rows: slice, out: Floats) -> None:
         work = self._work_to_share(columns, *r.shape)
-        kernel, routed = self._route(columns)
+        kernel, routed = self.kernel_for(columns)
         if not work:
             kernel.add_transposed(routed, r, rows.start, out)
         elif self.splits_columns:
@@ -89,7 +89,7 @@ class StoredDesign(Design):
         if len(tiles) == 1:
             return super().round_trip(columns, beta, tiles, respond)
         out = np.zeros(beta.shape)
-        kernel, columns = self._route(columns)
+        kernel, columns = self.kernel_for(columns)
         forward = kernel.forward(columns, beta)
         backward = kernel.backward(columns, out)
         for rows in tiles:
@@ -101,17 +101,16 @@ class StoredDesign(Design):
         backward.finish()
         return out
 
-    def _route(self, columns: Ints) -> tuple[native.Products, Ints]:
-        """The kernel that reads these columns best, and its numbers for them."""
+    def kernel_for(self, columns: Ints) -> tuple[native.Products, Ints]:
         return self.kernel, columns
 
     def _work_to_share(self, columns: Ints, n_rows: int, width: int) -> float:
         """A product's flops, or 0 if they are too few to cut up. Most products are small, and are told so quickly."""
         points = max(width, prices.POINTS_PER_READ)
-        if prices.SPARSE_ENTRY * n_rows * len(columns) * points < 2 * runtime.HANDOVER_FLOPS:
+        if not runtime.is_worth_sharing(prices.SPARSE_ENTRY * n_rows * len(columns) * points):
             return 0.0
         work = self.product_cost(columns) * points * n_rows / self.n_rows
-        return work if work >= 2 * runtime.HANDOVER_FLOPS else 0.0
+        return work if runtime.is_worth_sharing(work) else 0.0
 
     def _column_shares(self, columns: Ints, work: float) -> list[slice]:
         """A slice of these columns for each thread, of about equal work."""

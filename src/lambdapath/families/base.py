@@ -10,6 +10,7 @@ import numpy as np
 
 from lambdapath._support import prices
 from lambdapath._support.caching import cached_property
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, distinct, listing
 from lambdapath.errors import Argument, InputError, InputTypeError, Part, Use
@@ -246,6 +247,7 @@ class Likelihood:
     rows_interact: ClassVar[bool] = False
     outlines = False  # whether its curvature offers an `outline`
     row_cost: ClassVar[float] = prices.NUMPY_LOSS
+    kernel: native.RowLoss | None = None  # stands in for the family's `deviance` and `gradient`
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         self.family, self.outcome = family, outcome
@@ -287,6 +289,8 @@ class Likelihood:
         return falls_towards(1), falls_towards(-1)
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
+        if self.kernel:
+            return self.kernel.evaluate(rows.start, eta)
         y, weights = self.outcome.y[rows, :, None], self.outcome.weights[rows]
         loss = weights @ self.family.deviance(y, eta).reshape(len(eta), -1)
         np.multiply(self.family.gradient(y, eta), weights[:, None, None], out=eta)

@@ -174,11 +174,4 @@ class _Logistic(_Binary):
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
-        self._y = outcome.y.ravel()
-        self._constants = outcome.weights * _negative_entropy(self._y)
-        self._has_shares = bool(self._constants.any())
-
-    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.zeros(eta.shape[2])
-        native.logistic(self._y[rows], self.outcome.weights[rows], eta[:, 0], loss)
-        return loss + self._constants[rows].sum() if self._has_shares else loss
+        self.kernel = native.LogisticLoss(outcome.y.ravel(), outcome.weights)

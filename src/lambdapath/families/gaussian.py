@@ -52,7 +52,6 @@ class Gaussian(Family):
 class _Squares(Likelihood):
     row_cost = prices.SQUARED_LOSS
 
-    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.zeros(eta.shape[2])
-        native.squared_error(self.outcome.y[rows], self.outcome.weights[rows], eta, loss)
-        return loss
+    def __init__(self, family: Family, outcome: Outcome) -> None:
+        super().__init__(family, outcome)
+        self.kernel = native.SquaredLoss(outcome.y, outcome.weights)

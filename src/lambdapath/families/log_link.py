@@ -62,13 +62,8 @@ class _Counts(Likelihood):
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
-        self._y = outcome.y.ravel()
-        self._log_y = log_or_zero(self._y)
-
-    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.zeros(eta.shape[2])
-        native.poisson(self._y[rows], self._log_y[rows], self.outcome.weights[rows], eta[:, 0], loss)
-        return loss
+        counts = outcome.y.ravel()
+        self.kernel = native.PoissonLoss(counts, log_or_zero(counts), outcome.weights)
 
 
 @dataclass(frozen=True)
@@ -94,20 +89,11 @@ class Gamma(_LogLink):
 
 
 class _Amounts(Likelihood):
-    """The gamma loss is Poisson's for a count of 1, at log y − η."""
-
     row_cost = prices.GAMMA_LOSS
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
-        self._log_y = log_or_zero(outcome.y)[:, :, None]
-
-    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.zeros(eta.shape[2])
-        ones = np.ones(len(eta))
-        np.subtract(self._log_y[rows], eta, out=eta)
-        native.poisson(ones, 0 * ones, -self.outcome.weights[rows], eta[:, 0], loss)  # the sign turns the derivative
-        return -loss
+        self.kernel = native.GammaLoss(log_or_zero(outcome.y.ravel()), outcome.weights)
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class _Softmax(Likelihood):
     def __init__(self, family: Family, outcome: Outcome) -> None:
         super().__init__(family, outcome)
         self._class = outcome.y.argmax(axis=1)
+        self.kernel = native.SoftmaxLoss(self._class, outcome.y.shape[1], outcome.weights)
 
     def separable_below(self) -> float:
         return np.log(2) * self.outcome.weights.min() if self.outcome.offset is None else 0.0
@@ -105,11 +106,6 @@ class _Softmax(Likelihood):
     def rivals(self, move: Floats) -> tuple[Ints, Ints]:
         firsts = np.arange(len(move)) * move.shape[1]
         return firsts + self._class, firsts + move.argmax(axis=1)
-
-    def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        loss = np.zeros(eta.shape[2])
-        native.softmax(self._class[rows], self.outcome.weights[rows], eta, loss)
-        return loss
 
     def _curvature(self, eta: Floats) -> RowWeights:
         by_class = np.ascontiguousarray(eta.T)

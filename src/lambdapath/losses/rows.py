@@ -23,6 +23,7 @@ from lambdapath.solver.interfaces import LevelTrend, PassCost, RowsLoss, Scales,
 from lambdapath.solver.layout import Layout
 
 TALL = 4  # rows for each column, beyond which all residuals at once would not stay in cache, so a survey takes tiles
+USUAL_WINDOW = 16  # points in a pass
 PERFECT_FIT = 1e-14  # of the linear predictor: residuals under this are rounding
 # A family's curvature is replaced by differences of its gradient if it is off by this share, beyond their rounding.
 ROUGH = 0.01
@@ -100,19 +101,24 @@ class RowLoss(RowsLoss):
         self._pool: _Pool | None = None
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        pool = self._pool
-        if pool is None or pool.coordinates is not coordinates:
-            pool = self._pool = _Pool(self.layout, coordinates)
-        table = pool.table(beta)
-        count = beta.shape[1]
-        tiles = [self.design.all_rows] if self.rows_interact else self.design.tiles(table.shape[1])
-        if len(tiles) == 1:
-            loss, gradient = self._pass(pool.columns, table, tiles)
+        pool = self._pool_of(coordinates)
+        width = self.n_outputs * beta.shape[1]
+        tiles = [self.design.all_rows] if self.rows_interact else self.design.tiles(width)
+        work = beta.shape[1] * self._point_cost(pool.read_cost)
+        shares = runtime.shares(tiles, work)
+        # Threads share a single tile within each product.
+        if pool.kernel and (len(tiles) > 1 or not runtime.is_worth_sharing(work)):
+            of_share = partial(_compiled, pool.kernel, beta)
         else:
-            shares = runtime.shares(tiles, count * self._point_cost(self.design.product_cost(pool.columns)))
-            losses, gradients = zip(*runtime.spread(partial(self._pass, pool.columns, table), shares), strict=True)
-            loss, gradient = added(losses), added(gradients)
-        return loss, pool.by_coordinate(gradient)
+            of_share = partial(self._pass, pool, pool.table(beta))
+        if len(shares) == 1:
+            return of_share(tiles)
+        losses, gradients = zip(*runtime.spread(of_share, shares), strict=True)
+        return added(losses), added(gradients)
+
+    def compiled_pass(self, coordinates: Ints) -> native.Pass | None:
+        pool = self._pool_of(coordinates)
+        return None if runtime.is_worth_sharing(USUAL_WINDOW * self._point_cost(pool.read_cost)) else pool.kernel
 
     def survey(self, coordinates: Ints, beta: Floats, rms: Floats, allowed: Floats) -> Survey:
         if self.n_rows > TALL * self.design.n_columns:
@@ -132,7 +138,7 @@ class RowLoss(RowsLoss):
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
-        pool = _Pool(self.layout, coordinates)
+        pool = _Table(self.layout, coordinates)
         eta = self.design.product(pool.columns, pool.table(beta), self.design.all_rows)
         return eta.reshape(self.n_rows, self.n_outputs, -1)
 
@@ -226,14 +232,20 @@ class RowLoss(RowsLoss):
     def _point_cost(self, read: float) -> float:
         return self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
 
-    def _pass(self, columns: Ints, table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
+    def _pool_of(self, coordinates: Ints) -> "_Pool":
+        pool = self._pool
+        if pool is None or pool.coordinates is not coordinates:
+            pool = self._pool = _Pool(self, coordinates)
+        return pool
+
+    def _pass(self, pool: "_Pool", table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
         losses = []
 
         def respond(eta: Floats, rows: slice) -> None:
             losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
 
-        gradient = self.design.round_trip(columns, table, tiles, respond)
-        return added(losses), gradient
+        gradient = self.design.round_trip(pool.columns, table, tiles, respond)
+        return added(losses), pool.by_coordinate(gradient)
 
     def _weights(self, eta: Floats, exact: bool) -> RowWeights:
         """The family's curvature. If it must be `exact`, it is checked against the gradient's own differences."""
@@ -259,10 +271,12 @@ class RowLoss(RowsLoss):
         return RowWeights(np.fmax(second, pulls / (LONGEST_STEP * max(size, 1.0)))[None])
 
 
-class _Pool:
-    """Some coordinates, as the design sees them: a table of (columns, outputs and points)."""
+def _compiled(kernel: native.Pass, beta: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
+    return kernel.evaluate(beta, tiles[0].start, tiles[-1].stop, runtime.checkpoint)
 
-    __slots__ = ("_n_outputs", "_places", "columns", "coordinates")
+
+class _Table:
+    """Some coordinates, as the design sees them: a table of (columns, outputs and points)."""
 
     def __init__(self, layout: Layout, coordinates: Ints) -> None:
         self.coordinates = coordinates
@@ -286,3 +300,15 @@ class _Pool:
         if self._n_outputs > 1:
             table = table.reshape(len(self.columns) * self._n_outputs, -1)
         return table if self._places is None else table.take(self._places, axis=0)
+
+
+class _Pool(_Table):
+    """Coordinates that are evaluated again and again. If both design and family have a kernel, so has the pass."""
+
+    def __init__(self, loss: RowLoss, coordinates: Ints) -> None:
+        super().__init__(loss.layout, coordinates)
+        self.read_cost = loss.design.product_cost(self.columns)
+        self.kernel: native.Pass | None = None
+        likelihood = loss.likelihood
+        if likelihood.kernel and (found := loss.design.kernel_for(self.columns)):
+            self.kernel = native.Pass(found[0], likelihood.kernel, likelihood.outcome.offset, found[1], self._places)

@@ -5,8 +5,8 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.problem.solution import Miss, Solution
 from lambdapath.problem.units import Units
-from lambdapath.solver.pacing import MAX_ROUNDS
 from lambdapath.solver.points import Points
+from lambdapath.solver.rounds import MAX_ROUNDS
 
 PRECISION = 1e-10  # of a refit's gradient, against the residuals: what the default tol asks of λ = 0
 PRECISION_PER_TOL = 1e-6  # the same for a tighter tol

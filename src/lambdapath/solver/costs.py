@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 from lambdapath._support import prices
 from lambdapath._support.types import Ints
-from lambdapath.solver.interfaces import Loss, PassCost
-
-WINDOW_ENTRIES = 2**18  # of coefficients by points: a longer window's tables would not stay in cache
-LEAST_MOST_POINTS = 8
+from lambdapath.solver.interfaces import Loss
 
 
 def hessian_cost(loss: Loss, coordinates: Ints) -> float:
@@ -24,20 +21,26 @@ class MethodCost(NamedTuple):
     batch: int = 1  # the points that it solves together, and had best be given at once
 
 
-class RoundCost:
-    """Of a round on one pool, with one method."""
+class PoolCost(NamedTuple):
+    """Of the rounds on one pool, whatever their method."""
 
-    __slots__ = ("batch", "fixed", "foresees", "most_points", "overhead", "per_point", "renewal", "solve")
+    round: float  # one, on a problem of no size
+    bookkeeping: float  # what the pool's size adds to that
+    pass_fixed: float
+    pass_per_point: float
+    set_up: float  # of a method, on a problem of no size
+    hessian: float  # on the whole pool
+    is_tall: bool  # whether it is all coordinates, and they are fewer than the rows
 
-    def __init__(self, overhead: float, passes: PassCost, method: MethodCost, foresees: bool, pool_size: int) -> None:
-        self.overhead = overhead
-        self.fixed = overhead + passes.fixed + prices.POOL_COORDINATE * pool_size
-        self.solve = method.solve
-        self.per_point = passes.per_point + method.solve
-        self.renewal = overhead + method.renewal
-        self.batch = method.batch
-        self.most_points = max(WINDOW_ENTRIES // (pool_size + 1), LEAST_MOST_POINTS)
-        self.foresees = foresees  # whether it must foresee what will enter the working set
-
-    def of_round(self, n_points: int) -> float:
-        return self.fixed + n_points * self.per_point
+    @classmethod
+    def of(cls, loss: Loss, pool: Ints, is_compiled: bool) -> "PoolCost":
+        passes = loss.pass_cost(pool)
+        return cls(
+            round=loss.round_cost,
+            bookkeeping=prices.POOL_COORDINATE * len(pool),
+            pass_fixed=passes.fixed,
+            pass_per_point=passes.per_point,
+            set_up=loss.round_cost,
+            hessian=hessian_cost(loss, pool),
+            is_tall=len(pool) == loss.size < loss.n_rows,
+        )

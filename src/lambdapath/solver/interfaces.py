@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from lambdapath._support import prices
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
 from lambdapath.solver.layout import Layout
 
@@ -65,6 +66,10 @@ class Loss(ABC):
     @abstractmethod
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         """Each point's loss, and its exact gradient on the coordinates. All other coefficients are zero."""
+
+    def compiled_pass(self, coordinates: Ints) -> native.Pass | None:
+        """A kernel that does all of `evaluate`, if there is one and the pass is too small for threads."""
+        return None
 
     def survey(self, coordinates: Ints, beta: Floats, rms: Floats, allowed: Floats) -> Survey:
         """The gradient on every coordinate, to within a stated bound.

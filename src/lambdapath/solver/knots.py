@@ -13,9 +13,9 @@ import numpy as np
 
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath.solver.interfaces import RowsLoss
-from lambdapath.solver.pacing import MAX_ROUNDS
 from lambdapath.solver.path import Solver
 from lambdapath.solver.points import Points
+from lambdapath.solver.rounds import MAX_ROUNDS
 
 TOLERANCE = 5e-9  # of each point, so that its own error is far below a knot's
 PRECISION = 4e-7  # of a knot, relative to λ

@@ -9,10 +9,9 @@ from lambdapath._support.types import Floats, Survey
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.null import NullModel
-from lambdapath.solver.pacing import MAX_ROUNDS
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import FEW
-from lambdapath.solver.rounds import Rounds
+from lambdapath.solver.rounds import MAX_ROUNDS, Rounds
 from lambdapath.solver.screening import Outlook, Screen
 from lambdapath.solver.twins import find_twins
 
@@ -95,8 +94,9 @@ class Solver:
         for k, lam in enumerate(lambdas):
             iterates = [self.point(beta, lam)] if self.lambda_max else list(self._null_points(lambdas[k : k + 1]))
             while iterates[-1].kkt[0] > self.tol and len(iterates) <= self.max_rounds:
-                rounds.quadratic.renew(iterates[-1], 0, exact=True)
-                iterates.append(next(rounds.converge(lambdas[k : k + 1], iterates[-1], n_open=1)))
+                last = iterates[-1]
+                rounds.quadratic.renew(last.coordinates, last.beta[:, 0], last.loss.item(0), exact=True)
+                iterates.append(next(rounds.converge(lambdas[k : k + 1], last, n_open=1)))
             record(Points.join(iterates))
             beta = iterates[-1].widened(self.loss.size)
             yield iterates[-1]

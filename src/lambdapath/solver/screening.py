@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints, Mask, Survey
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.points import Points
-from lambdapath.solver.trail import MEMORY, forecast_reach
-from lambdapath.solver.working_set import TIE, WorkingSet
 
 STRETCH = 16  # points for each check against all columns
 LONGEST_STUB = 8  # the last stretch takes what is left, rather than leave so few
@@ -61,7 +60,7 @@ class Screen:
         length = 2 * STRETCH if self._is_roomy else STRETCH
         return lambdas if len(lambdas) <= length + LONGEST_STUB else lambdas[:length]
 
-    def pool(self, known: Outlook, stretch: Floats, working: WorkingSet) -> Ints | None:
+    def pool(self, known: Outlook, stretch: Floats, working: native.WorkingSet) -> Ints | None:
         """The coordinates worth evaluating in every round of this stretch, or None if that is most of them.
 
         The working set's idle members are shed, so that they need not be in it.
@@ -88,7 +87,7 @@ class Screen:
         survey = self._certify(solved)
         failed = (~hopeless & (solved.kkt > tol)).nonzero()[0]
         n_done = int(failed[0]) if len(failed) else len(solved)
-        first = max(min(n_done, len(solved) - MEMORY), 0)
+        first = max(min(n_done, len(solved) - native.MEMORY), 0)
         survey = survey._replace(mix=survey.mix[:, first:], blur=survey.blur[first:])
         return n_done, Outlook(solved[first:], survey, len(solved) - n_done)
 
@@ -125,8 +124,8 @@ class Screen:
         each = np.eye(len(points))
         probes = [(each[k], lambdas[k]) for k in range(len(points) - n_open, len(points))]
         if n_open < len(stretch):
-            earlier = max(len(points) - MEMORY, 0)
-            reach = forecast_reach(lambdas[earlier], lambdas[last], stretch.item(-1))
+            earlier = max(len(points) - native.MEMORY, 0)
+            reach = native.forecast_reach(lambdas[earlier], lambdas[last], stretch.item(-1))
             probes.append(((1 + reach) * each[last] - reach * each[earlier], stretch.item(-1)))
         urgency = np.zeros(self.loss.size)
         for weights, lam in probes:
@@ -141,5 +140,5 @@ class Screen:
         most = min(max(usual, int(np.count_nonzero(urgency >= IMMINENT_URGENCY))), MOST_POOL_GROWTH * usual)
         least = POOL_URGENCY
         if np.count_nonzero(urgency >= least) > most:
-            least = np.partition(urgency, -most)[-most] * (1 - TIE)
+            least = np.partition(urgency, -most)[-most] * (1 - native.TIE)
         return urgency >= least

@@ -7,11 +7,10 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.interfaces import Loss
-from lambdapath.solver.pacing import MAX_ROUNDS
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import HessianCache
 from lambdapath.solver.recession import Recession
-from lambdapath.solver.rounds import Rounds
+from lambdapath.solver.rounds import MAX_ROUNDS, Rounds
 
 SETTLED = 1e-7  # a gradient, against the residuals, that will do where rounding allows no better
 COLLAPSED = 1e-4  # of a direction's curvature at the intercepts alone: all the rows that it moves are fitted perfectly
@@ -43,7 +42,7 @@ class Unpenalized:
         self.certificate = Certificate.of(self.penalty, unit, unit)
         self.bare = bare
         self.noise = noise
-        self._bare_hessian = HessianCache(loss, bare, 0, exact=True)
+        self._bare_hessian = HessianCache.exactly_at(loss, bare)
 
     def minimize(self, free: Ints, start: Floats, precision: float, sparsest: bool = False) -> Fit:
         """`free` is sorted, and `start` is on all coordinates. With `sparsest`, as few coordinates recede as can."""
@@ -83,7 +82,7 @@ class Unpenalized:
         free = point.coordinates
         before = self._bare_hessian.on(free)
         roots = np.sqrt(np.maximum(before.diagonal(), np.finfo(float).tiny))
-        now = HessianCache(self.loss, point, 0, exact=True).on(free)
+        now = HessianCache.exactly_at(self.loss, point).on(free)
         before, now = (hessian / roots / roots[:, None] + FLAT * np.eye(len(free)) for hessian in (before, now))
         if lapack.dpotrf(now - COLLAPSED * before)[1] == 0:
             return free[:0]

@@ -1,7 +1,5 @@
 """An active-set method on an updated Cholesky factorization: exact, and indifferent to correlation."""
 
-import numpy as np
-
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats
@@ -15,12 +13,14 @@ class ActiveSet(Method):
 
     exact = True
     forms_hessian = True
+    kernel: native.FormedQuadratic
 
     def __init__(self, setting: Setting, earlier: Method | None) -> None:
         super().__init__(setting, earlier)
-        self._hessian = setting.hessian.on(setting.coordinates)
+        hessian = setting.hessian.on(setting.coordinates)
         same = self.continues(earlier)
         self._state: native.ActiveSet = same._state if same else native.ActiveSet()
+        self.kernel = native.FormedQuadratic(self._state, hessian, setting.certificate.terms, setting.coordinates)
 
     @staticmethod
     def cost(task: Task) -> MethodCost | None:
@@ -30,9 +30,4 @@ class ActiveSet(Method):
         return MethodCost(task.hessian_cost + factoring, prices.ACTIVE_SET_SOLVE * task.n_active * task.size)
 
     def minimize(self, models: Models) -> Floats:
-        beta = np.empty(models.anchors.shape)
-        setting = self.setting
-        self._state.minimize(
-            self._hessian, setting.certificate.terms, setting.coordinates, models, beta, runtime.checkpoint
-        )
-        return beta
+        return self.kernel.minimize(models, runtime.checkpoint)

@@ -2,10 +2,6 @@
 
 import math
 
-import numpy as np
-
-from lambdapath._support.types import Floats
-
 FIRST_SWEEPS = 8.0  # what descent needs for a well-conditioned point, until it has been tried
 MOST_RISE = 3  # of that figure in one round, so that only a lasting crawl changes the method
 SURPRISE = 1.5  # the choice is made again once the sweeps differ by this factor from those that it assumed
@@ -13,7 +9,6 @@ LEAST_CONDITIONING = 1e-4  # so that an estimate of hardness stays finite
 
 LEAST_FALL = 0.01  # in the log of the loss between two Hessians, to learn anything from them
 MOST_POWER = 1.2  # a classifier's curvature is at most about in proportion to its loss
-MOST_RESCALING = 10.0  # of the loss, beyond which a power of it says little
 
 
 class SweepForecast:
@@ -58,7 +53,3 @@ class CurvatureTrend:
             self.power = min(max(math.log(level / self.level) / fall, 0.0), MOST_POWER)
         self.level = level
         self._loss = loss
-
-    def rescaling(self, losses: Floats, loss_there: float) -> Floats:
-        """The curvature at points with these losses, over that of a stale Hessian."""
-        return np.minimum(np.maximum(losses / loss_there, 1 / MOST_RESCALING), MOST_RESCALING) ** self.power

@@ -21,19 +21,24 @@ def begins_with(coordinates: Ints, first: Ints) -> bool:
 class HessianCache:
     """Nothing is computed until it is asked for. Entries that have been formed are kept while they are wanted."""
 
-    def __init__(self, loss: Loss, points: Points, which: int, exact: bool) -> None:
+    def __init__(self, loss: Loss, coordinates: Ints, beta: Floats, loss_there: float, exact: bool) -> None:
         self.loss = loss
         self.exact = exact
-        self.loss_there = points.loss.item(which)
-        self._point = points.coordinates, points.beta[:, which]
+        self.loss_there = loss_there
+        self._point = coordinates, beta
         self.release()
+
+    @classmethod
+    def exactly_at(cls, loss: Loss, point: Points) -> "HessianCache":
+        return cls(loss, point.coordinates, point.beta[:, 0], point.loss.item(0), exact=True)
 
     @property
     def point(self) -> tuple[Ints, Floats]:
         """Where the curvature is taken: the coordinates in use, and their coefficients."""
         coordinates, beta = self._point
-        nonzero = beta.nonzero()[0] if beta.any() else slice(1)
-        return coordinates[nonzero], beta[nonzero]
+        nonzero = beta.nonzero()[0]
+        used = nonzero if len(nonzero) else slice(1)
+        return coordinates[used], beta[used]
 
     @cached_property
     def curvature(self) -> Curvature:

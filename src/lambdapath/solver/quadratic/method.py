@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.costs import MethodCost
@@ -76,6 +77,7 @@ class Method(ABC):
     exact: ClassVar[bool] = False  # it starts each fresh point from the one before, and needs no guess for its own sake
     forms_hessian: ClassVar[bool] = False
     own_curvature: ClassVar[bool] = False  # it takes each point's curvature at that point, so that none goes stale
+    kernel: native.FormedQuadratic | None = None  # that does all of `minimize`
     sweeps: float | None = None  # of descent, or their equivalent, for each point of the last call
     reaches_far = False  # its models hold so far that a point that was evaluated anchors them better than a guess
     worn = False  # with `own_curvature`: whether the Hessian that steers it has by now wasted more than a new one costs

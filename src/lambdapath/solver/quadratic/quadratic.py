@@ -1,13 +1,15 @@
 """The quadratic models of successive rounds, with a method that is kept in step with the working set."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lambdapath._support import runtime
+from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
 from lambdapath.solver.costs import MethodCost, hessian_cost
 from lambdapath.solver.interfaces import Loss
-from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import choice
 from lambdapath.solver.quadratic.experience import CurvatureTrend, SweepForecast
 from lambdapath.solver.quadratic.hessian_cache import HessianCache
@@ -15,6 +17,17 @@ from lambdapath.solver.quadratic.method import Method, Models, Setting, Task, Un
 from lambdapath.solver.quadratic.root_newton import RootNewton
 
 LEAST_ACTIVE_SHARE = 3  # at least one member in this many is taken to be about to be nonzero
+
+
+class Plan(NamedTuple):
+    """What the rounds must know of a method that has been set up."""
+
+    cost: MethodCost
+    calling: float  # the interpreter's part of each call
+    wants_guesses: bool  # an exact method on an exact model gains nothing by them
+    power: float  # the Hessian is taken to go as this power of the loss,
+    loss_there: float  # from where it was formed
+    kernel: native.FormedQuadratic | None  # which the rounds then call in place of `Quadratic.minimize`
 
 
 class Quadratic:
@@ -31,17 +44,11 @@ class Quadratic:
         self._trend = CurvatureTrend()
         self._n_active = 0
         self._is_stuck = False
+        self._must_choose = False
         self._solves = choice.solves_per_renewal(loss, None)
         self._refused: set[type[Method]] = set()
         self._known_to_fit = 0.0  # bytes
 
-    @property
-    def wants_guesses(self) -> bool:
-        """An exact method on an exact model gains nothing by them."""
-        method = self.method
-        return not (method and (method.reaches_far or (self.loss.quadratic and method.exact)))
-
-    @property
     def is_worn(self) -> bool:
         """Whether the method asks for new curvature, although its rounds may be gaining as much as ever."""
         return self.method is not None and self.method.worn
@@ -50,43 +57,50 @@ class Quadratic:
         """The models to come lie on this grid."""
         self._solves = choice.solves_per_renewal(self.loss, lambdas)
 
-    def renew(self, points: Points, which: int, exact: bool) -> None:
-        """Takes the curvature at one of these points."""
-        if self.hessian is None:
-            self._n_active = int(np.count_nonzero(points.beta[:, which]))
+    def renew(self, coordinates: Ints, beta: Floats, loss_there: float, exact: bool) -> None:
+        """Takes the curvature at this point."""
         if self.hessian is None or not self.loss.quadratic:
-            self.hessian = HessianCache(self.loss, points, which, exact)
+            self.hessian = HessianCache(self.loss, coordinates, beta, loss_there, exact)
 
-    def prepare(self, coordinates: Ints, lam: float, is_stuck: bool) -> bool:
-        """Sets up a method for this working set, near this λ. Returns whether anything had to be done.
+    def prepare(self, coordinates: Ints, lam: float, is_stuck: bool, n_active: int) -> Plan:
+        """Sets up a method for this working set, near this λ, where about `n_active` coefficients are nonzero.
 
         If the first point `is_stuck`, the cheapest method has had its chance.
         """
-        is_ready = self._is_set_up_for(coordinates) and not self._sweeps.surprised and is_stuck == self._is_stuck
-        if is_ready or not len(coordinates):
-            return False
-        self._is_stuck = is_stuck
-        self._set_up(coordinates, lam)
-        return True
+        if self.method and self.method.setting.coordinates.tobytes() == coordinates.tobytes():
+            coordinates = self.method.setting.coordinates
+        if not self._must_choose:
+            self._n_active = n_active
+        if self._must_choose or is_stuck != self._is_stuck or not self._is_set_up_for(coordinates):
+            self._must_choose = False
+            self._is_stuck = is_stuck
+            self._set_up(coordinates, lam)
+        method = self.method
+        assert method is not None
+        return Plan(
+            cost=self.cost,
+            calling=0.0,
+            wants_guesses=not (method.reaches_far or (self.loss.quadratic and method.exact)),
+            power=0.0 if method.own_curvature else self._trend.power,
+            loss_there=method.setting.hessian.loss_there,
+            kernel=method.kernel,
+        )
 
-    def minimize(self, anchors: Points, starts: Floats, n_open: int, tolerances: Floats) -> Floats:
-        """Each point's minimum, on the working set."""
-        if self.method is None or not len(starts):
-            return starts
-        while True:
-            method, lambdas, gradients = self.method, anchors.lambdas, anchors.gradient
-            if self._trend.power and not method.own_curvature:
-                # Scaling the stale Hessian to match each point's loss is dividing the rest of its model.
-                scale = self._trend.rescaling(anchors.loss, method.setting.hessian.loss_there)
-                lambdas = lambdas / scale
-                gradients = gradients / scale
-            try:
-                beta = method.minimize(Models(lambdas, tolerances, anchors.beta, gradients, starts, n_open))
-                if self._stands(beta, method):
-                    return beta
-            except Unsuitable:
-                self._refused.add(type(method))
-            self._set_up(method.setting.coordinates, anchors.lambdas.item(-1))
+    def minimize(
+        self, lambdas: Floats, tolerances: Floats, anchors: Floats, gradients: Floats, starts: Floats, n_open: int
+    ) -> Floats | None:
+        """Each point's minimum, on the working set; or None, if another method must first be prepared."""
+        method = self.method
+        assert method is not None
+        try:
+            beta = method.minimize(Models(lambdas, tolerances, anchors, gradients, starts, n_open))
+            if self._stands(beta, method):
+                self._must_choose = self._sweeps.surprised
+                return beta
+        except Unsuitable:
+            self._refused.add(type(method))
+        self._must_choose = True
+        return None
 
     def _stands(self, beta: Floats, method: Method) -> bool:
         """Learns from a solution. It does not stand if descent has just made it so full that it may not be sparse."""

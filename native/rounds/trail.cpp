@@ -1,22 +1,36 @@
-#include "quadratic/trail.hpp"
+#include "rounds/trail.hpp"
 
-void Trail::advance(const Strided& facts, const Strided& beta, const Strided& gradient, Index n_done) {
-    const auto arrays = std::make_shared<Arrays>(Arrays{beta, gradient});
-    const Index first = size() - n_open, count = length(facts, 1);
+#include <numeric>
+
+namespace {
+
+constexpr double longest_leap = 0.1;  // the least ratio of lambda that a parabola is trusted over
+// Times the gaps between a parabola's nodes, in the root of lambda, beyond which it would amplify their kinks.
+constexpr double most_steps_ahead = 16;
+constexpr double distinct = 1.001;      // the least ratio of those roots
+constexpr double longest_forecast = 4;  // times the range of lambda that a straight line was drawn over
+
+}  // namespace
+
+void Trail::advance(const Points& latest, Index n_done) {
+    const auto arrays = std::make_shared<Arrays>(Arrays{latest.beta, latest.gradient});
+    const Index first = size() - n_open, count = latest.size();
     points.resize(std::max(size(), first + count));
     for (Index l = 0; l < count; ++l) {
         Point& point = points[first + l];
-        for (int fact = 0; fact < N_FACTS; ++fact) point.facts[fact] = facts(fact, l);
+        for (int fact = 0; fact < N_FACTS; ++fact) point.facts[fact] = latest.facts(fact, l);
         point.arrays = arrays;
         point.column = l;
     }
     n_open = std::max(n_open, count) - n_done;
-    while (size() > memory + n_open) points.pop_front();
+    while (size() > trail_memory + n_open) points.pop_front();
 }
 
-KERNEL void Trail::pose(const Vector& lambdas, const Indices& places, bool on_parabola, const TableOut& facts,
-                        const TableOut& anchors, const TableOut& gradients, const TableOut& starts) const {
+KERNEL Guess Trail::guess(const Vector& lambdas, const Indices& places, bool may_extrapolate) const {
     const Index width = length(lambdas), n_places = length(places);
+    const auto table = [&] { return unset_table(n_places, width); };
+    const Guess guess{unset_table(N_FACTS, width), table(), table(), table()};
+    const TableOut& facts = guess.facts;
     for (Index l = 0; l < width; ++l) {
         const Point& point = start(l);
         for (int fact = 0; fact < N_FACTS; ++fact) facts(fact, l) = point.facts[fact];
@@ -30,24 +44,39 @@ KERNEL void Trail::pose(const Vector& lambdas, const Indices& places, bool on_pa
         const bool fresh = first >= n_open;
         count = fresh ? width - first : 1;
         while (first + count < std::min(n_open, width) && start(first + count).follows(point, count)) ++count;
-        const auto copy = [&](const Strided& table, const TableOut& to) {
+        const auto copy = [&](const Strided& source, const TableOut& to) {
             for (Index c = 0; c < n_places; ++c) {
-                const double* from = &table(places(c), point.column);
+                const double* from = &source(places(c), point.column);
                 for_each_vector(count, [&](auto v, Index l) {
                     write(&to(c, first + l), fresh ? decltype(v)(*from) : at(v, from + l));
                 });
             }
         };
-        copy(point.arrays->beta, starts);
-        copy(point.arrays->gradient, gradients);
+        copy(point.arrays->beta, guess.starts);
+        copy(point.arrays->gradient, guess.gradients);
     }
-    std::copy_n(starts.data(), starts.size(), anchors.data());
-    if (on_parabola && n_open < width) extrapolate(places, facts, anchors, gradients);
+    std::copy_n(guess.starts.data(), guess.starts.size(), guess.anchors.data());
+    if (may_extrapolate && n_open < width && has_parabola(lambdas(width - 1))) extrapolate(places, guess);
+    return guess;
+}
+
+Points Trail::first_start(double lambda) const {
+    std::vector<Index> all(n_coordinates());
+    std::iota(all.begin(), all.end(), 0);
+    return guess({&lambda, {1}, {1}, {}}, {all.data(), {n_coordinates()}, {1}, {}}, false).points();
+}
+
+// Whether one through the last three points can be trusted as far as this lambda.
+bool Trail::has_parabola(double end) const {
+    const auto root = [&](Index steps) { return std::sqrt(back(steps).facts[LAMBDA]); };
+    const double a = root(0), b = root(1), c = root(2);
+    if (end < longest_leap * a * a || !(distinct * a < b && b < c / distinct)) return false;
+    return a - std::sqrt(end) < most_steps_ahead * std::min(b - a, c - b);
 }
 
 // The same mix of betas and of gradients is a consistent pair to third order, so it can anchor a model.
-KERNEL void Trail::extrapolate(const Indices& places, const TableOut& facts, const TableOut& anchors,
-                               const TableOut& gradients) const {
+KERNEL void Trail::extrapolate(const Indices& places, const Guess& guess) const {
+    const TableOut& facts = guess.facts;
     const Point *a = &back(0), *b = &back(1), *c = &back(2);
     const Index count = length(facts, 1) - n_open;
     const auto lagrange = [&](const Point* own, const Point* p, const Point* q) {
@@ -69,13 +98,14 @@ KERNEL void Trail::extrapolate(const Indices& places, const TableOut& facts, con
     mix(a->facts[LOSS], b->facts[LOSS], c->facts[LOSS], &facts(LOSS, 0));
     for (Index k = 0; k < length(places); ++k) {
         const Index j = places(k);
-        mix(a->beta(j), b->beta(j), c->beta(j), &anchors(k, 0));
-        mix(a->gradient(j), b->gradient(j), c->gradient(j), &gradients(k, 0));
+        mix(a->beta(j), b->beta(j), c->beta(j), &guess.anchors(k, 0));
+        mix(a->gradient(j), b->gradient(j), c->gradient(j), &guess.gradients(k, 0));
     }
 }
 
-void Trail::compare(const Terms& terms, const StridedOut& facts, const Strided& beta, const Strided& gradient,
-                    double noise) const {
+void Trail::compare(const Terms& terms, const Points& window, double noise) const {
+    const StridedOut& facts = window.facts;
+    const Strided &beta = window.beta, &gradient = window.gradient;
     for (Index l = 0; l < length(facts, 1); ++l) {
         const Point& before = start(l);
         const double lambda = facts(LAMBDA, l);
@@ -104,17 +134,14 @@ void Trail::compare(const Terms& terms, const StridedOut& facts, const Strided& 
     }
 }
 
-void Trail::forecast(Index steps, double reach, const VectorOut& out) const {
-    const Point &last = back(0), &earlier = back(steps);
+Vector Trail::forecast(double lambda) const {
+    const Point &last = back(0), &earlier = back(trail_memory - 1);
+    const double reach = forecast_reach(earlier.facts[LAMBDA], last.facts[LAMBDA], lambda);
+    const VectorOut out = unset_vector(n_coordinates());
     for (Index j = 0; j < length(out); ++j) out(j) = last.gradient(j) * (1 + reach) - earlier.gradient(j) * reach;
+    return out;
 }
 
-Index list_nonzero_rows(const Strided& table, const Array<Index, 1>& out) {
-    Index count = 0;
-    for (Index j = 0; j < length(table); ++j) {
-        Index l = length(table, 1);  // the last point is the likeliest to have a coefficient
-        while (l > 0 && table(j, l - 1) == 0) --l;
-        if (l > 0) out(count++) = j;
-    }
-    return count;
+double forecast_reach(double earlier, double last, double lambda) {
+    return earlier > last ? std::min((last - lambda) / (earlier - last), longest_forecast) : 0;
 }

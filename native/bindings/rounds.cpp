@@ -1,0 +1,78 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+
+#include "bindings/casters.hpp"
+#include "rounds/rounds.hpp"
+
+RECORD(Points, FIELD(facts) && FIELD(beta) && FIELD(gradient))
+RECORD(MethodCost, FIELD(renewal) && FIELD(solve) && FIELD(batch))
+RECORD(PoolCost, FIELD(round) && FIELD(bookkeeping) && FIELD(pass_fixed) && FIELD(pass_per_point) && FIELD(set_up) &&
+                     FIELD(hessian) && FIELD(is_tall))
+RECORD(Plan, FIELD(cost) && FIELD(calling) && FIELD(wants_guesses) && FIELD(power) && FIELD(loss_there) && FIELD(kernel))
+
+namespace {
+
+// The rounds run without the GIL, and take it for each of these calls. It does not keep its objects alive.
+class PythonHost : public Host {
+    nb::handle rounds, quadratic;
+
+    template <class Result, class... Arguments>
+    static Result call(nb::handle object, const char* name, const Arguments&... arguments) {
+        const nb::gil_scoped_acquire held;
+        const nb::object result = object.attr(name)(arguments...);
+        if constexpr (!std::is_void_v<Result>) return nb::cast<Result>(result);
+    }
+
+public:
+    PythonHost(nb::handle own, nb::handle of_models) : rounds(own), quadratic(of_models) {}
+
+    Evaluation evaluate(const Table& beta) override {
+        const auto [loss, gradient] = call<std::tuple<Vector, Table>>(rounds, "evaluate", beta);
+        return {loss, gradient};
+    }
+    double hessian_cost(const Indices& coordinates) override { return call<double>(rounds, "hessian_cost", coordinates); }
+    void renew(const Points& point, bool exact) override { call<void>(rounds, "renew", point.beta, point(LOSS, 0), exact); }
+    Plan prepare(const Indices& coordinates, double lambda, bool is_stuck, Index n_active) override {
+        return call<Plan>(quadratic, "prepare", coordinates, lambda, is_stuck, n_active);
+    }
+    std::optional<Table> minimize(const Models& m) override {
+        return call<std::optional<Table>>(quadratic, "minimize", m.lambdas, m.tolerances, m.anchors, m.gradients, m.starts,
+                                          m.n_open);
+    }
+    bool is_worn() override { return call<bool>(quadratic, "is_worn"); }
+};
+
+void begin(Rounds& rounds, PythonHost& host, const Vector& lambdas, const Indices& pool, const Points& start,
+           Index n_open, std::shared_ptr<Terms> terms, std::shared_ptr<Pass> pass, const PoolCost& cost) {
+    rounds.begin(host, {pool, terms, pass, cost}, lambdas, start, n_open);
+}
+
+auto advance(Rounds& rounds, PythonHost& host, double least_work, Checkpoint checkpoint) {
+    Pulse pulse(std::move(checkpoint));
+    const Points points = rounds.advance(host, least_work, pulse);
+    return std::make_tuple(points.facts, points.beta, points.gradient);
+}
+
+}  // namespace
+
+void bind_rounds(nb::module_& m) {
+    m.attr("MAX_ROUNDS") = usual_max_rounds;
+    m.attr("MEMORY") = trail_memory;
+    m.attr("TIE") = admission_tie;
+    m.def("forecast_reach", forecast_reach, "earlier"_a, "last"_a, "lam"_a);
+    m.def("list_nonzero_rows", list_nonzero_rows, "table"_a, "out"_a);
+    nb::class_<PythonHost>(m, "Host").def(nb::init<nb::handle, nb::handle>(), "rounds"_a, "quadratic"_a);
+    nb::class_<WorkingSet>(m, "WorkingSet")
+        .def_prop_ro("coordinates", &WorkingSet::coordinates)
+        .def("keep", &WorkingSet::keep, "wanted"_a);
+    nb::class_<Pacing>(m, "Pacing").def_rw("hopeless_loss", &Pacing::hopeless_loss);
+    nb::class_<Rounds>(m, "Rounds")
+        .def(nb::init<double, Index, bool, double>(), "tol"_a, "max_rounds"_a, "quadratic"_a, "noise"_a)
+        .def_ro("working", &Rounds::working)
+        .def_prop_ro("pacing", [](Rounds& rounds) -> Pacing& { return rounds.pacing; })
+        .def_prop_ro("n_left", &Rounds::n_left)
+        .def("begin", begin, "host"_a, "lambdas"_a, "pool"_a, "start"_a, "n_open"_a, "terms"_a,
+             "compiled_pass"_a.none(), "cost"_a)
+        .def("advance", advance, "host"_a, "least_work"_a, "checkpoint"_a, WithoutGil());
+}

@@ -1,0 +1,25 @@
+// Points of a path, as in solver/points.py.
+#pragma once
+
+#include "quadratic/terms.hpp"
+
+// Each table has a column for each point. A copy shares the tables.
+struct Points {
+    StridedOut facts;
+    Strided beta, gradient;
+
+    Index size() const { return length(facts, 1); }
+    double& operator()(Fact fact, Index point) const { return facts(fact, point); }
+    double objective(Index point) const { return facts(LOSS, point) + facts(LAMBDA, point) * facts(PENALTY, point); }
+
+    Points part(Index first, Index count) const;
+    Points last(Index count) const { return part(size() - count, count); }
+};
+
+// A copy of points on the same coordinates, side by side.
+Points joined(const std::vector<Points>& parts);
+
+Index count_nonzero(const Strided& table, Index point);
+
+// Writes the places of the rows that are not all zeros, and returns how many there are.
+Index list_nonzero_rows(const Strided& table, const Array<Index, 1>& out);
