@@ -24,7 +24,7 @@ Evaluation Pass::evaluate(const Table& beta, Range rows, Pulse& pulse) const {
 
     const auto forward = design.forward(columns, table);
     const auto backward = design.backward(columns, sums);
-    const Index most = std::min(design.tile_height(length(columns), width), rows.size);
+    const Index most = std::min(design.tile_height(width), rows.size);
     const Index n_tiles = (rows.size + most - 1) / most;
     const Unset<double> eta(most * width);
     for (Index k = 0; k < n_tiles; ++k) {

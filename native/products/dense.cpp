@@ -1,6 +1,8 @@
 // Products with a dense X.
 #include "products/dense.hpp"
 
+#include "products/packed_lines.hpp"
+
 namespace {
 
 // A column is far if most of its first few entries are this much nearer to its centre than zero is. Centring after a
@@ -14,6 +16,9 @@ constexpr Index staged_length = 520, staged_lines = 32;
 // Columns whose sums are kept at once. More would only push them out of cache.
 constexpr Index batch = 1024;
 
+// Packs of X's own entries pay if it comes from a cache, and if many lines share the turning of each point's table.
+constexpr Index cached_entries = 1 << 21, lines_per_point = 16, fewest_packs = 6;
+
 enum class Direction { forward, backward };
 
 template <class T>
@@ -23,6 +28,22 @@ void multiply_as_stored(const T* x, Axis rows, Axis columns, bool column_major, 
         multiply(x, rows, columns, column_major ? Grain::outer : Grain::inner, table, width, out);
     else
         multiply(x, columns, rows, column_major ? Grain::inner : Grain::outer, table, width, out);
+}
+
+// The same for a few points. Returns false, and does nothing, if that would be slower.
+template <class T>
+bool multiply_packed(const T* x, Axis rows, Axis columns, bool column_major, Direction direction, const double* table,
+                     Index width, double* out) {
+    const Axis along = column_major ? rows : columns, lines = column_major ? columns : rows;
+    if (width > lanes || (width == 1 && along.unbroken)) return false;
+    if (lines.size < lines_per_point * width || along.size < fewest_packs * lanes) return false;
+    const std::optional<Cover> cover = Cover::of(along);
+    if (!cover) return false;
+    if (column_major == (direction == Direction::forward))
+        add_multiples(x, lines, *cover, table, width, out);
+    else
+        add_dots(x, lines, *cover, table, width, out);
+    return true;
 }
 
 void multiply_staged(const Dense& d, const Selection& used, Range rows, Range columns, Direction direction,
@@ -51,8 +72,10 @@ void multiply_staged(const Dense& d, const Selection& used, Range rows, Range co
 void multiply_selection(const Dense& d, const Selection& used, Range rows, Range columns, Direction direction,
                         const double* table, Index width, double* out) {
     const auto in_place = [&](const auto* x) {
-        multiply_as_stored(x, d.rows().part(rows), used.columns().part(columns), d.column_major, direction, table,
-                           width, out);
+        const Axis down = d.rows().part(rows), across = used.columns().part(columns);
+        const bool is_cached = d.rows().size * used.size() <= cached_entries;
+        if (is_cached && multiply_packed(x, down, across, d.column_major, direction, table, width, out)) return;
+        multiply_as_stored(x, down, across, d.column_major, direction, table, width, out);
     };
     if (!used.in_place)
         multiply_staged(d, used, rows, columns, direction, table, width, out);

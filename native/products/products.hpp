@@ -39,9 +39,7 @@ struct Products {
     virtual std::unique_ptr<Backward> backward(const Indices& columns, const TableOut& out) const = 0;
 
     // The most rows of a tile, so that what the two products share stays in cache between them.
-    virtual Index tile_height(Index /* n_columns */, Index width) const {
-        return std::max(tile_entries / width, shortest_tile);
-    }
+    virtual Index tile_height(Index width) const { return std::max(tile_entries / width, shortest_tile); }
 };
 
 // One side of a Gram matrix that is centred after it is summed.

@@ -79,9 +79,7 @@ struct Sparse : Products {
         : Products(std::move(map)), x(std::move(array)), source(std::move(sources)) {}
     std::unique_ptr<Forward> forward(const Indices& columns, const Table& beta) const override;
     std::unique_ptr<Backward> backward(const Indices& columns, const TableOut& out) const override;
-    Index tile_height(Index n_columns, Index width) const override {
-        return x.by_row ? Products::tile_height(n_columns, width) : x.n_rows;
-    }
+    Index tile_height(Index width) const override { return x.by_row ? Products::tile_height(width) : x.n_rows; }
 };
 
 // Adds the weighted products of these columns, as stored, to `out`. Of two mirrored entries, the sum is right.

@@ -121,6 +121,15 @@ INLINED Side totals(const V* packs) {
     return square[0];
 }
 
+// Has x read once, into a register. GCC would read it again for each use.
+template <class V>
+INLINED V in_register(V x) {
+#if defined(__GNUC__) && defined(__AVX2__) && !defined(LAMBDAPATH_PORTABLE)
+    __asm__("" : "+v"(x.raw));
+#endif
+    return x;
+}
+
 // Has x computed before anything further is read. Clang would read a whole block first, and run out of registers.
 template <class V>
 INLINED void settle([[maybe_unused]] V& x) {
