@@ -29,11 +29,12 @@ void bind_losses(nb::module_& m) {
     m.def(
         "exponentiate", [](const VectorOut& x) { exponentiate_all(x.data(), length(x)); }, "x"_a, WithoutGil());
     nb::class_<RowLoss>(m, "RowLoss").def("evaluate", evaluate_rows, "first"_a, "eta"_a, WithoutGil());
+    nb::class_<CurvedLoss, RowLoss>(m, "CurvedLoss").def("curvature", &CurvedLoss::curvature, "eta"_a, WithoutGil());
     nb::class_<SquaredLoss, RowLoss>(m, "SquaredLoss").def(nb::init<Table, Vector>(), "y"_a, "weights"_a);
-    nb::class_<LogisticLoss, RowLoss>(m, "LogisticLoss").def(nb::init<Vector, Vector>(), "y"_a, "weights"_a);
-    nb::class_<PoissonLoss, RowLoss>(m, "PoissonLoss")
+    nb::class_<LogisticLoss, CurvedLoss>(m, "LogisticLoss").def(nb::init<Vector, Vector>(), "y"_a, "weights"_a);
+    nb::class_<PoissonLoss, CurvedLoss>(m, "PoissonLoss")
         .def(nb::init<Vector, Vector, Vector>(), "y"_a, "log_y"_a, "weights"_a);
-    nb::class_<GammaLoss, RowLoss>(m, "GammaLoss").def(nb::init<Vector, Vector>(), "log_y"_a, "weights"_a);
+    nb::class_<GammaLoss, CurvedLoss>(m, "GammaLoss").def(nb::init<Vector, Vector>(), "log_y"_a, "weights"_a);
     nb::class_<SoftmaxLoss, RowLoss>(m, "SoftmaxLoss")
         .def(nb::init<Indices, Index, Vector>(), "classes"_a, "n_classes"_a, "weights"_a);
     nb::class_<Pass>(m, "Pass")

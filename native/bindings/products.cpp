@@ -5,6 +5,7 @@
 #include "products/gram.hpp"
 #include "products/sparse.hpp"
 #include "products/table.hpp"
+#include "products/tables.hpp"
 
 namespace {
 
@@ -43,6 +44,10 @@ void bind_shared(nb::module_& m) {
     m.def("add_outer", add_outer, "left"_a, "right"_a, "out"_a, WithoutGil());
     m.def("add_transpose", add_transpose, "square"_a, WithoutGil());
     m.def("mirror_lower", mirror_lower, "square"_a, WithoutGil());
+    m.def("table_product", table_product, "left"_a, "right"_a, WithoutGil());
+    m.def("pick", pick, "table"_a, "rows"_a, "columns"_a, "out"_a, WithoutGil());
+    m.def("write_border", write_border, "border"_a, "square"_a, WithoutGil());
+    m.def("irregular", irregular, "count"_a);
 }
 
 void bind_dense(nb::module_& m) {
@@ -64,7 +69,7 @@ void bind_dense(nb::module_& m) {
             },
             "columns"_a)
         .def("copy_tile", copy_tile, "columns"_a, "first"_a, "scale"_a, "out"_a, WithoutGil())
-        .def("summarize", summarize, "columns"_a, "weights"_a, "pivot"_a, "out"_a, WithoutGil())
+        .def("summarize", summarize, "columns"_a, "weights"_a, "probe"_a, "pivot"_a, "out"_a, WithoutGil())
         .def("add_gram", add_gram, "columns"_a, "first"_a, "scale"_a, "extra"_a, "top"_a, "out"_a, "checkpoint"_a,
              WithoutGil())
         .def("add_rounded_gram", add_rounded_gram, "columns"_a, "first"_a, "scale"_a, "out"_a, "checkpoint"_a,

@@ -21,6 +21,14 @@ struct RowLoss {
     virtual void evaluate(Range rows, Index n_points, double* eta, double* loss) const = 0;
 };
 
+// One with a single output.
+struct CurvedLoss : RowLoss {
+    explicit CurvedLoss(const Vector& w) : RowLoss(w, 1) {}
+
+    // Each row's weighted second derivative, at one point.
+    virtual Vector curvature(const Vector& eta) const = 0;
+};
+
 // (y - eta)^2 / 2, where y is (rows, outputs).
 struct SquaredLoss : RowLoss {
     const Table y;
@@ -30,28 +38,31 @@ struct SquaredLoss : RowLoss {
 };
 
 // log(1 + e^eta) - y eta, less its least value.
-struct LogisticLoss : RowLoss {
+struct LogisticLoss : CurvedLoss {
     const Vector y;
     bool equal_weights;
     std::vector<double> least;  // of each row, weighted; empty if each y is 0 or 1
 
     LogisticLoss(const Vector& shares, const Vector& w);
+    Vector curvature(const Vector& eta) const override;
     void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
 };
 
 // e^eta - y - y (eta - log y).
-struct PoissonLoss : RowLoss {
+struct PoissonLoss : CurvedLoss {
     const Vector y, log_y;
 
-    PoissonLoss(const Vector& counts, const Vector& logs, const Vector& w) : RowLoss(w, 1), y(counts), log_y(logs) {}
+    PoissonLoss(const Vector& counts, const Vector& logs, const Vector& w) : CurvedLoss(w), y(counts), log_y(logs) {}
+    Vector curvature(const Vector& eta) const override;
     void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
 };
 
 // y e^-eta - 1 - (log y - eta).
-struct GammaLoss : RowLoss {
+struct GammaLoss : CurvedLoss {
     const Vector log_y;
 
-    GammaLoss(const Vector& logs, const Vector& w) : RowLoss(w, 1), log_y(logs) {}
+    GammaLoss(const Vector& logs, const Vector& w) : CurvedLoss(w), log_y(logs) {}
+    Vector curvature(const Vector& eta) const override;
     void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
 };
 

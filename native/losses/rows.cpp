@@ -156,6 +156,20 @@ void apply(FormulaFrom formula_from, Range rows, Index width, double* eta, doubl
     });
 }
 
+// Each row's weight times second(e^exponent(row)). What is not a number counts as no curvature.
+template <class Exponent, class Second>
+KERNEL Vector curvatures(const Vector& weights, Exponent exponent, Second second) {
+    const Index n = length(weights);
+    const VectorOut out = unset_vector(n);
+    double* values = out.data();
+    for_each_vector(n, [&](auto v, Index i) { write(values + i, exponent(v, i)); });
+    exponentiate_all(values, n);
+    for_each_vector(n, [&](auto v, Index i) {
+        write(values + i, greater(second(at(v, values + i)), v) * at(v, &weights(i)));
+    });
+    return out;
+}
+
 // Of a softmax, the entries that are worked on at a time and stay in the nearest cache. Its rows are also few enough
 // that the product of their sums, none above the number of classes, cannot overflow.
 constexpr Index softmax_entries = 3072, most_softmax_rows = 40;
@@ -254,7 +268,7 @@ void SquaredLoss::evaluate(Range rows, Index n_points, double* eta, double* loss
 }
 
 LogisticLoss::LogisticLoss(const Vector& shares, const Vector& w)
-    : RowLoss(w, 1), y(shares), equal_weights(all_equal(w.data(), length(w))) {
+    : CurvedLoss(w), y(shares), equal_weights(all_equal(w.data(), length(w))) {
     for (Index i = 0; i < n_rows(); ++i) {
         if (!(y(i) * (1 - y(i)) > 0)) continue;
         least.resize(n_rows());
@@ -271,6 +285,21 @@ void LogisticLoss::evaluate(Range rows, Index n_points, double* eta, double* los
     double constant = 0;
     add_rows(least.data() + rows.first, rows.size, 1, &constant);
     for (Index l = 0; l < n_points; ++l) loss[l] -= constant;
+}
+
+Vector LogisticLoss::curvature(const Vector& eta) const {
+    return curvatures(
+        weights, [&](auto v, Index i) { return -size_of(at(v, &eta(i))); },
+        [](auto tail) { return tail / ((tail + 1) * (tail + 1)); });
+}
+
+Vector PoissonLoss::curvature(const Vector& eta) const {
+    return curvatures(weights, [&](auto v, Index i) { return at(v, &eta(i)); }, [](auto mean) { return mean; });
+}
+
+Vector GammaLoss::curvature(const Vector& eta) const {
+    return curvatures(
+        weights, [&](auto v, Index i) { return at(v, &log_y(i)) - at(v, &eta(i)); }, [](auto ratio) { return ratio; });
 }
 
 void PoissonLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {

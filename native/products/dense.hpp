@@ -44,6 +44,7 @@ void copy_panel(const Dense& d, const Selection& used, Range rows, Range columns
 // The same for Python, from row `first` on. `out` has rows or columns without gaps.
 void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector& scale, const StridedOut& out);
 
-// For each of X's columns, `out` gets three rows: the entry of row `pivot`, and the weighted sums of the differences
-// from it and of their squares. The design must hold X's columns as they are.
-void summarize(const Dense& d, const Indices& columns, const Vector& weights, Index pivot, const StridedOut& out);
+// For each of X's columns, `out` gets four rows: the entry of row `pivot`, the weighted sums of the differences from it
+// and of their squares, and their product with `probe`. The design must hold X's columns as they are.
+void summarize(const Dense& d, const Indices& columns, const Vector& weights, const Vector& probe, Index pivot,
+               const StridedOut& out);

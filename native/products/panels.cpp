@@ -103,12 +103,12 @@ KERNEL OUTLINED void copy_turned(const T* x, Axis lines, Range wanted, const Run
 
 // The sums of `summarize` for one column.
 struct PowerSums {
-    double first = 0, second = 0;
+    double first = 0, second = 0, probed = 0;
 
     template <class T>
-    INLINED void add(const T* line, const T* upcoming, double pivot, const double* weight, Index n) {
+    INLINED void add(const T* line, const T* upcoming, double pivot, const double* weight, const double* probe, Index n) {
         constexpr int chains = 2;
-        Pack firsts[chains] = {}, seconds[chains] = {};
+        Pack firsts[chains] = {}, seconds[chains] = {}, probes[chains] = {};
         Index i = 0;
         for (; i + chains * lanes <= n; i += chains * lanes) {
             UNROLLED for (int k = 0; k < chains; ++k) {
@@ -117,24 +117,27 @@ struct PowerSums {
                            weighted = gap * at(gap, weight + i + k * lanes);
                 firsts[k] += weighted;
                 seconds[k] = multiply_add(weighted, gap, seconds[k]);
+                probes[k] = multiply_add(at(gap, probe + i + k * lanes), gap, probes[k]);
             }
         }
         first += total(firsts[0] + firsts[1]);
         second += total(seconds[0] + seconds[1]);
+        probed += total(probes[0] + probes[1]);
         for_each_vector(n - i, [&](auto v, Index k) {
             const auto gap = at(v, line + i + k) - pivot, weighted = gap * at(v, weight + i + k);
             first += total(weighted);
             second += total(weighted * gap);
+            probed += total(gap * at(v, probe + i + k));
         });
     }
 };
 
 // Of a summary, the lengths of line that keep their weights, or their sums, in cache.
-constexpr Index summed_length = 4096;
+constexpr Index summed_length = 2048;
 
 template <class T>
-KERNEL void sum_columns(const T* x, const Dense& d, const Selection& used, const double* weight, Index pivot,
-                        const StridedOut& out) {
+KERNEL void sum_columns(const T* x, const Dense& d, const Selection& used, const double* weight, const double* probe,
+                        Index pivot, const StridedOut& out) {
     const Index n = d.rows().size, m = used.size();
     const Unset<double> copy(std::min(n, summed_length));
     for (Index top = 0; top < n; top += summed_length) {
@@ -146,32 +149,34 @@ KERNEL void sum_columns(const T* x, const Dense& d, const Selection& used, const
             const double own_pivot = out(0, c) = at(0.0, line + d.row_offsets[pivot]);
             PowerSums sums;
             if (d.rows_unbroken) {
-                sums.add(line + start, upcoming + start, own_pivot, weight + top, rows.size);
+                sums.add(line + start, upcoming + start, own_pivot, weight + top, probe + top, rows.size);
             } else {
                 runs.read(line, upcoming, [to = copy.data](auto v, Index i) { write(to + i, v); });
-                sums.add<double>(copy.data, copy.data, own_pivot, weight + top, rows.size);
+                sums.add<double>(copy.data, copy.data, own_pivot, weight + top, probe + top, rows.size);
             }
             out(1, c) += sums.first;
             out(2, c) += sums.second;
+            out(3, c) += sums.probed;
         }
     }
 }
 
 template <class T>
-KERNEL void sum_rows(const T* x, const Dense& d, const Selection& used, const double* weight, Index pivot,
-                     const StridedOut& out) {
+KERNEL void sum_rows(const T* x, const Dense& d, const Selection& used, const double* weight, const double* probe,
+                     Index pivot, const StridedOut& out) {
     const Index n = d.rows().size, m = used.size(), *row = d.row_offsets.data();
     for (Index c = 0; c < m; ++c) out(0, c) = at(0.0, x + row[pivot] + used.offset[c]);
     for (Index left = 0; left < m; left += summed_length) {
         const Range columns{left, std::min(summed_length, m - left)};
         const Runs runs(used.columns().part(columns));
         const Index ahead = 1 + lead / (lanes + columns.size);
-        double *pivots = &out(0, left), *firsts = &out(1, left), *seconds = &out(2, left);
+        double *pivots = &out(0, left), *firsts = &out(1, left), *seconds = &out(2, left), *probes = &out(3, left);
         for (Index i = 0; i < n; ++i) {
-            runs.read(x + row[i], x + row[std::min(i + ahead, n - 1)], [=, w = weight[i]](auto v, Index c) {
+            runs.read(x + row[i], x + row[std::min(i + ahead, n - 1)], [=, w = weight[i], own = probe[i]](auto v, Index c) {
                 const auto gap = v - at(v, pivots + c), weighted = gap * w;
                 write(firsts + c, at(v, firsts + c) + weighted);
                 write(seconds + c, multiply_add(weighted, gap, at(v, seconds + c)));
+                write(probes + c, multiply_add(gap, decltype(v)(own), at(v, probes + c)));
             });
         }
     }
@@ -215,12 +220,13 @@ void copy_tile(const Dense& d, const Indices& columns, Index first, const Vector
                {out.data(), out.stride(by_column ? 1 : 0), by_column});
 }
 
-void summarize(const Dense& d, const Indices& columns, const Vector& weights, Index pivot, const StridedOut& out) {
+void summarize(const Dense& d, const Indices& columns, const Vector& weights, const Vector& probe, Index pivot,
+               const StridedOut& out) {
     const Selection used(d, columns.data(), length(columns));
     d.x.with_values([&](auto x) {
         if (d.column_major)
-            sum_columns(x, d, used, weights.data(), pivot, out);
+            sum_columns(x, d, used, weights.data(), probe.data(), pivot, out);
         else
-            sum_rows(x, d, used, weights.data(), pivot, out);
+            sum_rows(x, d, used, weights.data(), probe.data(), pivot, out);
     });
 }

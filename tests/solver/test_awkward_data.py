@@ -152,7 +152,8 @@ def test_columns_too_nearly_dependent_to_solve_for_do_not_lead_the_fit_astray(se
     X, y = bumps(seed, 0.5)
     with pytest.warns(lp.ConvergenceWarning):
         path = lp.fit_path(X, y, lambdas=[0])
-    assert np.std(y - path.predict(X, 0)) < 0.5 * y.std()
+    truncated = X @ np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-7)[0]
+    assert np.std(y - path.predict(X, 0)) < 1.2 * np.std(y - truncated)
 
 
 def test_a_lambda_that_is_lambda_max_but_for_rounding_leaves_every_group_out():

@@ -183,6 +183,18 @@ class Matrix(ABC):
         It allows for products of 24 points, and for Gram matrices of 5,000 columns. Larger ones dwarf their scratch.
         """
 
+    def fingerprint(self, summary: Moments) -> Floats:
+        """Each column's product with `native.irregular` numbers. Only a shift of the column would leave it the same."""
+        if summary.fingerprint is not None:
+            return summary.fingerprint
+        varying = summary.variance.nonzero()[0]
+        spread = np.sqrt(summary.variance[varying])
+        design = self.design(varying, summary.mean[varying], spread)
+        products = design.transposed_times(np.arange(design.n_columns), native.irregular(self.shape[0])[:, None])
+        found = np.zeros(self.shape[1])
+        found[varying] = products[1:, 0] * spread
+        return found
+
     def bare_design(self, source: Ints) -> Design:
         """The ones, and then these columns as they are."""
         return self.design(source, np.zeros(len(source)), np.ones(len(source)))

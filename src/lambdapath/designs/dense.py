@@ -43,8 +43,8 @@ class DenseMatrix(Matrix):
         n, p = self.shape
         # A row of the data lies within a few deviations of the mean, and makes a constant column exactly zero.
         design = self.design(np.arange(p), np.zeros(p), np.ones(p))
-        pivot, sums, squares = design.power_sums(weights, int(weights.argmax()))
-        return Moments.about(pivot, n, weights.sum(), sums, squares)
+        pivot, sums, squares, fingerprint = design.power_sums(weights, int(weights.argmax()))
+        return Moments.about(pivot, n, weights.sum(), sums, squares, fingerprint)
 
     def moments(self, weights: Floats, y: Floats, blocks: Sequence[Ints]) -> list[Moments]:
         return sum_blocks([DenseBlock(self.values, self.rows, rows, weights, y) for rows in blocks], self.shape[0])

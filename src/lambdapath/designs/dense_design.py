@@ -9,6 +9,7 @@ import numpy as np
 
 from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
+from lambdapath._support.tables import picked
 from lambdapath._support.types import Array, Estimate, Floats, Ints
 from lambdapath.designs.base import (
     SHORTEST_TILE,
@@ -60,12 +61,14 @@ class DenseDesign(StoredDesign):
         self._well_conditioned = True  # until a Gram matrix shows otherwise
 
     def power_sums(self, weights: Floats, pivot: int) -> Floats:
-        """For X's columns, three rows: row `pivot`, and the weighted sums of the gaps from it and of their squares."""
+        """For X's columns, four rows: row `pivot`, the weighted sums of the gaps from it and of their squares, and the
+        fingerprint."""
         columns = np.arange(1, self.n_columns)
-        out = np.zeros((3, len(columns)))
+        probe = native.irregular(self.n_rows)
+        out = np.zeros((4, len(columns)))
 
         def fill(part: slice) -> None:
-            self.kernel.summarize(columns[part], weights, pivot, out[:, part])
+            self.kernel.summarize(columns[part], weights, probe, pivot, out[:, part])
 
         runtime.spread(fill, row_shares(len(columns), prices.FETCHED_ENTRY * self.n_rows * len(columns)))
         return out
@@ -129,7 +132,7 @@ class DenseDesign(StoredDesign):
 
     def cross(self, weights: Floats, left: Ints, right: Ints) -> Floats:
         if len(left) < len(right):
-            return np.ascontiguousarray(self.cross(weights, right, left).T)
+            return self.cross(weights, right, left).T
 
         # The shorter side is written out, and the longer is read in place.
         def accumulate(share: slice) -> Floats:
@@ -190,7 +193,7 @@ class DenseDesign(StoredDesign):
 
         back = np.argsort(order)
         work = prices.ROUNDED_SHARE * self.n_rows * len(columns) ** 2
-        return self._summed_gram(add, weights, len(columns), work).take(back, axis=0).take(back, axis=1)
+        return picked(self._summed_gram(add, weights, len(columns), work), back, back)
 
     def _summed_gram(
         self, add: Callable[[slice, Floats, Floats], None], weights: Floats, size: int, work: float

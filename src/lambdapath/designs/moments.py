@@ -17,17 +17,21 @@ class Moments:
     weight: float
     mean: Floats
     scatter: Floats
+    fingerprint: Floats | None = None  # that of `Matrix.fingerprint`, where the same read of X gave it
 
     @classmethod
-    def about(cls, pivot: Floats, rows: int, weight: float, sums: Floats, products: Floats) -> "Moments":
+    def about(
+        cls, pivot: Floats, rows: int, weight: float, sums: Floats, products: Floats, fingerprint: Floats | None = None
+    ) -> "Moments":
         """From the sums of x − pivot and of their products."""
         shift = sums / weight
         scatter = products.copy()
         _add_products(scatter, -shift, sums)
         # Squares that underflow must not make a column look constant.
         lost = ((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0)).nonzero()[0]
-        scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
-        return cls(rows, weight, pivot + shift, scatter)
+        if len(lost):
+            scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
+        return cls(rows, weight, pivot + shift, scatter, fingerprint)
 
     @cached_property
     def variance(self) -> Floats:

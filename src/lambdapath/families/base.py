@@ -247,7 +247,7 @@ class Likelihood:
     rows_interact: ClassVar[bool] = False
     outlines = False  # whether its curvature offers an `outline`
     row_cost: ClassVar[float] = prices.NUMPY_LOSS
-    kernel: native.RowLoss | None = None  # stands in for the family's `deviance` and `gradient`
+    kernel: native.RowLoss | None = None  # stands in for the family's formulas
 
     def __init__(self, family: Family, outcome: Outcome) -> None:
         self.family, self.outcome = family, outcome
@@ -297,6 +297,8 @@ class Likelihood:
         return loss.reshape(eta.shape[1:]).sum(axis=0) / 2
 
     def _curvature(self, eta: Floats) -> RowWeights:
+        if isinstance(self.kernel, native.CurvedLoss):
+            return RowWeights(self.kernel.curvature(eta[:, 0])[None])
         second = np.empty(eta.shape[::-1])
         second.T[:] = self.family.curvature(self.outcome.y, eta)
         np.fmax(second, 0, out=second)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from lambdapath._support.caching import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import listing
-from lambdapath.designs import Matrix
+from lambdapath.designs import DenseMatrix, Matrix
 from lambdapath.errors import InputError, Row
 from lambdapath.inputs.gaps import Gaps
 from lambdapath.inputs.schema import GAP, Schema
@@ -179,7 +179,9 @@ class Values:
         array = self.given_numbers
         if sp.issparse(array):
             return array[:, columns][rows].toarray()
-        return array[:, columns] if len(rows) == self.n_given else array[rows[:, None], columns]
+        if len(rows) == self.n_given:
+            return array[:, columns]
+        return DenseMatrix(array, rows).bare_design(columns).written(np.arange(1, len(columns) + 1))
 
     @property
     def given_numbers(self) -> Any:

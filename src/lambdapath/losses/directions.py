@@ -45,8 +45,7 @@ def principal(residuals: Floats, weights: Floats, allowed: Floats) -> Directions
     rest = np.eye(width) - to_basis @ mix
     squares = (rest * (overlaps @ rest)).sum(axis=1).max(axis=0)
     missed = MISS_MARGIN * np.sqrt(squares.clip(0) + CANCELLED * lengths**2)
-    basis = native.aligned_table(n_rows * n_outputs, len(mix))
-    np.matmul(residuals.reshape(-1, width), to_basis, out=basis)
+    basis = native.table_product(residuals.reshape(-1, width), to_basis)
     return Directions(basis.reshape(n_rows, n_outputs, -1), mix, missed)
 
 
@@ -55,5 +54,4 @@ def _overlaps(residuals: Floats, weights: Floats) -> Floats:
     largest = weights.max()
     if weights.min() < largest:
         residuals = residuals * np.sqrt(largest / weights)[:, None, None]
-    by_output = residuals.transpose(1, 0, 2)
-    return by_output.transpose(0, 2, 1) @ by_output / largest
+    return np.array([native.table_product(own.T, own) for own in residuals.transpose(1, 0, 2)]) / largest

@@ -8,6 +8,7 @@ import numpy as np
 
 from lambdapath._support import prices, runtime
 from lambdapath._support.caching import cached_property
+from lambdapath._support.tables import picked
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import DenseDesign, Design
 from lambdapath.designs.base import SHORTEST_TILE, WRITTEN_AT_ONCE, added, row_tiles
@@ -193,21 +194,20 @@ class OutputsHessian(RowHessian):
         layout, outputs = self.layout, self.layout.n_outputs
         down, down_places = layout.tabulate(left)
         across, across_places = (down, down_places) if right is None else layout.tabulate(right)
-        table = np.zeros((len(down), outputs, outputs, len(across)))
+        table = np.zeros((outputs, len(down), outputs, len(across)))
         if self.weights.coupling is None:  # then all outputs have the same weights
             own = np.arange(outputs)
-            table[:, own, own] = self._of_one_pair(self.row_weights[0], down, None if right is None else across)[
-                :, None
-            ]
+            table[own, :, own] = self._of_one_pair(self.row_weights[0], down, None if right is None else across)
         else:
             # Coupled rows sum to zero, so the Hessian is a sum over pairs, each moving against the other.
             for k, m in combinations(range(outputs), 2):
                 gram = self._of_one_pair(-self._pair(k, m), down, None if right is None else across)
-                table[:, k, m] = table[:, m, k] = -gram
-                table[:, k, k] += gram
-                table[:, m, m] += gram
+                table[k, :, m] = table[m, :, k] = -gram
+                table[k, :, k] += gram
+                table[m, :, m] += gram
+        down_places = down_places % outputs * len(down) + down_places // outputs
         across_places = across_places % outputs * len(across) + across_places // outputs
-        return table.reshape(len(down) * outputs, -1).take(down_places, axis=0).take(across_places, axis=1)
+        return picked(table.reshape(outputs * len(down), -1), down_places, across_places)
 
     def _from_rows(self, left: Ints, right: Ints | None) -> Floats:
         """From a column written out for each coordinate, which suits many outputs with columns of their own."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from lambdapath._support.kernels import native
+from lambdapath._support.tables import picked
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.losses.sample import Sample, Scaling
@@ -27,11 +29,11 @@ class MomentSample(Sample):
 
     def loss(self, scaling: Scaling) -> "MomentLoss":
         moments, outputs = self.moments, self.n_outputs
-        picked = np.concatenate([scaling.columns, np.arange(len(moments.mean) - outputs, len(moments.mean))])
+        kept = np.concatenate([scaling.columns, np.arange(len(moments.mean) - outputs, len(moments.mean))])
         factor = np.concatenate([1 / scaling.scale, np.ones(outputs)])
-        mean = (moments.mean[picked] - np.concatenate([scaling.centre, scaling.origin])) * factor
-        scatter = moments.scatter if len(picked) == len(moments.mean) else moments.scatter[np.ix_(picked, picked)]
-        products = np.empty((len(picked) + 1,) * 2)
+        mean = (moments.mean[kept] - np.concatenate([scaling.centre, scaling.origin])) * factor
+        scatter = moments.scatter if len(kept) == len(moments.mean) else picked(moments.scatter, kept, kept)
+        products = np.empty((len(kept) + 1,) * 2)
         inner = products[1:, 1:]
         np.multiply(scatter, factor / moments.weight, out=inner)
         inner *= factor[:, None]
@@ -46,10 +48,15 @@ class MomentSample(Sample):
         """The mean squared error of each point, for `coefs` of shape (points, outputs, columns)."""
         mean, scatter, outputs = self.moments.mean, self.moments.scatter, self.n_outputs
         bias = intercepts + coefs @ mean[columns] - mean[-outputs:]
-        flat = coefs.reshape(len(coefs) * outputs, len(columns))
-        fitted = (flat @ scatter.take(columns, axis=0).take(columns, axis=1)).reshape(coefs.shape)
-        fitted -= 2 * scatter[-outputs:].take(columns, axis=1)
-        spread = np.einsum("lkj,lkj->lk", coefs, fitted) + scatter.diagonal()[-outputs:]
+        kept = np.concatenate([columns, np.arange(len(mean) - outputs, len(mean))])
+        # Each error is a mix of the columns and y.
+        mixes = np.empty((len(kept), len(coefs), outputs))
+        mixes[:-outputs] = coefs.transpose(2, 0, 1)
+        mixes[-outputs:] = -np.eye(outputs)[:, None]
+        flat = mixes.reshape(len(kept), -1)
+        spread = np.einsum("jl,jl->l", flat, native.table_product(picked(scatter, kept, kept), flat)).reshape(
+            bias.shape
+        )
         return (np.maximum(spread, 0) / self.moments.weight + bias**2).sum(axis=1)
 
 
@@ -74,7 +81,7 @@ class MomentLoss(Loss, Curvature):
             places = layout.column[coordinates] * layout.n_outputs + layout.output[coordinates]
         whole = np.zeros((len(layout), beta.shape[1]))
         whole[places] = beta
-        gradient = (self.gram @ whole.reshape(len(self.gram), -1)).reshape(whole.shape)
+        gradient = native.table_product(self.gram, whole.reshape(len(self.gram), -1)).reshape(whole.shape)
         gradient -= self._target
         value = np.einsum("jl,jl->l", whole, gradient - self._target)
         return (value + self._squares) / 2, gradient.take(places, axis=0)
@@ -90,7 +97,7 @@ class MomentLoss(Loss, Curvature):
 
     def border(self, new: Ints, coordinates: Ints) -> Floats:
         column, output = self.layout.column, self.layout.output
-        entries = self.gram[column[new]].take(column[coordinates], axis=1)
+        entries = picked(self.gram, column[new], column[coordinates])
         if self.n_outputs > 1:
             entries[output[new, None] != output[coordinates]] = 0
         return entries

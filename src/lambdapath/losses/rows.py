@@ -1,6 +1,6 @@
 """The loss of rows in memory: two products with the design around the family's derivative, a tile at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -46,9 +46,15 @@ class RowSample(Sample):
         self.summary = matrix.summary(outcome.weights)
         self.response = column_moments(self.outcome.y, outcome.weights)
 
+    @cached_property
+    def fingerprint(self) -> Floats:
+        return self.matrix.fingerprint(self.summary)
+
     def loss(self, scaling: Scaling) -> "RowLoss":
         start = null_start(self.family, self.response, offset_sums(self.family, self.outcome), self.outcome.classes)
-        return row_loss(self.matrix, self.family, self.outcome.normalized(), scaling, start)
+        loss = row_loss(self.matrix, self.family, self.outcome.normalized(), scaling, start)
+        loss.fingerprint = lambda: self.fingerprint[scaling.columns] / scaling.scale
+        return loss
 
 
 def row_loss(matrix: Matrix, family: Family, outcome: Outcome, scaling: Scaling, start: Floats) -> "RowLoss":
@@ -99,6 +105,7 @@ class RowLoss(RowsLoss):
         self.has_stored_columns = design.has_columns
         self._row_grams: dict[bytes, Floats] = {}
         self._pool: _Pool | None = None
+        self.fingerprint: Callable[[], Floats] | None = None  # of the design's columns, after the intercept
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
         pool = self._pool_of(coordinates)
@@ -135,6 +142,12 @@ class RowLoss(RowsLoss):
             rounding = rounding.reshape(self.n_outputs, -1).max(axis=0) @ np.abs(mix)
             blur = blur + rounding * (sizes[layout.column] / rms).max()
         return Survey(parts, mix, rms, blur)
+
+    def random_gradient(self) -> Floats | None:
+        if self.fingerprint is None or self.rows_interact:
+            return None
+        by_output = native.irregular(self.n_outputs) if self.n_outputs > 1 else np.ones(1)
+        return self.layout.flat(np.concatenate([[0.0], self.fingerprint()])[:, None] * by_output)
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
@@ -174,9 +187,11 @@ class RowLoss(RowsLoss):
 
     def stored_columns(self, coordinates: Ints) -> StoredColumns:
         is_column = self.layout.column[coordinates] > 0
-        columns, places = self.layout.tabulate(coordinates[is_column])
+        columns, which = self.layout.column[coordinates[is_column]], np.arange(np.count_nonzero(is_column))
+        if self.n_outputs > 1:
+            columns, places = self.layout.tabulate(coordinates[is_column])
+            which = places // self.n_outputs
         found = self.design.compressed(columns)
-        which = places // self.n_outputs
         stored, factor, shift = np.zeros(len(coordinates), np.int64), *np.zeros((2, len(coordinates)))
         stored[is_column] = found.stored[which]
         factor[is_column] = found.multiplier[which]

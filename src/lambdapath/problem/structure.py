@@ -10,7 +10,7 @@ from lambdapath._support.types import Ints
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
 from lambdapath.solver.knots import find_knots
-from lambdapath.solver.twins import ALIKE, first_alike, probe, tied_runs
+from lambdapath.solver.twins import ALIKE, first_alike, probe, telling_gradient, tied_runs
 
 NEAR_ZERO = 1e-6  # of lambda_max
 # Grid intervals are searched together until they are this many, or hold this many changes, whose points take room.
@@ -87,7 +87,8 @@ def duplicate_columns(problem: Problem, solution: Solution) -> list[list[int]]:
         return []
     coordinates = problem.scaling.layout.coordinates[1:, 0]
     rms = solver.rms[coordinates]
-    runs = tied_runs(np.abs(solver.null.bare.gradient[coordinates, 0]) / rms, ALIKE * solver.null.scales.residual)
+    gradient = telling_gradient(solver.loss, solver.null)
+    runs = tied_runs(np.abs(gradient[coordinates]) / rms, ALIKE * solver.null.scales.residual)
     if runs is None:
         return []
     on_path = np.zeros(len(columns), bool)

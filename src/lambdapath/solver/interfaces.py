@@ -31,12 +31,13 @@ class PassCost(NamedTuple):
 
 
 class Curvature(ABC):
-    """The Hessian at one point, of which parts are formed on demand. Their rows are contiguous."""
+    """The Hessian at one point, of which parts are formed on demand."""
 
     level = 1.0  # its overall size, known once a part has been formed
 
     @abstractmethod
-    def block(self, coordinates: Ints) -> Floats: ...
+    def block(self, coordinates: Ints) -> Floats:
+        """Its rows are contiguous."""
 
     @abstractmethod
     def border(self, new: Ints, coordinates: Ints) -> Floats:
@@ -79,6 +80,10 @@ class Loss(ABC):
         whole = np.zeros((self.size, beta.shape[1]))
         whole[coordinates] = beta
         return Survey.exact(self.evaluate(np.arange(self.size), whole)[1])
+
+    def random_gradient(self) -> Floats | None:
+        """The gradient for residuals of size 1 that follow no pattern, if that is cheap."""
+        return None
 
     @abstractmethod
     def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> Curvature:

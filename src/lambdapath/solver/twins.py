@@ -15,6 +15,12 @@ ALIKE = 1e-10  # gradients that agree to this share are the same but for roundin
 N_PROBES = 2  # with one, a chance tie among a million columns would be likely
 
 
+def telling_gradient(loss: Loss, null: NullModel) -> Floats:
+    """One that is at hand. The null model's tells less, since columns of counts often tie in it."""
+    gradient = loss.random_gradient()
+    return null.bare.gradient[:, 0] if gradient is None else gradient * null.scales.residual
+
+
 def probe(loss: Loss, null: NullModel, moved: Ints) -> Floats:
     """The gradients of some columns' coordinates, at random points where those have left the null model."""
     coordinates = np.concatenate([np.arange(loss.n_outputs), moved])
@@ -98,8 +104,9 @@ def find_twins(loss: Loss, penalty: Penalty, null: NullModel) -> Twins | None:
         sizes = penalty.take(places).norms(gradient) if penalty.grouped else np.abs(gradient)
         return np.where(one_sided[places], gradient, sizes) / penalty.l1[places]
 
-    leads = np.diff(penalty.group[eligible], prepend=penalty.group[eligible[0]] - 1) != 0
-    first_pulls = pulls(eligible, null.bare.gradient[eligible, 0])[leads]
+    groups = penalty.group[eligible]
+    leads = np.concatenate([[True], groups[1:] != groups[:-1]])
+    first_pulls = pulls(eligible, telling_gradient(loss, null)[eligible])[leads]
     runs = tied_runs(first_pulls, ALIKE * np.abs(first_pulls).max())
     if runs is None:
         return None

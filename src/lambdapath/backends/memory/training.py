@@ -123,7 +123,7 @@ class MemoryTraining(Training):
 
     def signature(self, sample: Sample) -> Signature:
         if isinstance(sample, RowSample):
-            return Signature.of_rows(sample.matrix, sample.summary)
+            return Signature.of_rows(sample.summary, sample.fingerprint)
         assert isinstance(sample, MomentSample)
         return Signature.of_moments(sample.moments)
 

@@ -6,12 +6,15 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.caching import cached_property
+from lambdapath._support.kernels import native
+from lambdapath._support.tables import picked
 from lambdapath._support.types import Floats, Ints
 from lambdapath.solver.interfaces import Curvature, Loss
 from lambdapath.solver.points import Points
 
 BYTES_PER_ENTRY = 32.0  # of a Hessian: itself with room to grow, and its factorization likewise
 ROOM_TO_GROW = 3  # storage grows by one part in this many, so that a run of admissions copies little
+FREE_ROOM = 600  # coefficients: up to this many more, it doubles
 
 
 def begins_with(coordinates: Ints, first: Ints) -> bool:
@@ -76,9 +79,7 @@ class HessianCache:
                 self._storage[:old, :old] = kept  # which may have been factored
         elif size > old:
             self._make_room(size)
-            border = self.curvature.border(coordinates[old:], coordinates)
-            self._storage[old:size, :size] = border
-            self._storage[:old, old:size] = border[:, :old].T
+            native.write_border(self.curvature.border(coordinates[old:], coordinates), self._storage[:size, :size])
         self._formed = coordinates
         return self._storage[:size, :size]
 
@@ -88,13 +89,13 @@ class HessianCache:
         place[self._formed] = np.arange(len(self._formed))
         places = np.append(place[coordinates], -1)
         places = places[: places.argmin()]
-        self._storage = self._storage.take(places, axis=0).take(places, axis=1)
+        self._storage = picked(self._storage, places, places)
         self._formed = coordinates[: len(places)]
 
     def _make_room(self, size: int) -> None:
         if size > len(self._storage):
             old = len(self._formed)
             storage = self._storage
-            side = min(size + size // ROOM_TO_GROW, self.loss.size)
+            side = min(size + max(size // ROOM_TO_GROW, min(size, FREE_ROOM)), self.loss.size)
             self._storage = np.empty((side, side))
             self._storage[:old, :old] = storage[:old, :old]
