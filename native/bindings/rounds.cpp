@@ -9,7 +9,7 @@ RECORD(Points, FIELD(facts) && FIELD(beta) && FIELD(gradient))
 RECORD(MethodCost, FIELD(renewal) && FIELD(solve) && FIELD(batch))
 RECORD(PoolCost, FIELD(round) && FIELD(bookkeeping) && FIELD(pass_fixed) && FIELD(pass_per_point) && FIELD(set_up) &&
                      FIELD(hessian) && FIELD(is_tall))
-RECORD(Plan, FIELD(cost) && FIELD(calling) && FIELD(wants_guesses) && FIELD(power) && FIELD(loss_there) && FIELD(kernel))
+RECORD(Plan, FIELD(cost) && FIELD(calling) && FIELD(wants_guesses) && FIELD(is_stale) && FIELD(power) && FIELD(loss_there) && FIELD(kernel))
 
 namespace {
 
@@ -48,9 +48,18 @@ void begin(Rounds& rounds, PythonHost& host, const Vector& lambdas, const Indice
     rounds.begin(host, {pool, terms, pass, cost}, lambdas, start, n_open);
 }
 
+// On just the coordinates that the points use, whose places come first.
 auto advance(Rounds& rounds, PythonHost& host, double least_work, Checkpoint checkpoint) {
     Pulse pulse(std::move(checkpoint));
-    const Points points = rounds.advance(host, least_work, pulse);
+    const std::vector<Points> parts = rounds.advance(host, least_work, pulse);
+    const Indices places = support_of(parts);
+    const Points points = joined(parts, places);
+    return std::make_tuple(places, points.facts, points.beta, points.gradient);
+}
+
+auto finish(Rounds& rounds, PythonHost& host, Checkpoint checkpoint) {
+    Pulse pulse(std::move(checkpoint));
+    const Points points = joined(rounds.advance(host, INFINITY, pulse));
     return std::make_tuple(points.facts, points.beta, points.gradient);
 }
 
@@ -61,7 +70,7 @@ void bind_rounds(nb::module_& m) {
     m.attr("MEMORY") = trail_memory;
     m.attr("TIE") = admission_tie;
     m.def("forecast_reach", forecast_reach, "earlier"_a, "last"_a, "lam"_a);
-    m.def("list_nonzero_rows", list_nonzero_rows, "table"_a, "out"_a);
+    m.def("nonzero_rows", [](const Strided& table) { return support_of({Points{{}, table, {}}}); }, "table"_a);
     nb::class_<PythonHost>(m, "Host").def(nb::init<nb::handle, nb::handle>(), "rounds"_a, "quadratic"_a);
     nb::class_<WorkingSet>(m, "WorkingSet")
         .def_prop_ro("coordinates", &WorkingSet::coordinates)
@@ -74,5 +83,6 @@ void bind_rounds(nb::module_& m) {
         .def_prop_ro("n_left", &Rounds::n_left)
         .def("begin", begin, "host"_a, "lambdas"_a, "pool"_a, "start"_a, "n_open"_a, "terms"_a,
              "compiled_pass"_a.none(), "cost"_a)
-        .def("advance", advance, "host"_a, "least_work"_a, "checkpoint"_a, WithoutGil());
+        .def("advance", advance, "host"_a, "least_work"_a, "checkpoint"_a, WithoutGil())
+        .def("finish", finish, "host"_a, "checkpoint"_a, WithoutGil());
 }

@@ -6,7 +6,7 @@ constexpr Index longest_window = 100;  // for least squares with the whole pool 
 constexpr Index screened_window = 8;   // for other least squares: further ahead, it is hard to foresee what will enter
 // For other losses. These fill the registers, and further guesses are worthless.
 constexpr Index window_lengths[] = {1, 2, 4, 8, 16, 24};
-constexpr double guessing_length = 12;  // points ahead at which a guess is so much worse that it doubles their rounds
+constexpr double guessing_length = 16;  // points ahead at which a guess is so much worse that it doubles their rounds
 constexpr double coarsest_step = 0.89;  // a window spans no more than this ratio of lambda for each of its points
 
 constexpr double exact_share = 0.7;        // of tol, for an exact model; the rest is left for rounding
@@ -21,7 +21,8 @@ constexpr double loosest = 0.1;            // and beyond this it has not even fo
 const double useless_gain = std::log(1.5);  // renew the curvature, whatever that costs
 const double poor_gain = std::log(2.5);     // on fresh curvature: the window is too long for one Hessian
 const double good_gain = std::log(5.0);     // it can be longer
-constexpr double renewal_lead = 0.5;  // of a window: new curvature is taken this far ahead, amid the points it serves
+// Of a window: new curvature is taken this far ahead, amid the points that it will serve.
+constexpr double renewal_lead = 0.75;
 constexpr double least_ratio = 1e-3, most_ratio = 2;  // so that no one point decides the mean
 
 // Rounds without a point finishing, after which the first gets exact curvature of its own in each round.

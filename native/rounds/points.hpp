@@ -16,10 +16,14 @@ struct Points {
     Points last(Index count) const { return part(size() - count, count); }
 };
 
-// A copy of points on the same coordinates, side by side.
+// A copy of points on the same coordinates, side by side; or of just the coordinates at some places.
 Points joined(const std::vector<Points>& parts);
+Points joined(const std::vector<Points>& parts, const Indices& places);
+
+// The places of the coordinates that are nonzero at some point.
+Indices support_of(const std::vector<Points>& parts);
+
+// From 0 to one less than `count`.
+Indices all_places(Index count);
 
 Index count_nonzero(const Strided& table, Index point);
-
-// Writes the places of the rows that are not all zeros, and returns how many there are.
-Index list_nonzero_rows(const Strided& table, const Array<Index, 1>& out);

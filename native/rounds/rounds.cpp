@@ -1,5 +1,7 @@
 #include "rounds/rounds.hpp"
 
+#include "rounds/secants.hpp"
+
 namespace {
 
 // When a whole step fails, this many shorter ones are tried in one pass.
@@ -43,7 +45,7 @@ void Rounds::begin(Host& host, const Pool& given, const Vector& lambdas, const P
     trail = Trail(start, n_open);
 }
 
-Points Rounds::advance(Host& host, double least_work, Pulse& pulse) {
+std::vector<Points> Rounds::advance(Host& host, double least_work, Pulse& pulse) {
     const HessianCost hessian_cost = hessian_cost_of(host);
     const VectorOut violations = unset_vector(length(pool.coordinates));
     std::vector<Points> finished;
@@ -55,7 +57,7 @@ Points Rounds::advance(Host& host, double least_work, Pulse& pulse) {
         const Index n_open = trail.n_open;
         if (n_open < length(window)) working.anticipate(trail, end, hessian_cost);
         prepare(host, end);
-        const Guess guess = trail.guess(window, working.places(), pacing.trusts_guesses && plan.wants_guesses);
+        const Guess guess = guess_at(window);
         // 3. Minimize each point's quadratic model.
         const Table beta = minimize(host, guess, pulse);
         // 4. Get the true gradients in one pass.
@@ -74,7 +76,7 @@ Points Rounds::advance(Host& host, double least_work, Pulse& pulse) {
         work += cost().of_round(trial.size());
         pulse(cost().of_round(trial.size()));
     }
-    return finished.size() == 1 ? finished[0] : joined(finished);
+    return finished;
 }
 
 RoundCost Rounds::cost() const {
@@ -96,6 +98,15 @@ void Rounds::prepare(Host& host, double lambda) {
     plan_holds = true;
     working.changed = false;
     planned_stuck = pacing.is_stuck();
+}
+
+Guess Rounds::guess_at(const Vector& window) const {
+    const Indices places = working.places();
+    const bool extrapolates = pacing.trusts_guesses && plan.wants_guesses;
+    const Guess guess = trail.guess(window, places, extrapolates);
+    if (extrapolates && plan.is_stale && !pacing.wants_exact && !pool.terms->grouped)
+        follow_secants(guess, trail.last_steps(length(window), places), *pool.terms, places);
+    return guess;
 }
 
 Table Rounds::minimize(Host& host, const Guess& guess, Pulse& pulse) {

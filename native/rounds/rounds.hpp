@@ -10,7 +10,7 @@
 struct Plan {
     MethodCost cost;
     double calling = 0;
-    bool wants_guesses = true;
+    bool wants_guesses = true, is_stale = false;
     double power = 0, loss_there = 0;
     std::shared_ptr<FormedQuadratic> kernel;
 };
@@ -50,7 +50,7 @@ public:
     Index n_left() const { return length(left); }
 
     // Returns the next points, in order, once there are some and this much work has been done.
-    Points advance(Host& host, double least_work, Pulse& pulse);
+    std::vector<Points> advance(Host& host, double least_work, Pulse& pulse);
 
 private:
     const double noise;
@@ -64,6 +64,7 @@ private:
     RoundCost cost() const;
     void renew(Host& host, const Points& trial, Index which);
     void prepare(Host& host, double lambda);
+    Guess guess_at(const Vector& window) const;
     Table minimize(Host& host, const Guess& guess, Pulse& pulse);
     Points evaluate(Host& host, const Table& beta, const StridedOut& facts, const VectorOut& violations, Pulse& pulse);
     Points without_rises(Host& host, const Points& trial, Pulse& pulse);

@@ -1,7 +1,5 @@
 #include "rounds/trail.hpp"
 
-#include <numeric>
-
 namespace {
 
 constexpr double longest_leap = 0.1;  // the least ratio of lambda that a parabola is trusted over
@@ -19,6 +17,7 @@ void Trail::advance(const Points& latest, Index n_done) {
     for (Index l = 0; l < count; ++l) {
         Point& point = points[first + l];
         for (int fact = 0; fact < N_FACTS; ++fact) point.facts[fact] = latest.facts(fact, l);
+        point.before = l < n_done ? Column() : point;
         point.arrays = arrays;
         point.column = l;
     }
@@ -60,10 +59,24 @@ KERNEL Guess Trail::guess(const Vector& lambdas, const Indices& places, bool may
     return guess;
 }
 
+Steps Trail::last_steps(Index width, const Indices& places) const {
+    const Steps steps{zero_table(length(places), width), zero_table(length(places), width)};
+    for (Index l = 0; l < std::min(n_open, width); ++l) {
+        const Point& point = start(l);
+        if (!point.before.arrays) continue;
+        const auto subtract = [&](const Strided& now, const Strided& then, const TableOut& out) {
+            const double *to = &now(0, point.column), *from = &then(0, point.before.column);
+            for (Index c = 0; c < length(places); ++c)
+                out(c, l) = to[places(c) * now.stride(0)] - from[places(c) * then.stride(0)];
+        };
+        subtract(point.arrays->beta, point.before.arrays->beta, steps.beta);
+        subtract(point.arrays->gradient, point.before.arrays->gradient, steps.gradient);
+    }
+    return steps;
+}
+
 Points Trail::first_start(double lambda) const {
-    std::vector<Index> all(n_coordinates());
-    std::iota(all.begin(), all.end(), 0);
-    return guess({&lambda, {1}, {1}, {}}, {all.data(), {n_coordinates()}, {1}, {}}, false).points();
+    return guess({&lambda, {1}, {1}, {}}, all_places(n_coordinates()), false).points();
 }
 
 // Whether one through the last three points can be trusted as far as this lambda.

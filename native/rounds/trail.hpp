@@ -14,22 +14,30 @@ struct Guess {
     Points points() const { return {facts, anchors, gradients}; }
 };
 
+// For each point of a window, a change in its coefficients and the change in the gradient that goes with it.
+struct Steps {
+    TableOut beta, gradient;
+};
+
 // Finished points, followed by the open ones. It refers to the tables that they came in, and copies none.
 class Trail {
     struct Arrays {
         Strided beta, gradient;
     };
-    struct Point {
-        std::array<double, N_FACTS> facts;
+    struct Column {
         std::shared_ptr<Arrays> arrays;
-        Index column;
+        Index column = 0;
 
-        bool follows(const Point& other, Index steps) const {
+        bool follows(const Column& other, Index steps) const {
             const bool packed = arrays->beta.stride(1) == 1 && arrays->gradient.stride(1) == 1;
             return packed && arrays == other.arrays && column == other.column + steps;
         }
         double beta(Index j) const { return arrays->beta(j, column); }
         double gradient(Index j) const { return arrays->gradient(j, column); }
+    };
+    struct Point : Column {
+        std::array<double, N_FACTS> facts{};
+        Column before;  // where it was a round earlier, if it was open then and still is
     };
     std::deque<Point> points;
 
@@ -57,6 +65,9 @@ public:
     // On the coefficients at `places`. An open point is its own anchor and start. A fresh one starts from the last
     // point, and is anchored there too, or else on a parabola in lambda through the last three.
     Guess guess(const Vector& lambdas, const Indices& places, bool may_extrapolate) const;
+
+    // The last step of each of a window's points, on the coefficients at `places`; zero if it has taken none.
+    Steps last_steps(Index width, const Indices& places) const;
 
     // A copy of where a window's first point starts, on all coefficients.
     Points first_start(double lambda) const;

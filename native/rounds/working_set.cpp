@@ -129,8 +129,8 @@ void WorkingSet::admit_all_if_cheap(const HessianCost& price) {
 // The coefficients that no threshold holds at zero, and the groups that are nonzero at some point.
 std::vector<char> WorkingSet::needed_by(const Points& points) const {
     std::vector<char> needed(length(pool));
-    const Array<Index, 1> nonzero = unset_vector<Index>(length(pool));
-    for (Index k = list_nonzero_rows(points.beta, nonzero); k-- > 0;) needed[nonzero(k)] = true;
+    const Indices nonzero = support_of({points});
+    for (Index k = 0; k < length(nonzero); ++k) needed[nonzero(k)] = true;
     for (Index j = 0; j < terms->size(); j += (*terms)[j].size) {
         const auto first = needed.begin() + j, end = first + (*terms)[j].size;
         if ((*terms)[j].l1 == 0 || std::find(first, end, 1) != end) std::fill(first, end, 1);

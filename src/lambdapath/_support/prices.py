@@ -6,8 +6,11 @@ factor of two costs little time, and never changes what is certified.
 """
 
 # The interpreter
-ROUND = 4e6  # one round of the solver, on a problem of no size
-POOL_COORDINATE = 6000.0  # a round's bookkeeping for one coordinate that it evaluates, at up to a register of points
+ROUND = 4e6  # a few dozen calls of NumPy on small arrays, as in a round whose pass and method are not kernels
+COMPILED_ROUND = 3e5  # the loop's own work in a round, on a problem of no size
+CALLBACK = 1.6e6  # one call from that loop to Python, for a pass or a method
+SET_UP = 8e6  # new curvature and a method on it, on a problem of no size
+POOL_COORDINATE = 2500.0  # a round's bookkeeping for one coordinate that it evaluates, at up to a register of points
 NUMPY_ENTRY = 50.0  # one entry of a NumPy operation on a large array
 
 # The quadratic

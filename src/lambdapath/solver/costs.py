@@ -35,12 +35,13 @@ class PoolCost(NamedTuple):
     @classmethod
     def of(cls, loss: Loss, pool: Ints, is_compiled: bool) -> "PoolCost":
         passes = loss.pass_cost(pool)
+        waiting = loss.round_cost - prices.ROUND  # for a device
         return cls(
-            round=loss.round_cost,
+            round=prices.COMPILED_ROUND + (0 if is_compiled else prices.CALLBACK + waiting),
             bookkeeping=prices.POOL_COORDINATE * len(pool),
             pass_fixed=passes.fixed,
             pass_per_point=passes.per_point,
-            set_up=loss.round_cost,
+            set_up=prices.SET_UP + waiting,
             hessian=hessian_cost(loss, pool),
             is_tall=len(pool) == loss.size < loss.n_rows,
         )

@@ -132,7 +132,7 @@ class _Search:
         starts.lambdas = lambdas
         starts.rounds = 0
         starts.kkt = TOLERANCE  # not known, and so the models are solved in full
-        return Points.join(list(self._rounds.converge(lambdas, starts, len(lambdas))))
+        return self._rounds.solve(lambdas, starts, len(lambdas))
 
     def _describe(self, points: Points) -> tuple[Array, Floats]:
         """Each column's sign at each point, and a distance that falls smoothly to zero where that sign changes."""

@@ -12,7 +12,7 @@ from lambdapath.solver.null import NullModel
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import FEW
 from lambdapath.solver.rounds import MAX_ROUNDS, Rounds
-from lambdapath.solver.screening import Outlook, Screen
+from lambdapath.solver.screening import Outlook, Screen, screening_pays
 from lambdapath.solver.twins import find_twins
 
 SAME_LAMBDA = 1e-12  # a λ this near lambda_max, as a share, differs from it only by rounding
@@ -59,33 +59,35 @@ class Solver:
             solver.certificate = Certificate.of(solver.penalty, self.null.floor, self.null.ceiling, self.penalty.l2)
             start = None if start is None else twins.summed(start)
         for points in solver._follow(lambdas, start):
-            used = points.at(points.nonzero_places())
-            yield twins.shared(used) if twins else used
+            yield twins.shared(points) if twins else points
 
     def _follow(self, lambdas: Floats, start: Floats | None) -> Iterator[Points]:
         if start is None or self.lambda_max == 0:
             for point in self._null_points(lambdas):
                 lambdas = lambdas[1:]
-                yield point
+                yield point.on_support()
         if not len(lambdas):
             return
         first = self._null_at(self.lambda_max) if start is None else self.point(start, lambdas[0])
-        known = Outlook(first, Survey.exact(first.gradient))
         rounds = self.rounds(self.tol, self.max_rounds)
         rounds.quadratic.expect(lambdas)
+        if not screening_pays(self.loss):
+            yield from rounds.follow(lambdas, first, n_open=0)
+            return
+        known = Outlook(first, Survey.exact(first.gradient))
         screen = Screen(self.loss, self.penalty, self.certificate, self.rms)
-        while screen.pays and len(lambdas):
+        while len(lambdas):
             stretch = screen.stretch(lambdas)
             pool = screen.pool(known, stretch, rounds.working)
             if pool is None:
                 break
-            solved = Points.join(list(rounds.converge(stretch, screen.start(known, pool), known.n_open)))
+            solved = rounds.solve(stretch, screen.start(known, pool), known.n_open)
             n_done, known = screen.check(solved, self.tol, self.max_rounds)
             if n_done:
-                yield solved[:n_done]
+                yield solved[:n_done].on_support()
             lambdas = lambdas[n_done:]
         if len(lambdas):
-            yield from rounds.converge(lambdas, screen.start(known, self.everything), known.n_open)
+            yield from rounds.follow(lambdas, screen.start(known, self.everything), known.n_open)
 
     def follow_traced(self, lambdas: Floats, start: Floats | None, record: Record) -> Iterator[Points]:
         """One λ and one round at a time, so that each iterate can be seen."""
@@ -96,7 +98,7 @@ class Solver:
             while iterates[-1].kkt[0] > self.tol and len(iterates) <= self.max_rounds:
                 last = iterates[-1]
                 rounds.quadratic.renew(last.coordinates, last.beta[:, 0], last.loss.item(0), exact=True)
-                iterates.append(next(rounds.converge(lambdas[k : k + 1], last, n_open=1)))
+                iterates.append(rounds.solve(lambdas[k : k + 1], last, n_open=1))
             record(Points.join(iterates))
             beta = iterates[-1].widened(self.loss.size)
             yield iterates[-1]

@@ -76,8 +76,10 @@ class Points:
         return self.coordinates[self.nonzero_places()]
 
     def nonzero_places(self) -> Ints:
-        places = np.empty(len(self.beta), np.int64)
-        return places[: native.list_nonzero_rows(self.beta, places)]
+        return native.nonzero_rows(self.beta)
+
+    def on_support(self) -> "Points":
+        return self.at(self.nonzero_places())
 
     def assess(self, certificate: Certificate, working: Mask | None = None) -> Floats:
         """Fills in the violations and the penalty, with a certificate on these coordinates. Returns as that does."""

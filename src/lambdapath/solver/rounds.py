@@ -33,20 +33,33 @@ class Rounds:
         self.pacing = self._loop.pacing
         self.working = self._loop.working
 
-    def converge(self, lambdas: Floats, start: Points, n_open: int = 0) -> Iterator[Points]:
-        """Solves each λ on the start's coordinates, and yields the points in order as they finish.
+    def solve(self, lambdas: Floats, start: Points, n_open: int = 0) -> Points:
+        """Solves each λ on the start's coordinates.
 
         `start` holds the latest points. Its last `n_open` are already at the first of `lambdas`.
         """
-        loss, loop = self.loss, self._loop
+        return Points(start.coordinates, *self._loop.finish(self._begin(lambdas, start, n_open), runtime.checkpoint))
+
+    def follow(self, lambdas: Floats, start: Points, n_open: int) -> Iterator[Points]:
+        """The same, yielding the points as they finish, on just the coordinates that they use."""
+        host = self._begin(lambdas, start, n_open)
+        while self._loop.n_left:
+            places, *tables = self._loop.advance(host, WORK_PER_REPORT * self.loss.round_cost, runtime.checkpoint)
+            yield Points(start.coordinates[places], *tables)
+            runtime.checkpoint()
+
+    def _begin(self, lambdas: Floats, start: Points, n_open: int) -> native.Host:
+        runtime.checkpoint()
+        loss = self.loss
         pool = self._pool = start.coordinates
         terms = (self.certificate if len(pool) == loss.size else self.certificate.take(pool)).terms
         compiled = loss.compiled_pass(pool)
+        cost = PoolCost.of(loss, pool, compiled is not None)
         host = native.Host(self, self.quadratic)
-        loop.begin(host, lambdas, pool, start, n_open, terms, compiled, PoolCost.of(loss, pool, compiled is not None))
-        while loop.n_left:
-            runtime.checkpoint()
-            yield Points(pool, *loop.advance(host, WORK_PER_REPORT * loss.round_cost, runtime.checkpoint))
+        self._loop.begin(host, lambdas, pool, start, n_open, terms, compiled, cost)
+        return host
+
+    # The loop calls these three, and `Quadratic`'s `prepare`, `minimize` and `is_worn`.
 
     def evaluate(self, beta: Floats) -> tuple[Floats, Floats]:
         return self.loss.evaluate(self._pool, beta)

@@ -7,7 +7,7 @@ import numpy as np
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints, Mask, Survey
 from lambdapath.penalties import Certificate, Penalty
-from lambdapath.solver.interfaces import Loss
+from lambdapath.solver.interfaces import Loss, PassCost
 from lambdapath.solver.points import Points
 
 STRETCH = 16  # points for each check against all columns
@@ -39,6 +39,14 @@ class Outlook(NamedTuple):
         return self.survey.parts @ (self.survey.mix @ weights)
 
 
+def screening_pays(loss: Loss) -> bool:
+    return loss.screens and _check_cost(loss.pass_cost(np.arange(loss.size))) >= WORTH_SCREENING * loss.round_cost
+
+
+def _check_cost(whole: PassCost) -> float:
+    return whole.fixed + STRETCH * whole.per_point
+
+
 class Screen:
     """Chooses each stretch's pool, and completes the certificates of its points."""
 
@@ -48,12 +56,10 @@ class Screen:
         self.penalty = penalty
         self.certificate = certificate
         self._whole = loss.pass_cost(np.arange(loss.size))
-        check = self._whole.fixed + STRETCH * self._whole.per_point
-        self.pays = loss.screens and check >= WORTH_SCREENING * loss.round_cost
-        thresholds = penalty.l1 / (penalty.group_weight * rms) if self.pays else np.zeros(1)
+        thresholds = penalty.l1 / (penalty.group_weight * rms)
         self._allowed_blur = ALLOWED_BLUR * float(thresholds.mean())  # at λ = 1
         # The cheaper a check is, the less it matters if a small pool fails one.
-        self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * check / loss.round_cost))
+        self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * _check_cost(self._whole) / loss.round_cost))
         self._is_roomy = False
 
     def stretch(self, lambdas: Floats) -> Floats:
@@ -108,12 +114,14 @@ class Screen:
     def _moved(self, known: Outlook, coordinates: Ints, exactly: bool) -> Points:
         points, survey, _ = known
         moved = points.moved(coordinates, survey.parts.take(coordinates, axis=0) @ survey.mix)
+        places = coordinates.searchsorted(points.coordinates).clip(max=len(coordinates) - 1)
+        kept = (coordinates[places] == points.coordinates).nonzero()[0]
+        moved.gradient[places[kept]] = points.gradient.take(kept, axis=0)
         if exactly and survey.blur.any():
-            moved.gradient = self.loss.evaluate(coordinates, moved.beta)[1]
-        else:
-            places = coordinates.searchsorted(points.coordinates).clip(max=len(coordinates) - 1)
-            kept = coordinates[places] == points.coordinates
-            moved.gradient[places[kept]] = points.gradient[kept]
+            needed = np.ones(len(coordinates), bool)
+            needed[places[kept]] = False
+            needed[moved.nonzero_places()] = True
+            moved.gradient[needed] = self.loss.evaluate(coordinates[needed], moved.beta[needed])[1]
         return moved
 
     def _urgency(self, known: Outlook, stretch: Floats) -> Floats:

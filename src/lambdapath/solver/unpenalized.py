@@ -52,7 +52,7 @@ class Unpenalized:
         point = Points.evaluated(self.loss, free, start[free, None])
         point.assess(self.certificate.take(free))
         if not point.kkt[0] <= precision:
-            point = next(rounds.converge(np.zeros(1), point))
+            point = rounds.solve(np.zeros(1), point)
         if point.loss[0] < rounds.pacing.hopeless_loss:
             carriers = self._search(free, sparsest) if sparsest else None
             return Fit(point, free if carriers is None else carriers)

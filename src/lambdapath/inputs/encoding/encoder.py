@@ -68,7 +68,7 @@ class Encoder:
         same_bases = all(ours.key == theirs.key for ours, theirs in zip(self.bases, other.bases, strict=True))
         return self is other or (same_bases and np.array_equal(self.fills, other.fills))
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.plain) + int(self._widths.sum())
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._support import runtime
+from lambdapath._support import prices, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath.penalties import Certificate, Penalty
@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     cost: MethodCost
     calling: float  # the interpreter's part of each call
     wants_guesses: bool  # an exact method on an exact model gains nothing by them
+    is_stale: bool  # whether its Hessian is from another point
     power: float  # the Hessian is taken to go as this power of the loss,
     loss_there: float  # from where it was formed
     kernel: native.FormedQuadratic | None  # which the rounds then call in place of `Quadratic.minimize`
@@ -79,8 +80,9 @@ class Quadratic:
         assert method is not None
         return Plan(
             cost=self.cost,
-            calling=0.0,
+            calling=0.0 if method.kernel else prices.CALLBACK,
             wants_guesses=not (method.reaches_far or (self.loss.quadratic and method.exact)),
+            is_stale=not (self.loss.quadratic or method.own_curvature),
             power=0.0 if method.own_curvature else self._trend.power,
             loss_there=method.setting.hessian.loss_there,
             kernel=method.kernel,
