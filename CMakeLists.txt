@@ -49,6 +49,8 @@ endif()
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
+find_package(Threads REQUIRED)
+
 nanobind_add_module(_cpu native/bindings/cpu.cpp)
 install(TARGETS _cpu LIBRARY DESTINATION lambdapath)
 
@@ -57,6 +59,7 @@ list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
 foreach(variant IN LISTS variants)
   set(module _native_${variant})
   nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+  target_link_libraries(${module} PRIVATE Threads::Threads)
   target_include_directories(${module} PRIVATE native)
   target_compile_definitions(${module} PRIVATE LAMBDAPATH_MODULE=${module})
   target_compile_options(${module} PRIVATE ${common_flags} ${${variant}_flags})

@@ -56,8 +56,9 @@ static void bind_descent(nb::module_& m) {
         .def("weigh", &SparseForm::weigh, "weights"_a, "terms"_a, WithoutGil());
 }
 
-static void form_quadratic(FormedQuadratic* formed, ActiveSet& set, Strided hessian, const Terms& terms, Indices rank) {
-    new (formed) FormedQuadratic{set, hessian, terms, rank};
+static void form_quadratic(FormedQuadratic* formed, ActiveSet& set, Strided hessian, const Terms& terms, Indices rank,
+ Index threads) {
+    new (formed) FormedQuadratic{set, hessian, terms, rank, threads};
 }
 
 static Table minimize_formed(const FormedQuadratic& formed, const Models& models, Checkpoint checkpoint) {
@@ -70,7 +71,7 @@ void bind_quadratic(nb::module_& m) {
     bind_descent(m);
     nb::class_<ActiveSet>(m, "ActiveSet").def(nb::init<>());
     nb::class_<FormedQuadratic>(m, "FormedQuadratic")
-        .def("__init__", form_quadratic, "state"_a, "hessian"_a, "terms"_a, "rank"_a, nb::keep_alive<1, 2>(),
+        .def("__init__", form_quadratic, "state"_a, "hessian"_a, "terms"_a, "rank"_a, "threads"_a, nb::keep_alive<1, 2>(),
              nb::keep_alive<1, 4>())
         .def("minimize", minimize_formed, "models"_a, "checkpoint"_a, WithoutGil());
     nb::class_<Arrow>(m, "Arrow")

@@ -35,6 +35,7 @@ class Search {
     const Terms& terms;
     const Indices& rank;
     Pulse& pulse;
+    Team& team;
     const Index m;
     double lambda = 0, tolerance = 0;
     Index clips_left = 0;
@@ -52,7 +53,7 @@ class Search {
 public:
     std::vector<double> beta;
 
-    Search(ActiveSet& state, const Strided& h, const Terms& penalty, const Indices& order, Pulse& beat)
+    Search(ActiveSet& state, const Strided& h, const Terms& penalty, const Indices& order, Pulse& beat, Team& threads)
         : set(state),
           free(state.free),
           root_diagonal(state.root_diagonal),
@@ -60,6 +61,7 @@ public:
           terms(penalty),
           rank(order),
           pulse(beat),
+          team(threads),
           m(terms.size()) {
         for (auto* numbers : {&residual, &gradient, &moved, &current, &sign, &lowest, &highest, &beta})
             numbers->resize(m);
@@ -124,7 +126,7 @@ private:
 
     void apply_moves_to_all() {
         list_rows([&](int j) { return moved[j] != 0; });
-        add_rows(hessian, rows, moved.data(), gradient.data());
+        add_rows(hessian, rows, moved.data(), gradient.data(), team);
         std::fill(moved.begin(), moved.end(), 0.0);
         drift = 0;
     }
@@ -135,7 +137,7 @@ private:
             apply_moves_to_all();
         } else if (drift > 0) {
             list_rows([&](int j) { return !is_free[j]; });
-            multiply_rows(hessian, rows, moved.data(), gradient.data(), gradient.data());
+            multiply_rows(hessian, rows, moved.data(), gradient.data(), gradient.data(), team);
             std::fill(moved.begin(), moved.end(), 0.0);
             drift = 0;
         }
@@ -153,7 +155,7 @@ private:
         }
         if (positions.empty()) return;
         free.erase(std::remove_if(free.begin(), free.end(), [&](int j) { return !is_free[j]; }), free.end());
-        set.cholesky.remove(positions);
+        set.cholesky.remove(positions, team);
     }
 
     // Frees those that are independent of the free ones and of each other, trying them in this order.
@@ -175,7 +177,7 @@ private:
                 for (Index later = c; later < k; ++later) offered.corner(c, later) = row[batch[later]];
                 offered.corner(c, c) += set.shift * terms[batch[c]].l2;
             }
-            for (int c : set.cholesky.append(offered, taking)) {
+            for (int c : set.cholesky.append(offered, taking, team)) {
                 free.push_back(batch[c]);
                 is_free[batch[c]] = true;
             }
@@ -242,7 +244,7 @@ private:
         const int a = static_cast<int>(free.size());
         step.assign(set.cholesky.padded_size(), 0.0);
         for (int i = 0; i < a; ++i) step[i] = residual[free[i]];
-        set.cholesky.solve(step.data());
+        set.cholesky.solve(step.data(), team);
 
         // With a stale shift the step is only a direction, along which `length` is best.
         const double stale = terms.ridged ? set.shift - lambda : 0;
@@ -311,7 +313,7 @@ private:
             catch_up();
             return find_violators(1);
         }
-        if (drift > 0) multiply_rows(hessian, rows, moved.data(), gradient.data(), current.data());
+        if (drift > 0) multiply_rows(hessian, rows, moved.data(), gradient.data(), current.data(), team);
         violators.clear();
         for (int j : rows) {
             residual[j] = terms[j].descent(lambda, beta[j], drift > 0 ? current[j] : gradient[j]);
@@ -369,10 +371,11 @@ bool same_model(const Models& models, Index a, Index b) {
 }  // namespace
 
 void ActiveSet::minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
-                         const TableOut& out, Pulse& pulse) {
+                         const TableOut& out, Pulse& pulse, Index threads) {
     if (length(hessian) > 1 && hessian.stride(1) != 1)
         throw std::invalid_argument("the Hessian's rows must be contiguous");
-    Search search(*this, hessian, terms, rank, pulse);
+    Team team(threads);
+    Search search(*this, hessian, terms, rank, pulse, team);
     for (Index l = 0; l < models.n_points(); ++l) {
         const bool stay = l > 0 && l >= models.n_open;
         if (stay && same_model(models, l, l - 1))
@@ -395,6 +398,6 @@ std::vector<double> minimize_small(const std::vector<double>& hessian, const Ter
     std::vector<double> minimum(m);
     const Models model{number(lambda), number(tolerance), column(beta), column(gradient), column(beta), 1};
     ActiveSet().minimize({hessian.data(), {m, m}, {m, 1}, {}}, terms, {rank.data(), {m}, {1}, {}}, model,
-                         {minimum.data(), {m, 1}, {1, 1}, {}}, pulse);
+                         {minimum.data(), {m, 1}, {1, 1}, {}}, pulse, 1);
     return minimum;
 }

@@ -15,7 +15,7 @@ struct ActiveSet {
     // Solves each point's model in turn. A fresh point starts where the one before it ended. Of coefficients that
     // could stand in for each other, the one of lowest `rank` is taken.
     void minimize(const Strided& hessian, const Terms& terms, const Indices& rank, const Models& models,
-                  const TableOut& out, Pulse& pulse);
+                  const TableOut& out, Pulse& pulse, Index threads);
 };
 
 // An active set with the Hessian and terms that it is now for. It refers to all three.
@@ -24,10 +24,11 @@ struct FormedQuadratic {
     Strided hessian;
     const Terms& terms;
     Indices rank;
+    Index threads;
 
     Table minimize(const Models& models, Pulse& pulse) const {
         const TableOut beta = unset_table(terms.size(), models.n_points());
-        set.minimize(hessian, terms, rank, models, beta, pulse);
+        set.minimize(hessian, terms, rank, models, beta, pulse, threads);
         return beta;
     }
 };

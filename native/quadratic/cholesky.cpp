@@ -14,8 +14,19 @@ constexpr double poor_pivot = 1e-6;
 constexpr double least_pivot = 5e-15;
 // Up to this many offered variables are solved for one by one, since they would leave most of a register idle.
 constexpr Index few_offered = lanes / 4 + 1;
-// Columns of L that a solve for many variables holds in registers, at three registers each.
-constexpr int depth = n_registers / 4;
+// Threads solve in stages of this many columns. One takes the small triangle, and they share the rectangle below it.
+constexpr Index shared_stage = 128;
+
+Index stage_length(Index size, const Team& team) { return team.size > 1 ? shared_stage : size; }
+
+// Calls body(stage, the rows below it, if any) from `first` on.
+template <class Body>
+void in_stages(Index first, Index end, const Team& team, Body body) {
+    for (const Index length = stage_length(end, team); first < end; first += length) {
+        const Range stage{first, std::min(length, end - first)};
+        body(stage, Range{stage.end(), end - stage.end()});
+    }
+}
 
 // A plane rotation that moves entry j of the spike into the column's.
 KERNEL void fold(double* column, double* spike, Index j, Index end) {
@@ -68,87 +79,42 @@ void Cholesky::pad() {
 }
 
 // Solves L x = v, where v is zero before `first`.
-KERNEL void Cholesky::forward(Index first, double* v) const {
-    const Index end = padded_size(), stride = capacity;
-    for (Index j = first / block * block; j < end; j += block) {
-        const double* panel = column(j);
-        double x[block];
-        UNROLLED for (int k = 0; k < block; ++k) {
-            x[k] = v[j + k];
-            UNROLLED for (int c = 0; c < k; ++c) x[k] -= panel[c * stride + j + k] * x[c];
-            x[k] *= inverse[j + k];
-            v[j + k] = x[k];
-        }
-        for (Index i = j + block; i < end; i += lanes) {
-            Pack halves[2] = {};  // two chains, for half the latency
-            UNROLLED for (int c = 0; c < block; ++c) {
-                halves[c % 2] = multiply_add(at(Pack{}, panel + c * stride + i), x[c], halves[c % 2]);
-            }
-            write(v + i, at(Pack{}, v + i) - (halves[0] + halves[1]));
-        }
-    }
+void Cholesky::forward(Index first, double* v, Team& team) const {
+    const Triangle triangle{lower, capacity, inverse.data()};
+    in_stages(first / block * block, padded_size(), team, [&](Range stage, Range below) {
+        triangle.forward(stage, v);
+        team.share(below, block, stage.size, [&](Range rows) { triangle.subtract_columns(stage, rows, v); });
+    });
 }
 
 // Solves L' x = v.
-KERNEL void Cholesky::backward(double* v) const {
-    const Index end = padded_size(), stride = capacity;
-    for (Index j = end - block; j >= 0; j -= block) {
-        const double* panel = column(j);
-        Pack sums[block] = {};
-        const auto add_rows = [&](Index i) {
-            const Pack known = at(Pack{}, v + i);
-            UNROLLED for (int c = 0; c < block; ++c) {
-                sums[c] = multiply_add(at(Pack{}, panel + c * stride + i), known, sums[c]);
-            }
-        };
-        // The rows that were solved last come last, so that the others need not wait for them.
-        for (Index i = j + 2 * block; i < end; i += lanes) add_rows(i);
-        for (Index i = j + block; i < std::min(j + 2 * block, end); i += lanes) add_rows(i);
-        double x[block];
-        UNROLLED for (int c = block - 1; c >= 0; --c) {
-            x[c] = v[j + c] - total(sums[c]);
-            UNROLLED for (int k = block - 1; k > c; --k) x[c] -= panel[c * stride + j + k] * x[k];
-            x[c] *= inverse[j + c];
-            v[j + c] = x[c];
-        }
+void Cholesky::backward(double* v, Team& team) const {
+    const Triangle triangle{lower, capacity, inverse.data()};
+    const Index end = padded_size(), length = stage_length(end, team);
+    for (Index last = end; last > 0; last -= length) {
+        const Range stage{std::max<Index>(last - length, 0), std::min(length, last)}, below{last, end - last};
+        if (below.size)
+            team.share(stage, block, below.size, [&](Range columns) { triangle.subtract_rows(columns, below, v); });
+        triangle.backward(stage, v);
     }
 }
 
-void Cholesky::solve(double* v) const {
+void Cholesky::solve(double* v, Team& team) const {
     // When only the newest variables have a residual, the forward solve is theirs alone.
     const Index first = std::find_if(v, v + count, [](double x) { return x != 0; }) - v;
     if (first == count) return;
-    forward(first, v);
-    backward(v);
+    forward(first, v, team);
+    backward(v, team);
 }
 
-// Solves L X = B, where each row of B fills some registers. L is read once, and in order.
+// Solves L X = B, where each row of B fills some registers.
 template <int Packs>
-KERNEL void Cholesky::forward_many(double* rows) const {
-    constexpr Index width = Packs * lanes;
-    const Index stride = capacity, end = count;
-    for (Index j = 0; j < end; j += depth) {
-        const double* panel = column(j);
-        Pack x[depth][Packs];
-        UNROLLED for (int k = 0; k < depth; ++k) {
-            UNROLLED for (int p = 0; p < Packs; ++p) {
-                double* entry = rows + (j + k) * width + p * lanes;
-                Pack rest = -at(Pack{}, entry);
-                UNROLLED for (int c = 0; c < k; ++c) rest -= x[c][p] * panel[c * stride + j + k];
-                x[k][p] = rest * inverse[j + k];  // kept negated, so that the loop below only adds
-                write(entry, -x[k][p]);
-            }
-        }
-        for (Index i = j + depth; i < end; ++i) {
-            Pack rest[Packs];
-            UNROLLED for (int p = 0; p < Packs; ++p) rest[p] = at(Pack{}, rows + i * width + p * lanes);
-            UNROLLED for (int c = 0; c < depth; ++c) {
-                const Pack entry = panel[c * stride + i];
-                UNROLLED for (int p = 0; p < Packs; ++p) rest[p] = multiply_add(x[c][p], entry, rest[p]);
-            }
-            UNROLLED for (int p = 0; p < Packs; ++p) write(rows + i * width + p * lanes, rest[p]);
-        }
-    }
+void Cholesky::forward_many(double* rows, Team& team) const {
+    const Triangle triangle{lower, capacity, inverse.data()};
+    in_stages(0, count, team, [&](Range stage, Range below) {
+        triangle.forward_many<Packs>(stage, rows);
+        team.share(below, block, stage.size, [&](Range own) { triangle.subtract_many<Packs>(stage, own, rows); });
+    });
 }
 
 // Takes from the corner what the present variables explain.
@@ -176,7 +142,7 @@ KERNEL void Cholesky::subtract_squares(Offer& offer) const {
 
 // Regresses offered variable k on the present ones and on those taken so far, and sums the squares of the fit's terms.
 // They can be huge although every pivot is moderate.
-double Cholesky::squares_of_fit(Offer& offer, const std::vector<int>& taken, int k) const {
+double Cholesky::squares_of_fit(Offer& offer, const std::vector<int>& taken, int k, Team& team) const {
     std::vector<double> on_present(padded_size()), on_taken(taken.size());
     for (Index i = 0; i < count; ++i) on_present[i] = offer.border(i, k);
     double squares = 0;
@@ -188,12 +154,12 @@ double Cholesky::squares_of_fit(Offer& offer, const std::vector<int>& taken, int
         squares += on_taken[t] * on_taken[t] * variances[count + t];
         for (Index i = 0; i < count; ++i) on_present[i] -= offer.border(i, taken[t]) * on_taken[t];
     }
-    backward(on_present.data());
+    backward(on_present.data(), team);
     for (Index i = 0; i < count; ++i) squares += on_present[i] * on_present[i] * variances[i];
     return squares;
 }
 
-std::vector<int> Cholesky::append(Offer& offer, Taking taking) {
+std::vector<int> Cholesky::append(Offer& offer, Taking taking, Team& team) {
     const Index offered = offer.count;
     const Index old = count;
     reserve(count + offered);
@@ -204,12 +170,12 @@ std::vector<int> Cholesky::append(Offer& offer, Taking taking) {
         std::vector<double> v(padded_size());
         for (Index k = 0; k < offered; ++k) {
             for (Index i = 0; i < old; ++i) v[i] = offer.border(i, k);
-            forward(0, v.data());
+            forward(0, v.data(), team);
             for (Index i = 0; i < old; ++i) offer.border(i, k) = v[i];
         }
     }
     with_count<3>(offer.width / lanes, [&](auto packs) {
-        if (offered > few_offered) forward_many<packs.value>(offer.rows);
+        if (offered > few_offered) forward_many<packs.value>(offer.rows, team);
         subtract_squares<packs.value>(offer);
     });
 
@@ -218,7 +184,7 @@ std::vector<int> Cholesky::append(Offer& offer, Taking taking) {
         double* own = offer.square[k];
         if (!(diagonal[k] > 0 && std::isfinite(own[k]))) continue;
         const bool sound = own[k] > sound_pivot * diagonal[k] && taking != Taking::well_conditioned;
-        const double cancelled = diagonal[k] + (sound ? 0 : squares_of_fit(offer, taken, k));
+        const double cancelled = diagonal[k] + (sound ? 0 : squares_of_fit(offer, taken, k, team));
         const double needed = taking == Taking::well_conditioned ? poor_pivot : dependent_pivot;
         if (!(own[k] > needed * cancelled || taking == Taking::all)) continue;
         own[k] = std::sqrt(std::max(own[k], least_pivot * cancelled));
@@ -244,34 +210,43 @@ std::vector<int> Cholesky::append(Offer& offer, Taking taking) {
     return taken;
 }
 
+// Copies column j of the `old` ones without the rows at these positions, of which the first `gone` are above it.
+void Cholesky::drop_rows(Index j, const std::vector<int>& positions, Index gone, Index old, double* to) const {
+    const Index leaving = static_cast<Index>(positions.size());
+    const double* from = column(j);
+    Index top = j;
+    for (Index k = gone; k <= leaving; ++k) {  // the rows that stay, a run at a time
+        const Index bottom = k < leaving ? positions[k] : old;
+        if (bottom > top && (k > 0 || to != from)) std::copy(from + top, from + bottom, to + top - k);
+        top = bottom + 1;
+    }
+    std::fill(to + count, to + padded_size(), 0.0);
+}
+
 // Each column that leaves becomes a spike, which is folded into the later ones. One pass over L serves all.
-void Cholesky::remove(const std::vector<int>& positions) {
+void Cholesky::remove(const std::vector<int>& positions, Team& team) {
     if (positions.empty()) return;
-    const Index leaving = static_cast<Index>(positions.size()), old = count;
+    const Index leaving = static_cast<Index>(positions.size()), old = count, first = positions[0];
     count -= leaving;
     const Index end = padded_size();
+    team.share({0, first}, 1, old - first, [&](Range own) {
+        for (Index j = own.first; j < own.end(); ++j) drop_rows(j, positions, 0, old, column(j));
+    });
     const Scratch spikes(leaving * end);
     Index gone = 0;
-    for (Index j = 0; j < old; ++j) {
-        const bool leaves = gone < leaving && positions[gone] == j;
-        const double* from = column(j);
-        double* to = leaves ? spikes.data + gone * end : column(j - gone);
-        const Index diagonal = j - gone;
-        if (!leaves && gone) std::fill(to + diagonal / block * block, to + diagonal, 0.0);
-        Index top = j;
-        for (Index k = gone; k <= leaving; ++k) {  // the rows that stay, a run at a time
-            const Index bottom = k < leaving ? positions[k] : old;
-            if (bottom > top && (leaves || k > 0)) std::copy(from + top, from + bottom, to + top - k);
-            top = bottom + 1;
-        }
-        std::fill(to + count, to + end, 0.0);
-        if (leaves) {
+    for (Index j = first; j < old; ++j) {
+        if (gone < leaving && positions[gone] == j) {
+            drop_rows(j, positions, gone, old, spikes.data + gone * end);
             ++gone;
-        } else if (gone) {
-            for (Index k = 0; k < gone; ++k) fold(to, spikes.data + k * end, diagonal, end);
-            inverse[diagonal] = 1 / to[diagonal];
-            variances[diagonal] = variances[j];
+            continue;
         }
+        const Index diagonal = j - gone;
+        double* to = column(diagonal);
+        std::fill(to + diagonal / block * block, to + diagonal, 0.0);
+        drop_rows(j, positions, gone, old, to);
+        for (Index k = 0; k < gone; ++k) fold(to, spikes.data + k * end, diagonal, end);
+        inverse[diagonal] = 1 / to[diagonal];
+        variances[diagonal] = variances[j];
     }
     pad();
 }

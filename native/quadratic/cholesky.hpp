@@ -4,11 +4,12 @@
 #include <memory>
 #include <vector>
 
-#include "simd/loops.hpp"
+#include "quadratic/triangle.hpp"
+#include "support/team.hpp"
 
 class Cholesky {
 public:
-    static constexpr Index block = 8;                 // columns that the solves take at a time
+    static constexpr Index block = Triangle::block;
     static constexpr Index most_offered = 3 * lanes;  // variables in one call of `append`: three registers of them
 
     // Variables that are offered, with their entries against the present ones and against each other.
@@ -34,16 +35,17 @@ public:
     Index padded_size() const { return (count + block - 1) / block * block; }
 
     // Overwrites v with the solution of L L' x = v. Its padding must be zero.
-    void solve(double* v) const;
+    void solve(double* v, Team& team) const;
 
     // Returns which were taken. The offer is used up.
-    std::vector<int> append(Offer& offer, Taking taking);
+    std::vector<int> append(Offer& offer, Taking taking, Team& team);
 
     // Starts again with the matrix of this size that has entry(a, b). Returns false if a variable had to be left out.
     template <class Entry>
     bool factor(Index size, Entry entry) {
         clear();
         Offer offer;
+        Team alone;
         for (Index first = 0; first < size && count == first; first += most_offered) {
             const Index k = std::min(most_offered, size - first);
             offer.reset(k, first);
@@ -51,13 +53,13 @@ public:
                 for (Index i = 0; i < first; ++i) offer.border(i, c) = entry(first + c, i);
                 for (Index later = c; later < k; ++later) offer.corner(c, later) = entry(first + c, first + later);
             }
-            append(offer, Taking::all);
+            append(offer, Taking::all, alone);
         }
         return count == size;
     }
 
     // The positions are in increasing order.
-    void remove(const std::vector<int>& positions);
+    void remove(const std::vector<int>& positions, Team& team);
 
 private:
     // L by columns, which start on cache lines. Rows past `count` are zero to the end of their block.
@@ -70,11 +72,12 @@ private:
     double* column(Index j) const { return lower + j * capacity; }
     void reserve(Index needed);
     void pad();
-    void forward(Index first, double* v) const;
-    void backward(double* v) const;
-    double squares_of_fit(Offer& offer, const std::vector<int>& taken, int k) const;
+    void forward(Index first, double* v, Team& team) const;
+    void backward(double* v, Team& team) const;
+    double squares_of_fit(Offer& offer, const std::vector<int>& taken, int k, Team& team) const;
     template <int Packs>
-    void forward_many(double* rows) const;
+    void forward_many(double* rows, Team& team) const;
+    void drop_rows(Index j, const std::vector<int>& positions, Index gone, Index old, double* to) const;
     template <int Packs>
     void subtract_squares(Offer& offer) const;
 };

@@ -310,6 +310,7 @@ void LowRank::minimize(const Models& models, const TableOut& out, Checkpoint che
     Pulse pulse(std::move(checkpoint));
     const Index r = coefficients.n_unknowns;
     Cholesky cholesky;
+    Team alone;
     for (Index l = 0; l < models.n_points(); ++l) {
         const double lambda = models.lambdas(l);
         for (Index j = 0; j < terms.size(); ++j) {
@@ -325,7 +326,7 @@ void LowRank::minimize(const Models& models, const TableOut& out, Checkpoint che
             if (within(lambda, models.tolerances(l), std::sqrt(dot(step.data(), step.data(), r)))) break;
             const std::vector<double>& response = coefficients.response();
             if (!cholesky.factor(r, [&](Index a, Index b) { return response[a * r + b] + (a == b ? 1 : 0); })) break;
-            cholesky.solve(step.data());
+            cholesky.solve(step.data(), alone);
 
             const double base = dot(step.data(), z.data(), r), bend = dot(step.data(), step.data(), r);
             const double at_start = base - dot(step.data(), pull.data(), r);

@@ -7,6 +7,8 @@ from lambdapath.solver.costs import MethodCost
 from lambdapath.solver.quadratic.hessian_cache import BYTES_PER_ENTRY
 from lambdapath.solver.quadratic.method import Method, Models, Setting, Task
 
+COEFFICIENTS_PER_THREAD = 500  # with fewer, one core's cache holds the factorization
+
 
 class ActiveSet(Method):
     """For coefficients in no groups. Of columns that could stand in for each other, it takes the first."""
@@ -20,7 +22,10 @@ class ActiveSet(Method):
         hessian = setting.hessian.on(setting.coordinates)
         same = self.continues(earlier)
         self._state: native.ActiveSet = same._state if same else native.ActiveSet()
-        self.kernel = native.FormedQuadratic(self._state, hessian, setting.certificate.terms, setting.coordinates)
+        threads = len(hessian) // COEFFICIENTS_PER_THREAD
+        threads = min(threads, runtime.current().threads) if threads > 1 else 1
+        terms = setting.certificate.terms
+        self.kernel = native.FormedQuadratic(self._state, hessian, terms, setting.coordinates, threads)
 
     @staticmethod
     def cost(task: Task) -> MethodCost | None:
