@@ -38,7 +38,7 @@ void centre_products(const Standardizing& map, double total_weight, const GramSi
     }
 }
 
-void add_outer(const Vector& left, const Vector& right, const TableOut& out) {
+void add_outer(const Vector& left, const Vector& right, const StridedOut& out) {
     for (Index a = 0; a < length(left); ++a) add_scaled(&out(a, 0), right.data(), left(a), length(right));
 }
 

@@ -52,8 +52,8 @@ struct GramSide {
 void centre_products(const Standardizing& map, double total_weight, const GramSide& left, const GramSide& right,
                      const TableOut& products);
 
-// out[a, b] += left[a] * right[b].
-void add_outer(const Vector& left, const Vector& right, const TableOut& out);
+// out[a, b] += left[a] * right[b]. Its rows must be contiguous.
+void add_outer(const Vector& left, const Vector& right, const StridedOut& out);
 
 // Adds the transpose to a square table, except on its diagonal.
 void add_transpose(const TableOut& square);

@@ -23,15 +23,14 @@ class Moments:
     def about(
         cls, pivot: Floats, rows: int, weight: float, sums: Floats, products: Floats, fingerprint: Floats | None = None
     ) -> "Moments":
-        """From the sums of x − pivot and of their products."""
+        """From the sums of x − pivot and of their products, which become the scatter in place."""
         shift = sums / weight
-        scatter = products.copy()
-        _add_products(scatter, -shift, sums)
         # Squares that underflow must not make a column look constant.
         lost = ((sums != 0) & ((products if products.ndim == 1 else products.diagonal()) == 0)).nonzero()[0]
+        _add_products(products, -shift, sums)
         if len(lost):
-            scatter[(lost,) * scatter.ndim] = np.finfo(float).tiny
-        return cls(rows, weight, pivot + shift, scatter, fingerprint)
+            products[(lost,) * products.ndim] = np.finfo(float).tiny
+        return cls(rows, weight, pivot + shift, products, fingerprint)
 
     @cached_property
     def variance(self) -> Floats:

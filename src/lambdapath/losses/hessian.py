@@ -8,6 +8,7 @@ import numpy as np
 
 from lambdapath._support import prices, runtime
 from lambdapath._support.caching import cached_property
+from lambdapath._support.kernels import native
 from lambdapath._support.tables import picked
 from lambdapath._support.types import Floats, Ints
 from lambdapath.designs import DenseDesign, Design
@@ -79,7 +80,7 @@ class RowHessian(RowsCurvature):
         roots = np.sqrt(self.row_weights[0])
         columns = self.design.tile(self.layout.column[coordinates], 0, roots).T
         if self.centred:
-            columns -= np.outer(columns @ (roots / (roots @ roots)), roots)
+            native.add_outer(columns @ (roots / (roots @ roots)), -roots, columns)
         return columns
 
     def arrow(self, levels: Ints, others: Ints) -> ArrowBlocks:
