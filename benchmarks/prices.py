@@ -7,6 +7,7 @@ says by how much to scale the prices that the row names. Figures from 0.5 to 2 a
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
@@ -17,6 +18,7 @@ from measure import best_time, markdown
 import lambdapath as lp
 from lambdapath._support import prices
 from lambdapath.designs import DenseMatrix
+from lambdapath.losses.rows import RowLoss
 from lambdapath.solver.quadratic import Quadratic, choice
 from lambdapath.solver.rounds import Rounds
 
@@ -56,6 +58,17 @@ def seconds_per_flop():
     return best_time(lambda: design.product(np.arange(201), beta, design.all_rows), 0.3) / (2 * 1000 * beta.size)
 
 
+@contextmanager
+def through_python():
+    """The rounds call back for every pass and method, which can then be timed or counted."""
+    prepare = Quadratic.prepare
+    with (
+        mock.patch.object(RowLoss, "compiled_pass", return_value=None),
+        mock.patch.object(Quadratic, "prepare", lambda *arguments: prepare(*arguments)._replace(kernel=None)),
+    ):
+        yield
+
+
 def profile(work, method):
     """Seconds taken and flops predicted for solves, renewals and passes, with this method for large working sets."""
     taken, predicted = Counter(), Counter()
@@ -75,43 +88,51 @@ def profile(work, method):
 
         return mock.patch.object(owner, name, wrapper)
 
-    def solves(quadratic, _, anchors, *rest):
-        cost, ours = quadratic.cost, type(quadratic.method) is method and len(anchors.beta) > choice.FEW
-        return cost.solve * max(len(anchors), cost.batch) if ours else 0
+    def solves(quadratic, _, lambdas, tolerances, anchors, *rest):
+        cost, ours = quadratic.cost, type(quadratic.method) is method and len(anchors) > choice.FEW
+        return cost.solve * max(len(lambdas), cost.batch) if ours else 0
 
-    def renewal(quadratic, before, coordinates, _):
+    def renewal(quadratic, before, coordinates, *rest):
         renewed = quadratic.method and quadratic.method.setting.hessian is not before
         ours = type(quadratic.method) is method and len(coordinates) > choice.FEW
         return quadratic.cost.renewal if renewed and ours else 0
 
-    def passes(rounds, _, beta, facts):
-        return rounds._pass_cost.fixed + beta.shape[1] * rounds._pass_cost.per_point
+    def passes(rounds, _, beta):
+        cost = rounds.loss.pass_cost(rounds._pool)
+        return cost.fixed + beta.shape[1] * cost.per_point
 
     options = {"family": work.family, "l1_ratio": work.l1_ratio, "lambda_min_ratio": work.depth, "n_threads": 1}
     options |= {"lower": 0.0} if work.nonnegative else {}
     options |= {"groups": np.arange(work.X.shape[1]) // work.group_size} if work.group_size > 1 else {}
     with (
         mock.patch.object(choice, "METHODS", (method,)),
+        through_python(),
         timed(Quadratic, "minimize", "solve", solves),
         timed(Quadratic, "prepare", "renewal", renewal),
-        timed(Rounds, "_evaluate", "pass", passes),
+        timed(Rounds, "evaluate", "pass", passes),
     ):
         lp.fit_path(work.X, work.y, **options)
     return taken, predicted
 
 
-def round_price(unit):
-    """From a long path on almost no data, one point at a time."""
+def round_prices(unit):
+    """A whole compiled round, and one callback, from a long path on almost no data."""
     work = workloads.dense(np.random.default_rng(0), 30, 2, "poisson", 2)
-    fit = partial(lp.fit_path, work.X, work.y, family="poisson", n_lambdas=500, n_threads=1)
-    with mock.patch("lambdapath.solver.pacing.WINDOW_LENGTHS", (1,)):
-        return best_time(fit, 0.5) / fit().n_iter.sum() / unit
+    fit = partial(lp.fit_path, work.X, work.y, family="poisson", n_lambdas=10_000, n_threads=1)
+    with through_python():
+        calling_back = best_time(fit, 0.5)
+        with mock.patch.object(Rounds, "evaluate", autospec=True, side_effect=Rounds.evaluate) as passes:
+            fit()
+    compiled = best_time(fit, 0.5)
+    return compiled / passes.call_count / unit, (calling_back - compiled) / (2 * passes.call_count) / unit
 
 
 def main(names):
     unit = seconds_per_flop()
     print(f"A dense product runs at {1e-9 / unit:.0f} GFLOP/s.")
-    print(f"ROUND is {round_price(unit):.2g}, against {prices.ROUND:.2g}.\n")
+    whole_round, callback = round_prices(unit)
+    print(f"A round with its points is {whole_round:.2g}, of which COMPILED_ROUND is {prices.COMPILED_ROUND:.2g}.")
+    print(f"CALLBACK is {callback:.2g} from a warm cache, against {prices.CALLBACK:.2g}.\n")
     rows = []
     for method, named, maker in CASES:
         if names and method.__name__ not in names:

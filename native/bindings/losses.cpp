@@ -26,8 +26,7 @@ auto evaluate_pass(const Pass& pass, const Table& beta, Index first, Index end, 
 }  // namespace
 
 void bind_losses(nb::module_& m) {
-    m.def(
-        "exponentiate", [](const VectorOut& x) { exponentiate_all(x.data(), length(x)); }, "x"_a, WithoutGil());
+    m.def("exponentiate", [](const VectorOut& x) { exponentiate_all(x.data(), length(x)); }, "x"_a, WithoutGil());
     nb::class_<RowLoss>(m, "RowLoss").def("evaluate", evaluate_rows, "first"_a, "eta"_a, WithoutGil());
     nb::class_<CurvedLoss, RowLoss>(m, "CurvedLoss").def("curvature", &CurvedLoss::curvature, "eta"_a, WithoutGil());
     nb::class_<SquaredLoss, RowLoss>(m, "SquaredLoss").def(nb::init<Table, Vector>(), "y"_a, "weights"_a);

@@ -57,7 +57,7 @@ static void bind_descent(nb::module_& m) {
 }
 
 static void form_quadratic(FormedQuadratic* formed, ActiveSet& set, Strided hessian, const Terms& terms, Indices rank,
- Index threads) {
+                           Index threads) {
     new (formed) FormedQuadratic{set, hessian, terms, rank, threads};
 }
 
@@ -71,8 +71,8 @@ void bind_quadratic(nb::module_& m) {
     bind_descent(m);
     nb::class_<ActiveSet>(m, "ActiveSet").def(nb::init<>());
     nb::class_<FormedQuadratic>(m, "FormedQuadratic")
-        .def("__init__", form_quadratic, "state"_a, "hessian"_a, "terms"_a, "rank"_a, "threads"_a, nb::keep_alive<1, 2>(),
-             nb::keep_alive<1, 4>())
+        .def("__init__", form_quadratic, "state"_a, "hessian"_a, "terms"_a, "rank"_a, "threads"_a,
+             nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
         .def("minimize", minimize_formed, "models"_a, "checkpoint"_a, WithoutGil());
     nb::class_<Arrow>(m, "Arrow")
         .def(nb::init<const Terms&, const Indices&, const Indices&, const Vector&, const Table&, const Table&,

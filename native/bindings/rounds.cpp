@@ -9,7 +9,8 @@ RECORD(Points, FIELD(facts) && FIELD(beta) && FIELD(gradient))
 RECORD(MethodCost, FIELD(renewal) && FIELD(solve) && FIELD(batch))
 RECORD(PoolCost, FIELD(round) && FIELD(bookkeeping) && FIELD(pass_fixed) && FIELD(pass_per_point) && FIELD(set_up) &&
                      FIELD(hessian) && FIELD(is_tall))
-RECORD(Plan, FIELD(cost) && FIELD(calling) && FIELD(wants_guesses) && FIELD(is_stale) && FIELD(power) && FIELD(loss_there) && FIELD(kernel))
+RECORD(Plan, FIELD(cost) && FIELD(calling) && FIELD(wants_guesses) && FIELD(is_stale) && FIELD(power) &&
+                 FIELD(loss_there) && FIELD(kernel))
 
 namespace {
 
@@ -31,14 +32,18 @@ public:
         const auto [loss, gradient] = call<std::tuple<Vector, Table>>(rounds, "evaluate", beta);
         return {loss, gradient};
     }
-    double hessian_cost(const Indices& coordinates) override { return call<double>(rounds, "hessian_cost", coordinates); }
-    void renew(const Points& point, bool exact) override { call<void>(rounds, "renew", point.beta, point(LOSS, 0), exact); }
+    double hessian_cost(const Indices& coordinates) override {
+        return call<double>(rounds, "hessian_cost", coordinates);
+    }
+    void renew(const Points& point, bool exact) override {
+        call<void>(rounds, "renew", point.beta, point(LOSS, 0), exact);
+    }
     Plan prepare(const Indices& coordinates, double lambda, bool is_stuck, Index n_active) override {
         return call<Plan>(quadratic, "prepare", coordinates, lambda, is_stuck, n_active);
     }
     std::optional<Table> minimize(const Models& m) override {
-        return call<std::optional<Table>>(quadratic, "minimize", m.lambdas, m.tolerances, m.anchors, m.gradients, m.starts,
-                                          m.n_open);
+        return call<std::optional<Table>>(quadratic, "minimize", m.lambdas, m.tolerances, m.anchors, m.gradients,
+                                          m.starts, m.n_open);
     }
     bool is_worn() override { return call<bool>(quadratic, "is_worn"); }
 };

@@ -17,6 +17,9 @@ struct RowLoss {
     virtual ~RowLoss() = default;
     Index n_rows() const { return length(weights); }
 
+    // Whether each row's derivatives add up to zero over the outputs.
+    virtual bool is_balanced() const { return false; }
+
     // Replaces eta, which is (rows, outputs, points), by the derivative, and adds to each point's loss.
     virtual void evaluate(Range rows, Index n_points, double* eta, double* loss) const = 0;
 };
@@ -71,6 +74,7 @@ struct SoftmaxLoss : RowLoss {
     const Indices classes;
 
     SoftmaxLoss(const Indices& own, Index n_classes, const Vector& w) : RowLoss(w, n_classes), classes(own) {}
+    bool is_balanced() const override { return true; }
     void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
 };
 

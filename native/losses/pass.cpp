@@ -2,10 +2,31 @@
 
 namespace {
 
+// With more outputs than this, leaving one out of the second product saves less than it costs.
+constexpr Index most_outputs_to_balance = 8;
+
 void add_offset(const double* offset, Index n, Index n_points, double* eta) {
     if (n_points == 1) return add_scaled(eta, offset, 1, n);
     for (Index i = 0; i < n; ++i, eta += n_points)
         for_each_vector(n_points, [&](auto v, Index l) { write(eta + l, at(v, eta + l) + offset[i]); });
+}
+
+// Closes up a table's rows, of which only the first `kept` entries remain.
+void narrow(double* table, Index n_rows, Index width, Index kept) {
+    for (Index i = 1; i < n_rows; ++i)
+        for_each_vector(kept, [&](auto v, Index l) { write(table + i * kept + l, at(v, table + i * width + l)); });
+}
+
+// With one more output, whose entries are minus the sums of the others'.
+TableOut balanced(const TableOut& sums, Index n_points) {
+    const Index kept = length(sums, 1);
+    const TableOut whole = zero_table(length(sums), kept + n_points);
+    for (Index c = 0; c < length(sums); ++c) {
+        std::copy_n(&sums(c, 0), kept, &whole(c, 0));
+        for (Index first = 0; first < kept; first += n_points)
+            add_scaled(&whole(c, kept), &sums(c, first), -1, n_points);
+    }
+    return whole;
 }
 
 }  // namespace
@@ -20,7 +41,8 @@ Evaluation Pass::evaluate(const Table& beta, Range rows, Pulse& pulse) const {
         table = spread;
     }
     const VectorOut losses = zero_vector(n_points);
-    const TableOut sums = zero_table(length(columns), width);
+    const Index kept = loss.is_balanced() && outputs <= most_outputs_to_balance ? width - n_points : width;
+    TableOut sums = zero_table(length(columns), kept);
 
     const auto forward = design.forward(columns, table);
     const auto backward = design.backward(columns, sums);
@@ -33,10 +55,12 @@ Evaluation Pass::evaluate(const Table& beta, Range rows, Pulse& pulse) const {
         forward->write_rows(tile, eta.data);
         if (offset) add_offset(&(*offset)(tile.first, 0), tile.size * outputs, n_points, eta.data);
         loss.evaluate(tile, n_points, eta.data, losses.data());
+        if (kept < width) narrow(eta.data, tile.size, width, kept);
         backward->add_rows(tile, eta.data);
         pulse(1.0 * tile.size * width * length(columns));
     }
     backward->finish();
+    if (kept < width) sums = balanced(sums, n_points);
 
     if (!places) return {losses, {sums.data(), beta.shape, {n_points, 1}, sums.owner}};
     const TableOut gradient = unset_table(length(beta), n_points);

@@ -164,9 +164,8 @@ KERNEL Vector curvatures(const Vector& weights, Exponent exponent, Second second
     double* values = out.data();
     for_each_vector(n, [&](auto v, Index i) { write(values + i, exponent(v, i)); });
     exponentiate_all(values, n);
-    for_each_vector(n, [&](auto v, Index i) {
-        write(values + i, greater(second(at(v, values + i)), v) * at(v, &weights(i)));
-    });
+    for_each_vector(
+        n, [&](auto v, Index i) { write(values + i, greater(second(at(v, values + i)), v) * at(v, &weights(i))); });
     return out;
 }
 

@@ -106,7 +106,8 @@ struct PowerSums {
     double first = 0, second = 0, probed = 0;
 
     template <class T>
-    INLINED void add(const T* line, const T* upcoming, double pivot, const double* weight, const double* probe, Index n) {
+    INLINED void add(const T* line, const T* upcoming, double pivot, const double* weight, const double* probe,
+                     Index n) {
         constexpr int chains = 2;
         Pack firsts[chains] = {}, seconds[chains] = {}, probes[chains] = {};
         Index i = 0;
@@ -172,12 +173,13 @@ KERNEL void sum_rows(const T* x, const Dense& d, const Selection& used, const do
         const Index ahead = 1 + lead / (lanes + columns.size);
         double *pivots = &out(0, left), *firsts = &out(1, left), *seconds = &out(2, left), *probes = &out(3, left);
         for (Index i = 0; i < n; ++i) {
-            runs.read(x + row[i], x + row[std::min(i + ahead, n - 1)], [=, w = weight[i], own = probe[i]](auto v, Index c) {
-                const auto gap = v - at(v, pivots + c), weighted = gap * w;
-                write(firsts + c, at(v, firsts + c) + weighted);
-                write(seconds + c, multiply_add(weighted, gap, at(v, seconds + c)));
-                write(probes + c, multiply_add(gap, decltype(v)(own), at(v, probes + c)));
-            });
+            runs.read(x + row[i], x + row[std::min(i + ahead, n - 1)],
+                      [=, w = weight[i], own = probe[i]](auto v, Index c) {
+                          const auto gap = v - at(v, pivots + c), weighted = gap * w;
+                          write(firsts + c, at(v, firsts + c) + weighted);
+                          write(seconds + c, multiply_add(weighted, gap, at(v, seconds + c)));
+                          write(probes + c, multiply_add(gap, decltype(v)(own), at(v, probes + c)));
+                      });
         }
     }
 }

@@ -7,7 +7,7 @@ namespace {
 // When a whole step fails, this many shorter ones are tried in one pass.
 constexpr Index n_step_lengths = 8;
 constexpr double longest_step = 0.6, step_ratio = 0.3;
-constexpr int most_searches = 8;  // such passes, each shorter than the last, which together span 33 powers of ten
+constexpr int most_searches = 8;       // such passes, each shorter than the last, which together span 33 powers of ten
 constexpr double most_rescaling = 10;  // of the loss, beyond which a power of it says little of the curvature
 
 HessianCost hessian_cost_of(Host& host) {
@@ -72,7 +72,8 @@ std::vector<Points> Rounds::advance(Host& host, double least_work, Pulse& pulse)
         if (verdict.renew_at || (!plan.kernel && host.is_worn()))
             renew(host, trial, verdict.renew_at.value_or(trial.size() - 1));
 
-        if (verdict.n_done) finished.push_back(trial.part(0, verdict.n_done));
+        // A copy, so that the rest of the window can be freed.
+        if (verdict.n_done) finished.push_back(joined({trial.part(0, verdict.n_done)}));
         work += cost().of_round(trial.size());
         pulse(cost().of_round(trial.size()));
     }

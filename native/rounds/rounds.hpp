@@ -6,7 +6,8 @@
 #include "rounds/pacing.hpp"
 #include "rounds/working_set.hpp"
 
-// How the models are to be minimized, until the working set or the curvature changes. See solver/quadratic/quadratic.py.
+// How the models are to be minimized, until the working set or the curvature changes. See
+// solver/quadratic/quadratic.py.
 struct Plan {
     MethodCost cost;
     double calling = 0;

@@ -41,6 +41,18 @@ def test_rows_in_any_order_never_see_the_others(order):
     assert_same_matrix(DenseMatrix(X).take(rows), X[rows], rng)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_register_of_neighbours_never_lets_in_a_held_out_row_or_an_unused_column(order, dtype):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.normal(size=(403, 301)), dtype, order=order)
+    rows, source = np.flatnonzero(np.arange(403) % 10), np.flatnonzero(np.arange(301) % 13 != 5)
+    Z = X[np.ix_(rows, source)].astype(float)
+    X[::10] = np.nan
+    X[:, 5::13] = np.inf
+    assert_same_products(DenseMatrix(X).take(rows).bare_design(source), np.column_stack([np.ones(len(Z)), Z]), rng)
+
+
 @pytest.mark.parametrize(("mean", "spread", "in_place"), [(1000, 500, True), (1e9, 1, False), (1, 1e-9, False)])
 @pytest.mark.parametrize("order", "CF")
 def test_centring_follows_the_spread_and_not_the_scale(order, mean, spread, in_place):

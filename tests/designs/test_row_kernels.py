@@ -46,6 +46,18 @@ def test_row_losses(n, width, weighted):
     check(native.SoftmaxLoss(classes, 7, weights), scores, -logs[np.arange(n), classes], slopes)
 
 
+@pytest.mark.parametrize("n", [3, 2051])
+def test_row_curvatures(n):
+    rng = np.random.default_rng(0)
+    eta, y, weights = rng.normal(0, 20, n), rng.random(n), rng.random(n)
+    for kernel, second in [
+        (native.LogisticLoss(y, weights), expit(eta) * expit(-eta)),
+        (native.PoissonLoss(y, np.log(y), weights), np.exp(eta)),
+        (native.GammaLoss(np.log(y), weights), y * np.exp(-eta)),
+    ]:
+        np.testing.assert_allclose(kernel.curvature(eta), weights * second, rtol=1e-13)
+
+
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("eta", [0.0, -60.0])
 def test_a_long_sum_of_logarithms_neither_overflows_nor_loses_tiny_terms(eta, width):

@@ -4,6 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from oracle import close
 
+from lambdapath._support.kernels import native
+
 # Every remainder that a strip can have, for up to eight lanes.
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 25, 53)
 
@@ -57,7 +59,7 @@ def uncompressed(found, n):
 
 
 def assert_same_sums(matrix, X, rng):
-    """The summary, the moments of interleaved blocks, and a bare product."""
+    """The summary, the fingerprint, the moments of interleaved blocks, and a bare product."""
     n, p = X.shape
     X, weights, y = X.astype(float), rng.exponential(size=n), rng.normal(1000, size=(n, 3))
     summary = matrix.summary(weights)
@@ -65,6 +67,7 @@ def assert_same_sums(matrix, X, rng):
     close(summary.mean, mean, 1e-12)
     close(summary.variance, np.average((X - mean) ** 2, axis=0, weights=weights), 1e-11)
     assert (summary.variance[np.ptp(X, axis=0) == 0] == 0).all()
+    close(matrix.fingerprint(summary), native.irregular(n) @ (X - mean), 1e-11)
     if p < 400:
         blocks = [np.arange(k, n, 3) for k in range(3)]
         for rows, found in zip(blocks, matrix.moments(weights, y, blocks), strict=True):

@@ -1,29 +1,27 @@
-"""The loss of rows in memory: two products with the design around the family's derivative, a tile at a time."""
+"""The loss of rows in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lambdapath._support import prices, runtime
+from lambdapath._support import prices
 from lambdapath._support.caching import cached_property
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats, Ints, Mask, Survey
 from lambdapath.designs import DenseDesign, Design, Matrix, Moments
-from lambdapath.designs.base import added
 from lambdapath.designs.stored import StoredDesign
 from lambdapath.families import BUILT_IN, Family, Likelihood, Outcome, RowWeights
 from lambdapath.families.elementwise import exp
 from lambdapath.losses.directions import principal
 from lambdapath.losses.hessian import MOST_ROWS_FOR_ROOT, InteractingHessian, OutputsHessian, RowHessian, coupled_costs
 from lambdapath.losses.objections import most_broken, slopes_of
+from lambdapath.losses.pool import Pool, Tabled, point_cost
 from lambdapath.losses.sample import Sample, Scaling, column_moments
 from lambdapath.solver.interfaces import LevelTrend, PassCost, RowsLoss, Scales, StoredColumns
-from lambdapath.solver.layout import Layout
 
 TALL = 4  # rows for each column, beyond which all residuals at once would not stay in cache, so a survey takes tiles
-USUAL_WINDOW = 16  # points in a pass
 PERFECT_FIT = 1e-14  # of the linear predictor: residuals under this are rounding
 # A family's curvature is replaced by differences of its gradient if it is off by this share, beyond their rounding.
 ROUGH = 0.01
@@ -104,28 +102,14 @@ class RowLoss(RowsLoss):
         )
         self.has_stored_columns = design.has_columns
         self._row_grams: dict[bytes, Floats] = {}
-        self._pool: _Pool | None = None
+        self._pool: Pool | None = None
         self.fingerprint: Callable[[], Floats] | None = None  # of the design's columns, after the intercept
 
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:
-        pool = self._pool_of(coordinates)
-        width = self.n_outputs * beta.shape[1]
-        tiles = [self.design.all_rows] if self.rows_interact else self.design.tiles(width)
-        work = beta.shape[1] * self._point_cost(pool.read_cost)
-        shares = runtime.shares(tiles, work)
-        # Threads share a single tile within each product.
-        if pool.kernel and (len(tiles) > 1 or not runtime.is_worth_sharing(work)):
-            of_share = partial(_compiled, pool.kernel, beta)
-        else:
-            of_share = partial(self._pass, pool, pool.table(beta))
-        if len(shares) == 1:
-            return of_share(tiles)
-        losses, gradients = zip(*runtime.spread(of_share, shares), strict=True)
-        return added(losses), added(gradients)
+        return self._pool_of(coordinates).evaluate(beta)
 
     def compiled_pass(self, coordinates: Ints) -> native.Pass | None:
-        pool = self._pool_of(coordinates)
-        return None if runtime.is_worth_sharing(USUAL_WINDOW * self._point_cost(pool.read_cost)) else pool.kernel
+        return self._pool_of(coordinates).lone_kernel
 
     def survey(self, coordinates: Ints, beta: Floats, rms: Floats, allowed: Floats) -> Survey:
         if self.n_rows > TALL * self.design.n_columns:
@@ -151,8 +135,8 @@ class RowLoss(RowsLoss):
 
     def predictor(self, coordinates: Ints, beta: Floats) -> Floats:
         """η without the offset: (rows, outputs, points)."""
-        pool = _Table(self.layout, coordinates)
-        eta = self.design.product(pool.columns, pool.table(beta), self.design.all_rows)
+        tabled = Tabled(self.layout, coordinates)
+        eta = self.design.product(tabled.columns, tabled.table(beta), self.design.all_rows)
         return eta.reshape(self.n_rows, self.n_outputs, -1)
 
     def curvature(self, coordinates: Ints, beta: Floats, exact: bool = False) -> RowHessian:
@@ -233,7 +217,7 @@ class RowLoss(RowsLoss):
         idle = native.LANES / 2 * self.n_rows * self.likelihood.row_cost  # half a register, on average
         fetches = isinstance(self.design, DenseDesign) and read > 2 * prices.CACHED_ENTRIES
         points = prices.POINTS_PER_FETCH if fetches else prices.POINTS_PER_READ
-        return PassCost(points * read + idle, self._point_cost(read))
+        return PassCost(points * read + idle, point_cost(self.likelihood, self.n_outputs, read))
 
     def hessian_cost(self, coordinates: Ints) -> float:
         outputs = self.n_outputs
@@ -244,23 +228,11 @@ class RowLoss(RowsLoss):
             return min(coupled_costs(self.design, self.layout, coordinates))
         return self.design.gram_cost(columns) + prices.ASSEMBLED_ENTRY * len(coordinates) ** 2
 
-    def _point_cost(self, read: float) -> float:
-        return self.n_outputs * (2 * read + self.n_rows * self.likelihood.row_cost)
-
-    def _pool_of(self, coordinates: Ints) -> "_Pool":
+    def _pool_of(self, coordinates: Ints) -> Pool:
         pool = self._pool
         if pool is None or pool.coordinates is not coordinates:
-            pool = self._pool = _Pool(self, coordinates)
+            pool = self._pool = Pool(self.design, self.likelihood, self.layout, coordinates)
         return pool
-
-    def _pass(self, pool: "_Pool", table: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
-        losses = []
-
-        def respond(eta: Floats, rows: slice) -> None:
-            losses.append(self.likelihood.evaluate(eta.reshape(len(eta), self.n_outputs, -1), rows))
-
-        gradient = self.design.round_trip(pool.columns, table, tiles, respond)
-        return added(losses), pool.by_coordinate(gradient)
 
     def _weights(self, eta: Floats, exact: bool) -> RowWeights:
         """The family's curvature. If it must be `exact`, it is checked against the gradient's own differences."""
@@ -284,46 +256,3 @@ class RowLoss(RowsLoss):
         # Where the loss is straight, a row still needs some curvature to give a direction. The search finds the length.
         pulls = np.abs(slopes[:, 0]).min(axis=1)
         return RowWeights(np.fmax(second, pulls / (LONGEST_STEP * max(size, 1.0)))[None])
-
-
-def _compiled(kernel: native.Pass, beta: Floats, tiles: Sequence[slice]) -> tuple[Floats, Floats]:
-    return kernel.evaluate(beta, tiles[0].start, tiles[-1].stop, runtime.checkpoint)
-
-
-class _Table:
-    """Some coordinates, as the design sees them: a table of (columns, outputs and points)."""
-
-    def __init__(self, layout: Layout, coordinates: Ints) -> None:
-        self.coordinates = coordinates
-        self._n_outputs = layout.n_outputs
-        self._places: Ints | None = None
-        if layout.n_outputs == 1:
-            self.columns = layout.column[coordinates]
-        else:
-            self.columns, places = layout.tabulate(coordinates)
-            whole = len(places) == len(self.columns) * layout.n_outputs and (places[1:] > places[:-1]).all()
-            self._places = None if whole else places
-
-    def table(self, beta: Floats) -> Floats:
-        if self._places is None:
-            return beta if self._n_outputs == 1 else beta.reshape(len(self.columns), -1)
-        table = np.zeros((len(self.columns) * self._n_outputs, beta.shape[1]))
-        table[self._places] = beta
-        return table.reshape(len(self.columns), -1)
-
-    def by_coordinate(self, table: Floats) -> Floats:
-        if self._n_outputs > 1:
-            table = table.reshape(len(self.columns) * self._n_outputs, -1)
-        return table if self._places is None else table.take(self._places, axis=0)
-
-
-class _Pool(_Table):
-    """Coordinates that are evaluated again and again. If both design and family have a kernel, so has the pass."""
-
-    def __init__(self, loss: RowLoss, coordinates: Ints) -> None:
-        super().__init__(loss.layout, coordinates)
-        self.read_cost = loss.design.product_cost(self.columns)
-        self.kernel: native.Pass | None = None
-        likelihood = loss.likelihood
-        if likelihood.kernel and (found := loss.design.kernel_for(self.columns)):
-            self.kernel = native.Pass(found[0], likelihood.kernel, likelihood.outcome.offset, found[1], self._places)

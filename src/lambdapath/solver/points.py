@@ -79,7 +79,8 @@ class Points:
         return native.nonzero_rows(self.beta)
 
     def on_support(self) -> "Points":
-        return self.at(self.nonzero_places())
+        places = self.nonzero_places()
+        return self if len(places) == len(self.beta) else self.at(places)
 
     def assess(self, certificate: Certificate, working: Mask | None = None) -> Floats:
         """Fills in the violations and the penalty, with a certificate on these coordinates. Returns as that does."""

@@ -12,16 +12,17 @@ from lambdapath.solver.points import Points
 
 STRETCH = 16  # points for each check against all columns
 LONGEST_STUB = 8  # the last stretch takes what is left, rather than leave so few
-ROOMY = 0.25  # of the usual pool: after a smaller one, little is near entering, and a stretch is twice as long
+ROOMY = 0.5  # of the usual pool: after a smaller one, little is near entering, and a stretch is twice as long
+CHEAP_CHECK = 20  # rounds' overhead: so it is if a check costs less, since that is then mostly the interpreter's
 WORTH_SCREENING = 4  # a stretch's pass over all columns must cost this many rounds' overhead
-ALLOWED_BLUR = 0.1  # of a usual threshold, in a survey: few columns outside the pool come this near to entering
+ALLOWED_BLUR = 0.2  # of a usual threshold, in a survey: few columns outside the pool come this near to entering
 MOST_POOL_COST = 0.6  # of a pass over all columns; a pool that costs more would not repay its checks
 
 # A coordinate's urgency is the λ at which it would enter, over the λ that the stretch ends at.
 POOL_URGENCY = 0.5  # below this, entering within one stretch is very rare
 IMMINENT_URGENCY = 0.9
 MEMBER_URGENCY = 0.6  # members below this are idle
-POOL_BASE, POOL_PER_ACTIVE = 1000, 4  # the pool's usual size, where checks are dear
+POOL_BASE, POOL_PER_ACTIVE = 500, 3  # the pool's usual size, where checks are dear
 POOL_BASE_PER_ROUND = 15  # where they are not: for each round's overhead that one costs
 MOST_POOL_GROWTH = 3  # times the usual size, if so many are imminent
 LEAST_SHED, SHED_SHARE = 50, 3  # idle members go once they are this many and a third of all, as that costs a renewal
@@ -59,11 +60,13 @@ class Screen:
         thresholds = penalty.l1 / (penalty.group_weight * rms)
         self._allowed_blur = ALLOWED_BLUR * float(thresholds.mean())  # at λ = 1
         # The cheaper a check is, the less it matters if a small pool fails one.
-        self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * _check_cost(self._whole) / loss.round_cost))
+        check = _check_cost(self._whole) / loss.round_cost
+        self._base = int(min(POOL_BASE, POOL_BASE_PER_ROUND * check))
+        self._is_cheap = check < CHEAP_CHECK
         self._is_roomy = False
 
     def stretch(self, lambdas: Floats) -> Floats:
-        length = 2 * STRETCH if self._is_roomy else STRETCH
+        length = 2 * STRETCH if self._is_roomy or self._is_cheap else STRETCH
         return lambdas if len(lambdas) <= length + LONGEST_STUB else lambdas[:length]
 
     def pool(self, known: Outlook, stretch: Floats, working: native.WorkingSet) -> Ints | None:

@@ -13,8 +13,10 @@ from lambdapath.solver.interfaces import Curvature, Loss
 from lambdapath.solver.points import Points
 
 BYTES_PER_ENTRY = 32.0  # of a Hessian: itself with room to grow, and its factorization likewise
-ROOM_TO_GROW = 3  # storage grows by one part in this many, so that a run of admissions copies little
-FREE_ROOM = 600  # coefficients: up to this many more, it doubles
+# So that a run of admissions copies little, storage grows by a third. It doubles between these sizes: below them a copy
+# is cheap, and above them spare memory is dear.
+ROOM_TO_GROW = 3
+DOUBLING_SIZES = range(300, 900)
 
 
 def begins_with(coordinates: Ints, first: Ints) -> bool:
@@ -96,6 +98,6 @@ class HessianCache:
         if size > len(self._storage):
             old = len(self._formed)
             storage = self._storage
-            side = min(size + max(size // ROOM_TO_GROW, min(size, FREE_ROOM)), self.loss.size)
+            side = min(2 * size if size in DOUBLING_SIZES else size + size // ROOM_TO_GROW, self.loss.size)
             self._storage = np.empty((side, side))
             self._storage[:old, :old] = storage[:old, :old]
