@@ -3,7 +3,9 @@
 namespace {
 
 constexpr double least_sine_squared = 0.04;  // of the angle between the two steps; nearer, they count as one
-constexpr double farthest = 2;               // times a step: its secant says little of a longer move
+// A secant says little of a longer move than these. Where the loss is flat, one could also feed on itself.
+constexpr double most_chords = 0.5, most_steps = 2;
+constexpr double most_rounds = 6;  // a point that needs more is not being held up by a stale Hessian alone
 
 // For each point, the model on the plane: its slopes down along the chord and the step, and its curvatures.
 enum Sum { CHORD_SLOPE, STEP_SLOPE, CHORD_CURVATURE, STEP_CURVATURE, CROSSED_CURVATURE, N_SUMS };
@@ -24,7 +26,7 @@ Move minimum_on_plane(const TableOut& sums, Index l) {
         move.steps = along_step / step;
     else if (chord > 0)
         move.chords = along_chord / chord;
-    return std::abs(move.chords) <= farthest && std::abs(move.steps) <= farthest ? move : Move();
+    return std::abs(move.chords) <= most_chords && std::abs(move.steps) <= most_steps ? move : Move();
 }
 
 // The change in each row between each point's two neighbours. A point at an end stands in for the one that it lacks.
@@ -65,7 +67,7 @@ KERNEL void follow_secants(const Guess& guess, const Steps& last_steps, const Te
     }
     std::vector<double> of_chord(width), of_step(width);
     for (Index l = 0; l < width; ++l) {
-        const Move move = minimum_on_plane(sums, l);
+        const Move move = guess.facts(ROUNDS, l) <= most_rounds ? minimum_on_plane(sums, l) : Move();
         of_chord[l] = move.chords;
         of_step[l] = move.steps;
     }
