@@ -68,6 +68,8 @@ auto finish(Rounds& rounds, PythonHost& host, Checkpoint checkpoint) {
     return std::make_tuple(points.facts, points.beta, points.gradient);
 }
 
+Indices nonzero_rows(const Strided& table) { return support_of({Points{{}, table, {}}}); }
+
 }  // namespace
 
 void bind_rounds(nb::module_& m) {
@@ -75,7 +77,7 @@ void bind_rounds(nb::module_& m) {
     m.attr("MEMORY") = trail_memory;
     m.attr("TIE") = admission_tie;
     m.def("forecast_reach", forecast_reach, "earlier"_a, "last"_a, "lam"_a);
-    m.def("nonzero_rows", [](const Strided& table) { return support_of({Points{{}, table, {}}}); }, "table"_a);
+    m.def("nonzero_rows", nonzero_rows, "table"_a);
     nb::class_<PythonHost>(m, "Host").def(nb::init<nb::handle, nb::handle>(), "rounds"_a, "quadratic"_a);
     nb::class_<WorkingSet>(m, "WorkingSet")
         .def_prop_ro("coordinates", &WorkingSet::coordinates)

@@ -6,8 +6,7 @@
 #include "rounds/pacing.hpp"
 #include "rounds/working_set.hpp"
 
-// How the models are to be minimized, until the working set or the curvature changes. See
-// solver/quadratic/quadratic.py.
+// The record of solver/quadratic/quadratic.py. It holds until the working set or the curvature changes.
 struct Plan {
     MethodCost cost;
     double calling = 0;
@@ -41,7 +40,7 @@ public:
     Pacing pacing;
     WorkingSet working;
 
-    // A change in the loss under `rounding` may be no more than that.
+    // A change in the loss under `rounding` may be only rounding error.
     Rounds(double tol, Index max_rounds, bool quadratic, double rounding)
         : pacing(tol, max_rounds, quadratic), noise(rounding) {}
 

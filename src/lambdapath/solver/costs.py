@@ -35,13 +35,12 @@ class PoolCost(NamedTuple):
     @classmethod
     def of(cls, loss: Loss, pool: Ints, is_compiled: bool) -> "PoolCost":
         passes = loss.pass_cost(pool)
-        waiting = loss.round_cost - prices.ROUND  # for a device
         return cls(
-            round=prices.COMPILED_ROUND + (0 if is_compiled else prices.CALLBACK + waiting),
+            round=prices.COMPILED_ROUND + (0 if is_compiled else prices.CALLBACK + loss.waiting),
             bookkeeping=prices.POOL_COORDINATE * len(pool),
             pass_fixed=passes.fixed,
             pass_per_point=passes.per_point,
-            set_up=prices.SET_UP + waiting,
+            set_up=prices.SET_UP + loss.waiting,
             hessian=hessian_cost(loss, pool),
-            is_tall=len(pool) == loss.size < loss.n_rows,
+            is_tall=bool(len(pool) == loss.size < loss.n_rows),
         )

@@ -52,7 +52,7 @@ class Loss(ABC):
     start: Floats  # a guess at the null model's intercepts
     quadratic: bool  # the curvature is the same everywhere, and the same for each output
     screens = False  # a pass over a few coordinates is cheaper than one over all
-    round_cost = prices.ROUND  # what a round costs besides its pass and its quadratics
+    waiting = 0.0  # for a device, in each pass
     # Its own, which compete with the solver's on their costs. They must never give a lasso more nonzeros than rows.
     methods: tuple[type["Method"], ...] = ()
 
@@ -63,6 +63,11 @@ class Loss(ABC):
     @property
     def n_outputs(self) -> int:
         return self.layout.n_outputs
+
+    @property
+    def round_cost(self) -> float:
+        """The overhead of a step that Python takes on this loss, such as a check against all columns."""
+        return prices.ROUND + self.waiting
 
     @abstractmethod
     def evaluate(self, coordinates: Ints, beta: Floats) -> tuple[Floats, Floats]:

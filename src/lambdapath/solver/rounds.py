@@ -4,6 +4,7 @@ The loop and its pacing are in native/rounds, since on a small problem the inter
 It calls back here for new curvature, and for any pass or method that is not a kernel.
 """
 
+import sys
 from collections.abc import Iterator
 
 from lambdapath._support import runtime
@@ -29,7 +30,7 @@ class Rounds:
         self.loss = loss
         self.certificate = certificate
         self.quadratic = Quadratic(loss, penalty, certificate)
-        self._loop = native.Rounds(tol, max_rounds, loss.quadratic, noise)
+        self._loop = native.Rounds(tol, min(max_rounds, sys.maxsize), loss.quadratic, noise)
         self.pacing = self._loop.pacing
         self.working = self._loop.working
 

@@ -72,7 +72,7 @@ class DeviceRowLoss(DeviceLoss):
     """Its gradients and Hessians are products on the device. What is asked seldom is left to the host's loss."""
 
     inner: RowLoss
-    round_cost = prices.ROUND + PASS_TRANSFERS * prices.TRANSFER
+    waiting = PASS_TRANSFERS * prices.TRANSFER
 
     def __init__(self, inner: RowLoss, sample: DeviceSample, scaling: Scaling) -> None:
         assert isinstance(inner.design, DeviceDesign)

@@ -52,7 +52,7 @@ class Quadratic:
 
     def is_worn(self) -> bool:
         """Whether the method asks for new curvature, although its rounds may be gaining as much as ever."""
-        return self.method is not None and self.method.worn
+        return bool(self.method and self.method.worn)
 
     def expect(self, lambdas: Floats) -> None:
         """The models to come lie on this grid."""
@@ -70,7 +70,7 @@ class Quadratic:
         """
         if self.method and self.method.setting.coordinates.tobytes() == coordinates.tobytes():
             coordinates = self.method.setting.coordinates
-        if not self._must_choose:
+        if not self._must_choose:  # else `minimize` has seen a later count, even if the rounds have not
             self._n_active = n_active
         if self._must_choose or is_stuck != self._is_stuck or not self._is_set_up_for(coordinates):
             self._must_choose = False
