@@ -17,13 +17,14 @@ class ActiveSet(Method):
     forms_hessian = True
     kernel: native.FormedQuadratic
 
-    def __init__(self, setting: Setting, earlier: Method | None) -> None:
+    def __init__(self, setting: Setting, earlier: Method | None, is_alone: bool = True) -> None:
+        """Unless it `is_alone`, it is one of several that the threads share out, and takes none for itself."""
         super().__init__(setting, earlier)
         hessian = setting.hessian.on(setting.coordinates)
         same = self.continues(earlier)
         self._state: native.ActiveSet = same._state if same else native.ActiveSet()
         threads = len(hessian) // COEFFICIENTS_PER_THREAD
-        threads = min(threads, runtime.current().threads) if threads > 1 else 1
+        threads = min(threads, runtime.current().threads) if is_alone and threads > 1 else 1
         terms = setting.certificate.terms
         self.kernel = native.FormedQuadratic(self._state, hessian, terms, setting.coordinates, threads)
 

@@ -50,7 +50,7 @@ class ClassBlocks(Method):
                 coordinates=coordinates[places], certificate=setting.certificate.take(places), hessian=hessian
             )
             self._units[places] = np.sqrt(np.abs(hessian.on(own.coordinates).diagonal()))
-            return ActiveSet(own, former)
+            return ActiveSet(own, former, is_alone=False)
 
         self._blocks: list[ActiveSet] = [block(k) for k in range(layout.n_outputs)]
         # The places of each lasso column that has all its classes here.
