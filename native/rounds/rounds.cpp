@@ -149,8 +149,9 @@ Points Rounds::without_rises(Host& host, const Points& trial, Pulse& pulse) {
 Points Rounds::search(Host& host, const Points& failed, Pulse& pulse) {
     const Index size = length(pool.coordinates);
     const VectorOut violations = unset_vector(size);
-    const Points start = trail.first_start(failed(LAMBDA, 0));
-    pool.terms->assess(start.facts, start.beta, start.gradient, working.flags(), violations);
+    // On a new pool, the start's gradient may be only an estimate. That could be the cause, and can certify nothing.
+    const Guess from = trail.first_start(failed(LAMBDA, 0));
+    const Points start = evaluate(host, from.starts, from.facts, violations, pulse);
     start(CHANGE, 0) = 0;
     double shortest = 1;
     for (int searches = 0; searches < most_searches; ++searches) {

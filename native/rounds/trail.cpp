@@ -75,8 +75,8 @@ Steps Trail::last_steps(Index width, const Indices& places) const {
     return steps;
 }
 
-Points Trail::first_start(double lambda) const {
-    return guess({&lambda, {1}, {1}, {}}, all_places(n_coordinates()), false).points();
+Guess Trail::first_start(double lambda) const {
+    return guess({&lambda, {1}, {1}, {}}, all_places(n_coordinates()), false);
 }
 
 // Whether one through the last three points can be trusted as far as this lambda.

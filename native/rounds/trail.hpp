@@ -70,7 +70,7 @@ public:
     Steps last_steps(Index width, const Indices& places) const;
 
     // A copy of where a window's first point starts, on all coefficients.
-    Points first_start(double lambda) const;
+    Guess first_start(double lambda) const;
 
     // Writes the CHANGE of a window's objectives from its starts. `noise` is what rounding may do to the loss.
     void compare(const Terms& terms, const Points& window, double noise) const;

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from oracle import FAMILIES, make
+from oracle import FAMILIES, assert_optimal, last_points, make
 
 import lambdapath as lp
 from lambdapath.designs import dense_design
 from lambdapath.losses.directions import principal
 from lambdapath.losses.rows import RowLoss
+from lambdapath.solver.points import Points
+from lambdapath.solver.screening import Screen
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -46,3 +48,19 @@ def test_each_survey_of_a_path_is_within_its_bound(kind, store, monkeypatch):
     weights = 10 ** np.random.default_rng(0).uniform(-2, 0, 100)
     lp.fit_path(store(X), y, family=FAMILIES[kind], weights=weights, n_lambdas=40, lambda_min_ratio=0.2)
     assert any(blurred)
+
+
+def test_a_stretch_recovers_from_a_start_whose_estimated_gradient_misleads(monkeypatch):
+    start, misled = Screen.start, []
+
+    def misleading(screen, known, pool):
+        points = start(screen, known, pool)
+        misled.append(len(pool) < screen.loss.size)
+        return Points(points.coordinates, points.facts, points.beta, -points.gradient)
+
+    monkeypatch.setattr(Screen, "start", misleading)
+    X, y = make("poisson", 60, 6000)
+    path = lp.fit_path(X, y, family="poisson", lambda_min_ratio=0.1)
+    assert any(misled)
+    assert_optimal(last_points(path, 1), "poisson", X, y)
+    assert path.converged.all()
