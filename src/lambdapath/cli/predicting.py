@@ -312,6 +312,6 @@ def as_trained(reading: ReadingFlags, result: Any) -> ReadingFlags:
         if labels is not None and NA in labels.tolist():
             with_na += schema.roles[role] or ()
     options["not_na"] = [*options.get("not_na", ()), *(f"{name}={NA}" for name in with_na)]
-    if "event" in options and schema.roles["y"]:
+    if "event" in options and schema.roles["y"] and schema.classes is None:
         options["status"] = schema.roles["y"][-1]
     return replace(reading, remembered=options)

@@ -25,10 +25,12 @@ EachFlags = Annotated[LibraryFlags, library_options(FoldOptions, *FIT_GROUPS, wi
 
 @dataclass(frozen=True, kw_only=True)
 class EachColumnFlags(ColumnFlags):
-    """The column flags of `each`. A field that is not `Annotated` gets no flag."""
+    """The column flags of `each`."""
 
     target: Annotated[list[str], option("The targets. None of them is a predictor.", COLUMNS_PANEL, "COLUMNS")]
-    event: list[str] | None = None
+    event: Annotated[list[str] | None, option("The class to model, of each target's two.", COLUMNS_PANEL, "VALUE")] = (
+        None
+    )
 
 
 def each(

@@ -15,7 +15,8 @@ from lambdapath.cli.messages import note
 from lambdapath.cli.options import LibraryFlags, TermFlags
 from lambdapath.cli.parsing import option, possible_names, split_names
 from lambdapath.cli.reading import ColumnKind, DataFile, ReadingFlags, open_source
-from lambdapath.cli.reading.source import NA, EventCodedFile, check_status
+from lambdapath.cli.reading.recoding import EventCodedFile, check_status, in_order, parse_orders, with_positive_class
+from lambdapath.cli.reading.source import NA
 from lambdapath.errors import Argument, InputError, InputErrorGroup, MessagePart, Use
 from lambdapath.families import Binomial, Cox, Family, Gaussian, Multinomial
 from lambdapath.inputs.diagnostics import check_factor
@@ -44,16 +45,21 @@ class ColumnFlags(TermFlags):
     ]
     drop: Annotated[list[str] | None, option("Columns to leave out.", COLUMNS_PANEL, "COLUMNS")] = None
     event: Annotated[
-        list[str] | None, option("For cox: the status that marks an event, if it is not 1.", COLUMNS_PANEL, "VALUES")
+        list[str] | None,
+        option("The status that marks an event for cox, or the class to model, of two.", COLUMNS_PANEL, "VALUES"),
+    ] = None
+    order: Annotated[
+        list[str] | None,
+        option("A column's levels from lowest to highest, as in grade=low,mid,high.", COLUMNS_PANEL, "COLUMN=LEVELS"),
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferColumnFlags(ColumnFlags):
-    """The column flags of `infer`. A field that is not `Annotated` gets no flag, so `infer` lacks the two below."""
+    """The column flags of `infer`. A field that is not `Annotated` gets no flag, so `infer` lacks the last."""
 
     target: Annotated[list[str], option("The outcome.", COLUMNS_PANEL, "COLUMN")]
-    event: list[str] | None = None
+    event: Annotated[list[str] | None, option("The class to model, of two.", COLUMNS_PANEL, "VALUE")] = None
     standardize_numbers: bool = False
 
 
@@ -66,38 +72,51 @@ def train(
     separately: bool = False,
 ) -> Result:
     """Read the file, and call `fit_path` or a function like it on the table, or on each target `separately`."""
-    family_name = options.family_name or (Cox.name if columns.event else None)
-    family = options.family(family_name) if family_name else None
+    family = options.family(options.family_name) if options.family_name else None
     if columns.standardize_numbers and options.keywords(()).get("standardize") is False:
         raise InputError("--standardize-numbers and --no-standardize contradict each other.")
-    wanted = [*possible_names(columns.target), *possible_names(columns.drop)]
+    wanted = [*possible_names(columns.target), *possible_names(columns.drop), *parse_orders(columns.order, ())]
     source = open_source(data, reading, [*wanted, *options.possible_names(), *columns.possible_names()])
     target = list(dict.fromkeys(split_names(columns.target, source.names)))
     dropped = split_names(columns.drop, source.names)
     source.require(target, Argument("y"), " names")
     source.require(dropped, Argument("drop"), " names")
+    has_one_column = separately or len(target) == 1
+    if columns.event and family is None:
+        family = options.family(Binomial.name if has_one_column else Cox.name)
     keywords = options.keywords(source.names) | columns.keywords(source.names)
     named = columns.named(source.names) | options.named(source.names)
     named["y"] = dict.fromkeys(target, _kind_of_target(family, target[:1] if separately else target))
+    orders = parse_orders(columns.order, source.names)
+    named["order"] = {name: ColumnKind.CLASSES if name in target else ColumnKind.LABELS for name in orders}
+    if ordered_targets := [name for name in target if name in orders]:
+        _check_ordered_target(ordered_targets[0], family, has_one_column, columns.event)
     could_be_survival = not separately and len(target) in (2, 3) and (family is None or isinstance(family, Cox))
     if could_be_survival:
         named["y"][target[-1]] = ColumnKind.TARGET
-    if columns.event and not could_be_survival:
-        raise InputError("--event is for the cox family, with a target of time,status or start,stop,status.")
-    if columns.event:
-        source = EventCodedFile(source, target[-1], columns.event)
+    if columns.event and could_be_survival:
+        source = EventCodedFile(source, target[-1], columns.event, is_training=True)
+    elif columns.event and not (has_one_column and isinstance(family, Binomial)):
+        raise InputError(
+            "--event is for the cox family, with a target of time,status or start,stop,status, and for the binomial "
+            "family."
+        )
     kinds = _column_kinds(source, named, dropped)
     genotypes = read_plink(reading.bfile) if reading.bfile else None
     if genotypes is not None:
         kinds |= dict.fromkeys(id_columns(kinds).values(), ColumnKind.LABELS)
     table, errors = source.table(kinds)
     errors += _empty_columns(table, kinds, {error.column for error in errors})
+    table = table.assign(**{name: in_order(table[name], levels) for name, levels in orders.items()})
+    if columns.event and not could_be_survival:
+        table = table.assign(**{name: with_positive_class(table[name], columns.event) for name in target})
     if could_be_survival and (status := check_status(target[-1], table[target[-1]], family is not None)):
         errors.append(status)
         table = table.assign(**{target[-1]: 1.0})  # A placeholder lets the other columns be checked.
     try:
         responses = [[name] for name in target] if separately else [target]
-        keywords["family"] = family or options.family(_common_family(table, responses, keywords.get("categorical", ())))
+        classes = [*keywords.get("categorical", ()), *orders]
+        keywords["family"] = family or options.family(_common_family(table, responses, classes))
         if family is None and isinstance(keywords["family"], Binomial):
             table = reduce(_as_classes, target, table)
     except UnclearTargetError as error:
@@ -111,7 +130,9 @@ def train(
         changes["categorical"] = [name for name in factors if name not in left_out] or None
         kept = table.drop(columns=remedy["drop"]) if "drop" in remedy else table
         predictors = [
-            name for name in kept.columns.tolist() if kinds[name] is ColumnKind.PREDICTOR and name not in factors
+            name
+            for name in kept.columns.tolist()
+            if (kinds[name] is ColumnKind.PREDICTOR and name not in factors) or (name in orders and name not in target)
         ]
         changes["terms"] = columns.terms(source.names, kept, predictors)
         if genotypes is None:
@@ -191,6 +212,15 @@ def _kind_of_target(family: Family | None, target: list[str]) -> ColumnKind:
     if family is None:
         return ColumnKind.TARGET if len(target) == 1 else ColumnKind.NUMBERS
     return ColumnKind.CLASSES if family._is_classifier else ColumnKind.NUMBERS
+
+
+def _check_ordered_target(name: str, family: Family | None, has_one_column: bool, event: list[str] | None) -> None:
+    if not has_one_column or (family and not family._is_classifier):
+        raise InputError(
+            Argument("order"), f" names the target {name!r}, which is not fitted as classes. Leave it out."
+        )
+    if event:
+        raise InputError(f"Both --order and --event say which class of {name!r} is modelled. Give only one.")
 
 
 def _empty_columns(table: Any, kinds: dict[str, ColumnKind], reported: set[str | None]) -> list[InputError]:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lambdapath.cli.reading.cohort import CohortFile
-from lambdapath.cli.reading.source import PARQUET, WORKBOOKS, ColumnKind, DataFile, EventCodedFile, ReadingFlags
+from lambdapath.cli.reading.recoding import EventCodedFile
+from lambdapath.cli.reading.source import PARQUET, WORKBOOKS, ColumnKind, DataFile, ReadingFlags
 from lambdapath.errors import Argument, InputError
 
 __all__ = ["PARQUET", "ColumnKind", "DataFile", "ReadingFlags", "open_source"]

@@ -14,11 +14,9 @@ import typer
 
 from lambdapath._support.types import Ints
 from lambdapath._support.vectors import format_list
-from lambdapath.cli.parsing import option, split_names
+from lambdapath.cli.parsing import option
 from lambdapath.errors import Argument, InputError, MessagePart, Use
 from lambdapath.inputs.arguments import choice, suggestion
-from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
-from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.plink import SUFFIXES
 from lambdapath.inputs.tables import MAX_NAMES_LISTED
 
@@ -30,9 +28,6 @@ VALUE_OPTIONS = ("decimal", "thousands", "na", "not_na")
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
-
-EVENT_WORD = re.compile(r"\b(dead|died|death|deceased|event|failed|failure|relapsed?|recurred|recurrence)\b", re.I)
-NEGATION = re.compile(r"\b(no|not|non|free|without)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -213,67 +208,3 @@ def on_lines(column: Any, lines: Ints, n_lines: int) -> Any:
     rows = np.full(n_lines, -1)
     rows[lines] = np.arange(len(lines))
     return column.take(pa.array(rows, mask=rows < 0))
-
-
-class EventCodedFile(DataFile):
-    """A file whose status `column` is read as 1 where it holds one of the `events`, and as 0 elsewhere."""
-
-    def __init__(self, source: DataFile, column: str, events: list[str]) -> None:
-        self.file, self.names = source.file, source.names
-        self.index_columns, self.header_hint = source.index_columns, source.header_hint
-        self._source, self._column, self._events = source, column, events
-
-    @property
-    def n_lines(self) -> int:
-        return self._source.n_lines
-
-    def table(self, kinds: dict[str, ColumnKind]) -> tuple[Any, list[InputError]]:
-        name = self._column
-        table, errors = self._source.table(kinds | {name: ColumnKind.LABELS} if name in kinds else kinds)
-        if name not in kinds or hasattr(table, "dask"):  # The library will refuse a Cox model on Dask, and say why.
-            return table, errors
-        cells = table[name].dropna().unique().tolist()
-        labels = list(map(as_label, cells))
-        events = split_names(self._events, labels)
-        if absent := [event for event in events if _status_key(event) not in map(_status_key, labels)]:
-            raise InputError(
-                f"Column {name!r} of {self.file} has no {absent[0]!r}, which ", Argument("event"),
-                f" names. Its values are {format_list(labels)}.",
-            )  # fmt: skip
-        codes = {cell: float(_status_key(as_label(cell)) in map(_status_key, events)) for cell in cells}
-        return table.assign(**{name: table[name].astype(object).map(codes).astype(float)}), errors
-
-    def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
-        return self._source.copy(name, as_text, is_number)
-
-    def parts(self) -> Iterator[DataFile]:
-        return self._source.parts()
-
-    def factors_with_na(self, kinds: dict[str, ColumnKind]) -> list[str]:
-        return self._source.factors_with_na(kinds)
-
-
-def check_status(name: str, column: Any, is_cox: bool) -> InputError | None:
-    """Return an error if a survival target's status holds a few words or, for a Cox model, codes other than 0 and 1."""
-    if hasattr(column, "dask"):
-        return None
-    labels = sorted(map(as_label, column.dropna().unique().tolist()))
-    keys = set(map(_status_key, labels))
-    has_words = any(isinstance(key, str) for key in keys)
-    if keys <= {0, 1, "true", "false"} or len(keys) > FEW_LABELS or not (has_words or is_cox):
-        return None
-    parts: list[MessagePart] = [f"Column {name!r} holds {format_list(labels)}. "]
-    parts += ["A status must be 0 or 1, so" if is_cox else "If it is the status for a Cox model,"]
-    # The wrong choice would invert every hazard ratio, so only an unambiguous word is offered.
-    likely = [label for label in labels if EVENT_WORD.search(label) and not NEGATION.search(label)]
-    if len(labels) == 2 and len(likely) == 1:
-        parts += [" name the value that marks an event: ", Use(event=likely)]
-    else:
-        parts += [" give ", Argument("event"), " the value that marks an event. Every other value is then censored."]
-    return InputError(*parts, column=name)
-
-
-def _status_key(label: str) -> float | str:
-    """Return a key that ignores letter case, and the way in which a number is written."""
-    number = as_float(label)
-    return label.casefold() if number is None else number

@@ -71,7 +71,7 @@ def _basis(variable: Variable, term: Term | None, no_intercept: bool) -> Univari
     if not isinstance(term, Steps):
         raise InputError(opening + "which is a factor. A smooth needs numbers.", column=variable.name)
     if not variable.ranked:
-        message = "whose levels have no order. Make it an ordered categorical, or numbers."
+        message = "whose levels have no order. Make it an ordered categorical (--order in a shell), or numbers."
         raise InputError(opening + message, column=variable.name)
     if not term.learns_knots:
         raise InputError(opening + "with a list of knots: each level but the first is one.", column=variable.name)

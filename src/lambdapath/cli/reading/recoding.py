@@ -1,0 +1,172 @@
+"""Giving a column's values their meaning: the order of its levels, the positive class, or the events of a status."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from lambdapath._support.vectors import format_list
+from lambdapath.cli.reading.source import ColumnKind, DataFile
+from lambdapath.errors import Argument, InputError, MessagePart, Use
+from lambdapath.inputs.arguments import suggestion
+from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
+from lambdapath.inputs.labels import as_label
+
+EVENT_WORD = re.compile(r"\b(dead|died|death|deceased|event|failed|failure|relapsed?|recurred|recurrence)\b", re.I)
+NEGATION = re.compile(r"\b(no|not|non|free|without)\b", re.I)
+
+
+def distinct(column: Any) -> list[Any]:
+    """Return the values of a pandas or Dask column, without missing or blank ones."""
+    if hasattr(column, "dask"):
+        column = column.map_partitions(lambda part: part.dropna().drop_duplicates()).compute()
+    return [value for value in column.dropna().unique().tolist() if as_label(value)]
+
+
+def recoded(column: Any, replacements: dict[Any, Any], dtype: Any) -> Any:
+    """Replace the values of a pandas or Dask column. Any other value becomes missing."""
+
+    def recode(part: Any) -> Any:
+        return part.astype(object).map(replacements).astype(dtype)
+
+    return column.map_partitions(recode, meta=recode(column._meta)) if hasattr(column, "dask") else recode(column)
+
+
+def value_key(value: Any) -> float | str:
+    """Return a key that ignores letter case, and the way in which a number is written."""
+    label = as_label(value)
+    number = as_float(label)
+    return label.casefold() if number is None else number
+
+
+def _split_values(typed: list[str], values: list[Any]) -> list[str]:
+    """Split a flag's values at commas, except for those within one of the column's values, such as "1,000 or more"."""
+    keys = set(map(value_key, values))
+    most = 1 + max((str(value).count(",") for value in values), default=0)
+    found = []
+    for pieces in (text.split(",") for text in typed):
+        while pieces:
+            length = next((n for n in range(most, 1, -1) if value_key(",".join(pieces[:n])) in keys), 1)
+            found.append(as_label(",".join(pieces[:length])))
+            del pieces[:length]
+    return found
+
+
+def parse_orders(typed: list[str] | None, columns: Collection[str]) -> dict[str, list[str]]:
+    """Return what `--order` gives for each column. Both a name and a level, such as ">=65", may hold "="."""
+    orders: dict[str, list[str]] = {}
+    for text in typed or ():
+        cuts = [(text[:k].strip(), text[k + 1 :]) for k, character in enumerate(text) if character == "="]
+        if not cuts:
+            raise InputError(Argument("order"), f" takes COLUMN=LEVELS, as in grade=low,mid,high, not {text!r}.")
+        name, levels = next((cut for cut in cuts if cut[0] in columns), cuts[0])
+        orders.setdefault(name, []).append(levels)
+    return orders
+
+
+def in_order(column: Any, typed: list[str]) -> Any:
+    """Return the column as an ordered categorical. Its levels keep the file's spelling, which new files will share."""
+    import pandas as pd
+
+    values = distinct(column)
+    levels = _split_values(typed, values)
+    exact = {level: rank for rank, level in enumerate(levels)}
+    if len(exact) < len(levels):
+        twice = next(level for rank, level in enumerate(levels) if exact[level] != rank)
+        raise InputError(Argument("order"), f" lists {twice!r} twice for column {column.name!r}.")
+    by_key = {value_key(level): rank for level, rank in exact.items()}
+    ranks = {value: exact.get(as_label(value), by_key.get(value_key(value))) for value in values}
+    if unlisted := [as_label(value) for value, rank in ranks.items() if rank is None]:
+        hint = suggestion(unlisted[0], levels) or " List every level, or mark a missing value with --na."
+        raise InputError(
+            f"Column {column.name!r} has {format_list(unlisted)}, which ", Argument("order"), f" does not list.{hint}"
+        )
+    by_rank: dict[Any, Any] = {}
+    for value, rank in ranks.items():
+        label, other = as_label(value), as_label(by_rank.setdefault(rank, value))
+        if label != other and as_float(label) is None:
+            raise InputError(
+                f"Column {column.name!r} has both {other!r} and {label!r}. Spell them one way, or list both in ",
+                Argument("order"), ".",
+            )  # fmt: skip
+    dtype = pd.CategoricalDtype([by_rank[rank] for rank in sorted(by_rank)], ordered=True)
+    return recoded(column, {value: by_rank[rank] for value, rank in ranks.items()}, dtype)
+
+
+def _events(name: str, typed: list[str], values: list[Any], must_occur: bool = True) -> list[Any]:
+    """Return those of a column's values that `--event` names. At least one must occur, or all if `must_occur`."""
+    events = _split_values(typed, values)
+    keys, event_keys = set(map(value_key, values)), set(map(value_key, events))
+    absent = [event for event in events if value_key(event) not in keys]
+    if absent and (must_occur or absent == events):
+        raise InputError(
+            f"Column {name!r} has no {absent[0]!r}, which ", Argument("event"),
+            f" names. Its values are {format_list(list(map(as_label, values)))}.",
+        )  # fmt: skip
+    return [value for value in values if value_key(value) in event_keys]
+
+
+def with_positive_class(column: Any, typed: list[str]) -> Any:
+    """Return a target of two values as a categorical whose second class is the one that `--event` names."""
+    import pandas as pd
+
+    values = distinct(column)
+    events = _events(column.name, typed, values)
+    if len(values) != 2 or len(events) != 1:
+        raise InputError(
+            Argument("event"), f" names one of two classes, but it names {len(events):,} of the {len(values):,} values "
+            f"in column {column.name!r}: {format_list(list(map(as_label, values)))}.",
+        )  # fmt: skip
+    classes = sorted(values, key=events.__contains__)
+    return recoded(column, {value: value for value in values}, pd.CategoricalDtype(classes))
+
+
+class EventCodedFile(DataFile):
+    """A file whose status `column` is read as 1 where it holds one of the `events`, and as 0 elsewhere."""
+
+    def __init__(self, source: DataFile, column: str, events: list[str], is_training: bool = False) -> None:
+        self.file, self.names = source.file, source.names
+        self.index_columns, self.header_hint = source.index_columns, source.header_hint
+        self._source, self._column, self._events, self._is_training = source, column, events, is_training
+
+    @property
+    def n_lines(self) -> int:
+        return self._source.n_lines
+
+    def table(self, kinds: dict[str, ColumnKind]) -> tuple[Any, list[InputError]]:
+        name = self._column
+        table, errors = self._source.table(kinds | {name: ColumnKind.LABELS} if name in kinds else kinds)
+        if name not in kinds or hasattr(table, "dask"):  # The library will refuse a Cox model on Dask, and say why.
+            return table, errors
+        values = distinct(table[name])
+        events = _events(name, self._events, values, must_occur=self._is_training)
+        codes = {value: float(value in events) for value in values}
+        return table.assign(**{name: recoded(table[name], codes, float)}), errors
+
+    def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
+        return self._source.copy(name, as_text, is_number)
+
+    def parts(self) -> Iterator[DataFile]:
+        return self._source.parts()
+
+    def factors_with_na(self, kinds: dict[str, ColumnKind]) -> list[str]:
+        return self._source.factors_with_na(kinds)
+
+
+def check_status(name: str, column: Any, is_cox: bool) -> InputError | None:
+    """Return an error if a survival target's status holds a few words or, for a Cox model, codes other than 0 and 1."""
+    if hasattr(column, "dask"):
+        return None
+    labels = sorted(map(as_label, column.dropna().unique().tolist()))
+    keys = set(map(value_key, labels))
+    has_words = any(isinstance(key, str) for key in keys)
+    if keys <= {0, 1, "true", "false"} or len(keys) > FEW_LABELS or not (has_words or is_cox):
+        return None
+    parts: list[MessagePart] = [f"Column {name!r} holds {format_list(labels)}. "]
+    parts += ["A status must be 0 or 1, so" if is_cox else "If it is the status for a Cox model,"]
+    # The wrong choice would invert every hazard ratio, so only an unambiguous word is offered.
+    likely = [label for label in labels if EVENT_WORD.search(label) and not NEGATION.search(label)]
+    if len(labels) == 2 and len(likely) == 1:
+        parts += [" name the value that marks an event: ", Use(event=likely)]
+    else:
+        parts += [" give ", Argument("event"), " the value that marks an event. Every other value is then censored."]
+    return InputError(*parts, column=name)
