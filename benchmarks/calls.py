@@ -166,6 +166,7 @@ CALLS = {
     "criteria": lambda j, mixed: mixed.criteria(),
     "repr": lambda j, cv: repr(cv),
     "results": lambda j, cv: cv.results(),
+    "selected": lambda j, cv: cv.selected(),
     "table": lambda j, cv: cv.table(),
     "events": lambda j, lasso: lasso.events(),
     "effects": lambda j, cv: cv.effects(),

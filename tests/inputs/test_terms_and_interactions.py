@@ -262,7 +262,7 @@ def test_the_step_columns_are_never_formed():
         ({"terms": {"grade": lp.Steps([1, 2])}}, "'grade'.*list of knots"),
         ({"terms": {"agee": lp.Steps()}}, "'agee'.*Did you mean 'age'"),
         ({"terms": {"age": lp.Steps([20, np.nan])}}, "'age'.*finite"),
-        ({"terms": {"age": "steps"}}, "'age' must be lp.Steps"),
+        ({"terms": {"age": "bands"}}, "'age' must be 'steps', 'smooth', 'line'"),
         ({"terms": "curves"}, "'steps', 'smooth'"),
         ({"terms": {"age": lp.Steps(monotone="increasing")}, "groups": {"age": 1}}, "'age' is monotone.*group"),
         ({"terms": {"age": lp.Steps(1)}, "interactions": ["age", "sex"]}, "list of pairs"),

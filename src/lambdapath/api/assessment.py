@@ -122,11 +122,16 @@ class Stability:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each penalized variable (`feature`), by decreasing `frequency`, and whether it is `selected`."""
+        """A row for each penalized variable (`feature`), by decreasing `frequency`, and whether it is `selected`.
+
+        If `groups` gave labels, each variable's is in `group`.
+        """
         import pandas as pd
 
         record = self._record
         table = pd.DataFrame({"feature": record.names, "frequency": record.frequencies, "selected": record.selected})
+        if record.groups:
+            table["group"] = record.groups
         return table.iloc[np.argsort(-record.frequencies, kind="stable")].reset_index(drop=True)
 
     @property

@@ -270,7 +270,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
     categorical : list, optional
         Columns to treat as factors, besides those of text.
     terms : dict or str, optional
-        `Steps` or `Smooth` by column name, or "steps" or "smooth" for all numeric columns.
+        Nonlinear effects by column name, or "steps" or "smooth" for all numeric columns, as for `fit_path`.
     interactions : list of pairs or "all", optional
         The pairs of columns that may interact.
     feature_names : list of str, optional

@@ -192,8 +192,9 @@ def fit_path(
         Columns to treat as factors although they hold numbers, by name or, for an array, by position. It also admits a
         text column that would be refused as a likely mistake, such as an identifier.
     terms : dict, "steps" or "smooth", optional
-        Nonlinear effects, as in `{"age": Steps(), "power": Smooth()}`. "steps" or "smooth" applies that term to every
-        numeric variable with more than two values.
+        Nonlinear effects, as in `{"age": Steps(10), "year": "line", "*": "smooth"}`. Each value is a `Steps`, a
+        `Smooth`, "steps", "smooth" or "line". The key "*" stands for every other numeric variable with more than two
+        values, and `terms="steps"` is short for `{"*": "steps"}`.
     interactions : list of pairs or "all", optional
         The pairs of variables that may interact, as in `[("age", "sex")]`. Their products are penalized more than the
         main effects, so an additive model is preferred where it fits as well.

@@ -45,7 +45,7 @@ from lambdapath.presentation.genome import write_score_file
 from lambdapath.presentation.paths import PathEvents, curve_view, path_view, points_to_show, rule_marks
 from lambdapath.presentation.sql import model_to_sql
 from lambdapath.presentation.summary import ModelSummary
-from lambdapath.presentation.tables import coefficient_table, effects_table, relativities_table
+from lambdapath.presentation.tables import coefficient_table, effects_table, relativities_table, selected_coefficients
 from lambdapath.results.model import DEFAULT_THRESHOLD, FittedModel, PredictionRequest
 from lambdapath.results.records import Fit, GridIndex, Validation
 from lambdapath.results.resolver import Resolver
@@ -135,6 +135,31 @@ class Result:
         choice(scale, "scale", ("original", "standardized"))
         coefs = self._fit.expand(self._model(at, gamma).solution)[0]
         return coefs * self._fit.deviations if scale == "standardized" else coefs
+
+    def selected(self, at: At = None, *, gamma: float | None = None) -> "pd.Series":
+        """Return the nonzero coefficients at one λ, by name.
+
+        Parameters
+        ----------
+        at : float or str, optional
+            The λ or the rule that chooses it, as for `coef`.
+        gamma : float, optional
+            The blend of a relaxed fit, as for `coef`.
+
+        Returns
+        -------
+        pandas.Series
+            The coefficients in the order of `feature_names`, which are its index. With several responses or classes,
+            the index has the levels `output` and `feature`.
+
+        Examples
+        --------
+        >>> import lambdapath as lp
+        >>> X = [[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]
+        >>> lp.fit_path(X, [2, 4, -6, 0]).selected(1.5).round(3).to_dict()
+        {'x0': 1.5, 'x1': -0.5}
+        """
+        return selected_coefficients(self._fit, self._model(at, gamma).solution)
 
     def intercept(self, at: At = None, *, gamma: float | None = None) -> float | Floats:
         """Return the intercept at one λ.
@@ -811,7 +836,7 @@ class Result:
         pandas.DataFrame
             A row for each column, with its coefficient on both scales, its sign, and the λ at which it first `entered`
             (infinite if it was there from the start, and NaN if never). Where they apply, there are also its `ratio`,
-            such as an odds ratio, an indicator's number of `rows`, and a term's `variable`.
+            such as an odds ratio, an indicator's number of `rows`, a term's `variable`, and the label of its `group`.
         """
         model = self._model(at, gamma)
         return coefficient_table(self._fit, model, PathEvents.exact_if_cheap(self._resolver))

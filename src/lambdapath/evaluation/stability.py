@@ -18,6 +18,7 @@ from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.backends.in_memory import MemoryTraining
 from lambdapath.errors import Argument, InputError, NoOptimumError, Use
 from lambdapath.evaluation.tasks import run_tasks, solve_in_task, warn_of_unconverged
+from lambdapath.inputs.column_rules import named_groups
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.options import Options, StabilityOptions
 from lambdapath.losses import RowSample
@@ -51,6 +52,7 @@ class SelectionFrequencies:
     max_selected: int  # the number of candidates that each half may keep, which is q in the papers
     kept: list[int]  # the number that each half did keep
     grouped: bool  # whether any candidate has several variables
+    groups: list[str | None]  # the label of each variable's group, or an empty list if the user labelled none
 
     @property
     def n_halves(self) -> int:
@@ -116,7 +118,17 @@ def stability_selection(whole: MemoryTraining, options: Options, settings: Stabi
         max_selected=max_selected,
         kept=[len(kept) for kept, _ in halves],
         grouped=len(np.unique(candidate_of[listed])) < len(listed),
+        groups=_group_names(options, encoder, listed),
     )
+
+
+def _group_names(options: Options, encoder: Encoder, terms: Ints) -> list[str | None]:
+    """Name the user's group of each term, or its groups if its columns are in several."""
+    labels: dict[int, list[str]] = {}
+    for label, columns in named_groups(options, encoder, encoder).items():
+        for term in set(encoder.column_terms[columns].tolist()):
+            labels.setdefault(term, []).append(label)
+    return [", ".join(labels[term]) if term in labels else None for term in terms.tolist()] if labels else []
 
 
 def _max_selected(false_selections: float, n_candidates: int) -> int:

@@ -242,6 +242,16 @@ def _by_name(value: Any) -> Mapping[Any, Any] | None:
     return value.to_dict() if is_series and list(value.index) != list(range(len(value))) else None
 
 
+def named_groups(options: Options, encoder: Encoder, full: Encoder) -> dict[str, list[int]]:
+    """Return the columns of each group that the user has labelled. The encoders are as in `read_rules`."""
+    given, groups = options.per_column.groups, dict[str, list[int]]()
+    if given is not None and not isinstance(given, str):
+        for column, label in enumerate(_group_labels(given, _ColumnReader(encoder, full))):
+            if label is not None:
+                groups.setdefault(str(label), []).append(column)
+    return groups
+
+
 def _read_groups(value: Any, columns: _ColumnReader, ungrouped: Mask) -> tuple[Ints | None, Floats]:
     """Return each column's group number and group size. A smooth's curved columns form a group by default.
 

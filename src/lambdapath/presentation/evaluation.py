@@ -157,8 +157,9 @@ def stability_summary(table: "pd.DataFrame", selection: "SelectionFrequencies", 
         f"of {selection.n_candidates:,}. Those kept by at least {threshold:.0%} of the halves are selected."
     )
     listed = table[table["frequency"] >= MIN_LISTED_FREQUENCY].head(chosen + MAX_LISTED)
-    rows = [["feature", "frequency", "selected"]]
-    rows += [[name, f"{share:.2f}", "yes" if is_in else "no"] for name, share, is_in in listed.itertuples(index=False)]
+    rows = [list(table)]
+    for name, share, is_in, *group in listed.fillna("").itertuples(index=False):
+        rows.append([name, f"{share:.2f}", "yes" if is_in else "no", *group])
     is_limited = selection.max_selected < selection.n_candidates
     limit = f", and a half may keep only {selection.max_selected:,}" if is_limited else ""
     notes = [

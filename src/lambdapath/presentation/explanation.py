@@ -183,7 +183,7 @@ class Explanation:
             parts += [subject + self.intercept(listed), *self._blocks(listed)]
         if fit.n_outputs > MAX_OUTPUTS:
             parts.append(f"{counted(fit.n_outputs - MAX_OUTPUTS, 'more output')} can be read from effects().")
-        return [*parts, *self._unused_terms(), self.choice(), *self.remarks()]
+        return [*parts, *self._unused_terms(), *self._groups(), self.choice(), *self.remarks()]
 
     def _intercept_text(self, eta: float) -> str:
         """Format a value of η, with the prediction that it gives if the link is not the identity."""
@@ -224,6 +224,15 @@ class Explanation:
         used = np.union1d(encoder.column_terms[columns], encoder.variables_of(columns))
         absent = np.delete(np.arange(len(encoder.covariate_terms)), used)
         return [f"Not in the model: {self._names(absent)}."] if len(absent) else []
+
+    def _groups(self) -> list[str]:
+        """Say which of the user's groups have a nonzero coefficient."""
+        nonzero = set(self._model.solution.columns.tolist())
+        labels: dict[str, list[str]] = {"in": [], "not in": []}
+        for label, columns in self._fit.groups.items():
+            labels["not in" if nonzero.isdisjoint(columns) else "in"].append(label)
+        sentences = [f"Groups {where} the model: {list_names(names)}." for where, names in labels.items() if names]
+        return [" ".join(sentences)] if sentences else []
 
     def _names(self, terms: Ints) -> str:
         return list_names([self._fit.encoder.term_name(term) for term in terms[:MAX_NAMED].tolist()], len(terms))

@@ -70,8 +70,22 @@ def coefficient_table(fit: Fit, model: FittedModel, events: PathEvents) -> "pd.D
         table["rows"] = pd.array(np.tile(rows, outputs), "Int64")
     if CoefficientCurves(fit).terms:
         table["variable"] = [encoder.term_name(term) for term in encoder.column_terms.tolist()] * outputs
+    if fit.groups:
+        labels = {column: label for label, columns in fit.groups.items() for column in columns}
+        table["group"] = list(map(labels.get, range(encoder.width))) * outputs
     table.attrs["exact"] = events.exact
     return table
+
+
+def selected_coefficients(fit: Fit, point: Solution) -> "pd.Series":
+    """Return the nonzero coefficients by name, or by output and name if there are several outputs."""
+    import pandas as pd
+
+    outputs, columns = point.coefs[0].nonzero()
+    index = pd.Index(list(map(fit.encoder.name, point.columns[columns].tolist())), name="feature")
+    if fit.n_outputs > 1:
+        index = pd.MultiIndex.from_arrays([pd.Index(fit.output_labels, name="output")[outputs], index])
+    return pd.Series(point.coefs[0][outputs, columns], index, name="coef")
 
 
 def indicator_rows(fit: Fit) -> Floats | None:

@@ -64,6 +64,7 @@ class Fit:
     df: Floats | None = None  # the degrees of freedom; None until asked for, unless they are a simple count
     totals: dict[float, FitTotals] = field(default_factory=dict)  # the baseline hazard or level totals for each γ
     duplicates: list[list[int]] = field(default_factory=list)  # sets of identical columns
+    groups: dict[str, list[int]] = field(default_factory=dict)  # the columns of each group that the user labelled
     histograms: Histograms = field(default_factory=lambda: Histograms({}))
     missing_counts: dict[int, int] | None = None  # how many values of each numeric variable were imputed, if known
     trace: list[Floats] | None = None

@@ -24,6 +24,7 @@ from lambdapath.errors import (
     warn,
 )
 from lambdapath.families import FitTotals
+from lambdapath.inputs.column_rules import named_groups
 from lambdapath.inputs.histograms import Histograms
 from lambdapath.inputs.options import AlgorithmOptions, Options
 from lambdapath.losses import Sample
@@ -144,6 +145,7 @@ class Resolver:
             df=count_df(fit.solution, self.source.rules, specification_of(self.source.options)),
             totals={gamma: training.fit_totals(fit.blend(gamma)) for gamma in fit.gammas} if fit.has_totals else {},
             duplicates=duplicate_columns(problem, fit.solution) if problem and fit.settings.l1_ratio == 1 else [],
+            groups=named_groups(self.source.options, fit.encoder, training.whole.encoder),
             histograms=Histograms(training.subsample(numbers) if problem else {}),
             missing_counts=training.total(lambda values, _: values.missing_counts()) if fit.schema.imputes else None,
         )

@@ -4,7 +4,7 @@ The plan is an encoder that is not yet fitted. It is made once, and each fold fi
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -22,6 +22,9 @@ from lambdapath.inputs.options import Options
 from lambdapath.inputs.schema import MISSING_LEVEL, Schema, Variable
 from lambdapath.inputs.terms import Smooth, Steps, Term
 
+TERMS_BY_NAME = {"steps": Steps(), "smooth": Smooth(), "line": None}
+OTHER_NUMBERS = "*"
+
 # These estimate the memory that interactions need.
 BYTES_PER_PAIR = 4000  # the pair's Python objects in every fit
 BYTES_PER_PAIR_AND_ROW = 24  # the stored entry, and the copies made while the matrix is assembled
@@ -33,7 +36,8 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
     encoding = options.encoding
     if not (schema.factors or len(imputed)) and encoding.terms is None and encoding.interactions is None:
         return Encoder(schema, np.arange(schema.n_variables))
-    terms = _read_terms(encoding.terms, schema)
+    named, general = _read_terms(encoding.terms, schema)
+    terms = general | named
     monotone = [position for position, term in terms.items() if term.sign]
     if monotone and options.family._redundant_outputs:
         name = schema.name(monotone[0])
@@ -53,7 +57,7 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
     bases.sort(key=lambda basis: basis.variable.position)
     plain = np.delete(np.arange(schema.n_variables), list(main))
     # A term that was given to every variable at once is dropped from any that proves to be binary.
-    optional = tuple(j for j in terms if j not in schema.factors) if isinstance(encoding.terms, str) else ()
+    optional = tuple(j for j in general if j not in schema.factors)
     return Encoder(schema, plain, tuple(bases), plain[np.isin(plain, imputed)], pairs=tuple(pairs), optional=optional)
 
 
@@ -79,28 +83,43 @@ def _basis(variable: Variable, term: Term | None, no_intercept: bool) -> Univari
     return OrdinalSteps(variable, term, knots=knots) if knots else FactorBasis(variable, no_intercept)
 
 
-def _read_terms(given: Any, schema: Schema) -> dict[int, Term]:
-    if given is None:
-        return {}
+def _read_terms(given: Any, schema: Schema) -> tuple[dict[int, Term], dict[int, Term]]:
+    """Return the terms of the variables that are named, and those of the others, by position."""
     if isinstance(given, str):
-        term = Steps() if choice(given, "terms", ("steps", "smooth")) == "steps" else Smooth()
-        variables = map(schema.variable, range(schema.n_codable))
-        return {
-            variable.position: term
-            for variable in variables
-            if variable.levels is None or (variable.ranked and given == "steps")
-        }
-    if not isinstance(given, Mapping):
+        return {}, _general_terms(TERMS_BY_NAME[choice(given, "terms", ("steps", "smooth"))], schema, ())
+    if not isinstance(given, Mapping | None):
         raise InputTypeError(
             Argument("terms"), f" must be 'steps', 'smooth' or a dict of terms by name, not {given!r}."
         )
-    terms: dict[int, Term] = {}
-    for name, value in given.items():
-        term = value() if value is Steps or value is Smooth else value
-        if not isinstance(term, Steps | Smooth):
-            raise InputTypeError(f"The term of {name!r} must be lp.Steps() or lp.Smooth(), not {value!r}.")
-        terms[_position(name, "terms", schema)] = term
-    return terms
+    terms = {name: _read_term(name, value) for name, value in (given or {}).items()}
+    general = terms.pop(OTHER_NUMBERS) if OTHER_NUMBERS in terms and OTHER_NUMBERS not in schema.positions else None
+    named = {_position(name, "terms", schema): term for name, term in terms.items()}
+    for position in named.keys() & schema.factors.keys():
+        if named[position] is None:
+            name = schema.name(position)
+            raise InputError(f"'line' cannot apply to {name!r}, which is a factor. A line needs numbers.", column=name)
+    return {j: term for j, term in named.items() if term}, _general_terms(general, schema, named)
+
+
+def _read_term(name: Any, value: Any) -> Term | None:
+    """Return one value of a `terms` dict as a term, or as None for a line."""
+    if isinstance(value, str) and value in TERMS_BY_NAME:
+        return TERMS_BY_NAME[value]
+    term = value() if value is Steps or value is Smooth else value
+    if not isinstance(term, Steps | Smooth):
+        raise InputTypeError(
+            f"The term of {name!r} must be 'steps', 'smooth', 'line', lp.Steps() or lp.Smooth(), not {value!r}."
+        )
+    return term
+
+
+def _general_terms(term: Term | None, schema: Schema, named: Container[int]) -> dict[int, Term]:
+    """Give this term to each variable that can take it, unless the variable is `named`."""
+    if term is None:
+        return {}
+    takes_ranks = isinstance(term, Steps) and term.learns_knots
+    variables = (schema.variable(j) for j in range(schema.n_codable) if j not in named)
+    return {each.position: term for each in variables if each.levels is None or (each.ranked and takes_ranks)}
 
 
 def _read_pairs(given: Any, schema: Schema, terms: dict[int, Term], n_rows: int) -> list[tuple[int, int]]:

@@ -134,6 +134,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "df": fit.df,
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.totals.items())],
         "duplicates": fit.duplicates,
+        **({"groups": fit.groups} if fit.groups else {}),
         "histograms": [{"variable": j, **histogram._asdict()} for j, histogram in fit.histograms.by_position.items()],
         "gap_rows": None if fit.missing_counts is None else list(fit.missing_counts.items()),
         "file_options": fit.file_options,
@@ -148,6 +149,8 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
     by_column = {name: read_array(record[name], kind, (width,)) for name, kind in COLUMN_ARRAYS.items()}
     require(np.isfinite(by_column["means"] + by_column["deviations"]).all(), "a column's mean or deviation")
     require(all(column in range(width) for columns in record["duplicates"] for column in columns), "a duplicate")
+    groups = typed(record.get("groups", {}), {str: [int]}, "path.groups")
+    require(all(column in range(width) for columns in groups.values() for column in columns), "a group")
     solution = _read_solution(record["solution"], width)
     fit = Fit(
         family=family,
@@ -164,6 +167,7 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
             for entry in record["tallies"]
         },
         duplicates=record["duplicates"],
+        groups=groups,
         histograms=Histograms({entry["variable"]: _read_histogram(entry) for entry in record["histograms"]}),
         missing_counts=None if record["gap_rows"] is None else dict(record["gap_rows"]),
         file_options=record["file_options"],
