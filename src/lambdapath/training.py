@@ -23,9 +23,10 @@ from lambdapath.inputs.arguments import number
 from lambdapath.inputs.column_rules import read_rules
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.histograms import RowSubsample
-from lambdapath.inputs.options import AccuracyOptions, AlgorithmOptions, GridOptions, Options
+from lambdapath.inputs.options import AccuracyOptions, AlgorithmOptions, GridOptions, ObjectiveOptions, Options
 from lambdapath.inputs.schema import Variable
-from lambdapath.losses import Sample
+from lambdapath.losses import RowSample, Sample
+from lambdapath.problem.pilot import LassoPilot
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
 from lambdapath.problem.specification import ColumnRules, Specification
@@ -169,7 +170,7 @@ class Training(ABC):
     """The rows that one fit learns from. They are all the rows, or a subset of the `whole`, such as a fold's."""
 
     def __init__(self, family: Family, plan: Encoder, whole: "Training | None" = None) -> None:
-        self.family = family
+        self.family = family  # Its unknown settings are filled in when the first problem is posed.
         self._plan = plan
         self._whole = whole
 
@@ -227,16 +228,38 @@ class Training(ABC):
     def problem(self, options: Options, sample: Sample, rules: ColumnRules | None = None) -> TrainingProblem:
         """Pose the problem on these rows. Unless `rules` are given, they are read from the options."""
         encoder, whole = self.encoder, self.whole.encoder
+        factor, found = options.per_column.penalty_factor, None
+        if rules is None and callable(factor) and (found := self.call(factor)) is None:
+            raise InputTypeError("The penalty_factor function returned None, and must return a factor for each column.")
+        if options.family._unknown_settings:
+            options = replace(options, objective=replace(options.objective, family=self._learn(options, sample, found)))
+        if isinstance(sample, RowSample) and sample.family is not self.family:
+            sample = sample.with_family(self.family)
         if rules is None:
-            factor, found = options.per_column.penalty_factor, None
             if isinstance(factor, AdaptiveLasso):
                 found = factor._factors(sample, options, encoder, whole)
-            elif callable(factor) and (found := self.call(factor)) is None:
-                raise InputTypeError(
-                    "The penalty_factor function returned None, and must return a factor for each column."
-                )
             rules = read_rules(options, encoder, whole, sample.n_outputs, found, self.level_outcomes)
         return TrainingProblem(sample, rules, options, encoder.describe)
+
+    def _learn(self, options: Options, sample: Sample, factors: Any) -> Family:
+        """Return the family with the settings that it learns, once, from these rows.
+
+        The pilot is a standardized lasso whatever the penalty is. It keeps the limits and the penalty factors, of
+        which `factors` are those that the user's function returned.
+        """
+        if self.family._unknown_settings:
+            assert isinstance(sample, RowSample)
+            lasso = replace(
+                options,
+                objective=ObjectiveOptions(self.family, intercept=options.objective.intercept),
+                algorithm=AlgorithmOptions(),
+                accuracy=AccuracyOptions(options.accuracy.tol),
+            )
+            factors = 1.0 if isinstance(options.per_column.penalty_factor, AdaptiveLasso) else factors
+            rules = read_rules(lasso, self.encoder, self.whole.encoder, sample.n_outputs, factors, self.level_outcomes)
+            rules = replace(rules, groups=None, group_size=np.ones(self.encoder.width))
+            self.family = self.family._learn(LassoPilot(sample, rules, specification_of(lasso), self.encoder.describe))
+        return self.family
 
 
 def point_chunks(n_points: int, entries_each: int) -> list[slice]:

@@ -184,6 +184,16 @@ def running(n_threads: int | None = None, progress: bool | None = False) -> Iter
         _current.reset(token)
 
 
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """Keep the λ of an auxiliary fit off the progress bar, which has not been told to expect them."""
+    token = _current.set(replace(_current.get(), progress=Progress(False)))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def current() -> RunContext:
     return _current.get()
 

@@ -163,6 +163,7 @@ class MemoryTraining(Training):
         self.full_matrix()
         twin = copy.copy(self)
         twin.dataset, twin.encoder = dataset, replace(self.encoder, schema=dataset.schema)
+        twin.family = dataset.family
         return twin
 
     @property

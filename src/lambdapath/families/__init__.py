@@ -6,6 +6,7 @@
 from lambdapath.families.base import Dispersion, Family, FitTotals, Likelihood, Outcome, RowWeights
 from lambdapath.families.classification import Binomial, Multinomial
 from lambdapath.families.cox import Cox
+from lambdapath.families.pilot import Pilot, PilotFit
 from lambdapath.families.regression import Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
 
 BUILT_IN: dict[str, type[Family]] = {
@@ -25,6 +26,8 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Outcome",
+    "Pilot",
+    "PilotFit",
     "Poisson",
     "RowWeights",
     "Tweedie",

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from lambdapath._support.vectors import as_numbers, distinct_labels, format_list
 from lambdapath.errors import Argument, InputError, InputTypeError, MessagePart, Use
 from lambdapath.families.elementwise import exp
 from lambdapath.families.links import InverseLink, recognize_link
+
+if TYPE_CHECKING:
+    from lambdapath.families.pilot import Pilot
 
 # A model keeps these sums over its training rows: the totals of a factor's levels, or Cox's baseline hazard. The entry
 # "fitted" has a row for each point of the path.
@@ -196,6 +199,15 @@ class Family:
     @classmethod
     def _parameter_names(cls) -> list[str]:
         return list(inspect.signature(cls).parameters)
+
+    @property
+    def _unknown_settings(self) -> tuple[str, ...]:
+        """The names of the settings that each fit must learn from its own rows, by `_learn`."""
+        return ()
+
+    def _learn(self, pilot: "Pilot") -> "Family":
+        """Return this family with no unknown setting. That is the one which the fit uses, shows and saves."""
+        raise NotImplementedError
 
     @property
     def _groups_outputs(self) -> bool:

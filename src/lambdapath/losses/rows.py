@@ -1,5 +1,6 @@
 """The loss of training rows that are in memory, for any family and any storage of X."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -52,6 +53,12 @@ class RowSample(Sample):
     @cached_property
     def fingerprint(self) -> Floats:
         return self.matrix.fingerprint(self.summary)
+
+    def with_family(self, family: Family) -> "RowSample":
+        """Return the same rows with other settings of their family. X is not read again."""
+        twin = copy.copy(self)
+        twin.family = family
+        return twin
 
     def loss(self, scaling: Scaling) -> "RowLoss":
         start = null_start(self.family, self.response, offset_sums(self.family, self.outcome), self.outcome.classes)

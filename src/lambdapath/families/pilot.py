@@ -1,0 +1,42 @@
+"""What a family is given to learn its settings from: one fit's own rows, and rough fits of them.
+
+`Training.problem` calls `Family._learn` with a `Pilot`, which `problem/pilot.py` implements.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from lambdapath._support.types import Floats
+from lambdapath.families.base import Family, Outcome
+
+MAX_PILOT_FITS = 30
+
+Fixed = TypeVar("Fixed", bound=Family)
+
+
+class PilotFit(NamedTuple):
+    """A fit of the training rows that is about as complex as they can support. Both fields have a value per row."""
+
+    eta: Floats  # The linear predictor, including the offset.
+    leverage: Floats  # The share of the row's noise that the fit has absorbed. It is 0 where that is negligible.
+
+
+class Pilot(ABC):
+    """The training rows of one fit, as a family sees them."""
+
+    outcome: Outcome
+    tolerance: float  # A setting has settled once it moves by less than this share.
+
+    @abstractmethod
+    def fit(self, family: Family) -> PilotFit:
+        """Fit the rows with a family of one output, whose settings are all known."""
+
+    def settle(self, family: Fixed, estimate: Callable[[PilotFit], Fixed], setting: Callable[[Fixed], float]) -> Fixed:
+        """Alternate between fitting a family and estimating it from that fit, until its `setting` stops moving."""
+        for _ in range(MAX_PILOT_FITS):
+            before, family = family, estimate(self.fit(family))
+            if math.isclose(setting(before), setting(family), rel_tol=self.tolerance):
+                break
+        return family
