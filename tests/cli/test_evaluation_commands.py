@@ -139,3 +139,14 @@ def test_misplaced_options(run, staff):
     }.items():
         result = run(line)
         assert (result.status, words in result.err) == (2, True), result.err
+
+
+def test_forward_folds_read_dates_and_keep_a_numeric_time_unless_it_is_dropped(run, policies):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(600) * 7 % 200, "D")
+    policies.assign(day=days.strftime("%d/%m/%Y"), t=days.day_of_year).to_csv("data.csv", index=False)
+    expected = lp.cv_path(policies, "claims", forward=days, folds=3, n_lambdas=10, **IN_PYTHON)
+    for flags in ("--forward day --drop t", "--forward t --drop t,day"):
+        found = printed(run(f"cv data.csv {RATES} {QUICK} {flags} --json"))
+        np.testing.assert_allclose(list(found["coefficients"].values()), expected.coef(), 1e-6)
+    assert "t" in printed(run(f"cv data.csv {RATES} {QUICK} --forward t --drop day --json"))["coefficients"]
+    assert "Use fewer, such as --folds 199" in run(f"cv data.csv {RATES} --forward day --folds 200").err

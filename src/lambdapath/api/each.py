@@ -206,6 +206,7 @@ def cv_each(
     *,
     folds: FoldsLike = 10,
     holdout: float | RowValues | None = None,
+    forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
     metric: MetricLike = "deviance",
@@ -262,7 +263,7 @@ def cv_each(
         The responses: a column for each, or the names of the columns of X or of `covariates` that hold them, none of
         which is then a predictor. An array's are named 0, 1 and so on. A dict gives any y by name, such as a
         (time, event) for Cox.
-    folds, holdout, fold_groups, repeats, metric, seed, stop_early, at, l1_ratio, relax
+    folds, holdout, forward, fold_groups, repeats, metric, seed, stop_early, at, l1_ratio, relax
         Each response's search, as for `cv_path`.
     family, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.

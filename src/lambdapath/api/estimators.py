@@ -237,6 +237,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         scikit-learn's name for `folds`, which its tools look for. Give only one of the two.
     holdout : float, array_like or str, optional
         One split in place of folds: the share of rows to hold out, a boolean for each row, or the name of their column.
+    forward : str, optional
+        The name of a column of times. Each fold is then a period, and trains only on earlier rows.
     fold_groups : str, optional
         The name of a column. Rows that share a label in it are held out together.
     repeats : int, default 1
@@ -344,6 +346,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         folds: FoldsLike = 10,
         holdout: float | RowValues | None = None,
         cv: FoldsLike | None = None,
+        forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
         metric: MetricLike = "deviance",
@@ -393,6 +396,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         exposure: RowValues | None = None,
         fold_groups: RowValues | None = None,
         covariates: MatrixOrTable | None = None,
+        forward: RowValues | None = None,
     ) -> Self:
         """Fit the path and choose λ.
 
@@ -410,6 +414,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
             Rows that share a label are held out together.
         covariates : table or array_like, optional
             Unpenalized columns beside X, as for `fit_path`. They come first in `coef_`.
+        forward : array_like, optional
+            Each row's time, in place of a column that the constructor names.
 
         Returns
         -------
@@ -419,7 +425,14 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         y, sample_weight = self._aligned(X, y, sample_weight)
         X = self._check_X(X, reset=True)
         return self._fit(
-            X, y, sample_weight, offset=offset, exposure=exposure, fold_groups=fold_groups, covariates=covariates
+            X,
+            y,
+            sample_weight,
+            offset=offset,
+            exposure=exposure,
+            fold_groups=fold_groups,
+            covariates=covariates,
+            forward=forward,
         )
 
     def predict(
@@ -501,7 +514,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         The score that chooses λ, such as "auc" or "error_rate".
     l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
         The objective, as for `PathRegressor`.
-    folds, cv, holdout, fold_groups, repeats, seed, stop_early
+    folds, cv, holdout, forward, fold_groups, repeats, seed, stop_early
         The folds and the search, as for `PathRegressor`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `PathRegressor`.
@@ -543,6 +556,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         folds: FoldsLike = 10,
         holdout: float | RowValues | None = None,
         cv: FoldsLike | None = None,
+        forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
         metric: MetricLike = "deviance",
@@ -584,6 +598,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         offset: RowValues | None = None,
         fold_groups: RowValues | None = None,
         covariates: MatrixOrTable | None = None,
+        forward: RowValues | None = None,
     ) -> Self:
         """Fit the path and choose λ.
 
@@ -601,6 +616,8 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
             Rows that share a label are held out together.
         covariates : table or array_like, optional
             Unpenalized columns beside X, as for `fit_path`. They come first in `coef_`.
+        forward : array_like, optional
+            Each row's time, in place of a column that the constructor names.
 
         Returns
         -------
@@ -631,7 +648,14 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         target = pd.Categorical(labels, self.classes_) if labels.dtype.kind in "OU" else labels
         target = _with_ids_of(y, target)
         self._fit(
-            X, target, sample_weight, family=family, offset=offset, fold_groups=fold_groups, covariates=covariates
+            X,
+            target,
+            sample_weight,
+            family=family,
+            offset=offset,
+            fold_groups=fold_groups,
+            covariates=covariates,
+            forward=forward,
         )
         self.coef_ = np.atleast_2d(self.coef_)
         self.intercept_ = np.atleast_1d(self.intercept_)
@@ -798,7 +822,7 @@ class PathSurvival(_PathEstimator):
         The name of a column, each of whose values has its own baseline hazard. Pass an array to `fit` instead.
     l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
         The objective, as for `PathRegressor`.
-    folds, cv, holdout, fold_groups, repeats, seed, stop_early
+    folds, cv, holdout, forward, fold_groups, repeats, seed, stop_early
         The folds and the search, as for `PathRegressor`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `PathRegressor`.
@@ -841,6 +865,7 @@ class PathSurvival(_PathEstimator):
         folds: FoldsLike = 10,
         holdout: float | RowValues | None = None,
         cv: FoldsLike | None = None,
+        forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
         metric: MetricLike = "deviance",
@@ -889,6 +914,7 @@ class PathSurvival(_PathEstimator):
         strata: RowValues | None = None,
         fold_groups: RowValues | None = None,
         covariates: MatrixOrTable | None = None,
+        forward: RowValues | None = None,
     ) -> Self:
         """Fit the path and choose λ.
 
@@ -907,6 +933,8 @@ class PathSurvival(_PathEstimator):
             Rows that share a label are held out together.
         covariates : table or array_like, optional
             Unpenalized columns beside X, as for `fit_path`. They come first in `coef_`.
+        forward : array_like, optional
+            Each row's time, in place of a column that the constructor names.
 
         Returns
         -------
@@ -925,6 +953,7 @@ class PathSurvival(_PathEstimator):
             strata=strata,
             fold_groups=fold_groups,
             covariates=covariates,
+            forward=forward,
         )
 
     def predict(

@@ -104,6 +104,7 @@ def assess(
     subjects: RowValues | None = None,
     folds: FoldsLike = 10,
     holdout: float | RowValues | None = None,
+    forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
     metric: MetricLike = "deviance",
@@ -157,7 +158,8 @@ def assess(
     outer : int, array_like, str, splitter or list of (train, test), optional
         The outer folds, in any form that `folds` takes. By default they keep apart the same rows as `folds` and
         `fold_groups` do: there is one for each label, or for each of the splitter's splits, or else there are five. It
-        is required if `folds` is a fixed list of splits, or if `holdout` marks the rows.
+        is required if `folds` is a fixed list of splits, or if `holdout` marks the rows. With `forward`, a number of
+        outer folds are periods too.
     at : float or {"min", "1se", "aicc", "bic", "ebic"}, default "min"
         The rule that chooses λ within each outer fold, or a fixed λ. A criterion or a fixed λ needs no inner folds, so
         with one `l1_ratio` it does not go with `folds`, `holdout`, `repeats`, `metric` or `stop_early`.
@@ -167,7 +169,7 @@ def assess(
         For the Cox family, the times at which to compute the Brier score and the calibration.
     subjects : array_like or str, optional
         The subject of each (start, stop) row, which `times` requires. Each subject must have only one row.
-    folds, holdout, fold_groups, repeats, metric, seed, stop_early, l1_ratio, relax
+    folds, holdout, forward, fold_groups, repeats, metric, seed, stop_early, l1_ratio, relax
         The search within each outer fold, as for `cv_path`.
     family, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.

@@ -292,6 +292,7 @@ def cv_path(
     *,
     folds: FoldsLike = 10,
     holdout: float | RowValues | None = None,
+    forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
     metric: MetricLike = "deviance",
@@ -357,6 +358,11 @@ def cv_path(
         boolean for each row, or the name of their column. A share is drawn as folds are. The standard errors then come
         from the held-out rows' losses or, for a metric such as "auc" that has no loss for each row, from ten random
         parts of those rows. The model is still fitted on all rows.
+    forward : array_like or str, optional
+        A time for each row, or the name of their column, for a model that is to forecast. The rows are cut in order of
+        time into `folds` + 1 blocks, with equal times together, and each fold trains on all the rows before its block.
+        With a share as `holdout`, the latest rows are held out. A named column of dates is no predictor, but one of
+        numbers, such as years, remains one.
     fold_groups : array_like or str, optional
         A label for each row, such as its subject. Rows that share a label are held out together.
     repeats : int, default 1
@@ -457,8 +463,9 @@ def with_rule_applied(result: CrossValidation) -> CrossValidation:
 def read_metric(fold_options: FoldOptions, family: Family) -> Metric:
     """Check `metric`, and refuse a seed that would have nothing to shuffle."""
     metric = Metric.read(fold_options.metric, family)
-    if fold_options.seed != FoldOptions.seed and is_marked(fold_options.holdout) and metric.has_row_losses(family):
-        raise InputError(Argument("seed"), " has nothing to shuffle, since ", Argument("holdout"), " marks the rows.")
+    fixed_by = "holdout" if is_marked(fold_options.holdout) else None if fold_options.forward is None else "forward"
+    if fold_options.seed != FoldOptions.seed and fixed_by and metric.has_row_losses(family):
+        raise InputError(Argument("seed"), " has nothing to shuffle, since ", Argument(fixed_by), " marks the rows.")
     return metric
 
 

@@ -188,7 +188,8 @@ class CrossValidation(Result):
     def fold_ids(self) -> Array | None:
         """The fold that held out each row, of shape (n_rows,) or (n_repeats, n_rows).
 
-        A hold-out is fold 0. A row that was never held out has −1. It is None for a loaded model and for Dask input.
+        A hold-out is fold 0. A row that was never held out has −1, as those of the first block of forward folds do. It
+        is None for a loaded model and for Dask input.
         """
         return None if self._fold_ids is None else np.array(self._fold_ids)
 
@@ -281,7 +282,11 @@ class CrossValidation(Result):
         with source.running():
             source.check()
             models = [fold.model(lam, gamma) for fold in self._folds]
-            return models, *self._folded.residuals(models)
+            residuals, n_rows = self._folded.residuals(models)
+        if "forward" in self._fit.schema.roles:
+            # The early folds' models are out of date, so the errors of all past forecasts go around the latest one.
+            return [self._resolver.model(lam, gamma)], [np.concatenate(residuals)], n_rows
+        return models, residuals, n_rows
 
     @cached_property
     def _complete_folds(self) -> list[Resolver]:

@@ -491,7 +491,8 @@ class Result:
         """Compute CV+ prediction intervals for the y of new rows, after Gaussian cross-validation.
 
         The coverage holds on average over rows like the training rows, and not for each kind of row. The intervals are
-        made from the held-out residuals, so a `Path` or a loaded model has none.
+        made from the held-out residuals, so a `Path` or a loaded model has none. After forward folds, an interval is
+        the prediction plus or minus a quantile of the folds' absolute errors.
 
         Parameters
         ----------

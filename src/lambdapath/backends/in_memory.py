@@ -6,6 +6,7 @@ so a dense X is never copied.
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -434,7 +435,9 @@ class MemoryFolded(FoldedData):
         matrix = self.whole.full_matrix()
         if matrix.fills_missing:  # Each fold fills with its own means, so the folds have no moments in common.
             return None
-        blocks = [*self._held_out, self.folds.train(0, self._has_weight)] if self.is_holdout else self._held_out
+        blocks = self._held_out
+        if self.is_holdout or self.folds.is_forward:
+            blocks = [*blocks, self.folds.train(0, self._has_weight)]
         y = without_offset(self.dataset.outcome).y if y is None else y
         size = len(blocks) * matrix.shape[1] ** 2
         needed = FOLD_MOMENT_BYTES * len(blocks) * (matrix.shape[1] + y.shape[1]) ** 2
@@ -448,21 +451,22 @@ class MemoryFolded(FoldedData):
 
 
 def make_folds(dataset: Dataset, plan: FoldPlan) -> Folds:
-    """Divide the dataset's rows into folds, at random, by their labels or with the user's splitter."""
+    """Divide the dataset's rows into folds, at random, by time, by their labels or with the user's splitter."""
     weighted = dataset.outcome.weights > 0
     groups = dataset.usable_values("fold_groups") if plan.grouped else None
     if plan.splitter is None:
-        splitter = Splitter(plan, [StratumCounts.of(plan, dataset, dataset.family, weighted)])
+        with dataset.naming("forward") if plan.forward else nullcontext():
+            splitter = Splitter(plan, [StratumCounts.of(plan, dataset, dataset.family, weighted)])
         codes = splitter.assign_folds(dataset)
         tests = [test for repeat in codes for test in rows_by_code(repeat, splitter.count)]
-        ids = codes if plan.repeats > 1 else codes[0]
-        folds = Folds(tests, splitter.repeat, splitter.names, dataset.per_row["folds"].copy() if plan.labelled else ids)
+        ids = dataset.per_row["folds"].copy() if plan.labelled else codes if plan.repeats > 1 else codes[0]
+        folds = Folds(tests, splitter.repeat, splitter.names, ids, is_forward=plan.forward)
     else:
         y = dataset.family._y_for_splitter(dataset.usable_values("y"))
         folds = from_splitter(
             plan.splitter, dataset.X, np.array(y.tolist()) if y.dtype == object else y, groups, dataset.usable
         )
-    if groups is not None and not (plan.count or plan.share):
+    if groups is not None and (plan.fixed_by or plan.splitter is not None):
         check_groups_together(folds, groups, weighted, plan.fixed_by or "folds")
     return folds
 

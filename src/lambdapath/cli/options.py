@@ -66,6 +66,7 @@ FLAG_TYPES = {
     CliForm.COLUMNS: FlagType(list[str], "COLUMNS", ColumnKind.PREDICTOR),
     CliForm.LABEL_COLUMN: FlagType(str, "COLUMN", ColumnKind.LABELS),
     CliForm.LABEL_COLUMNS: FlagType(list[str], "COLUMNS", ColumnKind.LABELS),
+    CliForm.TIME_COLUMN: FlagType(str, "COLUMN", ColumnKind.PREDICTOR),
     CliForm.INTEGER_OR_COLUMN: FlagType(str, "N|COLUMN", ColumnKind.LABELS),
     CliForm.NUMBER_OR_COLUMN: FlagType(str, "SHARE|COLUMN", ColumnKind.TARGET),
     CliForm.NUMBER_BY_COLUMN: FlagType(list[str], "COLUMN=NUMBER"),
@@ -131,7 +132,7 @@ def _parse_value(name: str, form: CliForm, typed: Any, columns: Collection[str])
         case CliForm.NUMBERS:
             numbers = parse_numbers(typed, name)
             return numbers if len(numbers) > 1 else numbers[0]
-        case CliForm.COLUMN | CliForm.LABEL_COLUMN:
+        case CliForm.COLUMN | CliForm.LABEL_COLUMN | CliForm.TIME_COLUMN:
             return typed.strip()
         case CliForm.COLUMNS | CliForm.LABEL_COLUMNS:
             return split_names(typed, columns)

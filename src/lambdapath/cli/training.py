@@ -24,6 +24,7 @@ from lambdapath.inputs.genotypes import read_plink
 from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.missing import MissingCodeWarning
 from lambdapath.inputs.people import CodedTraitError, id_columns
+from lambdapath.inputs.times import is_quantity
 
 Result = TypeVar("Result")
 DataPath = Annotated[
@@ -101,6 +102,7 @@ def train(
             "--event is for the cox family, with a target of time,status or start,stop,status, and for the binomial "
             "family."
         )
+    time = keywords.get("forward")
     kinds = _column_kinds(source, named, dropped)
     genotypes = read_plink(reading.bfile) if reading.bfile else None
     if genotypes is not None:
@@ -129,11 +131,15 @@ def train(
         factors = [*keywords.get("categorical", ()), *remedy.get("categorical", ())]
         changes["categorical"] = [name for name in factors if name not in left_out] or None
         kept = table.drop(columns=remedy["drop"]) if "drop" in remedy else table
+        if time in dropped:
+            kept, changes["forward"] = kept.drop(columns=time), table[time]
         predictors = [
             name
             for name in kept.columns.tolist()
             if (kinds[name] is ColumnKind.PREDICTOR and name not in factors) or (name in orders and name not in target)
         ]
+        if time in predictors and not hasattr(kept, "dask") and not is_quantity(kept[time].to_numpy()):
+            predictors.remove(time)
         changes["terms"] = columns.terms(source.names, kept, predictors)
         if genotypes is None:
             return function(kept, tuple(target), **keywords | changes)
@@ -196,7 +202,7 @@ def _column_kinds(
     for name, columns in named.items():
         source.require([column for column, kind in columns.items() if kind], Argument(name), " names")
         for column, kind in columns.items():
-            if column in dropped and name != "categorical":
+            if column in dropped and name not in ("categorical", "forward"):
                 raise InputError("Both --drop and ", Argument(name), f" name {column!r}.")
             if kind not in (None, ColumnKind.PREDICTOR) and kinds[column] is not ColumnKind.LABELS:
                 kinds[column] = kind
@@ -204,7 +210,7 @@ def _column_kinds(
     index_columns = [name for name in source.index_columns if name not in mentioned]
     for name in index_columns:
         note(f"Left out {name!r}, the stored index that numbers the rows.")
-    left_out = {*dropped, *index_columns}
+    left_out = {*dropped, *index_columns} - named.get("forward", {}).keys()  # A dropped time still makes the folds.
     return {name: kind for name, kind in kinds.items() if name not in left_out}
 
 

@@ -14,7 +14,7 @@ from lambdapath._support import runtime
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.backends.base import row_values
 from lambdapath.backends.in_memory import MemoryFolded, MemoryTraining, make_folds
-from lambdapath.errors import Argument, InputError, InputErrorGroup, Use
+from lambdapath.errors import Argument, InputError, InputErrorGroup, MessagePart, Use
 from lambdapath.evaluation.assessment import (
     AssessmentRecord,
     HeldOutPredictions,
@@ -29,7 +29,7 @@ from lambdapath.inputs.options import AssessOptions, FoldOptions, Options
 from lambdapath.results.model import FittedModel, PredictionRequest
 from lambdapath.results.records import Fit, Validation
 from lambdapath.results.resolver import Resolver, warn_if_unconverged
-from lambdapath.selection.folds import FoldPlan, Folds
+from lambdapath.selection.folds import FoldPlan, Folds, is_count
 from lambdapath.selection.metrics import Metric
 from lambdapath.selection.rules import RULES
 from lambdapath.selection.search import cross_validate, fit_all_rows
@@ -127,20 +127,20 @@ def read_fold_plans(
 
     A plan that does not shuffle rejects a seed. So if only one of the two shuffles, only that one gets the seed.
     """
-    shuffles_outer = _is_count(assess_options.outer)
-    shuffles_inner = searches and _is_count(fold_options.folds)
+    shuffles_outer = is_count(assess_options.outer)
+    shuffles_inner = searches and is_count(fold_options.folds)
+    if fold_options.forward is not None and not (shuffles_outer or searches):
+        raise InputError(Argument("forward"), " has no folds to make, since ", Argument("outer"), " gives them all.")
     unseeded = replace(fold_options, seed=FoldOptions.seed)
     for_outer = unseeded if shuffles_inner and not shuffles_outer else fold_options
     for_inner = unseeded if shuffles_outer and not shuffles_inner else fold_options
     inner = FoldPlan.read(for_inner) if searches else None
+    forward = fold_options.forward if shuffles_outer else None
     try:
-        return FoldPlan.read(replace(for_outer, folds=assess_options.outer, holdout=None, repeats=1)), inner
+        outer = replace(for_outer, folds=assess_options.outer, holdout=None, repeats=1, forward=forward)
+        return FoldPlan.read(outer), inner
     except InputError as error:
         raise error.renaming("folds", "outer") from None
-
-
-def _is_count(folds: Any) -> bool:
-    return not (hasattr(folds, "split") or np.iterable(folds))
 
 
 def assess(
@@ -157,13 +157,15 @@ def assess(
 
     values = row_values(y, procedure.options, fold_options, procedure.inner)
     values |= {"fold_groups": fold_options.fold_groups, "outer": assess_options.outer if outer.labelled else None}
-    values["subjects"] = assess_options.subjects
+    values |= {"subjects": assess_options.subjects, "forward": fold_options.forward}
     whole = MemoryTraining.read(X, values, procedure.options)
     dataset = whole.dataset
     folds = _outer_folds(dataset, outer)
     if outer.labelled and assess_options.outer is fold_options.folds and len(folds) < 3:
         raise _needs_outer("has only two labels, and nesting needs three")
     weighted = dataset.outcome.weights > 0
+    if outer.forward and procedure.inner:
+        _check_first_period(dataset, folds.train(0, weighted), procedure.inner.count or 1)
     if times is not None:
         check_subjects(dataset, dataset.outcome)
         given = dataset.outcome.take(dataset.rows)
@@ -247,6 +249,27 @@ def _outer_folds(dataset: Dataset, plan: FoldPlan) -> Folds:
         return make_folds(dataset, plan)
     except InputError as error:
         raise error.renaming("folds", "outer") from None
+
+
+def _check_first_period(dataset: Dataset, train: Ints, n_inner: int) -> None:
+    """Raise unless the earliest outer fold trains on enough distinct times for its own forward folds."""
+    times = dataset.per_row["forward"]
+    if (n_first := len(np.unique(times[train]))) > n_inner:
+        return
+    remedy: list[MessagePart] = ["Use fewer inner folds, such as ", Use(folds=n_first - 1), "."]
+    if n_first < 3:
+        remedy = [
+            "Use fewer ",
+            Argument("outer"),
+            " and ",
+            Argument("folds"),
+            ", or a rule that needs no inner folds, ",
+        ]
+        remedy += ["such as ", Use(at="aicc"), "."]
+    raise InputError(
+        dataset.argument("forward"), f" has {len(np.unique(times[dataset.rows])):,} distinct times. The first outer "
+        f"fold trains on only {n_first:,} of them, and its search for λ needs {n_inner + 1:,}. ", *remedy,
+    )  # fmt: skip
 
 
 def _check_fold(dataset: Dataset, train: Ints, test: Ints, name: str, times: Floats | None) -> None:

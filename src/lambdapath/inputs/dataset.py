@@ -22,6 +22,7 @@ from lambdapath.inputs.labels import CategoryOrder
 from lambdapath.inputs.missing import MissingRows, training_missing_error
 from lambdapath.inputs.schema import Schema
 from lambdapath.inputs.tables import Tables, as_table, read_row_values
+from lambdapath.inputs.times import is_quantity, read_row_times
 from lambdapath.inputs.values import Values
 
 
@@ -92,6 +93,15 @@ class Dataset:
         self.role_columns[role] = names
         if role == "y":
             self.class_order = order
+        elif role == "forward":
+            with self.naming(role):
+                self.per_row[role] = read_row_times(self.per_row[role], order, Argument(role))
+
+    @property
+    def taken_columns(self) -> set[str]:
+        """The columns that roles name, and that are therefore no predictors. A numeric time stays one, as a trend."""
+        roles = [role for role in self.per_row if role != "forward" or not is_quantity(self.per_row[role])]
+        return {name for role in roles for name in self.role_columns.get(role) or ()}
 
     def argument(self, role: str) -> Argument:
         """Name a role for a message, as in `cluster ('firm')` if it came from a column, or else as in `cluster[1]`."""

@@ -30,6 +30,7 @@ class CliForm(Enum):
     COLUMNS = auto()
     LABEL_COLUMN = auto()  # its cells are read as text, never as numbers
     LABEL_COLUMNS = auto()
+    TIME_COLUMN = auto()  # numbers or dates; numbers stay a predictor
     INTEGER_OR_COLUMN = auto()
     NUMBER_OR_COLUMN = auto()
     NUMBER_BY_COLUMN = auto()
@@ -213,6 +214,12 @@ class FoldOptions:
         check.unchecked,
         CliForm.NUMBER_OR_COLUMN,
         "One split in place of folds: the share of rows to hold out, or a column that marks them with 1 or true.",
+    )
+    forward: Any = option(
+        None,
+        check.unchecked,
+        CliForm.TIME_COLUMN,
+        "A column of dates or times. Each fold is then a period, and trains only on earlier rows.",
     )
     fold_groups: Any = option(
         None, check.unchecked, CliForm.LABEL_COLUMN, "Rows that share a label here are held out together."

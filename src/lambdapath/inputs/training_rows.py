@@ -255,9 +255,10 @@ def _numeric_values(sources: Sources, schema: Schema, wanted: Ints | None = None
 
 
 def _numeric_columns(sources: Sources, schema: Schema) -> list[tuple[Table, list[str]]]:
-    """List each table that the caller gave, with the names of its numeric predictors."""
+    """List each table that the caller gave, with the names of its numeric predictors, other than a declared time."""
+    times = [schema.positions.get(name) for name in schema.roles.get("forward") or ()]
     return [
-        (source, [schema.name(j) for j in positions.tolist() if j not in schema.factors])
+        (source, [schema.name(j) for j in positions.tolist() if j not in schema.factors and j not in times])
         for source, positions in sources.parts(schema)
         if isinstance(source, Table) and not source.from_array
     ]
@@ -391,7 +392,7 @@ def _scan(dataset: Dataset, sources: Sources, options: EncodingOptions, family: 
     n_rows, per_row = sources.n_rows, dataset.per_row
     with dataset.naming("y"):
         family._check_shape(per_row["y"])
-    schema = _named_variables(sources, dataset.role_columns, options)
+    schema = _named_variables(sources, dataset, options)
     categorical = _categorical_names(sources, options.categorical, schema)
     columns: dict[int, Labels] = {}
     unreadable: list[InputError] = []
@@ -436,9 +437,9 @@ def _read_labels(
     return columns, unreadable
 
 
-def _named_variables(sources: Sources, roles: dict[str, list[str] | None], options: EncodingOptions) -> Schema:
+def _named_variables(sources: Sources, dataset: Dataset, options: EncodingOptions) -> Schema:
     """Return a schema of the predictors' names. Every column that is neither a role nor a person's ID is one."""
-    X, taken = sources.X, {name for names in roles.values() for name in names or ()}
+    X, roles, taken = sources.X, dataset.role_columns, dataset.taken_columns
     if isinstance(X, Table):
         predictors = [name for name in X.names if name not in taken]
         if not predictors:

@@ -266,6 +266,9 @@ def describe_folds(summary: ModelSummary) -> str:
     if holdout := validation.holdout:
         parts = f", with standard errors from {holdout.n_parts} parts of them" if holdout.n_parts else ""
         text = f"Scored on a hold-out of {counted(holdout.n_rows, 'row')}{parts}, and then fitted on all rows."
+    if "forward" in (roles := summary.fit.schema.roles):
+        order = f"By {role_name(summary.fit, 'forward') if roles['forward'] else 'time'}, "
+        text += f" {order}{'those are the latest rows' if holdout else 'each was predicted from earlier rows only'}."
     if len(validation.curves) > 1:
         l1_ratios = ", ".join(f"{curve.l1_ratio:g}" for curve in validation.curves)
         text += f" l1_ratio={validation.best.l1_ratio:g} was the best of {l1_ratios}."

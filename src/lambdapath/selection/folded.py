@@ -129,11 +129,13 @@ class FoldMoments:
     """
 
     def __init__(self, moments: list[Moments], repeat: Ints, n_outputs: int) -> None:
-        """After a hold-out's moments come those of its training rows, as if they were a second fold."""
+        """A hold-out and forward folds have one more block of `moments`, for the rows that are never held out."""
         self.moments, self.n_outputs = moments, n_outputs
-        repeat = repeat if len(repeat) > 1 else np.zeros(2, np.int64)
         # For each fold, the merged moments of the folds before it and of those after it, within its repeat.
         self._others: list[list[Moments]] = []
+        if len(moments) > len(repeat):
+            self._others = [[merged] for merged in accumulate([moments[-1], *moments[:-2]])]
+            return
         for r in range(repeat[-1] + 1):
             folds = [moments[fold] for fold in np.flatnonzero(repeat == r)]
             before = [[], *([merged] for merged in accumulate(folds[:-1]))]
@@ -152,7 +154,8 @@ class FoldMoments:
 
     def training(self, fold: int | None) -> MomentSample:
         """Return the moments of a fold's training rows, or of all rows if `fold` is None."""
-        first, *rest = [self.moments[0], *self._others[0]] if fold is None else self._others[fold]
+        last = len(self._others) - 1
+        first, *rest = [*self._others[last], self.moments[last]] if fold is None else self._others[fold]
         return MomentSample(sum(rest, first), self.n_outputs)
 
     def held_out(self, fold: int) -> MomentSample:

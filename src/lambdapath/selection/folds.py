@@ -1,12 +1,13 @@
 """Which rows each fold holds out.
 
 `FoldPlan` is what the caller asked for. `Splitter` makes shuffled and labelled folds, and `from_splitter` reads those
-of a scikit-learn splitter. A hold-out is a single fold. A shuffled row's fold follows from counts alone, so that the
-same rows get the same folds in memory and on Dask, however they are partitioned.
+of a scikit-learn splitter. A hold-out is a single fold. Forward folds are periods, each of which trains on the earlier
+rows (the rolling origin of Tashman, 2000). A row's fold follows from counts alone, so that the same rows get the same
+folds in memory and on Dask, however they are partitioned.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -37,6 +38,7 @@ class Folds:
     names: list[str]
     ids: Array  # each row's fold, (rows,) or (repeats, rows)
     trains: list[Ints] | None = None  # None if each fold trains on all the rows that it does not hold out
+    is_forward: bool = False  # whether each fold trains instead on the rows whose `ids` are below its own
 
     def __len__(self) -> int:
         return len(self.tests)
@@ -45,6 +47,8 @@ class Folds:
         """Return a fold's training rows, leaving out those without weight."""
         if self.trains is not None:
             return self.trains[fold][weighted[self.trains[fold]]]
+        if self.is_forward:
+            return np.flatnonzero(weighted & (self.ids < fold))
         kept = weighted.copy()
         kept[self.tests[fold]] = False
         return np.flatnonzero(kept)
@@ -54,14 +58,15 @@ class Folds:
 class FoldPlan:
     """How the caller wants the rows divided. One of `count`, `splitter`, `labelled`, `share` and `marked` is set."""
 
-    count: int | None  # the number of shuffled folds
+    count: int | None  # the number of shuffled or forward folds
     splitter: Any  # a scikit-learn splitter, or a list of (train, test) pairs
     labelled: bool  # whether `folds` gives each row's fold
     grouped: bool  # whether `fold_groups` is given
     repeats: int
     seed: int | None
-    share: float | None = None  # the share of the rows that a shuffled hold-out takes
+    share: float | None = None  # the share of the rows that a shuffled or forward hold-out takes
     marked: bool = False  # whether `holdout` says of each row whether it is held out
+    forward: bool = False  # whether the rows are cut in order of time, and not shuffled
 
     @property
     def is_holdout(self) -> bool:
@@ -70,12 +75,14 @@ class FoldPlan:
     @property
     def fixed_by(self) -> str | None:
         """The argument that gives each row's fold, if one does."""
-        return "folds" if self.labelled else "holdout" if self.marked else None
+        return "folds" if self.labelled else "holdout" if self.marked else "forward" if self.forward else None
 
     @classmethod
     def read(cls, options: FoldOptions) -> "FoldPlan":
         folds = options.folds
         grouped = options.fold_groups is not None
+        if options.forward is not None:
+            return cls._read_forward(options)
         if options.holdout is not None:
             return cls._read_holdout(options, grouped)
         folds = list(folds) if isinstance(folds, Iterator) else folds
@@ -90,6 +97,18 @@ class FoldPlan:
                 f"{type(folds).__name__} needs each row's group. Give them as ", Argument("fold_groups"), "."
             )
         return cls(None, folds if splits else None, not splits, grouped, 1, options.seed)
+
+    @classmethod
+    def _read_forward(cls, options: FoldOptions) -> "FoldPlan":
+        opening = Argument("forward"), " cuts the rows in order of time, so "
+        if is_marked(options.holdout):
+            raise InputError(*opening, Argument("holdout"), " must be the share of the latest rows.")
+        if not is_count(options.folds):
+            raise InputError(*opening, Argument("folds"), " must be a number.")
+        for name in ("repeats", "seed") if options.holdout is None else ("repeats",):
+            if getattr(options, name) != getattr(FoldOptions, name):
+                raise InputError(*opening, "nothing is shuffled. Leave out ", Argument(name), ".")
+        return replace(cls.read(replace(options, forward=None)), forward=True)
 
     @classmethod
     def _read_holdout(cls, options: FoldOptions, grouped: bool) -> "FoldPlan":
@@ -107,6 +126,11 @@ def expected_folds(options: FoldOptions) -> int:
     """Guess the number of folds without reading any rows, for a progress bar."""
     count = int(options.folds) if isinstance(options.folds, Integral) else FoldOptions.folds
     return count * options.repeats if options.holdout is None else 1
+
+
+def is_count(folds: Any) -> bool:
+    """Return whether `folds` is a number of folds, and not their labels, their splits or a splitter."""
+    return not (hasattr(folds, "split") or np.iterable(folds))
 
 
 def is_marked(holdout: Any) -> bool:
@@ -188,7 +212,7 @@ def rows_by_code(codes: Ints, count: int) -> list[Ints]:
 class StratumCounts:
     """How many of one partition's weighted rows fall in each unit and stratum.
 
-    A unit is a set of rows that stay together: those with one fold label, or one group. Without either there is a
+    A unit is a set of rows that stay together: those with one fold label, group or time. Without these there is a
     single unit. A stratum is a set that is spread evenly over the folds, such as a class.
     """
 
@@ -216,6 +240,9 @@ def _units_and_strata(plan: FoldPlan, dataset: Dataset, family: Family, rows: In
     zeros = np.zeros(len(rows), int)
     if plan.marked:
         return _read_marks(dataset, rows), zeros
+    if plan.forward:
+        times = dataset.per_row["forward"][rows]
+        return times.astype(np.int64) if times.dtype.kind in "mM" else times, zeros
     units = dataset.per_row.get("folds" if plan.labelled else "fold_groups")
     strata = None if plan.labelled else family._fold_strata(dataset.per_row["y"][rows])
     return zeros if units is None else units[rows], zeros if strata is None else strata
@@ -261,6 +288,8 @@ class Splitter:
     def _plan_folds(self, counts: Ints, generator: np.random.Generator, most_rows: float) -> None:
         plan = self.plan
         self.count = plan.count or len(self.units)
+        if plan.forward:
+            check_enough_times(len(self.units), self.count)
         available = len(self.units) if plan.labelled or plan.grouped else counts.sum()
         if self.count < 2:
             raise InputError(Argument("folds"), " must label at least two different folds.")
@@ -275,6 +304,8 @@ class Splitter:
         self.names = [f"fold {label!r}{of_repeat}" for of_repeat in repeats for label in labels]
         if plan.labelled:
             self._by_unit = np.arange(self.count)[None]
+        elif plan.forward:
+            self._by_unit = _cut_in_order(counts[:, 0], np.ones(self.count + 1))[None] - 1
         elif plan.grouped:
             shares, sizes = counts / self._totals, np.ones(self.count)
             self._by_unit = np.array([_assign_groups(shares, generator, sizes) for _ in range(plan.repeats)])
@@ -285,6 +316,9 @@ class Splitter:
         self.count, self.names = 1, ["the hold-out"]
         if share is None:
             self._by_unit = self.units[None] - 1
+        elif self.plan.forward:
+            check_enough_times(len(self.units), 1)
+            self._by_unit = _cut_in_order(counts[:, 0], np.array([1 - share, share]))[None] - 1
         elif self.plan.grouped:
             self._by_unit = _assign_groups(counts / self._totals, generator, np.array([1 - share, share]))[None] - 1
         held = int(self._n_held_out(total) if self._by_unit is None else counts[self._by_unit[0] == 0].sum())
@@ -322,6 +356,39 @@ class Splitter:
             for repeat, keys in enumerate(self._keys[:, k]):
                 folds[repeat, members] = self._fold_at(starts[k] + _permute(ranks, total, keys))
         return folds
+
+    def uses(self, folds: Ints, fold: int, held_out: bool) -> Mask:
+        """Return which rows a fold holds out or else trains on, given each row's fold in that repeat."""
+        return folds == fold if held_out else folds < fold if self.plan.forward else folds != fold
+
+
+def check_enough_times(n_times: int, n_folds: int) -> None:
+    """Raise unless there is a distinct time for each forward fold, and an earlier one for the first to train on."""
+    if n_times > n_folds:
+        return
+    found = f" has only {n_times:,} distinct time{'s' * (n_times > 1)}, and "
+    needs = f"{n_folds:,} folds need {n_folds + 1:,}" if n_folds > 1 else "a hold-out needs 2"
+    remedy: list[MessagePart] = ["Use fewer, such as ", Use(folds=n_times - 1), "."]
+    if n_times < 3:
+        remedy = ["Give finer times, or more periods."]
+    raise InputError(Argument("forward"), found, needs, ", since the earliest rows are only trained on. ", *remedy)
+
+
+def _cut_in_order(counts: Ints, sizes: Floats) -> Ints:
+    """Return the block of each of some consecutive units that have these counts of rows. No block is empty.
+
+    `sizes` are the blocks' intended relative sizes. Each takes its share of the rows that remain, so that one very
+    common time does not starve the blocks after it.
+    """
+    before = np.append(0, counts.cumsum())
+    shares = sizes / sizes[::-1].cumsum()[::-1]
+    ends = [0]
+    for block, share in enumerate(shares):
+        wanted = before[ends[-1]] + share * (before[-1] - before[ends[-1]])
+        end = int(before.searchsorted(wanted))
+        end -= wanted - before[end - 1] < before[end] - wanted
+        ends.append(min(max(end, ends[-1] + 1), len(counts) - (len(sizes) - 1 - block)))
+    return np.arange(len(sizes)).repeat(np.diff(ends))
 
 
 def _permute(ranks: Ints, total: Any, keys: Array) -> Ints:

@@ -42,7 +42,10 @@ class OnDask(Backend):
         plan = FoldPlan.read(fold_options)
         _refuse_options(options)
         if plan.fixed_by and plan.grouped:
-            raise unsupported(f"fold_groups together with {'labelled folds' if plan.labelled else 'a marked holdout'}")
+            fixed = {"folds": "labelled folds", "holdout": "a marked holdout", "forward": "forward"}
+            raise unsupported(f"fold_groups together with {fixed[plan.fixed_by]}")
+        if plan.forward:
+            _refuse_text_times(X, fold_options.forward)
         if plan.splitter is not None:
             raise unsupported("a splitter as folds; give a number of folds, or a label for each row")
         if not metric.is_mean:
@@ -84,6 +87,13 @@ class OnDask(Backend):
 def _refuse_covariates(covariates: Any) -> None:
     if covariates is not None:
         raise unsupported("covariates; make them columns of X, with a penalty_factor of 0")
+
+
+def _refuse_text_times(X: Any, forward: Any) -> None:
+    """Refuse dates as text, since one partition may not show which part of them is the day."""
+    column = X[forward] if isinstance(forward, str) and forward in getattr(X, "columns", ()) else forward
+    if hasattr(column, "dask") and column.dtype.kind not in "fiumM":
+        raise unsupported("forward times that are neither numbers nor of a date type; convert them with to_datetime")
 
 
 def _refuse_options(options: Options) -> None:

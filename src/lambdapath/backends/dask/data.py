@@ -106,7 +106,8 @@ class PartitionedData:
     def _scan(self, values: dict[str, Any], folds: FoldPlan | None) -> tuple[Schema, Splitter | None]:
         """Find the schema and set up the folds, in one pass unless the column types and lengths settle both."""
         collection = self.collection
-        schema = self._schema_without_reading(values)
+        # Only its values show whether a numeric time is a date, and so no predictor.
+        schema = None if folds and folds.forward else self._schema_without_reading(values)
         if schema and not folds:
             return schema, None
         roles = {role for role, value in values.items() if value is not None}

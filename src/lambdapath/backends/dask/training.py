@@ -224,7 +224,7 @@ class PartitionedFolded(FoldedData):
             whole.read_ahead(trainings)
             return
         requests = [PartitionRequest(worker.moments, (), plan, fold, held_out=True) for fold in folds]
-        if self.is_holdout:
+        if self.is_holdout or data.splitter.plan.forward:
             requests.append(PartitionRequest(worker.moments, (), plan, fold=0))
         blocks = whole.read_with(trainings, requests)
         self.weights = np.array([block.weight for block in blocks[: len(folds)]])

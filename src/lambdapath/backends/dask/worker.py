@@ -102,7 +102,7 @@ class PassTask:
             rows = dataset.rows
             if request.fold is not None and splitter:
                 repeat, fold = divmod(request.fold, splitter.count)
-                rows = rows[(folds[repeat, rows] == fold) == request.held_out]
+                rows = rows[splitter.uses(folds[repeat, rows], fold, request.held_out)]
             # Consecutive requests whose encoders give the same columns share one matrix.
             if request.encoder and not (encoder and request.encoder.has_columns_of(encoder)):
                 encoder = request.encoder
