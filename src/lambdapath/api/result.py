@@ -1105,7 +1105,7 @@ def fit_of(result: Result) -> Fit:
 
 def remember_file_options(result: Result, options: dict[str, Any]) -> None:
     """Store how the command line read the training file, so that it can read new files in the same way."""
-    result._resolver.fit = replace(result._fit, file_options=options)
+    result._resolver.fit = replace(result._fit, file_options=result._fit.file_options | options)
 
 
 def variables_in_use(result: Result, at: float | str | None, gamma: float | None) -> list[Variable]:

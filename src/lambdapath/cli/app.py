@@ -16,6 +16,7 @@ import typer
 
 import lambdapath as lp
 from lambdapath.api.evaluation import NOT_FOR_INFER, NOT_FOR_STABILITY
+from lambdapath.api.result import remember_file_options
 from lambdapath.cli import messages
 from lambdapath.cli.messages import note, print_problem
 from lambdapath.cli.options import LibraryFlags, library_options
@@ -41,7 +42,6 @@ from lambdapath.cli.predicting import (
     evaluate_file,
     load_model,
     predict,
-    remember,
     resolve_at,
 )
 from lambdapath.cli.reading import ReadingFlags, open_source
@@ -141,7 +141,6 @@ def cv(
 
     with reading.cluster():
         result = train(run, data, columns, options, reading)
-        remember(result, reading, columns.event)
         test_reading = as_trained(test_reading, result)
         run_test = partial(evaluate_file, result, test, test_reading, model_choice, brier_times) if test else None
         outputs.deliver(result, at, run_test)
@@ -168,7 +167,8 @@ def fit(
     with reading.cluster():
         fit_path = partial(_fit_to_save, choice_of_lambda) if outputs.model else lp.fit_path
         path = train(fit_path, data, columns, options, reading)
-        remember(path, reading, columns.event, None if choice_of_lambda is None else str(choice_of_lambda))
+        if choice_of_lambda is not None:
+            remember_file_options(path, {"at": str(choice_of_lambda)})
         outputs.deliver(path, choice_of_lambda)
 
 

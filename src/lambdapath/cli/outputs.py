@@ -19,6 +19,8 @@ from lambdapath.api.result import fit_of
 from lambdapath.cli.messages import note
 from lambdapath.cli.parsing import option
 from lambdapath.cli.reading import ReadingFlags
+from lambdapath.cli.reading.containers import archive_of
+from lambdapath.cli.reading.recognition import format_of_name
 from lambdapath.errors import Argument, InputError
 from lambdapath.presentation.formatting import counted, printable
 from lambdapath.presentation.tables import coefficients_by_rule
@@ -63,6 +65,12 @@ class OutputFlags:
             from lambdapath.cli.writing import is_text
 
             is_text(self.effects)  # This raises for a format that cannot be written.
+        for name, file in self.files.items():
+            if name != "effects" and (claimed := format_of_name(file)):
+                raise InputError(
+                    Argument(name), f" writes plain text, but the name {file} says that it is {claimed}. Choose "
+                    "another ending."
+                )  # fmt: skip
         check_outputs([*inputs, *reading.other_inputs], list(self.files.values()))
 
     def deliver(self, result: Any, at: Any = None, test: Callable[[], Assessment] | None = None) -> None:
@@ -133,6 +141,7 @@ def check_outputs(inputs: list[str], outputs: list[Path]) -> None:
 
 
 def _is_part_of(target: Path, name: str) -> bool:
+    name = str(archive_of(name) or name)
     source = Path(name)
     is_pattern = not source.exists()
     if is_pattern and target.match(str(source.resolve())):

@@ -12,12 +12,12 @@ import numpy as np
 import typer
 
 import lambdapath as lp
-from lambdapath.api.result import fit_of, remember_file_options, variables_in_use
+from lambdapath.api.result import fit_of, variables_in_use
 from lambdapath.cli.messages import format_problem, note
 from lambdapath.cli.outputs import check_outputs
 from lambdapath.cli.parsing import option, parse_numbers, possible_names, split_names
 from lambdapath.cli.reading import ColumnKind, DataFile, ReadingFlags, open_source
-from lambdapath.cli.reading.source import GENOTYPES_PANEL, NA, VALUE_OPTIONS, on_lines
+from lambdapath.cli.reading.source import GENOTYPES_PANEL, NA, on_lines
 from lambdapath.cli.training import DataPath, naming_file, raise_all
 from lambdapath.errors import Argument, InputError, Row
 from lambdapath.inputs.diagnostics import as_float, not_a_number
@@ -36,7 +36,7 @@ GammaFlag = Annotated[
 ABSENT_HELP = "For a needed variant that the genotypes lack: error, or mean."
 AbsentFlag = Annotated[str, option(ABSENT_HELP, GENOTYPES_PANEL, "WORD")]
 
-LIST_OPTIONS = ("na", "not_na", "event")  # the remembered options whose values are lists
+OPTION_TYPES = {"na": list, "not_na": list, "event": list, "value_labels": dict}  # Any other remembered option is text.
 
 
 def predict(
@@ -63,7 +63,7 @@ def predict(
         list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMNS")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file. By default, standard output.")
+        Path | None, typer.Option(help="A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.")
     ] = None,
 ) -> None:
     """Predict new rows from a saved model, in their order."""
@@ -288,16 +288,10 @@ def evaluate_file(
     return assessment
 
 
-def remember(result: Any, reading: ReadingFlags, event: list[str] | None, at: str | None = None) -> None:
-    """Store in the model how the file's cells were read and, for a path without folds, the chosen λ or rule."""
-    options = {name: getattr(reading, name) for name in VALUE_OPTIONS} | {"event": event, "at": at}
-    remember_file_options(result, {name: value for name, value in options.items() if value})
-
-
 def remembered(result: Any) -> dict[str, Any]:
     options = fit_of(result).file_options
     for name, value in options.items():
-        if isinstance(value, list) != (name in LIST_OPTIONS):
+        if not isinstance(value, OPTION_TYPES.get(name, str)):
             raise InputError(f"The model file is damaged: its file option {name} is {value!r}.")
     return dict(options)
 
@@ -306,11 +300,13 @@ def as_trained(reading: ReadingFlags, result: Any) -> ReadingFlags:
     """Return how to read a file for this model: as its training file was read, unless `reading` says otherwise."""
     schema = fit_of(result).schema
     options = remembered(result)
-    # A model that was fitted in Python or on Parquet may have a level named NA, though no --not-na was remembered.
-    with_na = [factor.name for factor in schema.factors.values() if NA in factor.level_positions]
+    levels = {factor.name: list(factor.level_positions) for factor in schema.factors.values()}
     for role, labels in (("y", schema.classes), ("strata", schema.strata)):
-        if labels is not None and NA in labels.tolist():
-            with_na += schema.roles[role] or ()
+        if labels is not None:
+            levels |= dict.fromkeys(schema.roles[role] or (), labels.tolist())
+    options["levels"] = levels
+    # A model that was fitted in Python or on Parquet may have a level named NA, though no --not-na was remembered.
+    with_na = [name for name in levels if NA in levels[name]]
     options["not_na"] = [*options.get("not_na", ()), *(f"{name}={NA}" for name in with_na)]
     if "event" in options and schema.roles["y"] and schema.classes is None:
         options["status"] = schema.roles["y"][-1]

@@ -10,7 +10,6 @@ from lambdapath.cli.messages import note
 from lambdapath.cli.options import LibraryFlags, library_options
 from lambdapath.cli.outputs import PANEL, JsonFlag, check_outputs, dump_json, fit_record
 from lambdapath.cli.parsing import option
-from lambdapath.cli.predicting import remember
 from lambdapath.cli.reading import ReadingFlags
 from lambdapath.cli.training import COLUMNS_PANEL, ColumnFlags, DataPath, train
 from lambdapath.errors import Argument, InputError
@@ -57,7 +56,6 @@ def each(
     if models:
         models.mkdir(exist_ok=True)
         for name, search in searches.items():
-            remember(search, reading, None)
             search.save(_model_file(models, name))
     records = {name: fit_record(search) for name, search in searches.items()} if json else {}
     print(dump_json({"targets": records, "failures": searches.failures}) if json else repr(searches), flush=True)

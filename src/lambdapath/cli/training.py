@@ -10,13 +10,22 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import numpy as np
 import typer
 
+import lambdapath as lp
 from lambdapath._support.vectors import format_list
+from lambdapath.api.result import remember_file_options
 from lambdapath.cli.messages import note
 from lambdapath.cli.options import LibraryFlags, TermFlags
 from lambdapath.cli.parsing import option, possible_names, split_names
 from lambdapath.cli.reading import ColumnKind, DataFile, ReadingFlags, open_source
-from lambdapath.cli.reading.recoding import EventCodedFile, check_status, in_order, parse_orders, with_positive_class
-from lambdapath.cli.reading.source import NA
+from lambdapath.cli.reading.recoding import (
+    EventCodedFile,
+    check_status,
+    codes_are_status,
+    in_order,
+    parse_orders,
+    with_positive_class,
+)
+from lambdapath.cli.reading.source import NA, VALUE_OPTIONS
 from lambdapath.errors import Argument, InputError, InputErrorGroup, MessagePart, Use
 from lambdapath.families import Binomial, Cox, Family, Gaussian, Multinomial
 from lambdapath.inputs.diagnostics import check_factor
@@ -28,7 +37,11 @@ from lambdapath.inputs.times import is_quantity
 
 Result = TypeVar("Result")
 DataPath = Annotated[
-    str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or a folder or quoted pattern of Parquet files.")
+    str,
+    typer.Argument(
+        help="A CSV, TSV, xlsx, Stata, SPSS or SAS file, perhaps compressed; a Parquet file; or a folder or quoted "
+        "pattern of Parquet files."
+    ),
 ]
 COLUMNS_PANEL = "Columns"
 # A grid on which no column enters, for a fit that is run only to find problems in the data.
@@ -94,7 +107,8 @@ def train(
         _check_ordered_target(ordered_targets[0], family, has_one_column, columns.event)
     could_be_survival = not separately and len(target) in (2, 3) and (family is None or isinstance(family, Cox))
     if could_be_survival:
-        named["y"][target[-1]] = ColumnKind.TARGET
+        as_codes = family is not None and codes_are_status(source.value_labels.get(target[-1], {}))
+        named["y"][target[-1]] = ColumnKind.NUMBERS if as_codes else ColumnKind.TARGET
     if columns.event and could_be_survival:
         source = EventCodedFile(source, target[-1], columns.event, is_training=True)
     elif columns.event and not (has_one_column and isinstance(family, Binomial)):
@@ -109,9 +123,13 @@ def train(
         kinds |= dict.fromkeys(id_columns(kinds).values(), ColumnKind.LABELS)
     table, errors = source.table(kinds)
     errors += _empty_columns(table, kinds, {error.column for error in errors})
-    table = table.assign(**{name: in_order(table[name], levels) for name, levels in orders.items()})
+    table = table.assign(
+        **{name: in_order(table[name], levels, source.value_labels) for name, levels in orders.items()}
+    )
     if columns.event and not could_be_survival:
-        table = table.assign(**{name: with_positive_class(table[name], columns.event) for name in target})
+        table = table.assign(
+            **{name: with_positive_class(table[name], columns.event, source.value_labels) for name in target}
+        )
     if could_be_survival and (status := check_status(target[-1], table[target[-1]], family is not None)):
         errors.append(status)
         table = table.assign(**{target[-1]: 1.0})  # A placeholder lets the other columns be checked.
@@ -151,9 +169,24 @@ def train(
     try:
         if errors:
             raise_all(errors, lambda remedy: call(remedy, **CHECK_ONLY_OPTIONS))
-        return call({})
+        result = call({})
     except InputErrorGroup as group:
         raise _with_na_level_hint(group, source.factors_with_na(kinds)) from None
+    _remember_reading(result, source, kinds, reading, columns.event)
+    return result
+
+
+def _remember_reading(
+    result: Any, source: DataFile, used: Collection[str], reading: ReadingFlags, event: list[str] | None
+) -> None:
+    """Store how the file's cells were read in each model that the result holds."""
+    options = {name: getattr(reading, name) for name in VALUE_OPTIONS} | {"event": event}
+    declared = [f"{name}={code}" for name in used for code in source.missing_codes.get(name, ())]
+    options["na"] = [*(reading.na or ()), *declared]
+    options["value_labels"] = {name: source.value_labels[name] for name in used if name in source.value_labels}
+    for model in result.values() if isinstance(result, lp.CrossValidations) else [result]:
+        if isinstance(model, lp.Path | lp.CrossValidation):
+            remember_file_options(model, {name: value for name, value in options.items() if value})
 
 
 @contextmanager

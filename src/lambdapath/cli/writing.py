@@ -20,10 +20,12 @@ import pyarrow as pa
 
 from lambdapath._support.files import replacing
 from lambdapath.cli.reading import PARQUET
+from lambdapath.cli.reading.containers import COMPRESSIONS
 from lambdapath.errors import InputError
 from lambdapath.presentation.formatting import printable
 
 SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
+WRITTEN_COMPRESSIONS = (".gz", ".bz2", ".xz")
 MISSING_TEXT = "NA"
 BATCH_ROWS = 2**16  # This many rows are converted to Python objects at a time.
 FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -38,11 +40,19 @@ NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}  # besides the control chara
 
 def is_text(file: Path | None) -> bool:
     """Return whether the output is a text format, and raise if it is a format that cannot be written."""
-    if file is None or file.suffix.lower() in SEPARATORS:
+    if file is None or _text_suffix(file) in SEPARATORS:
         return True
     if file.suffix.lower() not in (*PARQUET, ".xlsx"):
-        raise InputError(f"Cannot write {file}: a table goes to a .csv, .tsv, .parquet or .xlsx file.")
+        raise InputError(
+            f"Cannot write {file}: a table goes to a .csv, .tsv, .parquet or .xlsx file. The first two may be "
+            "compressed, as in .csv.gz, .csv.bz2 or .csv.xz."
+        )
     return False
+
+
+def _text_suffix(file: Path) -> str:
+    """Return the suffix before any that names a compression."""
+    return (file.with_suffix("") if file.suffix.lower() in WRITTEN_COMPRESSIONS else file).suffix.lower()
 
 
 def write_table(parts: Iterable[Any], file: Path | None, missing: str = MISSING_TEXT) -> None:
@@ -53,8 +63,8 @@ def write_table(parts: Iterable[Any], file: Path | None, missing: str = MISSING_
         return
     with replacing(file) as draft:
         if is_text(file):
-            with draft.open("w", encoding="utf-8", newline="") as stream:
-                _write_text(parts, stream, SEPARATORS[file.suffix.lower()], missing)
+            with COMPRESSIONS.get(file.suffix.lower(), open)(draft, "wt", encoding="utf-8", newline="") as stream:
+                _write_text(parts, stream, SEPARATORS[_text_suffix(file)], missing)
         elif file.suffix.lower() in PARQUET:
             _write_parquet(iter(parts), draft)
         else:

@@ -40,7 +40,7 @@ class Cells:
     """One column as Arrow text. A null marks a row that ended before this column."""
 
     text: Any
-    stored: Array | None = None  # a workbook's own values: its numbers, dates and text
+    stored: Array | None = None  # the values of a file that has types, such as a workbook: numbers, dates and text
 
     def __len__(self) -> int:
         return len(self.text)
@@ -67,8 +67,10 @@ class Cells:
         return np.asarray(pc.binary_length(self.text).to_numpy(zero_copy_only=False) > 0)
 
     def stored_numbers(self) -> Any:
-        """Return a mask of the cells that a workbook stores as numbers, to which no number format applies."""
+        """Return a mask of the cells that the file stores as numbers, to which no number format applies."""
         assert self.stored is not None
+        if self.stored.dtype.kind in "fi":
+            return pa.array(np.ones(len(self), bool))
         return pa.array([type(value) in (int, float) for value in self.stored], pa.bool_())
 
 

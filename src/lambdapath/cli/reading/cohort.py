@@ -90,6 +90,9 @@ class CohortFile(DataFile):
             if shared := sorted(set(added) & set(self.names)):
                 raise InputError(f"{file.source.file} repeats the column {shared[0]!r} of an earlier file. Rename one.")
             self.names += added
+        sources = [file.source for file in (self._main, *self._others)]
+        self.value_labels = {name: labels for source in sources for name, labels in source.value_labels.items()}
+        self.missing_codes = {name: codes for source in sources for name, codes in source.missing_codes.items()}
 
     @property
     def n_lines(self) -> int:

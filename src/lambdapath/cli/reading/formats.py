@@ -1,37 +1,30 @@
-"""File formats: recognizing a file by its first bytes, and reading the cells of a text file or an xlsx sheet.
+"""Reading the cells of a text file or an xlsx sheet.
 
-A format that cannot be read is named in the error, so that it is never mistaken for text. Lines with quotes are parsed
-by Python's `csv` module, which reports stray ones, and other lines are split by Arrow. Both keep uneven rows.
+Lines with quotes are parsed by Python's `csv` module, which reports stray ones, and other lines are split by Arrow.
+Both keep uneven rows.
 """
 
 import csv
 import datetime
+import io
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice, zip_longest
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lambdapath._support import runtime
 from lambdapath._support.vectors import format_list
 from lambdapath.cli.reading.cells import NO_VALUE, TOP_ROWS, Cells, count_names, find_header, n_top_rows, runs, trimmed
-from lambdapath.cli.reading.source import PARQUET, WORKBOOKS, ReadingFlags
+from lambdapath.cli.reading.containers import TOO_LARGE, InputFile
+from lambdapath.cli.reading.source import ReadingFlags
 from lambdapath.errors import Argument, InputError, Use
-
-HEAD_BYTES = 4096
-CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")  # Text may have NUL as padding, and ESC for colours.
-MAX_CONTROL_SHARE = 0.02  # A file is binary if more than this share of its first bytes are CONTROL_BYTES.
-UTF_SIGNATURES = {"utf-32": rb"\xff\xfe\0\0", "utf-16": rb"\xff\xfe|\xfe\xff", "utf-16-le": rb"(?:[\t\n\r -~]\0){8}"}
-
-EXPORT = "Export its table as CSV or Parquet."
-UNPACK = "Unpack it first."
-SAVE_AS = "Save it as .xlsx or CSV."
 
 SEPARATORS = "\t;|,"  # On a tie the first wins. The comma is last, because it also occurs in names and numbers.
 MAX_CELL_LENGTH = 2**31 - 1  # the largest limit that `csv` accepts on every platform
@@ -44,100 +37,14 @@ EMPTY_TEXT_TYPE = "str"  # its data type for a formula whose stored value is ""
 NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
 
 
-class FileFormat(NamedTuple):
-    """A file is of this format if it starts with the `signature`, or is binary and has one of the `suffixes`."""
-
-    name: str
-    remedy: str
-    signature: bytes | None = None
-    suffixes: tuple[str, ...] = ()
-
-
-# The first that fits is taken, so a format comes before the archive or compression that it is stored in.
-UNREADABLE_FORMATS = (
-    FileFormat("a Stata file", "In Stata, save it with `export delimited`.", rb"<stata_dta>", (".dta",)),
-    FileFormat("an SPSS file", "In SPSS, export it as CSV.", rb"\$FL[23]|.{0,200}SPSS PORT FILE", (".sav", ".zsav")),
-    FileFormat(
-        "a SAS file",
-        "In SAS, save it as CSV with PROC EXPORT.",
-        rb"\0{12}\xc2\xea\x81[\x60\x63]|HEADER RECORD\*{7}LIB",
-        (".sas7bdat", ".xpt"),
-    ),
-    FileFormat(
-        "an R data file", "In R, save it with write.csv().", rb"RD[ABX][23]\n|X\n\0\0\0", (".rds", ".rda", ".rdata")
-    ),
-    FileFormat("a MATLAB file", EXPORT, rb"MATLAB \d\.\d MAT-file", (".mat",)),
-    FileFormat("a NumPy file", EXPORT, rb"\x93NUMPY", (".npz",)),
-    FileFormat("a Python pickle", EXPORT, rb"\x80[\x02-\x05]"),
-    FileFormat("a Feather or Arrow file", EXPORT, rb"ARROW1\0|FEA1\0", (".feather", ".arrow")),
-    FileFormat("an HDF5 file", EXPORT, rb"\x89HDF\r\n"),
-    FileFormat("an SQLite database", EXPORT, rb"SQLite format 3\0"),
-    FileFormat(
-        "a PLINK file of genotypes",
-        "Give its prefix to --bfile, beside a table of the people.",
-        rb"\x6c\x1b[\x00\x01\x02\x10]",
-    ),
-    FileFormat("a PDF document", EXPORT, rb"%PDF-"),
-    FileFormat("an HTML or XML document", SAVE_AS, rb"(?:\xef\xbb\xbf)?\s*(?i:<\?xml|<!doctype|<html|<table)"),
-    FileFormat("a JSON file", EXPORT, rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*\""),
-    FileFormat("an old Excel workbook (.xls), or one with a password", SAVE_AS, rb"\xd0\xcf\x11\xe0"),
-    FileFormat("a binary Excel workbook", SAVE_AS, None, (".xlsb",)),
-    FileFormat("an OpenDocument spreadsheet", SAVE_AS, rb"PK.{28}mimetypeapplication/vnd\.oasis", (".ods",)),
-    FileFormat("a Numbers spreadsheet", SAVE_AS, None, (".numbers",)),
-    FileFormat("a zip archive", f"{UNPACK} If it is a workbook, end its name with .xlsx.", rb"PK\x03\x04"),
-    FileFormat("a 7z archive", UNPACK, rb"7z\xbc\xaf"),
-    FileFormat("a RAR archive", UNPACK, rb"Rar!\x1a"),
-    FileFormat("a tar archive", UNPACK, rb".{257}ustar[\0 ][0 ]"),
-    FileFormat("compressed with gzip", UNPACK, rb"\x1f\x8b"),
-    FileFormat("compressed with bzip2", UNPACK, rb"BZh[1-9]1AY"),
-    FileFormat("compressed with xz", UNPACK, rb"\xfd7zXZ"),
-    FileFormat("compressed with Zstandard", UNPACK, rb"\x28\xb5\x2f\xfd"),
-)
-
-
-def readable_suffix(file: Path, encoding: str | None) -> str:
-    """Return the suffix that says how to read the file, or raise if it has a format that cannot be read."""
-    suffix = file.suffix.lower()
-    if not file.is_file():  # A pipe can be read only once.
-        return suffix
-    with file.open("rb") as stream:
-        head = stream.read(HEAD_BYTES)
-    if head.startswith(b"PAR1\x15"):
-        return PARQUET[0]
-    if suffix in WORKBOOKS and head.startswith(b"PK"):
-        return suffix
-    is_wide = bool(re.search("16|32", encoding or ""))  # In UTF-16 and UTF-32, any byte may be part of a letter.
-    is_binary = not is_wide and _is_binary(head)
-    for known in UNREADABLE_FORMATS:
-        if (known.signature and re.match(known.signature, head, re.DOTALL)) or (is_binary and suffix in known.suffixes):
-            raise _unreadable(file, known)
-    if is_wide or suffix in (*PARQUET, *WORKBOOKS):
-        return suffix
-    for name, signature in UTF_SIGNATURES.items():
-        if re.match(signature, head):
-            raise InputError(f"{file} is {name.upper()} text. Give ", Use(encoding=name))
-    if is_binary:
-        raise _unreadable(file, FileFormat("a binary file", EXPORT))
-    return suffix
-
-
-def _unreadable(file: Path, known: FileFormat) -> InputError:
-    return InputError(f"{file} is {known.name}, and only CSV, TSV, Parquet and .xlsx files are read. {known.remedy}")
-
-
-def _is_binary(head: bytes) -> bool:
-    has_nul_run = b"\0" * 4 in head.rstrip(b"\0") and not head.isascii()
-    return has_nul_run or len(CONTROL_BYTES.findall(head)) > MAX_CONTROL_SHARE * len(head)
-
-
-def read_text_cells(file: Path, reading: ReadingFlags, wanted: list[str]) -> tuple[list[Cells], str]:
+def read_text_cells(file: InputFile, reading: ReadingFlags, wanted: list[str]) -> tuple[list[Cells], str]:
     """Return the columns of a CSV or TSV file, and its separator."""
     separator = "\t" if reading.sep in ("tab", "\\t") else reading.sep
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(Argument("sep"), f" must be one character, or 'tab', not {separator!r}.")
     csv.field_size_limit(MAX_CELL_LENGTH)
     try:
-        with file.open(encoding=reading.encoding or "utf-8-sig", newline="") as lines:
+        with file.open() as stream, io.TextIOWrapper(stream, reading.encoding or "utf-8-sig", newline="") as lines:
             top = list(islice(lines, reading.skip_rows, reading.skip_rows + TOP_ROWS))
             first = top[: n_top_rows(list(map(len, top)))]
             separator = separator or max(SEPARATORS, key=lambda candidate: _separator_score(candidate, first, wanted))
@@ -175,7 +82,7 @@ def _with_spaces(line: str) -> str:
     return line.replace("\t", " ").strip() + "\n"
 
 
-def _text_rows(lines: Iterator[str], separator: str, file: Path, lines_read: int) -> Iterator[Any]:
+def _text_rows(lines: Iterator[str], separator: str, file: InputFile, lines_read: int) -> Iterator[Any]:
     """Yield the rows a few at a time, as Arrow arrays with a list of cells for each row."""
     while some := _some_lines(lines):
         if separator != " " and '"' not in "".join(some):  # Arrow is several times faster, but cannot read quotes.
@@ -251,7 +158,7 @@ def _by_column(batch: Any) -> list[Any]:
     return columns
 
 
-def read_sheet_cells(file: Path, reading: ReadingFlags, wanted: list[str]) -> list[Cells]:
+def read_sheet_cells(file: InputFile, reading: ReadingFlags, wanted: list[str]) -> list[Cells]:
     """Return the columns of the workbook's sheet that holds the data."""
     rows: list[list[Any]] = []
     formulas: list[tuple[int, int]] = []
@@ -263,20 +170,23 @@ def read_sheet_cells(file: Path, reading: ReadingFlags, wanted: list[str]) -> li
     if formulas:
         rows = _with_formula_values(file, title, reading, formulas)
     return [
-        Cells(trimmed([_cell_text(value) for value in column]), np.array(column, dtype=object))
+        Cells(trimmed([cell_text(value) for value in column]), np.array(column, dtype=object))
         for column in zip_longest(*rows)
     ]
 
 
 @contextmanager
-def _open_workbook(file: Path, data_only: bool) -> Iterator[Any]:
+def _open_workbook(file: InputFile, data_only: bool) -> Iterator[Any]:
     """Open the workbook for either its formulas or their stored values. A sheet is parsed only as it is read."""
     import openpyxl
 
-    with file.open("rb") as stream, warnings.catch_warnings():
+    with file.open() as stream, warnings.catch_warnings():
         # openpyxl warns about styles and the like, which it could not save again.
         warnings.filterwarnings("ignore", module="openpyxl")
         try:
+            with zipfile.ZipFile(stream) as archive:  # It unpacks no more of a member than the size that is claimed.
+                size = max(member.file_size for member in archive.infolist())
+            runtime.require_memory(size, f"Reading {file}", TOO_LARGE)
             with closing(openpyxl.load_workbook(stream, read_only=True, data_only=data_only)) as book:
                 yield book
         except (InputError, MemoryError):
@@ -295,7 +205,7 @@ def _sheet_rows(sheet: Any, reading: ReadingFlags) -> Iterator[list[Any]]:
         yield cells
 
 
-def _choose_sheet(book: Any, file: Path, reading: ReadingFlags, wanted: list[str]) -> str:
+def _choose_sheet(book: Any, file: InputFile, reading: ReadingFlags, wanted: list[str]) -> str:
     """Return the sheet that was asked for, or else the visible one whose header has the most of the wanted names."""
     titles = [sheet.title for sheet in book.worksheets]
     if reading.sheet is not None:
@@ -306,7 +216,7 @@ def _choose_sheet(book: Any, file: Path, reading: ReadingFlags, wanted: list[str
     for title in titles:
         top = list(islice(filter(None, _sheet_rows(book[title], reading)), TOP_ROWS))
         if top and book[title].sheet_state == "visible":
-            names_found[title] = max(count_names([_cell_text(cell.value) for cell in row], wanted) for row in top)
+            names_found[title] = max(count_names([cell_text(cell.value) for cell in row], wanted) for row in top)
     best = [title for title, found in names_found.items() if found == max(names_found.values())]
     if len(best) > 1:
         raise InputError(
@@ -317,7 +227,7 @@ def _choose_sheet(book: Any, file: Path, reading: ReadingFlags, wanted: list[str
 
 
 def _with_formula_values(
-    file: Path, title: str, reading: ReadingFlags, formulas: list[tuple[int, int]]
+    file: InputFile, title: str, reading: ReadingFlags, formulas: list[tuple[int, int]]
 ) -> list[list[Any]]:
     """Read the rows with each formula's stored value. A file that a script wrote may store none, or 0 for all."""
     with _open_workbook(file, data_only=True) as book:
@@ -334,14 +244,14 @@ def _with_formula_values(
     return rows
 
 
-def _awaits_calculation(file: Path) -> bool:
+def _awaits_calculation(file: InputFile) -> bool:
     """Return whether the workbook asks to be recalculated. openpyxl's own flag is set even if it does not."""
-    with zipfile.ZipFile(file) as archive:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
         parts = [name for name in archive.namelist() if name.endswith("workbook.xml")]
         return any(NOT_CALCULATED.search(archive.read(name)) for name in parts)
 
 
-def _cell_text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float) and value.is_integer():

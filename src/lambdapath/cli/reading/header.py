@@ -56,7 +56,7 @@ def name_columns(columns: list[Cells], file: str, reading: ReadingFlags, wanted:
             if not reading.transpose:
                 _refuse_variables_in_rows(columns, top, position, wanted, file)
             _refuse_data_as_header(top, position, wanted, file)
-        names = _match_wanted_names([cell or "" for cell in top[position]], wanted)
+        names = match_wanted_names([cell or "" for cell in top[position]], wanted)
         first_row, first_line, width = position + 1, lines[position] + 1, len(columns) - top[position].count(None)
     last_row = len(lines) - reading.skip_footer
     if last_row <= first_row:
@@ -125,7 +125,7 @@ def _are_consecutive(numbers: list[str]) -> bool:
     return all(int(number) == int(numbers[0]) + k for k, number in enumerate(numbers))
 
 
-def _match_wanted_names(header: list[str], wanted: list[str]) -> list[str]:
+def match_wanted_names(header: list[str], wanted: list[str]) -> list[str]:
     """Rename a column that differs from a wanted name only in case or spacing, unless that name is present too."""
     present = set(header)
     named = set(wanted)

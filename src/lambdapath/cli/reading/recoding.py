@@ -1,17 +1,18 @@
 """Giving a column's values their meaning: the order of its levels, the positive class, or the events of a status."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from lambdapath._support.vectors import format_list
-from lambdapath.cli.reading.source import ColumnKind, DataFile
+from lambdapath.cli.reading.source import ColumnKind, DataFile, ValueLabels, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
 from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
 from lambdapath.inputs.labels import as_label
 
 EVENT_WORD = re.compile(r"\b(dead|died|death|deceased|event|failed|failure|relapsed?|recurred|recurrence)\b", re.I)
+CENSORED_WORD = re.compile(r"\b(alive|living|censored|survived|survivor)\b", re.I)
 NEGATION = re.compile(r"\b(no|not|non|free|without)\b", re.I)
 
 
@@ -38,8 +39,11 @@ def value_key(value: Any) -> float | str:
     return label.casefold() if number is None else number
 
 
-def _split_values(typed: list[str], values: list[Any]) -> list[str]:
-    """Split a flag's values at commas, except for those within one of the column's values, such as "1,000 or more"."""
+def _split_values(typed: list[str], values: list[Any], labels: dict[str, str]) -> list[str]:
+    """Split a flag's values at commas, except for those within one of the column's values, such as "1,000 or more".
+
+    A code stands for its label, if it has one of these `labels`.
+    """
     keys = set(map(value_key, values))
     most = 1 + max((str(value).count(",") for value in values), default=0)
     found = []
@@ -48,27 +52,29 @@ def _split_values(typed: list[str], values: list[Any]) -> list[str]:
             length = next((n for n in range(most, 1, -1) if value_key(",".join(pieces[:n])) in keys), 1)
             found.append(as_label(",".join(pieces[:length])))
             del pieces[:length]
-    return found
+    return [text if value_key(text) in keys else labels.get(text, text) for text in found]
 
 
 def parse_orders(typed: list[str] | None, columns: Collection[str]) -> dict[str, list[str]]:
-    """Return what `--order` gives for each column. Both a name and a level, such as ">=65", may hold "="."""
+    """Return what `--order` gives for each column. That may be nothing, and a name or a level may hold "="."""
     orders: dict[str, list[str]] = {}
     for text in typed or ():
         cuts = [(text[:k].strip(), text[k + 1 :]) for k, character in enumerate(text) if character == "="]
-        if not cuts:
-            raise InputError(Argument("order"), f" takes COLUMN=LEVELS, as in grade=low,mid,high, not {text!r}.")
+        if not cuts or text.strip() in columns:
+            orders.setdefault(text.strip(), [])
+            continue
         name, levels = next((cut for cut in cuts if cut[0] in columns), cuts[0])
         orders.setdefault(name, []).append(levels)
     return orders
 
 
-def in_order(column: Any, typed: list[str]) -> Any:
+def in_order(column: Any, typed: list[str], labels: ValueLabels) -> Any:
     """Return the column as an ordered categorical. Its levels keep the file's spelling, which new files will share."""
     import pandas as pd
 
     values = distinct(column)
-    levels = _split_values(typed, values)
+    labelled = labels.get(column.name, {})
+    levels = _split_values(typed, values, labelled) if typed else _in_order_of_codes(column.name, values, labelled)
     exact = {level: rank for rank, level in enumerate(levels)}
     if len(exact) < len(levels):
         twice = next(level for rank, level in enumerate(levels) if exact[level] != rank)
@@ -92,25 +98,39 @@ def in_order(column: Any, typed: list[str]) -> Any:
     return recoded(column, {value: by_rank[rank] for value, rank in ranks.items()}, dtype)
 
 
-def _events(name: str, typed: list[str], values: list[Any], must_occur: bool = True) -> list[Any]:
+def _in_order_of_codes(name: str, values: list[Any], labels: dict[str, str]) -> list[str]:
+    """Sort values that are numbers, or the labels of numbers."""
+    codes = {label: code for code, label in labels.items()}
+    numbers = {text: as_float(codes.get(text, text)) for text in map(as_label, values)}
+    if None in numbers.values():
+        raise InputError(
+            Argument("order"), f" needs the levels of {name!r} from lowest to highest, as in {name}=low,mid,high. "
+            f"They are {format_list(list(numbers))}.",
+        )  # fmt: skip
+    return sorted(numbers, key=lambda text: numbers[text] or 0)
+
+
+def _events(
+    column: Any, typed: list[str], values: list[Any], labels: ValueLabels, must_occur: bool = True
+) -> list[Any]:
     """Return those of a column's values that `--event` names. At least one must occur, or all if `must_occur`."""
-    events = _split_values(typed, values)
+    events = _split_values(typed, values, labels.get(column.name, {}))
     keys, event_keys = set(map(value_key, values)), set(map(value_key, events))
     absent = [event for event in events if value_key(event) not in keys]
     if absent and (must_occur or absent == events):
         raise InputError(
-            f"Column {name!r} has no {absent[0]!r}, which ", Argument("event"),
+            f"Column {column.name!r} has no {absent[0]!r}, which ", Argument("event"),
             f" names. Its values are {format_list(list(map(as_label, values)))}.",
         )  # fmt: skip
     return [value for value in values if value_key(value) in event_keys]
 
 
-def with_positive_class(column: Any, typed: list[str]) -> Any:
+def with_positive_class(column: Any, typed: list[str], labels: ValueLabels) -> Any:
     """Return a target of two values as a categorical whose second class is the one that `--event` names."""
     import pandas as pd
 
     values = distinct(column)
-    events = _events(column.name, typed, values)
+    events = _events(column, typed, values, labels)
     if len(values) != 2 or len(events) != 1:
         raise InputError(
             Argument("event"), f" names one of two classes, but it names {len(events):,} of the {len(values):,} values "
@@ -120,36 +140,33 @@ def with_positive_class(column: Any, typed: list[str]) -> Any:
     return recoded(column, {value: value for value in values}, pd.CategoricalDtype(classes))
 
 
-class EventCodedFile(DataFile):
+class EventCodedFile(WrappedFile):
     """A file whose status `column` is read as 1 where it holds one of the `events`, and as 0 elsewhere."""
 
     def __init__(self, source: DataFile, column: str, events: list[str], is_training: bool = False) -> None:
-        self.file, self.names = source.file, source.names
-        self.index_columns, self.header_hint = source.index_columns, source.header_hint
-        self._source, self._column, self._events, self._is_training = source, column, events, is_training
-
-    @property
-    def n_lines(self) -> int:
-        return self._source.n_lines
+        super().__init__(source)
+        self._column, self._events, self._is_training = column, events, is_training
 
     def table(self, kinds: dict[str, ColumnKind]) -> tuple[Any, list[InputError]]:
         name = self._column
-        table, errors = self._source.table(kinds | {name: ColumnKind.LABELS} if name in kinds else kinds)
+        table, errors = self.source.table(kinds | {name: ColumnKind.LABELS} if name in kinds else kinds)
         if name not in kinds or hasattr(table, "dask"):  # The library will refuse a Cox model on Dask, and say why.
             return table, errors
         values = distinct(table[name])
-        events = _events(name, self._events, values, must_occur=self._is_training)
+        events = _events(table[name], self._events, values, self.value_labels, must_occur=self._is_training)
         codes = {value: float(value in events) for value in values}
         return table.assign(**{name: recoded(table[name], codes, float)}), errors
 
-    def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
-        return self._source.copy(name, as_text, is_number)
 
-    def parts(self) -> Iterator[DataFile]:
-        return self._source.parts()
+def codes_are_status(labels: dict[str, str]) -> bool:
+    """Return whether these value labels are of a status in which 0 means censored, as far as their words tell."""
+    zero, one = labels.get("0", ""), labels.get("1", "")
+    is_reversed = _means_event(zero) or (CENSORED_WORD.search(one) and not NEGATION.search(one))
+    return bool(zero) and not is_reversed
 
-    def factors_with_na(self, kinds: dict[str, ColumnKind]) -> list[str]:
-        return self._source.factors_with_na(kinds)
+
+def _means_event(label: str) -> bool:
+    return bool(EVENT_WORD.search(label)) and not NEGATION.search(label)
 
 
 def check_status(name: str, column: Any, is_cox: bool) -> InputError | None:
@@ -164,7 +181,7 @@ def check_status(name: str, column: Any, is_cox: bool) -> InputError | None:
     parts: list[MessagePart] = [f"Column {name!r} holds {format_list(labels)}. "]
     parts += ["A status must be 0 or 1, so" if is_cox else "If it is the status for a Cox model,"]
     # The wrong choice would invert every hazard ratio, so only an unambiguous word is offered.
-    likely = [label for label in labels if EVENT_WORD.search(label) and not NEGATION.search(label)]
+    likely = [label for label in labels if _means_event(label)]
     if len(labels) == 2 and len(likely) == 1:
         parts += [" name the value that marks an event: ", Use(event=likely)]
     else:

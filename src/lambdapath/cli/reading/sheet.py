@@ -140,7 +140,7 @@ class Sheet(DataFile):
         cells = self._cells[name]
         if cells.stored is not None:
             try:
-                return pa.array(cells.stored)
+                return pa.array(cells.stored, from_pandas=True)
             except (pa.ArrowException, OverflowError):  # The column mixes types, such as numbers and text.
                 pass
         if is_number and (column := ParsedColumn.read(name, ColumnKind.NUMBERS, cells, self._reading)).is_numeric:
@@ -317,7 +317,7 @@ def _proves_decimal(cells: Cells, mark: str) -> bool:
 
 
 def _text_to_parse(cells: Cells, text: Any) -> Any:
-    """Return the text, with null for the cells that a workbook stores as numbers."""
+    """Return the text, with null for the cells that the file stores as numbers."""
     return text if cells.stored is None else pc.if_else(cells.stored_numbers(), None, text)
 
 

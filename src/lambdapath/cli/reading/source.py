@@ -1,12 +1,14 @@
 """`DataFile`, the interface to an opened file of any format, and `ReadingFlags`, which say how to read one."""
 
+import copy
 import glob
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,6 +30,9 @@ VALUE_OPTIONS = ("decimal", "thousands", "na", "not_na")
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
+STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
+
+ValueLabels = Mapping[str, dict[str, str]]  # for each column, the label of each code
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class ReadingFlags:
         bool, typer.Option("--transpose", help="The file has a row for each variable.", rich_help_panel=PANEL)
     ] = False
     sheet: Annotated[str | None, option("The workbook's sheet.", PANEL)] = None
+    catalog: Annotated[str | None, option("For a SAS file: the .sas7bcat file of its labels.", PANEL, "FILE")] = None
     scheduler: Annotated[
         str | None, option("A Dask scheduler, for a folder or pattern of Parquet files.", PANEL, "ADDRESS")
     ] = None
@@ -132,7 +138,8 @@ class ReadingFlags:
     def other_inputs(self) -> list[str]:
         """The files that these flags name, which no output may replace."""
         prefixes = [prefix.removesuffix(".bed") for prefix in self.bfile or ()]
-        return [*(glob.escape(prefix) + suffix for prefix in prefixes for suffix in SUFFIXES), *(self.covar or ())]
+        genotypes = [glob.escape(prefix) + suffix for prefix in prefixes for suffix in SUFFIXES]
+        return [*genotypes, *(self.covar or ()), *([self.catalog] if self.catalog else ())]
 
     def cluster(self) -> AbstractContextManager[Any]:
         """Return a context in which Dask's work goes to the scheduler, if one was given."""
@@ -160,6 +167,8 @@ class DataFile(ABC):
     names: list[str]
     index_columns: tuple[str, ...] = ()  # the columns that are a stored index, and only number the rows
     header_hint = ""  # advice to add to the error for a column that is not found
+    value_labels: ValueLabels = MappingProxyType({})
+    missing_codes: Mapping[str, Sequence[str]] = MappingProxyType({})  # the codes that the file declares as missing
 
     @property
     @abstractmethod
@@ -197,6 +206,31 @@ class DataFile(ABC):
             listed = format_list(self.names, MAX_NAMES_LISTED)
             hint = suggestion(absent[0], self.names) or f" Its columns are {listed}.{self.header_hint}"
             raise InputError(f"{self.file} has no column {format_list(absent)}, which ", *why, f".{hint}")
+
+
+class WrappedFile(DataFile):
+    """A file that is another one, but for what a subclass changes."""
+
+    def __init__(self, source: DataFile) -> None:
+        self.source, self.file, self.names = source, source.file, source.names
+        self.index_columns, self.header_hint = source.index_columns, source.header_hint
+        self.value_labels, self.missing_codes = source.value_labels, source.missing_codes
+
+    @property
+    def n_lines(self) -> int:
+        return self.source.n_lines
+
+    def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
+        return self.source.copy(name, as_text, is_number)
+
+    def parts(self) -> Iterator[DataFile]:
+        for part in self.source.parts():
+            wrapped = copy.copy(self)
+            wrapped.source = part
+            yield wrapped
+
+    def factors_with_na(self, kinds: dict[str, ColumnKind]) -> list[str]:
+        return self.source.factors_with_na(kinds)
 
 
 def on_lines(column: Any, lines: Ints, n_lines: int) -> Any:

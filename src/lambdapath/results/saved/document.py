@@ -55,7 +55,7 @@ _VERSION_2 = _PATH | {
     "histograms": [{"variable": int, "low": float, "high": float, "shares": [float]}],
     "gap_rows": ([[int]], None),
 }
-_VERSION_3 = _VERSION_2 | {"settings": _SETTINGS, "file_options": {str: (str, [str])}}
+_VERSION_3 = _VERSION_2 | {"settings": _SETTINGS, "file_options": {str: (str, [str], {str: {str: str}})}}
 _PATH_LAYOUTS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
 
 

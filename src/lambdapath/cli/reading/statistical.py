@@ -1,0 +1,237 @@
+"""Reading Stata, SPSS and SAS files, through pyreadstat.
+
+Their values become the cells of a `Sheet`, so they pass the same checks as a text file's, and give the same model.
+"""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lambdapath._support import machine, runtime
+from lambdapath._support.vectors import format_list
+from lambdapath.cli.messages import note
+from lambdapath.cli.reading.cells import Cells, trimmed
+from lambdapath.cli.reading.containers import TOO_LARGE, InputFile, damaged, find_file
+from lambdapath.cli.reading.formats import cell_text
+from lambdapath.cli.reading.header import match_wanted_names
+from lambdapath.cli.reading.sheet import MAX_EXACT_INTEGER, Sheet
+from lambdapath.cli.reading.source import ReadingFlags
+from lambdapath.errors import Argument, InputError, Use
+from lambdapath.inputs.diagnostics import as_float
+from lambdapath.inputs.labels import as_label
+
+# For each suffix: pyreadstat's function, and the flags that apply beside those for the values.
+READERS = {
+    ".dta": ("read_dta", ["encoding"]),
+    ".sav": ("read_sav", ["encoding"]),
+    ".zsav": ("read_sav", ["encoding"]),
+    ".por": ("read_por", []),
+    ".sas7bdat": ("read_sas7bdat", ["encoding", "catalog"]),
+    ".xpt": ("read_xport", ["encoding", "catalog"]),
+}
+MEMORY_PER_CELL = 64
+MAX_ROWS = 2**31 - 1  # pyreadstat counts rows in a C int.
+
+# pyreadstat knows only some widths and styles of the formats that show dates. The others would be read as numbers.
+DATE_FORMATS = {
+    "extra_date_formats": re.compile(
+        r"%-?t?d.*|([AEJS]?DATE|MOYR|QYR|WKYR|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|MONYY|WORDDAT[EX]|WEEKDAT[EX])[\d.]*"
+    ),
+    "extra_datetime_formats": re.compile(r"%-?t[cC].*|(DATETIME|YMDHMS)[\d.]*"),
+}
+
+STATA_ENDS = (b"<stata_dta>", b"</stata_dta>")  # since Stata 13
+RECORD_BYTES = 80  # A SAS transport file is padded with spaces to a multiple of this.
+TRANSPORT_TABLE = re.compile(rb"HEADER RECORD\*{7}MEMB.{144}(.{8})", re.DOTALL)
+TRANSPORT_ROWS = b"HEADER RECORD*******OBS"
+
+
+def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) -> Sheet:
+    """Read the file. Its declared and extended missing values are missing, and its codes are not yet labelled."""
+    import pyreadstat
+
+    function, flags = READERS[file.suffix]
+    reading.allow_only(f"a {file.suffix} file", "na", "not_na", "decimal", "thousands", *flags)
+    frame, metadata = _read_frame(getattr(pyreadstat, function), file, reading)
+    if not len(frame):
+        raise InputError(f"{file} has no rows of data.")
+    label_sets = _label_sets(file, metadata, reading)
+    cells, labels, missing_codes, by_label = {}, {}, {}, {"na": [], "not_na": []}  # type: ignore[var-annotated]
+    for name, stored in zip(match_wanted_names(list(frame.columns), wanted), list(frame.columns), strict=True):
+        storage = metadata.readstat_variable_types[stored]
+        cells[name] = _cells(frame[stored], storage)
+        labelled = label_sets.get(metadata.variable_to_label.get(stored), {})
+        # A letter among the codes of a numeric variable is an extended missing value, such as .a.
+        labelled = {code: text for code, text in labelled.items() if isinstance(code, str) == (storage == "string")}
+        declared = _declared_codes(metadata.missing_ranges.get(stored, ()), labelled)
+        found = {as_label(code): as_label(text) for code, text in labelled.items() if code not in declared}
+        if found and (numbers := _as_numeric_labels(cells[name], found)):
+            cells[name], found = numbers, {}
+        # A flag that names a label stands for its codes.
+        marked, real = (reading.markers(name), reading.real_values(name)) if found else ((), ())
+        by_label["na"] += [f"{name}={code}" for code, text in found.items() if text in marked]
+        by_label["not_na"] += [f"{name}={code}" for code, text in found.items() if text in real]
+        missing_codes[name] = [*map(as_label, declared), *(code for code, text in found.items() if text in marked)]
+        if found := _told_apart(found):
+            labels[name] = found
+    markers = {name: [*(getattr(reading, name) or ()), *added] for name, added in by_label.items()}
+    sheet = Sheet(file.name, cells, replace(reading, totals="keep", **markers), np.arange(len(frame)), [], {})  # type: ignore[arg-type]
+    sheet.header_hint, sheet.value_labels, sheet.missing_codes = "", labels, missing_codes
+    if frame.columns[0] == "index" and frame["index"].dtype.kind == "i" and frame["index"].is_unique:
+        sheet.index_columns = (sheet.names[0],)  # pandas writes this to a Stata file by default.
+    return sheet
+
+
+def _read_frame(read: Callable[..., Any], file: InputFile, reading: ReadingFlags) -> tuple[pd.DataFrame, Any]:
+    """Return the table and its metadata, unless it is incomplete or too large."""
+    options = _encoding_option(reading)
+    with _opened(file, reading) as stream:
+        # Only SPSS lets users declare codes as missing, and pyreadstat lists them only if it is asked to keep them.
+        listing = {"user_missing": True, "disable_datetime_conversion": True} if "sav" in file.suffix else {}
+        metadata = read(stream, metadataonly=True, **options, **listing)[1]
+    formats = set(filter(None, metadata.original_variable_types.values()))
+    options |= {name: list(filter(pattern.fullmatch, formats)) for name, pattern in DATE_FORMATS.items()}
+    row_bytes = MEMORY_PER_CELL * len(metadata.column_names)
+    if metadata.number_rows:
+        runtime.require_memory(metadata.number_rows * row_bytes, f"Reading {file}", TOO_LARGE)
+    else:  # The file does not say how many rows it has.
+        options["row_limit"] = min(int(machine.free_memory()) // max(row_bytes, 1) + 1, MAX_ROWS)
+    if file.suffix == ".xpt":
+        _refuse_several_tables(file)
+    with _opened(file, reading) as stream:
+        frame = read(stream, **options)[0]
+    if len(frame) == options.get("row_limit"):
+        raise MemoryError(f"{file} has at least {len(frame):,} rows, which need more memory than is free. {TOO_LARGE}")
+    _check_end(file, len(frame) * sum(metadata.variable_storage_width.values()))
+    return frame, metadata
+
+
+def _encoding_option(reading: ReadingFlags) -> dict[str, Any]:
+    """Spell `--encoding` as iconv does, which knows iso8859-1 but not latin-1."""
+    try:
+        return {"encoding": codecs.lookup(reading.encoding).name.replace("_", "-")} if reading.encoding else {}
+    except LookupError:
+        raise InputError(Argument("encoding"), f" {reading.encoding!r} is not a known text encoding.") from None
+
+
+@contextmanager
+def _opened(file: InputFile, reading: ReadingFlags) -> Iterator[Any]:
+    """Open the file for pyreadstat, and reword its errors."""
+    import pyreadstat
+
+    try:
+        with file.open() as stream:
+            yield stream
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
+        if isinstance(error, OverflowError):
+            raise InputError(f"{file} has a date outside the years 1 to 9999. Correct it, or its format.") from None
+        if not isinstance(error, UnicodeError) and not re.search("encoding|character set", str(error)):
+            raise damaged(file, error) from None
+        raise InputError(
+            f"{file} has text that is not in {reading.encoding or 'the expected encoding'} ({error}). Name its "
+            "encoding, such as ", Use(encoding="cp1252"), " or ", Use(encoding="utf-8"),
+        ) from None  # fmt: skip
+
+
+def _refuse_several_tables(file: InputFile) -> None:
+    """Raise for a SAS transport file of several tables, whose later ones pyreadstat would read as rows of the first."""
+    with file.open() as stream:
+        names = [name.decode("latin-1").strip() for name in TRANSPORT_TABLE.findall(stream.read())]
+    if len(names) > 1:
+        raise InputError(f"{file} has several tables: {format_list(names)}. In SAS, export only the one that you need.")
+
+
+def _check_end(file: InputFile, row_bytes: int) -> None:
+    """Raise for the files that pyreadstat reads though they are cut short. `row_bytes` is the size of all rows."""
+    with file.open() as stream:
+        if file.suffix == ".xpt":
+            content = stream.read()
+            end = content.find(TRANSPORT_ROWS) + RECORD_BYTES + row_bytes
+            if len(content) % RECORD_BYTES or content[end:].strip(b" \0"):
+                raise damaged(file, "it ends within a row")
+        elif stream.read(len(STATA_ENDS[0])) == STATA_ENDS[0]:
+            stream.seek(-RECORD_BYTES, 2)
+            if STATA_ENDS[1] not in stream.read():
+                raise damaged(file, "it ends within its value labels")
+
+
+def _label_sets(file: InputFile, metadata: Any, reading: ReadingFlags) -> dict[str, dict[Any, str]]:
+    """Return the sets of value labels, by the names that the variables use for them."""
+    import pyreadstat
+
+    used = set(metadata.variable_to_label.values())
+    if not reading.catalog:
+        if file.suffix == ".dta" and (absent := sorted(used - metadata.value_labels.keys())):
+            note(f"{file} lacks the value labels {format_list(absent)} that it refers to, so their codes are numbers.")
+        return dict(metadata.value_labels)
+    catalog = find_file(reading.catalog)
+    if catalog.suffix != ".sas7bcat":
+        raise InputError(Argument("catalog"), f" takes a .sas7bcat file, not {catalog}.")
+    with _opened(catalog, reading) as stream:
+        formats = pyreadstat.read_sas7bcat(stream, **_encoding_option(reading))[1].value_labels
+    by_name = {_format_name(name): labels for name, labels in formats.items()}
+    found = {name: by_name[_format_name(name)] for name in used if _format_name(name) in by_name}
+    if not found:
+        raise InputError(f"{file} uses none of the formats in {catalog}, which ", Argument("catalog"), " names.")
+    return found
+
+
+def _format_name(name: str) -> str:
+    """Drop the width from a SAS format, such as SEXFMT6., whose own name never ends in a digit."""
+    return name.upper().rstrip("0123456789.")
+
+
+def _cells(column: pd.Series, storage: str) -> Cells:
+    values = pa.array(column, from_pandas=True)
+    if storage == "string":
+        text = pc.fill_null(trimmed(values.cast(pa.large_string())), "")
+        return Cells(text, text.to_numpy(zero_copy_only=False))
+    if pa.types.is_temporal(values.type):
+        dates = values.to_pylist()
+        return Cells(trimmed(list(map(cell_text, dates))), np.array(dates, object))
+    numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    text = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(pa.large_string())
+    if is_whole.all() and np.abs(numbers).max() < MAX_EXACT_INTEGER:
+        return Cells(text, numbers.astype(np.int64))
+    # The shortest decimal form of a single-precision number is the one that was typed: 0.1, and not 0.100000001.
+    fractions = pa.array(numbers.astype(np.float32 if storage == "float" else float), mask=is_whole | np.isnan(numbers))
+    text = pc.coalesce(text, fractions.cast(pa.large_string()))
+    if storage == "float":
+        numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return Cells(pc.fill_null(text, ""), numbers)
+
+
+def _declared_codes(ranges: Any, labelled: dict[Any, str]) -> list[Any]:
+    """Return the codes that SPSS declares as missing: the single ones, and those in a range that have a label."""
+    single = [bounds["lo"] for bounds in ranges if bounds["lo"] == bounds["hi"]]
+    within = [code for code in labelled for bounds in ranges if bounds["lo"] <= code <= bounds["hi"]]
+    return list(dict.fromkeys([*single, *within]))
+
+
+def _as_numeric_labels(cells: Cells, labels: dict[str, str]) -> Cells | None:
+    """Return a column's labels as its cells if they are all numbers, as after Stata's `encode` of years."""
+    if any(as_float(label) is None for label in labels.values()):
+        return None
+    positions = pc.index_in(cells.text, pa.array([*labels, ""], pa.large_string()))
+    if positions.null_count:
+        return None
+    text = pa.array([*labels.values(), ""], pa.large_string()).take(positions)
+    return Cells(text, np.array([*map(float, labels.values()), np.nan])[positions.to_numpy()])
+
+
+def _told_apart(labels: dict[str, str]) -> dict[str, str]:
+    """Add its code to a label that several codes share, since they are different levels. Drop blank labels."""
+    uses = Counter(label.casefold() for label in labels.values())
+    return {
+        code: label if uses[label.casefold()] == 1 else f"{label} ({code})" for code, label in labels.items() if label
+    }
