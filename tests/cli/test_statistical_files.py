@@ -166,6 +166,13 @@ def test_a_date_is_not_taken_for_a_number(run, survey, file, style):
     assert run(f"predict m.json {file} --keep DAY").out.split()[2].startswith("2020-01-02,")
 
 
+def test_an_impossible_date_does_no_harm_to_the_other_columns(run, survey):
+    write(survey.assign(DAY=np.resize([0, 1e7, 1e300], len(survey))), "d.dta", variable_format={"DAY": "%td"})
+    assert run(f"fit d.dta --target Y --drop DAY {FIT} --model m.json").status == 0
+    assert run("predict m.json d.dta --keep DAY --output out.parquet").status == 0
+    assert pd.read_parquet("out.parquet")["DAY"][0] == "1960-01-01"
+
+
 def test_text_in_another_encoding(run, survey):
     write(survey.assign(PLAN=survey["PLAN"].replace("a", "caf_")), "d.xpt")
     Path("d.xpt").write_bytes(Path("d.xpt").read_bytes().replace(b"caf_", "café".encode("latin-1")))

@@ -170,7 +170,7 @@ def read_sheet_cells(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
     if formulas:
         rows = _with_formula_values(file, title, reading, formulas)
     return [
-        Cells(trimmed([cell_text(value) for value in column]), np.array(column, dtype=object))
+        Cells(trimmed([_cell_text(value) for value in column]), np.array(column, dtype=object))
         for column in zip_longest(*rows)
     ]
 
@@ -216,7 +216,7 @@ def _choose_sheet(book: Any, file: InputFile, reading: ReadingFlags, wanted: lis
     for title in titles:
         top = list(islice(filter(None, _sheet_rows(book[title], reading)), TOP_ROWS))
         if top and book[title].sheet_state == "visible":
-            names_found[title] = max(count_names([cell_text(cell.value) for cell in row], wanted) for row in top)
+            names_found[title] = max(count_names([_cell_text(cell.value) for cell in row], wanted) for row in top)
     best = [title for title, found in names_found.items() if found == max(names_found.values())]
     if len(best) > 1:
         raise InputError(
@@ -251,7 +251,7 @@ def _awaits_calculation(file: InputFile) -> bool:
         return any(NOT_CALCULATED.search(archive.read(name)) for name in parts)
 
 
-def cell_text(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float) and value.is_integer():

@@ -6,10 +6,10 @@ Their values become the cells of a `Sheet`, so they pass the same checks as a te
 import codecs
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lambdapath._support import machine, runtime
+from lambdapath._support.types import Floats
 from lambdapath._support.vectors import format_list
 from lambdapath.cli.messages import note
 from lambdapath.cli.reading.cells import Cells, trimmed
 from lambdapath.cli.reading.containers import TOO_LARGE, InputFile, damaged, find_file
-from lambdapath.cli.reading.formats import cell_text
 from lambdapath.cli.reading.header import match_wanted_names
 from lambdapath.cli.reading.sheet import MAX_EXACT_INTEGER, Sheet
 from lambdapath.cli.reading.source import ReadingFlags
@@ -29,25 +29,51 @@ from lambdapath.errors import Argument, InputError, Use
 from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.labels import as_label
 
-# For each suffix: pyreadstat's function, and the flags that apply beside those for the values.
+
+class DateFormat(NamedTuple):
+    """The display formats under which a number counts units of `milliseconds` from an `origin`, and what is `shown`."""
+
+    pattern: str
+    origin: str
+    milliseconds: int
+    shown: Literal["D", "s"]  # days or seconds, in NumPy's notation
+
+
+class Reader(NamedTuple):
+    """pyreadstat's function for a format, the flags that apply beside those for the values, and its dates."""
+
+    function: str
+    flags: tuple[str, ...]
+    dates: tuple[DateFormat, ...]
+
+
+# pyreadstat's own conversion knows only some widths of each format, and fails the whole file for one impossible date.
+DAY = 86_400_000
+STATA_DATES = (DateFormat(r"%-?t?d.*", "1960-01-01", DAY, "D"), DateFormat(r"%-?t[cC].*", "1960-01-01", 1, "s"))
+SPSS_DATES = (
+    DateFormat(r"([AEJS]?DATE|MOYR|QYR|WKYR)[\d.]*", "1582-10-14", 1000, "D"),
+    DateFormat(r"(DATETIME|YMDHMS)[\d.]*", "1582-10-14", 1000, "s"),
+)
+SAS_DATES = (
+    DateFormat(
+        r"(DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQ)[BCDNPS]?|MONYY|YYMON|(WORD|WEEK)DAT[EX]|JULIAN|NLDATE"
+        r"|(B|E|IS)8601DA)[\d.]*",
+        "1960-01-01",
+        DAY,
+        "D",
+    ),
+    DateFormat(r"(DATETIME|DATEAMPM|MDYAMPM|DTDATE|NLDATM|(B|E|IS)8601D[NTZ])[\d.]*", "1960-01-01", 1000, "s"),
+)
 READERS = {
-    ".dta": ("read_dta", ["encoding"]),
-    ".sav": ("read_sav", ["encoding"]),
-    ".zsav": ("read_sav", ["encoding"]),
-    ".por": ("read_por", []),
-    ".sas7bdat": ("read_sas7bdat", ["encoding", "catalog"]),
-    ".xpt": ("read_xport", ["encoding", "catalog"]),
+    ".dta": Reader("read_dta", ("encoding",), STATA_DATES),
+    ".sav": Reader("read_sav", ("encoding",), SPSS_DATES),
+    ".zsav": Reader("read_sav", ("encoding",), SPSS_DATES),
+    ".por": Reader("read_por", (), SPSS_DATES),
+    ".sas7bdat": Reader("read_sas7bdat", ("encoding", "catalog"), SAS_DATES),
+    ".xpt": Reader("read_xport", ("encoding", "catalog"), SAS_DATES),
 }
 MEMORY_PER_CELL = 64
 MAX_ROWS = 2**31 - 1  # pyreadstat counts rows in a C int.
-
-# pyreadstat knows only some widths and styles of the formats that show dates. The others would be read as numbers.
-DATE_FORMATS = {
-    "extra_date_formats": re.compile(
-        r"%-?t?d.*|([AEJS]?DATE|MOYR|QYR|WKYR|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|MONYY|WORDDAT[EX]|WEEKDAT[EX])[\d.]*"
-    ),
-    "extra_datetime_formats": re.compile(r"%-?t[cC].*|(DATETIME|YMDHMS)[\d.]*"),
-}
 
 STATA_ENDS = (b"<stata_dta>", b"</stata_dta>")  # since Stata 13
 RECORD_BYTES = 80  # A SAS transport file is padded with spaces to a multiple of this.
@@ -57,54 +83,51 @@ TRANSPORT_ROWS = b"HEADER RECORD*******OBS"
 
 def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) -> Sheet:
     """Read the file. Its declared and extended missing values are missing, and its codes are not yet labelled."""
-    import pyreadstat
-
-    function, flags = READERS[file.suffix]
-    reading.allow_only(f"a {file.suffix} file", "na", "not_na", "decimal", "thousands", *flags)
-    frame, metadata = _read_frame(getattr(pyreadstat, function), file, reading)
-    if not len(frame):
-        raise InputError(f"{file} has no rows of data.")
+    reader = READERS[file.suffix]
+    reading.allow_only(f"a {file.suffix} file", "na", "not_na", "decimal", "thousands", *reader.flags)
+    frame, metadata = _read_frame(reader.function, file, reading)
     label_sets = _label_sets(file, metadata, reading)
-    cells, labels, missing_codes, by_label = {}, {}, {}, {"na": [], "not_na": []}  # type: ignore[var-annotated]
-    for name, stored in zip(match_wanted_names(list(frame.columns), wanted), list(frame.columns), strict=True):
-        storage = metadata.readstat_variable_types[stored]
-        cells[name] = _cells(frame[stored], storage)
-        labelled = label_sets.get(metadata.variable_to_label.get(stored), {})
-        # A letter among the codes of a numeric variable is an extended missing value, such as .a.
-        labelled = {code: text for code, text in labelled.items() if isinstance(code, str) == (storage == "string")}
-        declared = _declared_codes(metadata.missing_ranges.get(stored, ()), labelled)
-        found = {as_label(code): as_label(text) for code, text in labelled.items() if code not in declared}
-        if found and (numbers := _as_numeric_labels(cells[name], found)):
-            cells[name], found = numbers, {}
-        # A flag that names a label stands for its codes.
-        marked, real = (reading.markers(name), reading.real_values(name)) if found else ((), ())
-        by_label["na"] += [f"{name}={code}" for code, text in found.items() if text in marked]
-        by_label["not_na"] += [f"{name}={code}" for code, text in found.items() if text in real]
-        missing_codes[name] = [*map(as_label, declared), *(code for code, text in found.items() if text in marked)]
-        if found := _told_apart(found):
-            labels[name] = found
-    markers = {name: [*(getattr(reading, name) or ()), *added] for name, added in by_label.items()}
-    sheet = Sheet(file.name, cells, replace(reading, totals="keep", **markers), np.arange(len(frame)), [], {})  # type: ignore[arg-type]
-    sheet.header_hint, sheet.value_labels, sheet.missing_codes = "", labels, missing_codes
+    cells, value_labels, missing_codes = {}, {}, {}
+    na, not_na = list(reading.na or ()), list(reading.not_na or ())
+    for name, stored in zip(match_wanted_names(metadata.column_names, wanted), metadata.column_names, strict=True):
+        storage, style = metadata.readstat_variable_types[stored], metadata.original_variable_types[stored] or ""
+        dates = next((dates for dates in reader.dates if re.fullmatch(dates.pattern, style, re.IGNORECASE)), None)
+        cells[name] = _cells(frame[stored], storage, dates)
+        label_set = label_sets.get(metadata.variable_to_label.get(stored), {})
+        labels, declared = _labels_and_missing_codes(label_set, metadata.missing_ranges.get(stored, ()), storage)
+        if labels and (numbers := _as_numeric_labels(cells[name], labels)):
+            cells[name] = numbers
+        elif labels and not dates:
+            value_labels[name] = _told_apart(labels)
+            marked = _codes_of(reading.markers(name), labels)
+            na += [f"{name}={code}" for code in marked]
+            not_na += [f"{name}={code}" for code in _codes_of(reading.real_values(name), labels)]
+            declared += marked
+        missing_codes[name] = declared
+    sheet = Sheet(
+        file.name, cells, replace(reading, totals="keep", na=na, not_na=not_na), np.arange(len(frame)), [], {}
+    )
+    sheet.header_hint, sheet.value_labels, sheet.missing_codes = "", value_labels, missing_codes
     if frame.columns[0] == "index" and frame["index"].dtype.kind == "i" and frame["index"].is_unique:
         sheet.index_columns = (sheet.names[0],)  # pandas writes this to a Stata file by default.
     return sheet
 
 
-def _read_frame(read: Callable[..., Any], file: InputFile, reading: ReadingFlags) -> tuple[pd.DataFrame, Any]:
-    """Return the table and its metadata, unless it is incomplete or too large."""
-    options = _encoding_option(reading)
+def _read_frame(function: str, file: InputFile, reading: ReadingFlags) -> tuple[pd.DataFrame, Any]:
+    """Return the table and its metadata, unless it is empty, incomplete or too large."""
+    import pyreadstat
+
+    read = getattr(pyreadstat, function)
+    options = _encoding_option(reading) | {"disable_datetime_conversion": True}
+    # Only SPSS lets users declare codes as missing, and pyreadstat lists them only if it is asked to keep them.
+    listing = {"user_missing": True} if function == "read_sav" else {}
     with _opened(file, reading) as stream:
-        # Only SPSS lets users declare codes as missing, and pyreadstat lists them only if it is asked to keep them.
-        listing = {"user_missing": True, "disable_datetime_conversion": True} if "sav" in file.suffix else {}
         metadata = read(stream, metadataonly=True, **options, **listing)[1]
-    formats = set(filter(None, metadata.original_variable_types.values()))
-    options |= {name: list(filter(pattern.fullmatch, formats)) for name, pattern in DATE_FORMATS.items()}
-    row_bytes = MEMORY_PER_CELL * len(metadata.column_names)
+    row_bytes = MEMORY_PER_CELL * max(len(metadata.column_names), 1)
     if metadata.number_rows:
         runtime.require_memory(metadata.number_rows * row_bytes, f"Reading {file}", TOO_LARGE)
     else:  # The file does not say how many rows it has.
-        options["row_limit"] = min(int(machine.free_memory()) // max(row_bytes, 1) + 1, MAX_ROWS)
+        options["row_limit"] = min(int(machine.free_memory()) // row_bytes + 1, MAX_ROWS)
     if file.suffix == ".xpt":
         _refuse_several_tables(file)
     with _opened(file, reading) as stream:
@@ -112,6 +135,8 @@ def _read_frame(read: Callable[..., Any], file: InputFile, reading: ReadingFlags
     if len(frame) == options.get("row_limit"):
         raise MemoryError(f"{file} has at least {len(frame):,} rows, which need more memory than is free. {TOO_LARGE}")
     _check_end(file, len(frame) * sum(metadata.variable_storage_width.values()))
+    if frame.empty:
+        raise InputError(f"{file} has no rows of data.")
     return frame, metadata
 
 
@@ -131,9 +156,7 @@ def _opened(file: InputFile, reading: ReadingFlags) -> Iterator[Any]:
     try:
         with file.open() as stream:
             yield stream
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
-        if isinstance(error, OverflowError):
-            raise InputError(f"{file} has a date outside the years 1 to 9999. Correct it, or its format.") from None
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         if not isinstance(error, UnicodeError) and not re.search("encoding|character set", str(error)):
             raise damaged(file, error) from None
         raise InputError(
@@ -190,32 +213,54 @@ def _format_name(name: str) -> str:
     return name.upper().rstrip("0123456789.")
 
 
-def _cells(column: pd.Series, storage: str) -> Cells:
+def _cells(column: pd.Series, storage: str, dates: DateFormat | None) -> Cells:
     values = pa.array(column, from_pandas=True)
     if storage == "string":
         text = pc.fill_null(trimmed(values.cast(pa.large_string())), "")
         return Cells(text, text.to_numpy(zero_copy_only=False))
-    if pa.types.is_temporal(values.type):
-        dates = values.to_pylist()
-        return Cells(trimmed(list(map(cell_text, dates))), np.array(dates, object))
     numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return _date_cells(numbers, dates) if dates else _number_cells(numbers, is_single=storage == "float")
+
+
+def _date_cells(numbers: Floats, dates: DateFormat) -> Cells:
+    is_date = np.abs(numbers) < MAX_EXACT_INTEGER / dates.milliseconds
+    elapsed = (np.where(is_date, numbers, np.nan) * dates.milliseconds).round().astype("timedelta64[ms]")
+    times = (np.datetime64(dates.origin) + elapsed).astype(f"datetime64[{dates.shown}]")
+    text = np.where(is_date, np.char.replace(np.datetime_as_string(times), "T", " "), "")
+    # NumPy gives an integer for a year that Python's dates cannot hold.
+    stored = [cell if isinstance(time, int) else time for cell, time in zip(text.tolist(), times.tolist(), strict=True)]
+    return Cells(pa.array(text, pa.large_string()), np.array(stored, object))
+
+
+def _number_cells(numbers: Floats, is_single: bool) -> Cells:
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
     text = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(pa.large_string())
     if is_whole.all() and np.abs(numbers).max() < MAX_EXACT_INTEGER:
         return Cells(text, numbers.astype(np.int64))
     # The shortest decimal form of a single-precision number is the one that was typed: 0.1, and not 0.100000001.
-    fractions = pa.array(numbers.astype(np.float32 if storage == "float" else float), mask=is_whole | np.isnan(numbers))
+    fractions = pa.array(numbers.astype(np.float32 if is_single else float), mask=is_whole | np.isnan(numbers))
     text = pc.coalesce(text, fractions.cast(pa.large_string()))
-    if storage == "float":
+    if is_single:
         numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return Cells(pc.fill_null(text, ""), numbers)
 
 
-def _declared_codes(ranges: Any, labelled: dict[Any, str]) -> list[Any]:
-    """Return the codes that SPSS declares as missing: the single ones, and those in a range that have a label."""
-    single = [bounds["lo"] for bounds in ranges if bounds["lo"] == bounds["hi"]]
-    within = [code for code in labelled for bounds in ranges if bounds["lo"] <= code <= bounds["hi"]]
-    return list(dict.fromkeys([*single, *within]))
+def _labels_and_missing_codes(label_set: dict[Any, str], ranges: Any, storage: str) -> tuple[dict[str, str], list[str]]:
+    """Return the labels of a variable's real values, and the codes that SPSS declares as missing.
+
+    Of a range of missing codes, only those with a label are listed.
+    """
+    # A letter among the codes of a numeric variable is an extended missing value, such as .a.
+    codes = [code for code in label_set if isinstance(code, str) == (storage == "string")]
+    declared = [bounds["lo"] for bounds in ranges if bounds["lo"] == bounds["hi"]]
+    declared += [code for code in codes for bounds in ranges if bounds["lo"] <= code <= bounds["hi"]]
+    labels = {as_label(code): as_label(label_set[code]) for code in codes if code not in declared}
+    return {code: label for code, label in labels.items() if label}, list(dict.fromkeys(map(as_label, declared)))
+
+
+def _codes_of(cells: list[str], labels: dict[str, str]) -> list[str]:
+    """Return the codes whose labels are among the cells that a flag names."""
+    return [code for code, label in labels.items() if label in cells]
 
 
 def _as_numeric_labels(cells: Cells, labels: dict[str, str]) -> Cells | None:
@@ -230,8 +275,6 @@ def _as_numeric_labels(cells: Cells, labels: dict[str, str]) -> Cells | None:
 
 
 def _told_apart(labels: dict[str, str]) -> dict[str, str]:
-    """Add its code to a label that several codes share, since they are different levels. Drop blank labels."""
+    """Add its code to a label that several codes share, since they are different levels."""
     uses = Counter(label.casefold() for label in labels.values())
-    return {
-        code: label if uses[label.casefold()] == 1 else f"{label} ({code})" for code, label in labels.items() if label
-    }
+    return {code: label if uses[label.casefold()] == 1 else f"{label} ({code})" for code, label in labels.items()}
