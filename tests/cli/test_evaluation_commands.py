@@ -79,7 +79,7 @@ def test_late_entry_needs_subjects(run):
     assert "--times needs --subjects" in run("evaluate model.json data.csv --at 0.01 --times 1").err
     expected = lp.load("model.json").evaluate(rows, times=1, subjects="id")
     same_scores(printed(run("evaluate model.json data.csv --at 0.01 --times 1 --subjects id --json")), expected)
-    assert "brier at 1" in run(f"assess {fitted} --times 1 --subjects id --report report.html").out
+    assert "Brier score at 1" in run(f"assess {fitted} --times 1 --subjects id --report report.html").out
     assert Path("report.html").exists()
 
 
@@ -150,3 +150,15 @@ def test_forward_folds_read_dates_and_keep_a_numeric_time_unless_it_is_dropped(r
         np.testing.assert_allclose(list(found["coefficients"].values()), expected.coef(), 1e-6)
     assert "t" in printed(run(f"cv data.csv {RATES} {QUICK} --forward t --drop day --json"))["coefficients"]
     assert "Use fewer, such as --folds 199" in run(f"cv data.csv {RATES} --forward day --folds 200").err
+
+
+def test_by_takes_any_column_even_a_dropped_one(run, policies):
+    policies.assign(month=np.arange(600) % 12 + 1).to_csv("data.csv", index=False)
+    fit = f"data.csv {RATES} {QUICK} --drop month --by month,area --json"
+    tested = printed(run(f"cv {fit} --test data.csv --model m.json"))["test"]["by"]
+    assert [line["level"] for line in tested[:12]] == [str(month) for month in range(1, 13)]
+    assert printed(run("evaluate m.json data.csv --by month,area --json"))["by"] == tested
+    nested = printed(run(f"assess {fit} --outer 2 --report r.html"))["by"]
+    np.testing.assert_allclose([line["observed"] for line in nested], [line["observed"] for line in tested])
+    assert "By month" in Path("r.html").read_text("utf-8")
+    assert "no column 'mont', which --by names" in run("evaluate m.json data.csv --by mont").err

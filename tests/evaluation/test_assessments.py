@@ -96,13 +96,13 @@ def test_rates_are_weighted_by_exposure_and_a_loaded_model_agrees(policies, tmp_
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_the_null_model_has_the_offset_and_no_forced_column(kind):
+def test_the_null_model_has_the_offset_and_the_forced_column(kind):
     X, y = make(kind)
     offset = np.random.default_rng(0).normal(0, 0.3, (80, 3 if kind in ("responses", "multinomial", "grouped") else 1))
     path = lp.fit_path(X, y, family=FAMILIES[kind], offset=offset, penalty_factor={0: 0}, lambdas=0.05)
-    empty = lp.fit_path(X, y, family=FAMILIES[kind], offset=offset, lambdas=1e4)
+    empty = lp.fit_path(X, y, family=FAMILIES[kind], offset=offset, penalty_factor={0: 0}, lambdas=1e4)
     scores = path.evaluate(X[:50], y[:50], 0.05, offset=offset[:50]).scores
-    for name, (ours, null) in scores.iterrows():
+    for name, (ours, null) in scores.loc[list(path.family._metrics)].iterrows():
         assert ours == pytest.approx(path.score(X[:50], y[:50], 0.05, name, offset=offset[:50]))
         assert null == pytest.approx(empty.score(X[:50], y[:50], 1e4, name, offset=offset[:50]))
 
@@ -128,8 +128,9 @@ def test_the_metrics_serve_cross_validation(metric, function, best):
 def test_an_undefined_score_is_nan_and_the_summary_says_why():
     X, y = make("logit")
     found = lp.fit_path(X, y, family="binomial").evaluate(X[y == 0], y[y == 0], "bic")
-    assert found.scores.index[found.scores["score"].isna()].tolist() == ["auc", "average_precision", "gini", "r2"]
-    assert "too alike to give auc" in repr(found)
+    undefined = found.scores.index[found.scores["score"].isna()].tolist()
+    assert undefined == ["auc", "average_precision", "gini", "r2", "calibration_slope"]
+    assert "too alike to give the AUC" in repr(found)
     assert len(found.plot().axes) == 2
 
 
@@ -159,7 +160,8 @@ def test_each_outer_fold_is_a_separate_search(kind):
     outer, options = np.arange(90) % 3, QUICK | {"family": FAMILIES[kind], "tol": 1e-8}
     found = lp.assess(X, y, outer=outer, **options)
     scores = np.array(assert_matches_separate_searches(X, y, found, outer, "min", **options))
-    np.testing.assert_allclose(found.scores[["score", "null"]], scores.mean(axis=0), 1e-5, 1e-7)
+    is_mean = found.scores.index != "observed_over_predicted"
+    np.testing.assert_allclose(found.scores[["score", "null"]][is_mean], scores.mean(axis=0)[is_mean], 1e-5, 1e-7)
     np.testing.assert_allclose(found.scores["se"], scores[:, :, 0].std(axis=0, ddof=1) / 3**0.5, 1e-4, 1e-7)
     assert len(pickle.loads(pickle.dumps(found)).plot().axes) == (
         1 if kind in SURVIVAL else 2 + ("auc" in found.scores.index)
@@ -247,7 +249,7 @@ def test_outer_accepts_the_same_forms_as_folds(staff):
     twice = lp.assess(X, y, outer=RepeatedKFold(n_splits=2, n_repeats=2, random_state=0), at=0.1)
     assert twice.folds["lambda"].tolist() == [0.1] * 4
     single = lp.assess(X[:12], y[:12], outer=12, at="bic").scores
-    assert single.index[single["score"].isna()].tolist() == ["r2", "gini"]
+    assert single.index[single["score"].isna()].tolist() == ["r2", "gini", "calibration_slope"]
 
 
 def test_it_is_the_same_on_every_run_and_the_seed_changes_it():

@@ -90,6 +90,7 @@ def test_nested_scores_are_near_those_of_new_rows(model):
         "Calibration",
         "Survival by predicted hazard",
         "Brier score",
+        "AUC",
     ]
 
 

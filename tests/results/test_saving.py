@@ -152,7 +152,8 @@ def test_a_missing_key_or_a_wrong_type_anywhere_is_refused_on_loading(name, poli
                 accepted.add((key, "removed"))
         node[key] = kept
     # A file without `cv` is a path, one without an exposure is a model without one, and `standardize` may be text.
-    assert accepted <= {("cv", "removed"), ("exposure", "removed"), ("standardize", "1")}
+    optional = {(key, "removed") for key in ("cv", "exposure", "balance", "unpenalized")}
+    assert accepted <= {*optional, ("standardize", "1")}
 
 
 @pytest.mark.parametrize("name", ["version-1-poisson", "version-2-terms"])

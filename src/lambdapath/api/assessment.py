@@ -9,7 +9,7 @@ from lambdapath.api.signatures import AxesLike
 from lambdapath.evaluation.assessment import AssessmentRecord
 from lambdapath.evaluation.stability import THRESHOLD, SelectionFrequencies
 from lambdapath.inputs.arguments import integer
-from lambdapath.presentation.evaluation import assessment_summary, stability_summary
+from lambdapath.presentation.evaluation import assessment_summaries, stability_summary
 from lambdapath.presentation.formatting import Section, encodable, html_figure, sections_html
 
 if TYPE_CHECKING:
@@ -39,10 +39,11 @@ class Assessment:
 
     @property
     def scores(self) -> "pd.DataFrame":
-        """A row for each metric, with the model's `score` and that of the `null` model, which has no predictors.
+        """A row for each metric, with the model's `score` and that of the `null` model.
 
-        After `assess` there is also the score's standard error, `se`. A metric that has no value on these rows, such
-        as AUC on one class, is NaN.
+        The null model has only the unpenalized columns, if there are any. After `assess` there is also the score's
+        standard error, `se`. A metric that has no value on these rows, such as AUC on one class, is NaN. The best
+        value of `observed_over_predicted` and of `calibration_slope` is 1.
         """
         return self._record.scores.copy()
 
@@ -58,12 +59,28 @@ class Assessment:
         Several outputs have separate bins for each `output`. A Cox model has them for each `time`, for the probability
         of an event by then, so without `times` the table is empty.
         """
-        return self._record.calibration.copy()
+        table = self._record.calibration
+        return table[[*table.columns.intersection(["output", "time"]), "predicted", "observed", "weight"]].copy()
+
+    @property
+    def by(self) -> "pd.DataFrame":
+        """The total `weight` and the mean `observed` and `predicted` values, in each `level` of each `variable`.
+
+        The variables are those that `by=` gave, and `se` is the standard error of the difference. Numbers and dates
+        with many values are in about ten bands, and missing values are a level. Several outputs have rows for each
+        `output`. A Cox model has the probability of an event by each `time` or, without `times`, the events per row.
+        """
+        return self._record.by.copy()
 
     @property
     def brier(self) -> "pd.DataFrame":
         """The Brier score of a Cox model at each of `times`. The one in `scores` is their mean."""
         return self._record.brier.copy()
+
+    @property
+    def auc(self) -> "pd.DataFrame":
+        """The AUC of a Cox model for an event by each of `times`. The one in `scores` is their mean."""
+        return self._record.auc.copy()
 
     @property
     def folds(self) -> "pd.DataFrame":
@@ -72,6 +89,8 @@ class Assessment:
 
     def plot(self, *, ax: AxesLike = None) -> "Figure":
         """Draw the calibration and lift, and the ROC curve for two classes. For Cox, draw survival by risk group.
+
+        Each variable of `by` gets a panel too. Error bars and bands are at 95%, and take the rows as independent.
 
         Parameters
         ----------
@@ -88,17 +107,18 @@ class Assessment:
         return draw_assessment(self._record, ax)
 
     def __repr__(self) -> str:
-        return encodable(assessment_summary(self._record).text())
+        return encodable("\n\n".join(summary.text() for summary in assessment_summaries(self._record)))
 
     def _repr_html_(self) -> str:
-        return sections_html([assessment_summary(self._record).section()])
+        return sections_html(summary.section() for summary in assessment_summaries(self._record))
 
     def _report_sections(self) -> list[Section]:
-        from lambdapath.presentation.figures.evaluation import assessment_panels
+        from lambdapath.presentation.figures.evaluation import by_panels, score_panels
 
-        title, blocks = assessment_summary(self._record).section()
-        figures = [html_figure(draw, name) for name, draw in assessment_panels(self._record).items()]
-        return [Section(title, [*blocks, *figures])]
+        sections = [summary.section() for summary in assessment_summaries(self._record)]
+        for section, panels in zip(sections, (score_panels(self._record), by_panels(self._record)), strict=False):
+            section.blocks.extend(html_figure(draw, name) for name, draw in panels.items())
+        return sections
 
 
 class Stability:

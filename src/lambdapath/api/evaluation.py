@@ -12,6 +12,7 @@ from lambdapath._support import runtime
 from lambdapath.api.assessment import Assessment, Stability
 from lambdapath.api.fitting import read_cv_options, read_l1_ratios
 from lambdapath.api.signatures import (
+    ByColumns,
     ColumnValues,
     FamilyLike,
     FoldsLike,
@@ -102,6 +103,7 @@ def assess(
     gamma: float | None = None,
     times: Numbers | None = None,
     subjects: RowValues | None = None,
+    by: ByColumns | None = None,
     folds: FoldsLike = 10,
     holdout: float | RowValues | None = None,
     forward: RowValues | None = None,
@@ -166,9 +168,12 @@ def assess(
     gamma : float, optional
         For a relaxed fit, the blend to use in place of the one that the rule chooses.
     times : float or array_like, optional
-        For the Cox family, the times at which to compute the Brier score and the calibration.
+        For the Cox family, the times at which to compute the Brier score, the AUC and the calibration.
     subjects : array_like or str, optional
         The subject of each (start, stop) row, which `times` requires. Each subject must have only one row.
+    by : str, list of str, dict or table, optional
+        Columns in whose levels to compare the observed and the held-out predicted values, for `Assessment.by`. A named
+        column keeps its use, as a predictor or otherwise. A dict or a table gives values that X does not hold.
     folds, holdout, forward, fold_groups, repeats, metric, seed, stop_early, l1_ratio, relax
         The search within each outer fold, as for `cv_path`.
     family, standardize, scale_y, standardize_y, intercept

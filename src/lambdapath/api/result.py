@@ -20,6 +20,7 @@ from lambdapath.api.signatures import (
     Absent,
     At,
     AxesLike,
+    ByColumns,
     CoefScale,
     MetricLike,
     Names,
@@ -424,6 +425,7 @@ class Result:
         strata: RowValues | None = None,
         times: Numbers | None = None,
         subjects: RowValues | None = None,
+        by: ByColumns | None = None,
         covariates: NewData | None = None,
         absent: Absent = "error",
         unseen: Unseen = "error",
@@ -443,9 +445,12 @@ class Result:
         weights, offset, exposure, strata : array_like or str, optional
             A value for each row. By default each is read from the column of X that held it in training.
         times : float or array_like, optional
-            For a Cox model, the times at which to compute the Brier score and the calibration.
+            For a Cox model, the times at which to compute the Brier score, the AUC and the calibration.
         subjects : array_like or str, optional
             The subject of each (start, stop) row, which `times` requires. Each subject must have only one row.
+        by : str, list of str, dict or table, optional
+            Columns in whose levels to compare the observed and predicted values, for `Assessment.by`. They may be any
+            columns of X or the covariates, in the model or not. A dict or a table gives the values themselves.
         covariates, absent, unseen
             The rows' covariates, and what to do with an absent variant or an unseen level, as for `predict`.
 
@@ -472,7 +477,7 @@ class Result:
         values = {"y": self._response(y, "evaluate"), "weights": weights, "offset": offset}
         values |= {"exposure": exposure, "strata": strata, "subjects": subjects} | _beside_x(covariates, absent)
         model = self._model(at, gamma)
-        evaluate_rows = partial(evaluate, self._resolver, model, self._rule(at), unseen=unseen, times=times)
+        evaluate_rows = partial(evaluate, self._resolver, model, self._rule(at), unseen=unseen, times=times, by=by)
         with runtime.running():
             return Assessment(backend_for(X).sum_rows(X, values, evaluate_rows, is_sum=False, what="evaluate"))
 
@@ -764,7 +769,8 @@ class Result:
         rules = [rule] if (rule := self._rule(at)) else []
         if self._validation:
             rules += MARKED_RULES
-        return ModelSummary(self._fit, self._validation, {rule: self._rule_index(rule) for rule in rules})
+        chosen = {rule: self._rule_index(rule) for rule in rules}
+        return ModelSummary(self._fit, self._validation, chosen, self._resolver.balance)
 
     def _plotted_gamma(self, given: float | None) -> float:
         if given is None:

@@ -50,6 +50,7 @@ RowValues: TypeAlias = str | HasShape | HasArray | Sequence[Any]
 ResponseValues: TypeAlias = MatrixOrTable | Mapping[Any, RowValues]
 Numbers: TypeAlias = float | Sequence[float] | HasShape | HasArray
 Names: TypeAlias = str | int | Collection[str | int]
+ByColumns: TypeAlias = Names | HasShape | Mapping[Any, RowValues]
 
 # The model.
 FamilyName: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson", "gamma", "cox"]

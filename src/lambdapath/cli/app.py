@@ -69,6 +69,7 @@ from lambdapath.selection.rules import DEFAULT_RULE, RULES, read_rule
 
 TEST_PANEL = "A test file"
 BRIER_TIMES_HELP = "For cox: the times at which to compute the Brier score and calibration."
+BY_HELP = options_of(AssessOptions)["by"].metadata["help"]
 USER_ERROR = 2  # Typer exits with the same status for a bad option.
 
 INFER_FAMILIES = [name for name, family in BUILT_IN.items() if family._supports_inference]
@@ -110,12 +111,13 @@ def cv(
     ] = None,
     absent: Annotated[str | None, option(ABSENT_HELP, TEST_PANEL, "WORD")] = None,
     times: Annotated[list[str] | None, option(BRIER_TIMES_HELP, TEST_PANEL, "NUMBERS")] = None,
+    by: Annotated[list[str] | None, option(BY_HELP, TEST_PANEL, "COLUMNS")] = None,
     unseen: Annotated[str | None, option(UNSEEN_HELP, TEST_PANEL, "WORD")] = None,
 ) -> None:
     """Fit a path, and choose λ by cross-validation."""
     at = read_rule(at, "at")
     for_genotypes = {"test_bfile": test_bfile, "test_covar": test_covar, "absent": absent}
-    for name, value in ({"times": times, "unseen": unseen} | for_genotypes).items():
+    for name, value in ({"times": times, "by": by, "unseen": unseen} | for_genotypes).items():
         if value and test is None:
             raise InputError(Argument(name), " is for --test.")
         if value and name in for_genotypes and not reading.bfile:
@@ -132,6 +134,8 @@ def cv(
     outputs.check(reading, data, *([test, *test_reading.other_inputs] if test else []))
     # Open the test files first, so that a wrong file name does not waste a fit.
     test_source = open_source(test, test_reading, possible_names(columns.target)) if test else None
+    if test_source:
+        test_source.require(split_names(by, test_source.names), Argument("by"), " names")
     test_genotypes = lp.read_plink(test_bfile) if test_bfile else None
 
     def run(X: Any, y: Any, **keywords: Any) -> lp.CrossValidation:
@@ -142,8 +146,8 @@ def cv(
     with reading.cluster():
         result = train(run, data, columns, options, reading)
         test_reading = as_trained(test_reading, result)
-        run_test = partial(evaluate_file, result, test, test_reading, model_choice, brier_times) if test else None
-        outputs.deliver(result, at, run_test)
+        run_test = partial(evaluate_file, result, test or "", test_reading, model_choice, brier_times, by)
+        outputs.deliver(result, at, run_test if test else None)
 
 
 def fit(
@@ -244,6 +248,7 @@ def evaluate(
     subjects: Annotated[
         str | None, typer.Option(help="For --times with (start, stop) rows: the subject's ID.", metavar="COLUMN")
     ] = None,
+    by: Annotated[list[str] | None, typer.Option(help=BY_HELP, metavar="COLUMNS")] = None,
     unseen: Annotated[str, typer.Option(help=UNSEEN_HELP)] = "error",
     absent: AbsentFlag = "error",
     report: ReportFlag = None,
@@ -253,8 +258,9 @@ def evaluate(
     result = load_model(model)
     reading = as_trained(reading, result)
     model_choice = {"at": resolve_at(result, at), "gamma": gamma, "unseen": unseen, "absent": absent}
+    brier_times = parse_numbers(times or [], "times")
     with reading.cluster():
-        assessment = evaluate_file(result, data, reading, model_choice, parse_numbers(times or [], "times"), subjects)
+        assessment = evaluate_file(result, data, reading, model_choice, brier_times, by, subjects)
     display.deliver(assessment, assessment_record)
     if report:
         _write_report(result, report, model_choice["at"], gamma, assessment)

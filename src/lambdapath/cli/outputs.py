@@ -214,7 +214,9 @@ def fit_record(result: lp.Path | lp.CrossValidation) -> dict[str, Any]:
 def assessment_record(assessment: Assessment) -> dict[str, Any]:
     record = {"scores": _by_index(assessment.scores), "calibration": _records(assessment.calibration)}
     if len(assessment.brier):
-        record["brier"] = _records(assessment.brier.reset_index())
+        record |= {"brier": _records(assessment.brier.reset_index()), "auc": _records(assessment.auc.reset_index())}
+    if len(assessment.by):
+        record["by"] = _records(assessment.by)
     return record | {"folds": _records(assessment.folds)}
 
 

@@ -20,6 +20,7 @@ from lambdapath.cli.reading import ColumnKind, DataFile, ReadingFlags, open_sour
 from lambdapath.cli.reading.source import GENOTYPES_PANEL, NA, on_lines
 from lambdapath.cli.training import DataPath, naming_file, raise_all
 from lambdapath.errors import Argument, InputError, Row
+from lambdapath.evaluation.assessment import null_model
 from lambdapath.inputs.diagnostics import as_float, not_a_number
 from lambdapath.inputs.missing import MissingCodeError
 from lambdapath.inputs.people import People, id_columns
@@ -107,11 +108,13 @@ class PredictionJob:
     times: list[float]
     genotypes: lp.Genotypes | None
 
-    def needed_columns(self) -> dict[str, ColumnKind]:
+    def needed_columns(self, with_null: bool = False) -> dict[str, ColumnKind]:
         schema = fit_of(self.result).schema
         if not schema.named:
             raise InputError("The model was fitted on an array, so it has no column names to match a file's.")
         used = variables_in_use(self.result, self.model_choice["at"], self.model_choice["gamma"])
+        if with_null and (null := null_model(fit_of(self.result))):
+            used += map(schema.variable, null.variables.tolist())
         if self.genotypes is not None:
             used = [item for item in used if not schema.is_variant(item.position)]
         kinds = {item.name: ColumnKind.NUMBERS if item.levels is None else ColumnKind.LABELS for item in used}
@@ -261,12 +264,13 @@ def evaluate_file(
     reading: ReadingFlags,
     model_choice: dict[str, Any],
     times: list[float],
+    by: list[str] | None,
     subjects: str | None = None,
 ) -> lp.Assessment:
     """Score the model on a file that has y and the other roles in the columns that held them in training."""
     job = PredictionJob(result, model_choice, "response", None, [], genotypes_for(result, reading))
     schema = fit_of(result).schema
-    kinds = job.needed_columns()
+    kinds = job.needed_columns(with_null=True)
     if not schema.roles["y"]:
         raise InputError("The model was given y apart from its table, so it is not known which column holds y.")
     if schema.classes is None:
@@ -276,16 +280,20 @@ def evaluate_file(
     kinds |= dict.fromkeys(schema.roles["y"], y_kind) | _strata_columns(schema)
     weights = schema.roles.get("weights") or []
     identifiers = [subjects.strip()] if subjects else []
-    source = open_source(data, reading, [*kinds, *weights, *identifiers])
+    source = open_source(data, reading, [*kinds, *weights, *identifiers, *possible_names(by)])
+    by = split_names(by, source.names)
+    source.require(by, Argument("by"), " names")
     source.require(list(kinds), "the model needs")
     source.require(identifiers, Argument("subjects"), " names")
-    kinds = dict.fromkeys(identifiers, ColumnKind.LABELS) | job.id_kinds(source) | kinds
+    factors = {factor.name for factor in schema.factors.values()}
+    checked = {name: ColumnKind.LABELS if name in factors else ColumnKind.TARGET for name in by}
+    kinds = checked | dict.fromkeys(identifiers, ColumnKind.LABELS) | job.id_kinds(source) | kinds
     table, errors = source.table(kinds | {name: ColumnKind.NUMBERS for name in weights if name in source.names})
     if errors:
         _raise_row_errors(errors, job, table)
     with naming_file(source.file):
-        assessment: lp.Assessment = result.evaluate(times=times or None, subjects=subjects, **job.arguments(table))
-    return assessment
+        found: lp.Assessment = result.evaluate(times=times or None, subjects=subjects, by=by, **job.arguments(table))
+    return found
 
 
 def remembered(result: Any) -> dict[str, Any]:

@@ -47,6 +47,7 @@ COLUMNS_PANEL = "Columns"
 # A grid on which no column enters, for a fit that is run only to find problems in the data.
 CHECK_ONLY_OPTIONS = {"lambdas": [1e100], "n_lambdas": 100, "lambda_min_ratio": None, "progress": False}
 
+USE_DROPPED = ("forward", "by")  # These options may name a column that --drop leaves out of the model.
 MIN_CLASS_SIZE = 2  # With two rows in a class, every training fold has one.
 
 
@@ -149,8 +150,11 @@ def train(
         factors = [*keywords.get("categorical", ()), *remedy.get("categorical", ())]
         changes["categorical"] = [name for name in factors if name not in left_out] or None
         kept = table.drop(columns=remedy["drop"]) if "drop" in remedy else table
-        if time in dropped:
-            kept, changes["forward"] = kept.drop(columns=time), table[time]
+        kept = kept.drop(columns=[name for name in dropped if name in kept.columns])
+        if time in left_out:
+            changes["forward"] = table[time]
+        if "by" in keywords:
+            changes["by"] = {name: table[name] if name in left_out else name for name in keywords["by"]}
         predictors = [
             name
             for name in kept.columns.tolist()
@@ -235,7 +239,7 @@ def _column_kinds(
     for name, columns in named.items():
         source.require([column for column, kind in columns.items() if kind], Argument(name), " names")
         for column, kind in columns.items():
-            if column in dropped and name not in ("categorical", "forward"):
+            if column in dropped and name not in ("categorical", *USE_DROPPED):
                 raise InputError("Both --drop and ", Argument(name), f" name {column!r}.")
             if kind not in (None, ColumnKind.PREDICTOR) and kinds[column] is not ColumnKind.LABELS:
                 kinds[column] = kind
@@ -243,7 +247,7 @@ def _column_kinds(
     index_columns = [name for name in source.index_columns if name not in mentioned]
     for name in index_columns:
         note(f"Left out {name!r}, the stored index that numbers the rows.")
-    left_out = {*dropped, *index_columns} - named.get("forward", {}).keys()  # A dropped time still makes the folds.
+    left_out = {*dropped, *index_columns} - {column for name in USE_DROPPED for column in named.get(name, ())}
     return {name: kind for name, kind in kinds.items() if name not in left_out}
 
 

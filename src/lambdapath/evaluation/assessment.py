@@ -13,9 +13,19 @@ import numpy as np
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.errors import Argument, InputError
-from lambdapath.evaluation.censoring import CensoringWeights, brier, censoring_weights, check_subjects, kaplan_meier
+from lambdapath.evaluation.calibration import Comparison, calibration_slope, compare_means, compare_risks
+from lambdapath.evaluation.censoring import (
+    CensoringWeights,
+    auc_by_time,
+    brier,
+    censoring_weights,
+    check_subjects,
+    kaplan_meier,
+)
+from lambdapath.evaluation.groupings import ByColumn, Grouping, group_rows, quantile_bins, read_by
 from lambdapath.families import Family, FitTotals, Outcome
 from lambdapath.families.cox import TIE_SHARE, check_follow_up
+from lambdapath.inputs.values import Values
 from lambdapath.results.model import FittedModel, PredictionRequest
 from lambdapath.results.records import Fit
 from lambdapath.results.resolver import Resolver
@@ -27,21 +37,23 @@ if TYPE_CHECKING:
 
 CALIBRATION_BINS = 10
 RISK_GROUPS = 4
+ERROR_TIMES = 15  # A survival curve's errors are computed at this many times, and interpolated between them.
 MAX_CURVE_POINTS = 500  # A figure cannot show more points than this.
-CALIBRATION_COLUMNS = ["predicted", "observed", "weight"]
 
 
 @dataclass(frozen=True)
 class HeldOutPredictions:
     """The predictions for some held-out rows with positive weight.
 
-    Along the first axis of `eta` and `risks`, index 0 is the model and index 1 is the null model.
+    Along the first axis of `eta`, `predicted` and `risks`, index 0 is the model and index 1 is the null model.
     """
 
     family: Family  # the fitted family, which holds what the fit learned, such as the scales of the responses
     rows: Ints
     outcome: Outcome
     eta: Floats  # the linear predictor without the offset: (2, rows, outputs)
+    observed: Floats  # `observed` and `predicted` are those of `Family._observed_and_predicted`.
+    predicted: Floats
     risks: Floats | None  # for survival, the probability of an event between entry and each time: (2, rows, times)
     deviance: Floats | None = None  # if given, the two deviances to report in place of those of the held-out rows alone
 
@@ -49,43 +61,68 @@ class HeldOutPredictions:
     def of(
         cls, resolver: Resolver, model: FittedModel, rows: Ints, outcome: Outcome, eta: Floats, times: Floats | None
     ) -> "HeldOutPredictions":
-        fit = resolver.fit
-        both = np.stack([eta, np.broadcast_to(fit.null.intercepts, eta.shape)])
-        if times is None:
-            return cls(fit.family, rows, outcome, both, None)
-        # The times were checked against all the data, so a fold with shorter follow-up must not reject them.
-        totals = resolver.fit_totals(model) | {"follow_up": np.full(strata_of(outcome).max() + 1, np.inf)}
-        all_totals = [totals, totals | {"fitted": totals["null"]}]
-        risks = [
-            _event_probabilities(fit.family, sums, outcome, linear, times)
-            for sums, linear in zip(all_totals, both, strict=True)
-        ]
-        return cls(fit.family, rows, outcome, both, np.stack(risks))
+        """`eta` is that of `with_null`."""
+        family = resolver.fit.family
+        baselines: list[Any] = [None, None]
+        if family._predicts_survival:
+            baselines = [totals := resolver.fit_totals(model), resolver.null_baseline(totals)]
+        linear = eta if outcome.offset is None else eta + outcome.offset
+        (observed, predicted), (_, by_null) = (
+            family._observed_and_predicted(outcome, *pair) for pair in zip(linear, baselines, strict=True)
+        )
+        risks = None
+        if times is not None:
+            risks = np.stack([_risks(family, outcome, times, *pair) for pair in zip(linear, baselines, strict=True)])
+        return cls(family, rows, outcome, eta, observed, np.stack([predicted, by_null]), risks)
 
     @property
     def linear(self) -> Floats:
         """The model's linear predictor, including the offset."""
         return self.eta[0] if self.outcome.offset is None else self.eta[0] + self.outcome.offset
 
-    def scores(self) -> Floats:
-        """Return the scores, with shape (metrics, 2). A score that is undefined on these rows is NaN."""
+    def scores(self) -> dict[str, Floats]:
+        """Return the two models' scores by name. A score that is undefined on these rows is NaN."""
         family = self.family
-        scores = np.full((len(family._metrics), 2), np.nan)
+        scores = {name: np.full(2, np.nan) for name in family._metrics}
         known = np.flatnonzero(~np.isnan(self.eta).any(axis=(1, 2)))
-        for k, name in enumerate(family._metrics):
+        for name in family._metrics:
             try:
                 scorer = Metric.read(name, family).scorer(family, self.outcome)
             except Unscorable:
                 continue
-            scores[k, known] = scorer(np.ascontiguousarray(self.eta[known].transpose(1, 2, 0)))
+            scores[name][known] = scorer(np.ascontiguousarray(self.eta[known].transpose(1, 2, 0)))
         if self.deviance is not None:
-            scores[family._metrics.index("deviance")] = self.deviance
+            scores["deviance"] = self.deviance
+        if family._predicts_mean and self.observed.shape[1] == 1:
+            scores["observed_over_predicted"] = _observed_over_predicted([self])
+        scores["calibration_slope"] = np.array([calibration_slope(family, self.outcome, eta) for eta in self.eta])
         return scores
 
-    def brier_scores(self, ipcw: CensoringWeights) -> Floats:
-        """Return the Brier scores, with shape (times, 2)."""
+    def scores_by_time(self, ipcw: CensoringWeights) -> dict[str, Floats]:
+        """Return the scores of the predicted risks by name, each with shape (times, 2)."""
         assert self.risks is not None
-        return np.column_stack([brier(ipcw, risks, self.outcome.weights) for risks in self.risks])
+        return {
+            name: np.column_stack([score(ipcw, risks, self.outcome.weights) for risks in self.risks])
+            for name, score in (("brier", brier), ("auc", auc_by_time))
+        }
+
+
+def null_model(fit: Fit) -> FittedModel | None:
+    """Return the model of the unpenalized columns, or None if the null model has no columns."""
+    return None if fit.unpenalized is None else FittedModel.of(fit, fit.unpenalized)
+
+
+def with_null(fit: Fit, eta: Floats, values: Values) -> Floats:
+    """Stack a model's η for some rows, (rows, outputs), with the null model's."""
+    null = null_model(fit)
+    return np.stack([eta, null.linear_predictor(values) if null else np.broadcast_to(fit.null.intercepts, eta.shape)])
+
+
+def _observed_over_predicted(parts: list[HeldOutPredictions]) -> Floats:
+    """Return the ratio of the totals over all these parts, for the two models."""
+    observed = sum(part.outcome.weights @ part.observed[:, 0] for part in parts)
+    predicted = np.sum([part.predicted[:, :, 0] @ part.outcome.weights for part in parts], axis=0)
+    return observed / np.where(predicted != 0, predicted, np.nan)
 
 
 def strata_of(outcome: Outcome) -> Ints:
@@ -93,9 +130,11 @@ def strata_of(outcome: Outcome) -> Ints:
     return np.zeros(len(outcome.y), np.int64) if outcome.strata is None else outcome.strata
 
 
-def _event_probabilities(family: Family, totals: FitTotals, outcome: Outcome, eta: Floats, times: Floats) -> Floats:
-    eta = eta if outcome.offset is None else eta + outcome.offset
-    return 1 - family._survival(totals, eta, strata_of(outcome), times, entries=outcome.y[:, 0])
+def _risks(family: Family, outcome: Outcome, times: Floats, linear: Floats, baseline: FitTotals) -> Floats:
+    strata = strata_of(outcome)
+    # The times were checked against all the data, so a fold with shorter follow-up must not reject them.
+    unlimited = baseline | {"follow_up": np.full(strata.max() + 1, np.inf)}
+    return 1 - family._survival(unlimited, linear, strata, times, entries=outcome.y[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +149,19 @@ class AssessmentRecord:
     n_rows: int
     rule: str | None  # the rule that chose λ, if any did
     per_exposure: bool
+    is_forward: bool  # whether each outer fold was predicted from earlier rows
+    null_has_columns: bool  # whether the null model is that of the unpenalized columns
     scores: "pd.DataFrame"
     brier: "pd.DataFrame"
+    auc: "pd.DataFrame"
     choices: "pd.DataFrame"
     predictions: Array
-    outcome: Outcome  # `outcome`, `eta` and `risks` have a row for each time that a row was scored.
+    outcome: Outcome  # This and the fields down to `groupings` have a row for each time that a row was scored.
     eta: Floats
+    observed: Floats
+    predicted: Floats
     risks: Floats | None
+    groupings: dict[str, Grouping]
     labels: list[Any]  # the names of the outputs
 
     @property
@@ -125,9 +170,32 @@ class AssessmentRecord:
 
     @cached_property
     def calibration(self) -> "pd.DataFrame":
-        if self.family._predicts_survival:
-            return survival_calibration(self.outcome, self.risks, self.brier.index.to_numpy())
-        return calibration_table(self.outcome, self.family.mean(self.eta), self.labels)
+        """The comparison in each decile of the predictions. For survival, it is that of the risk by each time."""
+        if self.family._predicts_survival and self.risks is None:
+            return _stacked([dict.fromkeys(Comparison._fields, np.empty(0))], "time", [np.nan])
+        weights, tables = self.outcome.weights, []
+        for k, predicted in enumerate(self._compared.T):
+            rows: Any = slice(None)
+            if self.risks is not None:
+                rows = censoring_weights(self.outcome.y, weights, self.brier.index.to_numpy()[[k]]).entered[:, 0] > 0
+            bins = np.full(len(weights), -1)
+            bins[rows] = quantile_bins(predicted[rows], weights[rows], CALIBRATION_BINS)
+            tables.append(self._compare(bins, k)._asdict())
+        return self._stacked(tables)
+
+    @cached_property
+    def by(self) -> "pd.DataFrame":
+        """The comparison in each level of each of the `groupings`."""
+        import pandas as pd
+
+        tables = []
+        for name, (codes, labels, _) in self.groupings.items():
+            levels = {"variable": name, "level": labels}
+            columns = range(self._compared.shape[1])
+            tables.append(self._stacked([levels | self._compare(codes, k)._asdict() for k in columns]))
+        if not tables:
+            return pd.DataFrame(columns=["variable", "level", *Comparison._fields])
+        return pd.concat(tables, ignore_index=True)
 
     @cached_property
     def curves(self) -> dict[str, "pd.DataFrame"]:
@@ -135,7 +203,22 @@ class AssessmentRecord:
         if self.family._predicts_survival:
             return {"survival": survival_by_risk(self.outcome, self.eta[:, 0])}
         has_two_classes = self.family._is_classifier and len(self.labels) == 1
-        return ranking_curves(self.outcome, self.family.mean(self.eta), self.labels, has_two_classes)
+        return ranking_curves(self.outcome, self.predicted, self.labels, has_two_classes)
+
+    @property
+    def _compared(self) -> Floats:
+        """The predictions that are compared with outcomes, with a column for each output or each time."""
+        return self.predicted if self.risks is None else self.risks
+
+    def _compare(self, codes: Ints, k: int) -> Comparison:
+        if self.risks is not None:
+            return compare_risks(codes, self.outcome, self.risks[:, k], self.brier.index[k])
+        return compare_means(self.family, codes, self.outcome.weights, self.observed[:, k], self.predicted[:, k])
+
+    def _stacked(self, tables: list[dict[str, Any]]) -> "pd.DataFrame":
+        if self.risks is not None:
+            return _stacked(tables, "time", self.brier.index.tolist())
+        return _stacked(tables, "output", self.labels if len(self.labels) > 1 else None)
 
 
 def collect_assessment(
@@ -146,6 +229,8 @@ def collect_assessment(
     rule: str | None,
     choices: "pd.DataFrame",
     predictions: Array,
+    by: dict[str, ByColumn],
+    is_forward: bool = False,
 ) -> AssessmentRecord:
     """Pool the scores of the held-out `parts`.
 
@@ -153,34 +238,43 @@ def collect_assessment(
     """
     import pandas as pd
 
-    family = fit.family
     outcome = _concatenate_outcomes([part.outcome for part in parts])
-    names = list(family._metrics)
-    by_part = np.array([part.scores() for part in parts])
+    rows = np.concatenate([part.rows for part in parts])
+    found = [part.scores() for part in parts]
+    by_part = {name: np.array([scores[name] for scores in found]) for name in found[0]}
     weights = np.array([part.outcome.weights.sum() for part in parts])
-    by_time = np.empty((len(parts), 0, 2))
+    by_time = dict.fromkeys(["brier", "auc"], np.empty((len(parts), 0, 2)))
     risks = None
     if times is not None:
         ipcw = censoring_weights(outcome.y, outcome.weights, times)
         ends = np.cumsum([len(part.rows) for part in parts])
         spans = map(slice, [0, *ends[:-1]], ends)
-        by_time = np.array([part.brier_scores(ipcw.take(span)) for part, span in zip(parts, spans, strict=True)])
+        found = [part.scores_by_time(ipcw.take(span)) for part, span in zip(parts, spans, strict=True)]
+        by_time = {name: np.array([scores[name] for scores in found]) for name in by_time}
+        by_part |= {name: scores.mean(axis=1) for name, scores in by_time.items()}
         risks = np.concatenate([part.risks[0] for part in parts if part.risks is not None])
-        names.append("brier")
-        by_part = np.concatenate([by_part, by_time.mean(axis=1, keepdims=True)], axis=1)
+    scores = _pool_scores(np.stack([*by_part.values()], axis=1), weights, repeat, pd.Index([*by_part], name="metric"))
+    if "observed_over_predicted" in by_part:  # A mean of the folds' ratios would not be the ratio of the totals.
+        scores.loc["observed_over_predicted", ["score", "null"]] = _observed_over_predicted(parts)
     time_index = pd.Index([] if times is None else times, name="time", dtype=float)
     return AssessmentRecord(
-        family=family,
-        n_rows=int(np.count_nonzero(np.bincount(np.concatenate([part.rows for part in parts])))),
+        family=fit.family,
+        n_rows=int(np.count_nonzero(np.bincount(rows))),
         rule=rule,
         per_exposure="exposure" in fit.schema.roles,
-        scores=_pool_scores(by_part, weights, repeat, pd.Index(names, name="metric")),
-        brier=_pool_scores(by_time, weights, repeat, time_index),
-        choices=choices.assign(**dict(zip(names, by_part[:, :, 0].T, strict=True))),
+        is_forward=is_forward,
+        null_has_columns=fit.unpenalized is not None,
+        scores=scores,
+        brier=_pool_scores(by_time["brier"], weights, repeat, time_index),
+        auc=_pool_scores(by_time["auc"], weights, repeat, time_index),
+        choices=choices.assign(**{name: values[:, 0] for name, values in by_part.items()}),
         predictions=predictions,
         outcome=outcome,
         eta=np.concatenate([part.linear for part in parts]),
+        observed=np.concatenate([part.observed for part in parts]),
+        predicted=np.concatenate([part.predicted[0] for part in parts]),
         risks=risks,
+        groupings={name: group_rows(column, rows, outcome.weights) for name, column in by.items()},
         labels=fit.output_labels,
     )
 
@@ -215,11 +309,14 @@ def evaluate(
     given: dict[str, Any],
     unseen: str,
     times: Floats | None,
+    by: Any,
 ) -> AssessmentRecord:
     """Score one fitted model on new rows. For a Cox model, `times` asks for Brier scores at those times."""
     import pandas as pd
 
-    new, outcome = read_scored(model, X, given, unseen)
+    null = null_model(resolver.fit) or model
+    new, outcome = read_scored(model, X, given, unseen, np.union1d(model.variables, null.variables))
+    columns = read_by(by, X, given.get("covariates"), model.schema)
     rows = np.flatnonzero(outcome.weights)
     eta = model.linear(new)
     if not len(rows):
@@ -229,9 +326,11 @@ def evaluate(
         check_subjects(new, outcome)
         _check_times(times, resolver.fit_totals(model), scored)
     predictions = model.from_linear(eta, outcome.offset, new.numbers("exposure"), PredictionRequest())
-    held_out = HeldOutPredictions.of(resolver, model, rows, scored, eta[rows], times)
+    both = with_null(resolver.fit, eta, new.values)[:, rows]
+    held_out = HeldOutPredictions.of(resolver, model, rows, scored, both, times)
     choices = pd.DataFrame([describe_choice(resolver.fit, model)])
-    return collect_assessment(resolver.fit, [held_out], np.zeros(1, np.int64), times, rule, choices, predictions)
+    repeat = np.zeros(1, np.int64)
+    return collect_assessment(resolver.fit, [held_out], repeat, times, rule, choices, predictions, columns)
 
 
 def _check_times(times: Floats, totals: FitTotals, scored: Outcome) -> None:
@@ -252,54 +351,13 @@ def describe_choice(fit: Fit, model: FittedModel) -> dict[str, Any]:
     return {"lambda": model.lam, "l1_ratio": fit.settings.l1_ratio, "gamma": model.gamma, "n_nonzero": count}
 
 
-def quantile_bins(values: Floats, weights: Floats, count: int = CALIBRATION_BINS) -> Ints:
-    """Assign values to `count` bins of about equal weight. Ties share a bin, so there may be fewer bins."""
-    ranks = np.unique(values, return_inverse=True)[1]
-    weight = np.bincount(ranks, weights)
-    middle = (weight.cumsum() - weight / 2) / weight.sum()
-    return np.unique((middle * count).astype(np.int64).clip(max=count - 1), return_inverse=True)[1][ranks]
-
-
-def calibration_table(outcome: Outcome, means: Floats, labels: list[Any]) -> "pd.DataFrame":
-    """Return the mean prediction and the mean outcome in each decile of the predictions."""
-    weights, tables = outcome.weights, []
-    for y, mean in zip(outcome.y.T, means.T, strict=True):
-        bins = quantile_bins(mean, weights)
-        weight = np.bincount(bins, weights)
-        averages = [np.bincount(bins, weights * values) / weight for values in (mean, y)]
-        tables.append(dict(zip(CALIBRATION_COLUMNS, [*averages, weight], strict=True)))
-    return _stacked(tables, "output", labels if len(labels) > 1 else None)
-
-
-def survival_calibration(outcome: Outcome, risks: Floats | None, times: Floats) -> "pd.DataFrame":
-    """Return the predicted and observed probability of an event by each time, in deciles of predicted risk.
-
-    The observed probability is weighted for censoring. Without late entry it equals 1 minus the bin's Kaplan–Meier
-    estimate.
-    """
-    if risks is None:
-        return _stacked([dict.fromkeys(CALIBRATION_COLUMNS, np.empty(0))], "time", [np.nan])
-    tables = []
-    for time, risk in zip(times[:, None], risks.T, strict=True):
-        rows = np.flatnonzero(censoring_weights(outcome.y, outcome.weights, time).entered)
-        bins = quantile_bins(risk[rows], outcome.weights[rows])
-        lines = []
-        for members in (rows[bins == k] for k in np.unique(bins)):
-            weights = outcome.weights[members]
-            failed = censoring_weights(outcome.y[members], weights, time).failed[:, 0]
-            total = weights.sum()
-            lines.append([weights @ risk[members] / total, min(weights @ failed / total, 1.0), total])
-        tables.append(dict(zip(CALIBRATION_COLUMNS, np.reshape(lines, (-1, len(CALIBRATION_COLUMNS))).T, strict=True)))
-    return _stacked(tables, "time", times.tolist())
-
-
 def ranking_curves(
     outcome: Outcome, means: Floats, labels: list[Any], has_two_classes: bool
 ) -> dict[str, "pd.DataFrame"]:
     """Return the lift curve, and for two classes the ROC curve.
 
     Rows are sorted from the highest prediction down. The lift curve is the mean of y among the top rows, for each
-    percentage of the total weight.
+    percentage of the total weight, with the standard error of its difference from the mean of all rows.
     """
     import pandas as pd
 
@@ -308,9 +366,13 @@ def ranking_curves(
     roc = {}
     shares = np.arange(1, 101) / 100
     for y, mean in zip(outcome.y.T, means.T, strict=True):
-        positives, weight = (np.append(0, sums.cumsum()) for sums in tied_sums(-mean, weights * y, weights))
+        squares = np.square(weights * (y - weights @ y / weights.sum()))
+        sums = tied_sums(-mean, weights * y, weights, squares)
+        positives, weight, scatter = (np.append(0, part.cumsum()) for part in sums)
         reached = shares * weight[-1]
-        lifts.append({"share": shares, "observed": np.interp(reached, weight, positives) / reached})
+        top = np.interp(reached, weight, scatter)
+        se = np.sqrt(top * (1 / shares - 1) ** 2 + (scatter[-1] - top).clip(0)) / weight[-1]
+        lifts.append({"share": shares, "observed": np.interp(reached, weight, positives) / reached, "se": se})
         negatives = weight - positives
         if has_two_classes and outcome.y.min() < 1 and outcome.y.max() > 0:
             kept = _thinned(len(positives))
@@ -321,13 +383,16 @@ def ranking_curves(
 
 
 def survival_by_risk(outcome: Outcome, eta: Floats) -> "pd.DataFrame":
-    """Return the Kaplan–Meier curve of each quartile of predicted hazard, the lowest first."""
+    """Return the Kaplan–Meier curve of each quartile of predicted hazard, lowest first, and its standard errors."""
     groups = quantile_bins(eta, outcome.weights, RISK_GROUPS)
+    marked = np.unique(np.quantile(outcome.y[:, 1], np.linspace(0, 1, ERROR_TIMES)))
+    errors = np.array([compare_risks(groups, outcome, np.zeros(len(eta)), time).se for time in marked])
     tables = []
-    for members in (groups == k for k in range(groups.max() + 1)):
-        times, survival = kaplan_meier(outcome.y[members], outcome.weights[members])
-        kept = _thinned(len(times))
-        tables.append({"time": times[kept], "survival": survival[kept]})
+    for k, se in enumerate(errors.T):
+        times, survival = kaplan_meier(outcome.y[groups == k], outcome.weights[groups == k])
+        kept, known = _thinned(len(times)), ~np.isnan(se)
+        between = np.interp(times[kept], np.append(0, marked[known]), np.append(0, se[known]))
+        tables.append({"time": times[kept], "survival": survival[kept], "se": between})
     return _stacked(tables, "group", list(range(len(tables))))
 
 

@@ -15,6 +15,7 @@ from lambdapath.errors import Argument, InputError
 from lambdapath.families import Family, Outcome
 from lambdapath.families.cox import FROM_THE_START, TIE_SHARE, distinct_times
 from lambdapath.inputs.dataset import Dataset
+from lambdapath.selection.metrics import tied_sums
 
 
 class CensoringWeights(NamedTuple):
@@ -105,6 +106,19 @@ def brier(ipcw: CensoringWeights, risks: Floats, weights: Floats) -> Floats:
     """Return the IPCW Brier score at each time. `risks` is the predicted probability of an event: (rows, times)."""
     errors = ipcw.failed * np.square(1 - risks) + ipcw.survived * np.square(risks)
     return weights @ errors / (weights @ ipcw.entered)
+
+
+def auc_by_time(ipcw: CensoringWeights, risks: Floats, weights: Floats) -> Floats:
+    """Return the cumulative/dynamic AUC at each time (Uno et al., 2007), or NaN where there is no pair to compare.
+
+    It is the chance that a row with an event by then has a higher predicted risk than a row without one.
+    """
+    areas = np.full(risks.shape[1], np.nan)
+    for k, (failed, survived, risk) in enumerate(zip(ipcw.failed.T, ipcw.survived.T, risks.T, strict=True)):
+        if failed.any() and survived.any() and not np.isnan(risk).any():
+            cases, controls = tied_sums(risk, weights * failed, weights * survived)
+            areas[k] = cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum())
+    return areas
 
 
 def kaplan_meier(y: Floats, weights: Floats) -> tuple[Floats, Floats]:

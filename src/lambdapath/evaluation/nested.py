@@ -21,8 +21,10 @@ from lambdapath.evaluation.assessment import (
     collect_assessment,
     describe_choice,
     strata_of,
+    with_null,
 )
 from lambdapath.evaluation.censoring import check_subjects
+from lambdapath.evaluation.groupings import read_by
 from lambdapath.families.cox import check_follow_up, longest_follow_up
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.options import AssessOptions, FoldOptions, Options
@@ -160,6 +162,7 @@ def assess(
     values |= {"subjects": assess_options.subjects, "forward": fold_options.forward}
     whole = MemoryTraining.read(X, values, procedure.options)
     dataset = whole.dataset
+    by = read_by(assess_options.by, X, procedure.options.encoding.covariates, dataset.schema)
     folds = _outer_folds(dataset, outer)
     if outer.labelled and assess_options.outer is fold_options.folds and len(folds) < 3:
         raise _needs_outer("has only two labels, and nesting needs three")
@@ -200,9 +203,10 @@ def assess(
         scored = np.flatnonzero(outcome.weights)
         if not np.isfinite(eta).all():
             dataset.check_finite(whole.encoded()[0].summary(dataset.outcome.weights[whole.rows]))
-        part = HeldOutPredictions.of(resolver, model, test[scored], outcome.take(scored), eta[scored], times)
+        both = with_null(resolver.fit, eta, held_values)[:, scored]
+        part = HeldOutPredictions.of(resolver, model, test[scored], outcome.take(scored), both, times)
         if not dataset.family._sums_over_rows:
-            part = replace(part, deviance=_added_deviance(dataset, train, part.rows, model))
+            part = replace(part, deviance=_added_deviance(dataset, train, part.rows, resolver.fit, model))
         parts.append(part)
         choices.append(describe_choice(resolver.fit, model))
         held_exposure = None if exposure is None else exposure[test]
@@ -216,10 +220,10 @@ def assess(
     table = pd.DataFrame(choices, pd.RangeIndex(len(choices), name="fold"))
     rule = procedure.at if isinstance(procedure.at, str) else None
     predictions = mean[:, 0] if mean.shape[1] == 1 else mean
-    return collect_assessment(resolver.fit, parts, folds.repeat, times, rule, table, predictions)
+    return collect_assessment(resolver.fit, parts, folds.repeat, times, rule, table, predictions, by, outer.forward)
 
 
-def _added_deviance(dataset: Dataset, train: Ints, test: Ints, model: FittedModel) -> Floats:
+def _added_deviance(dataset: Dataset, train: Ints, test: Ints, fit: Fit, model: FittedModel) -> Floats:
     """Return the held-out deviance of a Cox model and of the null model, per unit of held-out weight.
 
     The partial likelihood is not a sum over rows. So, as in `cv_path`, a fold's deviance is that of all rows minus that
@@ -228,9 +232,9 @@ def _added_deviance(dataset: Dataset, train: Ints, test: Ints, model: FittedMode
 
     def total(rows: Ints) -> Floats:
         values, outcome = dataset.take(rows)
-        eta = model.linear_predictor(values)
+        eta = with_null(fit, model.linear_predictor(values), values)
         scorer = Metric("deviance").scorer(model.family, outcome)
-        return scorer(np.stack([eta, np.zeros_like(eta)], axis=2)) * outcome.weights.sum()
+        return scorer(np.stack(list(eta), axis=2)) * outcome.weights.sum()
 
     return (total(np.union1d(train, test)) - total(train)) / dataset.outcome.weights[test].sum()
 

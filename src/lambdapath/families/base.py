@@ -188,6 +188,7 @@ class Family:
     _has_intercept: ClassVar[bool] = True
     _takes_strata: ClassVar[bool] = False
     _predicts_survival: ClassVar[bool] = False
+    _predicts_mean: ClassVar[bool] = True  # If False, the outcomes are not meant to average to the predictions.
     _supports_inference: ClassVar[bool] = False
     _can_saturate: ClassVar[bool] = False  # If True, even tall data may be fitted perfectly.
     _sums_over_rows: ClassVar[bool] = True  # If False, a row's loss depends on the other rows.
@@ -302,10 +303,29 @@ class Family:
         `predictors` yields η without the offset, a few points at a time. `totals` sums each column of its argument over
         all rows, and then over each level of each factor.
         """
-        exposure = outcome.weights[:, None] * (1.0 if outcome.offset is None else exp(outcome.offset))
-        fitted = np.vstack([totals(exposure * exp(eta[:, 0])) for eta in predictors])
-        observed = totals(outcome.weights[:, None] * outcome.y)[0]
-        return {"exposure": totals(exposure)[0], "observed": observed, "fitted": fitted}
+        weights, offset = outcome.weights[:, None], 0.0 if outcome.offset is None else outcome.offset
+        exposure = weights if outcome.offset is None else weights * exp(outcome.offset)
+        fitted = np.vstack([totals(weights * self.mean(eta[:, 0] + offset)) for eta in predictors])
+        return {"exposure": totals(exposure)[0], "observed": totals(weights * outcome.y)[0], "fitted": fitted}
+
+    def _may_be_off_balance(self, has_intercept: bool) -> bool:
+        """Return whether the fitted counts, amounts or chances may add up to something other than the observed total.
+
+        With an intercept they cannot, if the link is canonical, so that the gradient is just the residual.
+        """
+        if not (self.log_link or (self._is_classifier and self._has_intercept and not self._redundant_outputs)):
+            return False
+        y, eta = np.ones((2, 1)), np.array([[-0.7], [0.4]])
+        return self._predicts_mean and not (has_intercept and np.allclose(self.gradient(y, eta), self.mean(eta) - y))
+
+    def _observed_and_predicted(
+        self, outcome: Outcome, linear: Floats, baseline: FitTotals | None
+    ) -> tuple[Floats, Floats]:
+        """Return what happened in each row and what was predicted for it, each (rows, columns).
+
+        `linear` is η with the offset. Only a survival model needs its `baseline`.
+        """
+        return outcome.y, self.mean(linear)
 
     def _survival(
         self, baseline: FitTotals, eta: Floats, strata: Ints, times: Floats, entries: Floats | None = None

@@ -323,6 +323,24 @@ class Cox(Family):
                 curves[rows] = np.exp(-np.exp(eta[rows] + hazard))
         return curves
 
+    def _observed_and_predicted(
+        self, outcome: Outcome, linear: Floats, baseline: FitTotals | None
+    ) -> tuple[Floats, Floats]:
+        """Return each row's events, and those expected over its time at risk (Crowson, Atkinson and Therneau, 2016).
+
+        Nothing is expected after the training rows' follow-up, so a later event does not count either.
+        """
+        assert baseline is not None
+        strata = np.zeros(len(linear), np.int64) if outcome.strata is None else outcome.strata
+        tie, expected = TIE_SHARE * baseline["times"].max(), np.zeros(len(linear))
+        for stratum in np.unique(strata):
+            in_stratum, rows = baseline["strata"] == stratum, strata == stratum
+            steps = np.append(-np.inf, baseline["fitted"][in_stratum])
+            reached = np.searchsorted(baseline["times"][in_stratum], outcome.y[rows, :EVENT] + tie, "right")
+            expected[rows] = np.diff(np.exp(steps[reached] + linear[rows]))[:, 0]
+        events = outcome.y[:, EVENT] * ~(outcome.y[:, STOP] > baseline["follow_up"][strata] + tie)
+        return events[:, None], expected[:, None]
+
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return "the log hazard"
 

@@ -65,7 +65,7 @@ class Dataset:
         self.can_impute = True  # whether an error may recommend missing="impute", which Dask input does not support
         self.per_row: dict[str, Array] = {}  # each role's values, as they were given
         self.role_columns: dict[str, list[str] | None] = {}  # the columns of X that each role came from, if any
-        self.class_order: CategoryOrder | None = None  # the order of y's labels, if y has a categorical type
+        self.orders: dict[str, CategoryOrder | None] = {}  # the order of each role's labels, if its type is categorical
         for role, value in given.items():
             if value is not None:
                 self._read_role(role, value, table)
@@ -90,12 +90,14 @@ class Dataset:
             array = np.column_stack([column for column, _ in columns])
             order = columns[0][1]
         self.per_row[role] = _check_row_shape(array, role, n_rows)
-        self.role_columns[role] = names
-        if role == "y":
-            self.class_order = order
-        elif role == "forward":
+        self.role_columns[role], self.orders[role] = names, order
+        if role == "forward":
             with self.naming(role):
                 self.per_row[role] = read_row_times(self.per_row[role], order, Argument(role))
+
+    @property
+    def class_order(self) -> CategoryOrder | None:
+        return self.orders.get("y")
 
     @property
     def taken_columns(self) -> set[str]:

@@ -98,6 +98,10 @@ def as_float(text: str) -> float | None:
         return None
 
 
+def could_be_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
 def is_missing_marker(cell: str) -> bool:
     """Return whether the text is one of the ways in which people and programs mark a missing value, such as "?"."""
     return _MISSING_MARKER.fullmatch(cell) is not None
@@ -139,7 +143,7 @@ def check_factor(name: str, labels: list[str], counts: Ints, first_rows: Ints) -
         parts = f"Column {name!r} {opening}", Row(int(first_rows[k])), f" has {labels[k]!r}. {advice}; or "
         return InputError(*parts, *_remedies(name, len(labels)), column=name, cell=labels[k])
 
-    dates = [k for k, label in enumerate(labels) if _DATE.fullmatch(label)]
+    dates = [k for k, label in enumerate(labels) if could_be_date(label)]
     if dates and _outweigh(*split(dates)):
         raise date_error(name, labels[dates[0]])
     if numbers := _quantities(labels):

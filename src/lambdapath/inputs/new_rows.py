@@ -37,14 +37,14 @@ def read_new(X: Any, given: dict[str, Any], schema: Schema, wanted: Ints, unseen
     choice(unseen, "unseen", UNSEEN_CHOICES)
     given = dict(given)
     covariates, absent = given.pop("covariates", None), given.pop("absent", "error")
-    sources = _open(X, covariates, given, schema, wanted)
+    sources = open_new(X, covariates, given, schema, wanted)
     if absent != "error" and not (schema.variants and isinstance(X, Genotypes)):
         raise InputError(Argument("absent"), " is for a model of genotypes, when X is genotypes too.")
     with sources.reporting():
         return sources.on_rows_of_x(_read(sources, given, schema, wanted, unseen, absent))
 
 
-def _open(X: Any, covariates: Any, given: dict[str, Any], schema: Schema, wanted: Ints) -> Sources:
+def open_new(X: Any, covariates: Any, given: dict[str, Any], schema: Schema, wanted: Ints) -> Sources:
     """Open X and the covariates. Without the covariates, a table X may hold their columns too."""
     count = len(schema.covariates)
     in_x = wanted if covariates is None else wanted[wanted >= count]

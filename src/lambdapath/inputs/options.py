@@ -271,6 +271,12 @@ class AssessOptions:
     subjects: Any = option(
         None, check.unchecked, CliForm.LABEL_COLUMN, "For times with (start, stop) rows: the subject of each row."
     )
+    by: Any = option(
+        None,
+        check.unchecked,
+        CliForm.COLUMNS,
+        "Compare observed with predicted in each level or band of these columns.",
+    )
 
 
 @dataclass(frozen=True)

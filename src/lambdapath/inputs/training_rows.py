@@ -108,7 +108,7 @@ def with_response(dataset: Dataset, response: Dataset, options: EncodingOptions)
     """Return what `read_training` would for another y, which must be missing in the same rows. X is not read again."""
     family, y = dataset.family, response.per_row["y"]
     other = dataset.with_role("y", y)
-    other.role_columns, other.class_order = dataset.role_columns | response.role_columns, response.class_order
+    other.role_columns, other.orders = dataset.role_columns | response.role_columns, dataset.orders | response.orders
     with other.naming("y"):
         family._check_shape(y)
     schema = replace(dataset.schema, roles=other.role_columns)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from lambdapath.presentation.formatting import (
+    DIGITS,
     Section,
     align_table,
     counted,
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 MAX_LISTED = 20  # At most this many unselected variables are listed.
 MIN_LISTED_FREQUENCY = 0.25
+MAX_LEVELS = 30  # Of a variable with more levels, only the heaviest are shown.
+BEST_AT_ONE = ("observed_over_predicted", "calibration_slope")
+NOTABLE_ERRORS = 2  # A level is marked if it is off by more than this many standard errors.
 DEVIANCE_TOL = 1e-9  # Deviances within this relative distance count as equal.
 
 
@@ -37,13 +41,14 @@ class Summary(NamedTuple):
     opening: str
     rows: list[list[str]]  # a table, whose first row is its header
     notes: list[str]
+    n_labels: int = 1  # how many of the table's columns are labels
 
     def text(self) -> str:
-        table = align_table(self.rows) if len(self.rows) > 1 else []
+        table = align_table(self.rows, self.n_labels) if len(self.rows) > 1 else []
         return "\n".join([self.title, wrapped(self.opening), *table, *map(wrapped, self.notes)])
 
     def section(self) -> Section:
-        blocks = [html_paragraph(self.opening), html_table(self.rows), *map(html_paragraph, self.notes)]
+        blocks = [html_paragraph(self.opening), html_table(self.rows, self.n_labels), *map(html_paragraph, self.notes)]
         return Section(self.title, blocks)
 
 
@@ -89,7 +94,48 @@ def intervals_summary(table: "pd.DataFrame") -> str:
     return "\n".join([*align_table(rows), *map(wrapped, notes)])
 
 
-def assessment_summary(record: "AssessmentRecord") -> Summary:
+def assessment_summaries(record: "AssessmentRecord") -> list[Summary]:
+    """Summarize the scores, and then the comparison by any variables."""
+    return [_scores_summary(record), *([_by_summary(record)] if record.groupings else [])]
+
+
+def compared_quantity(record: "AssessmentRecord") -> str:
+    """Name what the observed and predicted values of an assessment are."""
+    if record.family._predicts_survival:
+        return "events per row" if record.risks is None else "chance of an event"
+    if record.family._is_classifier:
+        return "chance"
+    return "rate" if record.per_exposure else "mean"
+
+
+def shown_levels(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Keep the heaviest levels of one variable's rows of `Assessment.by`, in their order."""
+    heaviest = table.groupby("level", sort=False)["weight"].sum().nlargest(MAX_LEVELS).index
+    return table[table["level"].isin(heaviest)]
+
+
+def _by_summary(record: "AssessmentRecord") -> Summary:
+    keys = record.by.columns.intersection(["output", "time"]).tolist()
+    rows = [["", *keys, "weight", "observed", "predicted", "se", ""]]
+    notes = [
+        f"* marks a difference of over {NOTABLE_ERRORS} standard errors, as about one level in 20 has by chance. The "
+        f"errors take the rows as independent{', which those close in time seldom are' if record.is_forward else ''}."
+    ]
+    for name, table in record.by.groupby("variable", sort=False):
+        shown = shown_levels(table)
+        for line in shown.to_dict("records"):
+            labels = [format_number(line[key]) if key == "time" else str(line[key]) for key in keys]
+            mark = "*" if abs(line["observed"] - line["predicted"]) > NOTABLE_ERRORS * line["se"] > 0 else ""
+            weight = f"{line['weight']:,.0f}" if line["weight"] >= 1000 else _cell(line["weight"])
+            numbers = [_cell(line["observed"]), _cell(line["predicted"]), _cell(line["se"], 2)]
+            rows.append([f"{name}: {line['level']}", *labels, weight, *numbers, mark])
+        if len(shown) < len(table):
+            notes.append(f"Of the {table['level'].nunique():,} levels of {name}, the {MAX_LEVELS} heaviest are shown.")
+    opening = f"The table has the {compared_quantity(record)} in each level, and the standard error of the difference."
+    return Summary(f"Checked by {list_names(list(record.groupings))}", opening, rows, notes, 1 + len(keys))
+
+
+def _scores_summary(record: "AssessmentRecord") -> Summary:
     scores, choices = record.scores, record.choices
     rule = f"the {RULES[record.rule].title}" if record.rule else None
     lambdas = _format_range(choices["lambda"].tolist())
@@ -99,7 +145,8 @@ def assessment_summary(record: "AssessmentRecord") -> Summary:
         title = f"Nested cross-validation, {record.family.name} family: {counted(record.n_rows, 'row')}"
         folds = f"{len(choices):,} outer folds"
         how = f"In each of {folds}, {rule} chose λ anew" if rule else f"There were {folds}"
-        opening = f"{how}: λ = {lambdas}, with {kept}. Each fold's model was scored on the rows that it left out."
+        scored = "the period after its training rows" if record.is_forward else "the rows that it left out"
+        opening = f"{how}: λ = {lambdas}, with {kept}. Each fold's model was scored on {scored}."
     else:
         title = f"Scores on {counted(record.n_rows, 'row')}, {record.family.name} family"
         how = f", which {rule} chose," if rule else ""
@@ -109,22 +156,32 @@ def assessment_summary(record: "AssessmentRecord") -> Summary:
 
     labels = {"score": "model", "se": "se", "null": "null model"}
     columns = [name for name in labels if name in scores]
-    rows = [["metric", *(labels[name] for name in columns), "better is"]]
-    lines = [(name, line) for name, line in scores.iterrows() if not (name == "brier" and len(record.brier) == 1)]
-    lines += [(f"brier at {format_number(time)}", line) for time, line in record.brier.iterrows()]
-    for name, line in lines:
-        better = "higher" if Metric(name).higher_is_better else "lower"
-        rows.append([name, *(_cell(line[column]) for column in columns), better])
+    rows = [["", *(labels[name] for name in columns), "better is"]]
+    by_time = {"brier": record.brier, "auc": record.auc} if len(record.brier) else {}
+    for name, line in scores.iterrows():
+        if name == "observed_over_predicted" and record.observed.min() < 0:
+            continue  # The totals of values of both signs may be near 0, and their ratio then says nothing.
+        metric = Metric(name)
+        lines = {metric.label: line}
+        if name in by_time:
+            lines = {f"{metric.label} at {format_number(time)}": at for time, at in by_time[name].iterrows()}
+            lines |= {f"{metric.label}, mean": line} if len(lines) > 1 else {}
+        better = "nearer 1" if name in BEST_AT_ONE else "higher" if metric.higher_is_better else "lower"
+        rows += [[label, *(_cell(line[column]) for column in columns), better] for label, line in lines.items()]
     return Summary(title, opening, rows, _assessment_notes(record))
 
 
 def _assessment_notes(record: "AssessmentRecord") -> list[str]:
-    scores, notes = record.scores, ["The null model is the training rows' fit without any column."]
-    model, null = scores.loc["deviance", ["score", "null"]]
+    scores = record.scores
+    columns = "with only the unpenalized columns" if record.null_has_columns else "without any column"
+    notes = [f"The null model is the training rows' fit {columns}."]
+    model, null = scores.iloc[0][["score", "null"]]
     if np.isnan(null):
         notes = ["The null model is not known: a version 1 file does not keep it."]
-    elif model >= null * (1 - DEVIANCE_TOL):
-        notes[0] += " By deviance, the model is no better."
+    elif model >= null * (1 - DEVIANCE_TOL * np.sign(null)):
+        notes[0] += f" By {Metric(scores.index[0]).label}, the model is no better."
+    if not np.isnan(scores.loc["calibration_slope", "score"]):
+        notes.append("A slope below 1 means that the predictions are too extreme, and above 1 too cautious.")
     if record.per_exposure:
         notes.append("Scores are of rates, weighted by exposure.")
     if record.family._predicts_survival:
@@ -136,13 +193,13 @@ def _assessment_notes(record: "AssessmentRecord") -> list[str]:
         )
     if record.family._response_scales:
         notes.append("Errors are summed over the responses, each scaled to the same standard deviation as in the fit.")
-    if len(record.brier) > 1:
-        notes.append("The line brier is the mean over the times.")
-    if unscored := scores.index[scores["score"].isna()].tolist():
-        notes.append(f"The held-out rows are too few or too alike to give {list_names(unscored)}.")
+    if unscored := [Metric(name).label for name in scores.index[scores["score"].isna()]]:
+        notes.append(f"The rows or their predictions are too few or too alike to give the {list_names(unscored)}.")
     by_fold = record.choices[scores.index[scores["score"].notna()]]
-    if partial := by_fold.columns[by_fold.isna().any()].tolist():
-        notes.append(f"Some folds are too small or too alike to give {list_names(partial)}, and only the others count.")
+    if partial := [Metric(name).label for name in by_fold.columns[by_fold.isna().any()]]:
+        notes.append(
+            f"Some folds are too small or too alike to give the {list_names(partial)}, so only the rest count."
+        )
     return notes
 
 
@@ -184,5 +241,5 @@ def _format_range(values: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{end:,}" if isinstance(end, int) else format_number(end) for end in ends))
 
 
-def _cell(value: float) -> str:
-    return "–" if np.isnan(value) else format_number(value)
+def _cell(value: float, digits: int = DIGITS) -> str:
+    return "–" if np.isnan(value) else format_number(value, digits)

@@ -45,7 +45,7 @@ from lambdapath.presentation.formatting import (
     title,
     wrapped,
 )
-from lambdapath.presentation.summary import ModelSummary, describe_missing, describe_units
+from lambdapath.presentation.summary import ModelSummary, describe_balance, describe_missing, describe_units
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import MainEffect, Shape
@@ -171,7 +171,8 @@ class Explanation:
         certificate = f"{subject} is certified: its worst KKT violation is {point.kkt[0]:.1e}."
         if not point.converged[0]:
             certificate = f"{subject} did NOT converge, so these numbers are not those of an optimum."
-        return [*_duplicate_remarks(fit, self._model), *describe_units(fit), " ".join([*self._cautions(), certificate])]
+        notes = [*_duplicate_remarks(fit, self._model), *describe_balance(self._summary.balance(self._model))]
+        return [*notes, *describe_units(fit), " ".join([*self._cautions(), certificate])]
 
     def _parts(self) -> list[str | EffectBlock]:
         fit = self._fit

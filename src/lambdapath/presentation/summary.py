@@ -1,5 +1,6 @@
 """The summary that a result prints as, and the sentences about a fit that the explanation and the report reuse."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -32,6 +33,7 @@ from lambdapath.selection.rules import RULES
 SHOWN_POINTS = 6
 MAX_CLASSES = 40
 SCORE_DIGITS = 5  # The two rules' scores are often close, so they get an extra digit.
+BALANCE_TOL = 0.01  # A fitted total within this share of the observed one goes unremarked.
 TRY_SMALLER = "A smaller one might do better."
 HARMLESS_SD = (0.1, 10.0)  # If sd(y) is in this range, the units of y hardly change an elastic net.
 
@@ -47,6 +49,7 @@ class ModelSummary:
     fit: Fit
     validation: Validation | None
     chosen: dict[str, GridIndex]
+    balance: Callable[[FittedModel], float]  # `Resolver.balance`
 
     @property
     def scored(self) -> str:
@@ -132,6 +135,8 @@ class ModelSummary:
         if fit.stop_reason == StopReason.PAST_THE_BEST.value:
             before.append(f"{fit.stop_reason[0].upper()}{fit.stop_reason[1:]}.")
         at_end = [f"The best λ is the smallest of those given. {TRY_SMALLER}"] if self.is_best_at_end else []
+        if fit.balance is not None:
+            at_end += describe_balance(fit.balance.item(self.chosen[self.validation.rule]))
         return before, _rule_table(self), [default, *at_end, *self.warnings(), *self.advice(), *after]
 
     @property
@@ -197,6 +202,14 @@ class ModelSummary:
     @property
     def _empty_name(self) -> str:
         return "the model of the unpenalized columns alone" if self.fit.solution.coefs[0].any() else "the empty model"
+
+
+def describe_balance(ratio: float) -> list[str]:
+    """Say if the predictions for the training rows do not add up to their observed total."""
+    if not abs(ratio - 1) > BALANCE_TOL:
+        return []
+    size = f"{format_percent(abs(ratio - 1))} {'more' if ratio > 1 else 'less'}"
+    return [f"The model is off balance: on the training rows, it predicts {size} than the observed total."]
 
 
 def describe_roles(fit: Fit) -> list[str]:

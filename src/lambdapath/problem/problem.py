@@ -92,6 +92,15 @@ class Problem:
         intercepts = point.beta[self.scaling.layout.intercepts, 0] * self.scaling.y_scale + self.scaling.origin
         return self.spec.family._identify(intercepts[None])[0], max(point.loss.item(0), 0.0)
 
+    def unpenalized_model(self) -> Solution | None:
+        """Return the fit of the unpenalized columns alone, or None if it has no nonzero coefficient."""
+        if self.rules.factor.all():
+            return None
+        point = self.solver.null.point.on_support().select([0])
+        point.lambdas = point.kkt = 0.0
+        solution = self.to_solution([point], np.array([Status.CONVERGED]))
+        return solution if len(solution.columns) else None
+
     def hessian(self, point: Solution) -> tuple[Ints, Ints, Floats]:
         """Return the loss's exact Hessian on the fitting scale, over a point's intercepts and nonzero coefficients.
 

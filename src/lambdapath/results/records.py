@@ -63,6 +63,9 @@ class Fit:
     null: NullSummary
     df: Floats | None = None  # the degrees of freedom; None until asked for, unless they are a simple count
     totals: dict[float, FitTotals] = field(default_factory=dict)  # the baseline hazard or level totals for each γ
+    unpenalized: Solution | None = None  # the fit of the unpenalized columns alone, if there are any and it is known
+    # The fitted total over the observed one, (gammas, lambdas), if they can differ and it is known.
+    balance: Floats | None = None
     duplicates: list[list[int]] = field(default_factory=list)  # sets of identical columns
     groups: dict[str, list[int]] = field(default_factory=dict)  # the columns of each group that the user labelled
     histograms: Histograms = field(default_factory=lambda: Histograms({}))

@@ -123,6 +123,7 @@ class Resolver:
             selectable=selectable,
             signed=selectable & is_ungrouped,
             null=_null_summary(training, problem),
+            unpenalized=problem.unpenalized_model(),
             trace=problem.trace[: len(solution)] if options.algorithm.trace else None,
             route=problem.route,
         )
@@ -139,11 +140,18 @@ class Resolver:
         used = fit.encoder.variables_of(fit.solution.columns)
         used = used[used < fit.schema.n_codable]  # A variant's counts need no histogram.
         numbers = np.setdiff1d(used, list(fit.schema.factors)) if fit.schema.factors else used
+        has_balance = fit.n_outputs == 1 and fit.family._may_be_off_balance(fit.settings.intercept)
+        gammas = fit.gammas if fit.has_totals or has_balance else ()
+        totals = {gamma: training.fit_totals(fit.blend(gamma)) for gamma in gammas}
+        if fit.unpenalized and fit.family._predicts_survival:
+            null = training.fit_totals(fit.unpenalized)["fitted"][0]
+            totals = {gamma: sums | {"null": null} for gamma, sums in totals.items()}
         complete = replace(
             fit,
             settings=replace(fit.settings, n_dropped=dropped, n_filled=imputed),
             df=count_df(fit.solution, self.source.rules, specification_of(self.source.options)),
-            totals={gamma: training.fit_totals(fit.blend(gamma)) for gamma in fit.gammas} if fit.has_totals else {},
+            totals=totals if fit.has_totals else {},
+            balance=np.array(list(map(_balance, totals.values()))) if has_balance else None,
             duplicates=duplicate_columns(problem, fit.solution) if problem and fit.settings.l1_ratio == 1 else [],
             groups=named_groups(self.source.options, fit.encoder, training.whole.encoder),
             histograms=Histograms(training.subsample(numbers) if problem else {}),
@@ -172,6 +180,17 @@ class Resolver:
                 totals = source.training.fit_totals(model.solution)
                 index = 0
         return {**totals, "fitted": totals["fitted"][index]}
+
+    def null_baseline(self, totals: FitTotals) -> FitTotals:
+        """Return the null model's baseline hazard, given the `fit_totals` of any model."""
+        return totals | {"fitted": self.fit.totals.get(1.0, totals)["null"]}
+
+    def balance(self, model: FittedModel) -> float:
+        """Return a model's fitted total over the observed one, in the training rows. It is 1 if that is not known."""
+        fit = self.fit
+        if fit.balance is not None and model.index is not None and model.gamma in fit.gammas:
+            return fit.balance.item(fit.gammas.index(model.gamma), model.index)
+        return 1.0 if fit.balance is None or self.source is None else _balance(self.fit_totals(model)).item()
 
     def exact_events(self) -> list[Event]:
         if self._events is None:
@@ -238,6 +257,10 @@ class Resolver:
             if not point.converged[0]:
                 warn(ConvergenceWarning(*_describe_unconverged({"": point}, fit.settings.tol)))
             return point if gamma == 1 else point.blended(problem.refit(point), gamma), bool(point.converged[0])
+
+
+def _balance(totals: FitTotals) -> Floats:
+    return totals["fitted"][..., 0] / (totals["observed"][0] or np.nan)
 
 
 def _null_summary(training: Training, problem: TrainingProblem) -> NullSummary:

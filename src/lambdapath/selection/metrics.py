@@ -18,6 +18,7 @@ from lambdapath.errors import Argument, InputError, InputTypeError
 from lambdapath.families import Family, Outcome
 from lambdapath.families.cox import distinct_times
 from lambdapath.inputs.dataset import Dataset
+from lambdapath.inputs.new_rows import read_new
 from lambdapath.inputs.values import Values
 from lambdapath.results.model import FittedModel, likeliest
 
@@ -38,6 +39,8 @@ _LABELS = {
     "average_precision": "average precision",
     "gini": "Gini coefficient",
     "c_index": "C-index",
+    "observed_over_predicted": "observed ÷ predicted",
+    "calibration_slope": "calibration slope",
 }
 
 # Maps η without the offset, (rows, outputs, lambdas), to the score of each λ.
@@ -213,10 +216,12 @@ def _r_squared(family: Family, y: Floats, weights: Floats) -> Callable[[Floats],
     return lambda eta: float(1 - (weights @ np.square(y - family.mean(eta)) / variance).mean())
 
 
-def read_scored(model: FittedModel, X: Any, given: dict[str, Any], unseen: str) -> tuple[Dataset, Outcome]:
-    """Read new rows together with their response."""
+def read_scored(
+    model: FittedModel, X: Any, given: dict[str, Any], unseen: str, variables: Ints | None = None
+) -> tuple[Dataset, Outcome]:
+    """Read new rows together with their response. By default, only the model's `variables` are read."""
     family = model.family
-    new = model.read(X, given, unseen)
+    new = read_new(X, given, model.schema, model.variables if variables is None else variables, unseen)
     outcome = new.read_outcome(family)
     if family._n_outputs(outcome.y) != model.n_outputs:
         raise InputError(f"y has {outcome.y.shape[1]} columns, but the model predicts {model.n_outputs}.")

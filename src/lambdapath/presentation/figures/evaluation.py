@@ -1,4 +1,4 @@
-"""Figures of an assessment (calibration, lift, ROC, survival and Brier score), and of stability selection.
+"""Figures of an assessment (calibration, lift, ROC, survival, and levels), and of stability selection.
 
 Each function that draws an assessment's panel returns the labels of its x and y axes.
 """
@@ -12,40 +12,62 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from lambdapath.inputs.schema import MISSING_LEVEL
+from lambdapath.presentation.evaluation import compared_quantity, shown_levels
 from lambdapath.presentation.figures import drawing
-from lambdapath.presentation.figures.drawing import LABEL_FONT, LITERAL, SMALL_FONT, TITLE_FONT
-from lambdapath.presentation.formatting import COLOURS, GREY, INK, counted, format_number
+from lambdapath.presentation.figures.drawing import LABEL_FONT, LINE_HEIGHT, LITERAL, SMALL_FONT
+from lambdapath.presentation.formatting import COLOURS, GREY, INK, capitalized, counted, format_number
 
 if TYPE_CHECKING:
     from lambdapath.evaluation.assessment import AssessmentRecord
     from lambdapath.evaluation.stability import SelectionFrequencies
 
-PANEL_INCHES = (3.9, 3.7)
+PANEL_INCHES = (3.9, 3.8)
+MAX_PANELS_ACROSS = 3
+Z_95 = 1.96
+# About this many characters fit across a panel's axis and across its legend, where a handle takes a few more.
+AXIS_CHARACTERS, LEGEND_CHARACTERS, HANDLE_CHARACTERS = 44, 54, 5
+MAX_TICK_LENGTH = 24
+MAX_SLANTED = 16  # More tick labels than this stand upright.
+DODGE = 0.6  # The series of one level are spread over this share of its width.
+BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
+PREDICTED_MARK: dict[str, Any] = {"marker": "_", "markersize": 9, "markeredgewidth": 1.6, "linestyle": "none"}
+LEGEND_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "borderpad": 0.2}
+LEGEND_ABOVE |= {"labelspacing": 0.25, "columnspacing": 1.0, "handlelength": 1.6, "handletextpad": 0.5}
 MIN_LIFT_SHARE = 0.05  # The lift of a smaller fraction of the rows is mostly noise, and is not drawn.
 LIFT_TOL = 1e-11  # Smaller relative differences are set to zero, or the axis would magnify them into apparent lift.
 MARKERS = "osD^vP<X>*"
 LINE_STYLES = ("-", "--", "-.", ":")
 
 
-def assessment_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]]:
+def score_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]]:
     """Return the function that draws each panel, by the panel's title."""
     wanted = {
         "Calibration": _calibration if len(record.calibration) else None,
         "Lift": _lift if "lift" in record.curves else None,
         "ROC curve": _roc if "roc" in record.curves else None,
         "Survival by predicted hazard": _survival if "survival" in record.curves else None,
-        "Brier score": _brier if len(record.brier) > 1 else None,
+        "Brier score": partial(_by_time, record.brier, "Brier score (lower is better)")
+        if len(record.brier) > 1
+        else None,
+        "AUC": partial(_by_time, record.auc, "AUC (higher is better)") if len(record.auc) > 1 else None,
     }
     return {title: partial(_panel, title, draw, record) for title, draw in wanted.items() if draw}
 
 
+def by_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]]:
+    """Do the same for the variables of `by`."""
+    titles = {f"By {name}": partial(_by_level, name) for name in record.groupings}
+    return {title: partial(_panel, drawing.shortened(title), draw, record) for title, draw in titles.items()}
+
+
 def draw_assessment(record: "AssessmentRecord", ax: Any) -> Any:
-    panels = assessment_panels(record)
+    panels = score_panels(record) | by_panels(record)
     if ax is None:
-        figure = drawing.new_figure(PANEL_INCHES[0] * len(panels), PANEL_INCHES[1])
-        axes = list(figure.subplots(1, len(panels), squeeze=False)[0])
         rows = counted(record.n_rows, "row")
-        figure.suptitle(f"{rows}, each held out of its fit" if record.is_nested else f"On {rows}", fontsize=TITLE_FONT)
+        title = f"{rows}, each held out of its fit" if record.is_nested else f"On {rows}"
+        columns = 2 if len(panels) == 4 else min(len(panels), MAX_PANELS_ACROSS)
+        axes = drawing.new_panels(len(panels), columns, PANEL_INCHES, f"{title}, with 95% error bars")
     else:
         axes = drawing.axes_for(ax, len(panels), ", ".join(panels))
     for panel_axes, draw in zip(axes, panels.values(), strict=True):
@@ -90,10 +112,26 @@ def _panel(
     x_label, y_label = draw(record, ax)
     ax.set_xlabel(x_label, fontsize=LABEL_FONT)
     ax.set_ylabel(y_label, fontsize=LABEL_FONT)
-    ax.set_title(title, fontsize=SMALL_FONT + 1.5)
     handles, names = ax.get_legend_handles_labels()
-    if 0 < len(names) <= len(COLOURS) + 1:
-        drawing.literal_legend(ax, handles, names, loc="best", ncols=1 + len(names) // 7)
+    legend_rows = 0
+    if 0 < len(names) <= len(COLOURS) + 2:
+        # The legend stands between the title and the axes, where it can cover nothing.
+        columns = min(max(LEGEND_CHARACTERS // (max(map(len, names)) + HANDLE_CHARACTERS), 1), len(names))
+        legend_rows = -(-len(names) // columns)
+        drawing.literal_legend(ax, handles, names, ncols=columns, **LEGEND_ABOVE)
+    ax.set_title(title, fontsize=SMALL_FONT + 1.5, pad=(legend_rows + 0.8) * LINE_HEIGHT, **LITERAL)
+
+
+def _error_bars(ax: Axes, x: Any, y: Any, se: Any, colour: str, limits: tuple[float, float]) -> None:
+    """Draw intervals at 95%, cut off at the `limits` of what the quantity can be."""
+    low, high = (np.clip(np.asarray(y) + sign * Z_95 * np.asarray(se), *limits) for sign in (-1, 1))
+    ax.vlines(x, low, high, color=colour, linewidth=0.9, alpha=0.6)
+
+
+def _limits(record: "AssessmentRecord") -> tuple[float, float]:
+    """Return the range of the values that are compared."""
+    is_chance = record.family._is_classifier or record.risks is not None
+    return 0 if record.observed.min() >= 0 else -np.inf, 1 if is_chance else np.inf
 
 
 def _series(table: pd.DataFrame, record: "AssessmentRecord") -> list[tuple[str, pd.DataFrame]]:
@@ -107,22 +145,42 @@ def _series(table: pd.DataFrame, record: "AssessmentRecord") -> list[tuple[str, 
     return [("model", table)]
 
 
-def _quantity(record: "AssessmentRecord") -> str:
-    if record.family._predicts_survival:
-        return "chance of an event"
-    if record.family._is_classifier:
-        return "chance"
-    return "rate" if record.per_exposure else "mean"
-
-
 def _calibration(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
     for k, (name, part) in enumerate(_series(record.calibration, record)):
         colour, marker = COLOURS[k % len(COLOURS)], MARKERS[k % len(MARKERS)]
         ax.plot(part["predicted"], part["observed"], color=colour, marker=marker, markersize=4, linewidth=1, label=name)
+        _error_bars(ax, part["predicted"], part["observed"], part["se"], colour, _limits(record))
     ends = min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1])
     ax.plot(ends, ends, color=GREY, linewidth=1, zorder=0, label="perfect")
     ax.set(xlim=ends, ylim=ends)
-    return f"Predicted {_quantity(record)}, by bin", "Observed"
+    return f"Predicted {compared_quantity(record)}, by bin", "Observed"
+
+
+def _by_level(variable: str, record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
+    """Draw each level's observed value with its error bar, beside the predicted one."""
+    table = record.by[record.by["variable"] == variable]
+    series = _series(shown_levels(table), record)
+    levels = series[0][1]["level"].tolist()
+    n_joined = record.groupings[variable].is_ordered * (len(levels) - (levels[-1] == MISSING_LEVEL))
+    for k, (name, part) in enumerate(series):
+        colour = COLOURS[k % len(COLOURS)]
+        x = np.arange(len(levels)) + DODGE * (k / len(series) - 0.5 + 0.5 / len(series))
+        predicted = colour if len(series) > 1 else COLOURS[1]
+        ax.plot(x, part["observed"], "o", color=colour, markersize=3.5, label=name if len(series) > 1 else "observed")
+        _error_bars(ax, x, part["observed"], part["se"], colour, _limits(record))
+        ax.plot(x[:n_joined], part["predicted"][:n_joined], color=predicted, linewidth=0.9, zorder=1)
+        ax.plot(x, part["predicted"], color=predicted, zorder=1, **PREDICTED_MARK)
+    ax.plot([], [], color=INK if len(series) > 1 else COLOURS[1], label="predicted", **PREDICTED_MARK)
+    labels = [drawing.shortened(level, MAX_TICK_LENGTH) for level in levels]
+    is_crowded = len(labels) * (max(map(len, labels)) + 1) > AXIS_CHARACTERS
+    turned = (
+        {"rotation": 90} if len(labels) > MAX_SLANTED else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    )
+    ax.set_xticks(range(len(levels)), labels, **(turned if is_crowded else {}), **LITERAL)
+    ax.set_xlim(-0.6, len(levels) - 0.4)
+    n_levels = table["level"].nunique()
+    x_label = f"The {len(levels)} heaviest of {n_levels:,} levels" if len(levels) < n_levels else ""
+    return x_label, capitalized(compared_quantity(record))
 
 
 def _lift(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
@@ -134,6 +192,8 @@ def _lift(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
         values = 1 + excess / (overall or np.nan) if as_ratio else excess
         colour, style = COLOURS[k % len(COLOURS)], LINE_STYLES[k % len(LINE_STYLES)]
         ax.plot(shown["share"], values, color=colour, linestyle=style, linewidth=1.4, label=name)
+        margin = Z_95 * shown["se"] / ((overall or np.nan) if as_ratio else 1)
+        ax.fill_between(shown["share"], values - margin, values + margin, color=colour, **BAND)
     ax.axhline(1 if as_ratio else 0, color=GREY, linewidth=1, zorder=0, label="random order")
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
@@ -158,14 +218,16 @@ def _survival(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
         names[-1] += ", highest"
     for name, part, colour, style in zip(names, groups, COLOURS, LINE_STYLES, strict=False):
         ax.step(part["time"], part["survival"], where="post", color=colour, linestyle=style, linewidth=1.3, label=name)
+        low, high = ((part["survival"] + sign * Z_95 * part["se"]).clip(0, 1) for sign in (-1, 1))
+        ax.fill_between(part["time"], low, high, step="post", color=colour, **BAND)
     ax.set(xlim=(0, None), ylim=(0, 1.03))
     return "Time", "Kaplan–Meier survival"
 
 
-def _brier(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
-    table = record.brier
+def _by_time(table: pd.DataFrame, label: str, record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
     ax.plot(table.index, table["score"], color=COLOURS[0], marker="o", markersize=4, label="model")
+    if "se" in table:
+        _error_bars(ax, table.index, table["score"], table["se"], COLOURS[0], (0, 1))
     if table["null"].notna().any():
         ax.plot(table.index, table["null"], color=INK, marker="x", linestyle="--", linewidth=1, label="null model")
-    ax.set_ylim(bottom=0)
-    return "Time", "Brier score (lower is better)"
+    return "Time", label

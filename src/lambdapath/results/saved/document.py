@@ -131,6 +131,8 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "stop_reason": fit.stop_reason,
         **{name: getattr(fit, name) for name in COLUMN_ARRAYS},
         "null": {name: np.array(value) for name, value in vars(fit.null).items()},
+        **({"unpenalized": fit.unpenalized.arrays()} if fit.unpenalized else {}),
+        **({} if fit.balance is None else {"balance": fit.balance}),
         "df": fit.df,
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.totals.items())],
         "duplicates": fit.duplicates,
@@ -166,6 +168,8 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
             entry["gamma"]: _read_totals(entry["sums"], family, encoder, len(solution), version)
             for entry in record["tallies"]
         },
+        unpenalized=_read_solution(record["unpenalized"], width) if "unpenalized" in record else None,
+        balance=read_array(record["balance"], "float", (None, len(solution))) if "balance" in record else None,
         duplicates=record["duplicates"],
         groups=groups,
         histograms=Histograms({entry["variable"]: _read_histogram(entry) for entry in record["histograms"]}),
@@ -174,6 +178,8 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
         **by_column,  # type: ignore[arg-type]
     )
     require(fit.refits is None or fit.refits.intercepts.shape == solution.intercepts.shape, "the refits' shape")
+    require(not fit.unpenalized or fit.unpenalized.intercepts.shape == (1, fit.n_outputs), "the unpenalized model")
+    require(fit.balance is None or len(fit.balance) == len(fit.gammas), "the balance")
     if fit.schema.variants:
         used = encoder.variables_of(solution.columns) - len(fit.schema.covariates)
         require(np.isin(used[used >= 0], fit.schema.variants.table.index).all(), "the list of variants")

@@ -1,0 +1,154 @@
+"""The columns that `by=` names, and their division into the levels or bands in which a model is checked."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lambdapath._support.types import Array, Floats, Ints
+from lambdapath._support.vectors import as_array, missing_mask
+from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.diagnostics import FEW_LABELS, as_float, could_be_date
+from lambdapath.inputs.genotypes import Genotypes
+from lambdapath.inputs.labels import CategoryOrder, DistinctValues, Labels
+from lambdapath.inputs.new_rows import open_new
+from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, Schema
+from lambdapath.inputs.tables import as_table
+from lambdapath.inputs.times import read_row_times
+from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value
+
+N_BANDS = 10
+
+
+class ByColumn(NamedTuple):
+    """A column to check by, with a value for each of the caller's rows."""
+
+    values: Array
+    order: CategoryOrder | None  # the order of its levels, if it is known to be a factor
+
+
+class Grouping(NamedTuple):
+    """Each scored row's level. `is_ordered` says that the levels, other than the missing one, lie along a scale."""
+
+    codes: Ints
+    labels: list[str]
+    is_ordered: bool
+
+
+def read_by(by: Any, X: Any, covariates: Any, schema: Schema) -> dict[str, ByColumn]:
+    """Read the columns that `by` names or holds. They may have missing values, and need not be predictors."""
+    wanted = _wanted_columns(by, schema)
+    if not wanted:
+        return {}
+    roles = {f"by[{name!r}]": value for name, value in wanted.items()}
+    sources = open_new(X, covariates, roles, schema, np.empty(0, np.int64))
+    tables = sources.named_tables()
+    for role, name in roles.items():
+        if not isinstance(name, str) or (tables and name in tables):
+            continue
+        if name in schema.positions and as_table(sources.given) is None and not isinstance(X, Genotypes):
+            roles[role] = _array_column(X, schema.positions[name] - len(schema.covariates))
+        elif tables:
+            tables.find(name, Argument("by"), " names")
+        else:
+            raise InputError(Argument("by"), f" names {name!r}, which is not a column of X. Give a dict of values.")
+    read = sources.dataset(roles, tables)
+    columns = {}
+    for name, role in zip(wanted, roles, strict=True):
+        values, order = read.per_row[role], read.orders[role]
+        if people := sources.people:
+            places = np.zeros(people.n_genotyped, np.int64)  # The people who were not matched are not scored.
+            places[people.in_genotypes] = np.arange(len(values))
+            values = values[places]
+        if factor := schema.factors.get(schema.positions.get(name, -1)):
+            order = order or CategoryOrder(factor.levels or (), factor.ranked)
+        columns[name] = ByColumn(values, order)
+    return columns
+
+
+def _wanted_columns(by: Any, schema: Schema) -> dict[str, Any]:
+    """Return each column's values, or else its name in the data, by its name in the result."""
+    if by is None:
+        return {}
+    if isinstance(by, Mapping):
+        return {str(name): value for name, value in by.items()}
+    if table := as_table(by):
+        return {name: column.to_native() for name, column in zip(table.names, table.frame.iter_columns(), strict=True)}
+    if hasattr(by, "to_frame") and isinstance(getattr(by, "name", None), str) and hasattr(by, "dropna"):
+        return {by.name: by}
+    return {name: name for name in map(schema.key, by if np.iterable(by) and not isinstance(by, str) else [by])}
+
+
+def _array_column(X: Any, j: int) -> Array:
+    return sp.csr_array(X)[:, [j]].toarray()[:, 0] if sp.issparse(X) else as_array(X, "X")[:, j]
+
+
+def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
+    """Group these rows by their level. Numbers and dates with many values go into bands of about equal weight."""
+    import pandas as pd
+
+    values, order = column.values[rows], column.order
+    known = ~missing_mask(values)
+    found, distinct = pd.factorize(values[known])
+    scale = None if order or not len(distinct) else _on_a_scale(np.asarray(distinct))
+    if scale is None:
+        read = Labels.of(DistinctValues(found, list(distinct), order), declared=False)
+        declared = {label: k for k, label in enumerate(read.order.values if read.order else ())}
+        labels = sorted(read.labels, key=lambda label: (declared.get(label, np.inf), as_float(label) or 0, label))
+        position = {label: k for k, label in enumerate(labels)}
+        found = np.array([*map(position.get, read.labels), MISSING])[read.codes]
+    else:
+        found, labels = _bands(scale[found], weights[known])
+    codes = np.full(len(rows), MISSING)
+    codes[known] = found
+    if (codes == MISSING).any():
+        codes, labels = np.where(codes == MISSING, len(labels), codes), [*labels, MISSING_LEVEL]
+    return Grouping(codes, labels, scale is not None or bool(order and order.ranked))
+
+
+def _on_a_scale(distinct: Array) -> Array | None:
+    """Return distinct values as numbers or NumPy times, or None if they are labels."""
+    if distinct.dtype.kind in "fiumM":
+        return distinct
+    cells = distinct.tolist()
+    if all(isinstance(cell, Real) and not isinstance(cell, bool) for cell in cells):
+        return np.array(cells)
+    if all(hasattr(cell, "strftime") or could_be_date(str(cell)) for cell in cells):
+        with suppress(InputError):
+            return read_row_times(distinct, None, Argument("by"))
+    return None
+
+
+def _bands(values: Array, weights: Floats) -> tuple[Ints, list[str]]:
+    """Give each of a few values its own level, or else make bands. A band is named by its lowest and highest value."""
+    distinct, ranks = np.unique(values, return_inverse=True)
+    codes = ranks if len(distinct) <= FEW_LABELS else quantile_bins(ranks, weights, N_BANDS)
+    band_of = np.zeros(len(distinct), np.int64)
+    band_of[ranks] = codes
+    firsts = np.flatnonzero(np.diff(band_of, prepend=-1))
+    ends = distinct[np.column_stack([firsts, np.append(firsts[1:], len(distinct)) - 1])]
+    texts = _told_apart(np.unique(ends))
+    return codes, [" to ".join(dict.fromkeys(texts[k] for k in pair)) for pair in np.unique(ends).searchsorted(ends)]
+
+
+def _told_apart(values: Array) -> list[str]:
+    """Write some distinct values as briefly as keeps them distinct."""
+    if values.dtype.kind == "m":
+        return list(map(str, values))
+    if values.dtype.kind == "M":
+        choices = (np.datetime_as_string(values, unit).tolist() for unit in ("D", "m", "s", "ns"))
+    else:
+        first = MAX_DIGITS if (values == np.round(values)).all() else DIGITS
+        choices = ([format_value(float(value), digits) for value in values] for digits in range(first, MAX_DIGITS + 1))
+    return next((texts for texts in choices if len(set(texts)) == len(texts)), list(map(str, values)))
+
+
+def quantile_bins(values: Array, weights: Floats, count: int) -> Ints:
+    """Assign values to `count` bins of about equal weight. Ties share a bin, so there may be fewer bins."""
+    ranks = np.unique(values, return_inverse=True)[1]
+    weight = np.bincount(ranks, weights)
+    middle = (weight.cumsum() - weight / 2) / weight.sum()
+    return np.unique((middle * count).astype(np.int64).clip(max=count - 1), return_inverse=True)[1][ranks]
