@@ -200,6 +200,13 @@ void bind_losses(nb::module_& m) {
     nb::class_<PoissonLoss, SingleOutputLoss>(m, "PoissonLoss")
         .def(nb::init<Vector, Vector, Vector>(), "y"_a, "log_y"_a, "weights"_a);
     nb::class_<GammaLoss, SingleOutputLoss>(m, "GammaLoss").def(nb::init<Vector, Vector>(), "log_y"_a, "weights"_a);
+    nb::class_<TweedieLoss, SingleOutputLoss>(m, "TweedieLoss")
+        .def(nb::init<Vector, Vector, double, Vector>(), "y"_a, "minima"_a, "power"_a, "weights"_a);
+    nb::class_<SoftplusLoss, SingleOutputLoss>(m, "SoftplusLoss")
+        .def(nb::init<Vector, Vector, Vector, Vector, double, double, Vector>(), "centres"_a, "rising"_a, "falling"_a,
+             "minima"_a, "width"_a, "floor"_a, "weights"_a);
+    nb::class_<HuberLoss, SingleOutputLoss>(m, "HuberLoss")
+        .def(nb::init<Vector, double, double, Vector>(), "y"_a, "threshold"_a, "floor"_a, "weights"_a);
     nb::class_<SoftmaxLoss, CompiledLoss>(m, "SoftmaxLoss")
         .def(nb::init<Indices, Index, Vector>(), "classes"_a, "n_classes"_a, "weights"_a);
     nb::class_<CompiledPass>(m, "CompiledPass")

@@ -1,4 +1,4 @@
-// The Gaussian, binomial, Poisson, gamma and multinomial losses, with their derivatives, vectorized across points.
+// The losses that are sums over rows, with their derivatives, vectorized across points.
 #include "losses/losses.hpp"
 #include "simd/loops.hpp"
 #include "simd/math.hpp"
@@ -32,7 +32,14 @@ ALWAYS_INLINE void add_to_loss(S segment, const LossSum<V> (&loss_sums)[S::n_pac
 
 bool all_equal(const double* values, Index n) { return n == 0 || std::equal(values + 1, values + n, values); }
 
-// Each formula below needs one exponential for each entry. `exponent` returns the x of that e^x. `derivative` is given
+template <class V>
+ALWAYS_INLINE V exp_of(V x) {
+    V power[] = {x};
+    exponentiate(power);
+    return power[0];
+}
+
+// Each formula below is given one exponential for each entry. `exponent` returns the x of that e^x. `derivative` is given
 // eta and e^x, returns the weighted derivative, and adds to the running loss. of_row(vector) returns a per-row vector's
 // entry for each lane.
 struct PoissonFormula {
@@ -65,6 +72,64 @@ struct GammaFormula {
         const V residual = ratio - 1;
         loss_sums.plain = multiply_add(of_row(weight), residual - exponent(eta, of_row), loss_sums.plain);
         return -of_row(weight) * residual;
+    }
+};
+
+struct TweedieFormula {
+    const double *amount, *minimum, *weight;
+    double up, down;  // 2 - power and power - 1
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V exponent(V eta, OfRow) const {
+        return eta * up;
+    }
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V derivative(V eta, V rising, OfRow of_row, LossSum<V>& loss_sums) const {
+        const V falling = of_row(amount) * exp_of(eta * -down);
+        const V loss = multiply_add(rising, V(1 / up), multiply_add(falling, V(1 / down), -of_row(minimum)));
+        loss_sums.plain = multiply_add(of_row(weight), loss, loss_sums.plain);
+        return of_row(weight) * (rising - falling);
+    }
+};
+
+struct SoftplusFormula {
+    const double *centre, *rising, *falling, *minimum, *weight;
+    double steepness;  // 1 / width
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V exponent(V eta, OfRow of_row) const {
+        return abs_of(eta - of_row(centre)) * -steepness;
+    }
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V derivative(V eta, V exp_minus_abs, OfRow of_row, LossSum<V>& loss_sums) const {
+        const V zero = 0, z = (eta - of_row(centre)) * steepness, total = of_row(rising) + of_row(falling);
+        const V asymptote = if_less(zero, z, of_row(rising), -of_row(falling));
+        const V loss =
+            multiply_add(total, log1p_on_unit_interval(exp_minus_abs), multiply_add(asymptote, z, -of_row(minimum)));
+        loss_sums.plain = multiply_add(of_row(weight), loss, loss_sums.plain);
+        const V shortfall = total * exp_minus_abs / (exp_minus_abs + 1);
+        return of_row(weight) * steepness * (asymptote + if_less(zero, z, -shortfall, shortfall));
+    }
+};
+
+// This one uses no exponential, and the compiler drops it.
+struct HuberFormula {
+    const double *response, *weight;
+    double threshold;
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V exponent(V, OfRow) const {
+        return V(0);
+    }
+
+    template <class V, class OfRow>
+    ALWAYS_INLINE V derivative(V eta, V, OfRow of_row, LossSum<V>& loss_sums) const {
+        const V difference = eta - of_row(response), slope = max_of(V(-threshold), min_of(V(threshold), difference));
+        const V weighted = of_row(weight) * slope;
+        loss_sums.plain = multiply_add(weighted, multiply_add(slope, V(-0.5), difference), loss_sums.plain);
+        return weighted;
     }
 };
 
@@ -158,29 +223,40 @@ void apply(FormulaFrom formula_from, Range rows, Index width, double* eta, doubl
     });
 }
 
-// Replaces each eta by its row's weight times second_derivative(e^exponent(eta, of_row)). A NaN becomes 0.
+// Replaces each x of `values`, which is (n, width) from row `row` on, by formula(x, of_row).
+template <class Formula>
+FLATTEN void transform_rows(double* values, Index row, Index n, Index width, Formula formula) {
+    const auto along_rows = [=](auto v, Index i) {
+        write(values + i, formula(load_as(v, values + i), [=](const double* x) { return load_as(v, x + row + i); }));
+    };
+    if (width == 1) return for_each_vector(n, along_rows);
+    for (Index i = 0; i < n; ++i)
+        for_each_vector(width, [=, entries = values + i * width](auto v, Index l) {
+            write(entries + l,
+                  formula(load_as(v, entries + l), [=](const double* x) { return decltype(v)(x[row + i]); }));
+        });
+}
+
+// Replaces each eta by its row's weight times second_derivative(eta, of_row). A NaN becomes 0.
+template <class SecondDerivative>
+void write_curvatures(const Vector& weights, Index first_row, const MatrixOut& eta, SecondDerivative second_derivative) {
+    transform_rows(eta.data(), first_row, length(eta), length(eta, 1),
+                   [=, weight = weights.data()](auto x, auto of_row) {
+                       return max_of(second_derivative(x, of_row), decltype(x){}) * of_row(weight);
+                   });
+}
+
+// The same for a second derivative that is a function of just e^exponent(eta, of_row), which is faster.
 template <class Exponent, class SecondDerivative>
-FLATTEN void write_curvatures(const Vector& weights, Index first_row, const MatrixOut& eta, Exponent exponent,
-                              SecondDerivative second_derivative) {
+void write_curvatures(const Vector& weights, Index first_row, const MatrixOut& eta, Exponent exponent,
+                      SecondDerivative second_derivative) {
     const Index width = length(eta, 1), step = 1 + 2048 / width;  // The three loops share a block in the L1 cache.
     for (Index top = 0; top < length(eta); top += step) {
         const Index n = std::min(step, length(eta) - top), row = first_row + top;
         double* const values = &eta(top, 0);
-        const auto transform = [=](auto formula) {
-            const auto along_rows = [=](auto v, Index i) {
-                write(values + i,
-                      formula(load_as(v, values + i), [=](const double* x) { return load_as(v, x + row + i); }));
-            };
-            if (width == 1) return for_each_vector(n, along_rows);
-            for (Index i = 0; i < n; ++i)
-                for_each_vector(width, [=, entries = values + i * width](auto v, Index l) {
-                    write(entries + l,
-                          formula(load_as(v, entries + l), [=](const double* x) { return decltype(v)(x[row + i]); }));
-                });
-        };
-        transform(exponent);
+        transform_rows(values, row, n, width, exponent);
         exponentiate_all(values, n * width);
-        transform([&, weight = weights.data()](auto power, auto of_row) {
+        transform_rows(values, row, n, width, [=, weight = weights.data()](auto power, auto of_row) {
             return max_of(second_derivative(power), decltype(power){}) * of_row(weight);
         });
     }
@@ -309,11 +385,7 @@ FLATTEN NOINLINE void exponentiate_all(double* values, Index n) {
         exponentiate(x);
         UNROLL for (int k = 0; k < exp_interleave; ++k) write(values + i + k * lanes, x[k]);
     }
-    for_each_vector(n - i, [rest = values + i](auto v, Index k) {
-        decltype(v) x[] = {load_as(v, rest + k)};
-        exponentiate(x);
-        write(rest + k, x[0]);
-    });
+    for_each_vector(n - i, [rest = values + i](auto v, Index k) { write(rest + k, exp_of(load_as(v, rest + k))); });
 }
 
 void SquaredLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
@@ -365,6 +437,47 @@ void PoissonLoss::evaluate(Range rows, Index n_points, double* eta, double* loss
 
 void GammaLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
     apply([&](Index i) { return GammaFormula{&log_y(i), &weights(i)}; }, rows, n_points, eta, loss);
+}
+
+void TweedieLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    const auto formula_from = [&](Index i) {
+        return TweedieFormula{&y(i), &minima(i), &weights(i), 2 - power, power - 1};
+    };
+    apply(formula_from, rows, n_points, eta, loss);
+}
+
+void TweedieLoss::to_curvatures(Index first, const MatrixOut& eta) const {
+    write_curvatures(weights, first, eta, [amount = y.data(), up = 2 - power, down = power - 1](auto x, auto of_row) {
+        return exp_of(x * up) * up + of_row(amount) * exp_of(x * -down) * down;
+    });
+}
+
+void SoftplusLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    const auto formula_from = [&](Index i) {
+        return SoftplusFormula{&centres(i), &rising(i), &falling(i), &minima(i), &weights(i), 1 / width};
+    };
+    apply(formula_from, rows, n_points, eta, loss);
+}
+
+void SoftplusLoss::to_curvatures(Index first, const MatrixOut& eta) const {
+    const double *centre = centres.data(), *up = rising.data(), *down = falling.data();
+    write_curvatures(weights, first, eta, [=, steepness = 1 / width, least = floor](auto x, auto of_row) {
+        const auto distance = abs_of(x - of_row(centre)) * steepness, tail = exp_of(-distance);
+        const auto in_z = (of_row(up) + of_row(down)) * tail / ((tail + 1) * (tail + 1));
+        return max_of(decltype(x)(least) / (distance + 1), in_z) * steepness * steepness;
+    });
+}
+
+void HuberLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {
+    apply([&](Index i) { return HuberFormula{&y(i), &weights(i), threshold}; }, rows, n_points, eta, loss);
+}
+
+void HuberLoss::to_curvatures(Index first, const MatrixOut& eta) const {
+    write_curvatures(weights, first, eta, [response = y.data(), limit = threshold, least = floor](auto x, auto of_row) {
+        using V = decltype(x);
+        const V distance = abs_of(x - of_row(response));
+        return if_less(V(limit), distance, V(least * limit) / distance, V(1));
+    });
 }
 
 void SoftmaxLoss::evaluate(Range rows, Index n_points, double* eta, double* loss) const {

@@ -70,6 +70,49 @@ struct GammaLoss : SingleOutputLoss {
     void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
 };
 
+// The Tweedie loss e^((2 - power) eta) / (2 - power) + y e^((1 - power) eta) / (power - 1), minus its minimum.
+struct TweedieLoss : SingleOutputLoss {
+    const Vector y, minima;
+    const double power;
+
+    TweedieLoss(const Vector& amounts, const Vector& minima, double power, const Vector& w)
+        : SingleOutputLoss(w), y(amounts), minima(minima), power(power) {}
+    void to_curvatures(Index first, const MatrixOut& eta) const override;
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// The loss rising log(1 + e^z) + falling log(1 + e^-z) minus its minimum, where z = (eta - centre) / width. It is the
+// negative binomial loss, and also the smoothed pinball loss. Its curvature in z is reported as at least
+// floor / (1 + |z|), so that rows far from their centres still give Newton's method a direction.
+struct SoftplusLoss : SingleOutputLoss {
+    const Vector centres, rising, falling, minima;
+    const double width, floor;
+
+    SoftplusLoss(const Vector& centres, const Vector& rising, const Vector& falling, const Vector& minima, double width,
+                 double floor, const Vector& w)
+        : SingleOutputLoss(w),
+          centres(centres),
+          rising(rising),
+          falling(falling),
+          minima(minima),
+          width(width),
+          floor(floor) {}
+    void to_curvatures(Index first, const MatrixOut& eta) const override;
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
+// Huber's (1964) loss, which is (y - eta)^2 / 2 within `threshold` of y, and linear beyond. There its curvature is
+// reported as floor * threshold / |y - eta|, for the same reason.
+struct HuberLoss : SingleOutputLoss {
+    const Vector y;
+    const double threshold, floor;
+
+    HuberLoss(const Vector& responses, double threshold, double floor, const Vector& w)
+        : SingleOutputLoss(w), y(responses), threshold(threshold), floor(floor) {}
+    void to_curvatures(Index first, const MatrixOut& eta) const override;
+    void evaluate(Range rows, Index n_points, double* eta, double* loss) const override;
+};
+
 // The multinomial loss log(sum over k of e^eta[k]) - eta[the row's class].
 struct SoftmaxLoss : CompiledLoss {
     const Indices classes;

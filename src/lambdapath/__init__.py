@@ -8,7 +8,7 @@ from lambdapath.api.evaluation import assess, infer, stability
 from lambdapath.api.fitting import compare_starts, cv_path, fit_path, load
 from lambdapath.api.path import CrossValidation, Path
 from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
-from lambdapath.families import Binomial, Cox, Family, Multinomial, NegativeBinomial, Tweedie
+from lambdapath.families import Binomial, Cox, Family, Huber, Multinomial, NegativeBinomial, Quantile, Tweedie
 from lambdapath.inputs.genotypes import Genotypes, read_plink
 from lambdapath.inputs.terms import Smooth, Steps
 from lambdapath.selection.rules import select_lambda
@@ -30,6 +30,7 @@ __all__ = [
     "DataChangedError",
     "Family",
     "Genotypes",
+    "Huber",
     "Multinomial",
     "NegativeBinomial",
     "NoOptimumError",
@@ -37,6 +38,7 @@ __all__ = [
     "PathClassifier",
     "PathRegressor",
     "PathSurvival",
+    "Quantile",
     "Smooth",
     "Stability",
     "Steps",

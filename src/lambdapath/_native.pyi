@@ -173,6 +173,24 @@ class PoissonLoss(SingleOutputLoss):
 class GammaLoss(SingleOutputLoss):
     def __init__(self, log_y: Floats, weights: Floats) -> None: ...
 
+class TweedieLoss(SingleOutputLoss):
+    def __init__(self, y: Floats, minima: Floats, power: float, weights: Floats) -> None: ...
+
+class SoftplusLoss(SingleOutputLoss):
+    def __init__(
+        self,
+        centres: Floats,
+        rising: Floats,
+        falling: Floats,
+        minima: Floats,
+        width: float,
+        floor: float,
+        weights: Floats,
+    ) -> None: ...
+
+class HuberLoss(SingleOutputLoss):
+    def __init__(self, y: Floats, threshold: float, floor: float, weights: Floats) -> None: ...
+
 class SoftmaxLoss(CompiledLoss):
     def __init__(self, classes: Ints, n_classes: int, weights: Floats) -> None: ...
 

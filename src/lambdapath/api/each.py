@@ -209,7 +209,7 @@ def cv_each(
     forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
-    metric: MetricLike = "deviance",
+    metric: MetricLike | None = None,
     seed: int | None = 0,
     stop_early: bool | None = None,
     at: RuleName = "min",

@@ -224,7 +224,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
     standardize : bool or "numbers", default True
         Whether each column is penalized per standard deviation. "numbers" gives every indicator the same scale.
     scale_y : bool, optional
-        Whether the ridge term is divided by sd(y). By default it is for a standardized Gaussian elastic net.
+        Whether the ridge term is divided by sd(y). By default it is for a standardized elastic net of a Gaussian,
+        Huber or quantile fit.
     standardize_y : bool, default True
         Whether several responses are given the same standard deviation, so that their units do not matter.
     intercept : bool, default True
@@ -243,7 +244,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         The name of a column. Rows that share a label in it are held out together.
     repeats : int, default 1
         How many times the rows are shuffled and divided into folds.
-    metric : str or callable, default "deviance"
+    metric : str or callable, optional
         The score that chooses λ, such as "mae".
     seed : int or None, default 0
         The seed of the shuffle.
@@ -349,7 +350,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
-        metric: MetricLike = "deviance",
+        metric: MetricLike | None = None,
         seed: int | None = 0,
         stop_early: bool | None = None,
         lambdas: Numbers | None = None,
@@ -510,7 +511,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         The penalty strength λ (scikit-learn's `alpha`), or the rule that chooses it. "min" and "1se" cross-validate.
     family : str or Family, optional
         By default "binomial" for two classes and "multinomial" for more. ``Binomial("probit")`` changes the link.
-    metric : str or callable, default "deviance"
+    metric : str or callable, optional
         The score that chooses λ, such as "auc" or "error_rate".
     l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
         The objective, as for `PathRegressor`.
@@ -559,7 +560,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
-        metric: MetricLike = "deviance",
+        metric: MetricLike | None = None,
         seed: int | None = 0,
         stop_early: bool | None = None,
         lambdas: Numbers | None = None,
@@ -816,7 +817,7 @@ class PathSurvival(_PathEstimator):
         The penalty strength λ (scikit-learn's `alpha`), or the rule that chooses it. "min" and "1se" cross-validate.
     family : str or Family, default "cox"
         ``Cox(ties="breslow")`` changes how tied times are handled.
-    metric : str or callable, default "deviance"
+    metric : str or callable, optional
         The score that chooses λ, such as "c_index".
     strata : str, optional
         The name of a column, each of whose values has its own baseline hazard. Pass an array to `fit` instead.
@@ -868,7 +869,7 @@ class PathSurvival(_PathEstimator):
         forward: str | None = None,
         fold_groups: str | None = None,
         repeats: int = 1,
-        metric: MetricLike = "deviance",
+        metric: MetricLike | None = None,
         seed: int | None = 0,
         stop_early: bool | None = None,
         lambdas: Numbers | None = None,

@@ -109,7 +109,7 @@ def assess(
     forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
-    metric: MetricLike = "deviance",
+    metric: MetricLike | None = None,
     seed: int | None = 0,
     stop_early: bool | None = None,
     family: FamilyLike = "gaussian",
@@ -228,7 +228,7 @@ def assess(
         raise InputError(Argument("gamma"), " blends a relaxed fit, so fit with ", Use(relax=True), ".")
     assess_options = nested.with_default_outer_folds(assess_options, fold_options)
     outer_plan, inner_plan = nested.read_fold_plans(assess_options, fold_options, _needs_inner_folds(at, l1_ratios))
-    scoring = Metric.read(fold_options.metric, options.family)
+    scoring = Metric.for_search(fold_options.metric, options.family)
     procedure = nested.FittingProcedure(
         options, l1_ratios, scoring, inner_plan, fold_options.stop_early, rule_or_lambda, assess_options.gamma
     )

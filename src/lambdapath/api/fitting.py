@@ -136,7 +136,7 @@ def fit_path(
     scale_y : bool, optional
         For the Gaussian family, whether to divide the ridge term by the standard deviation of y, which frees an elastic
         net from y's units. By default it is done when 0 < `l1_ratio` < 1 and the columns are standardized. True gives
-        glmnet's objective, and False gives scikit-learn's.
+        glmnet's objective, and False gives scikit-learn's. Huber and quantile fits use a robust standard deviation.
     standardize_y : bool, default True
         Whether to scale several responses to the same standard deviation, so that none is ignored because of its
         units. Coefficients and predictions are in the original units either way.
@@ -295,7 +295,7 @@ def cv_path(
     forward: RowValues | None = None,
     fold_groups: RowValues | None = None,
     repeats: int = 1,
-    metric: MetricLike = "deviance",
+    metric: MetricLike | None = None,
     seed: int | None = 0,
     stop_early: bool | None = None,
     at: RuleName = "min",
@@ -367,11 +367,12 @@ def cv_path(
         A label for each row, such as its subject. Rows that share a label are held out together.
     repeats : int, default 1
         How many times to shuffle the rows into folds. The curves and their standard errors are averaged.
-    metric : str or callable, default "deviance"
-        The score on held-out rows. "deviance" suits every family, and is the mean squared error for the Gaussian. All
-        but Cox also take "mse", "rmse", "mae" and "r2", and all but Cox and the multinomial take "gini". Classes take
-        "error_rate" and "brier", two classes "auc" and "average_precision", and Cox "c_index". A function of
-        `(y, prediction, weights)` must return a number for which lower is better.
+    metric : str or callable, optional
+        The score on held-out rows. The default is "deviance", which is the mean squared error for the Gaussian. But it
+        is "mae" for Huber, "pinball" for a quantile, and "log_loss" where θ or the Tweedie power is estimated. Most
+        families also take "mse", "rmse", "mae", "r2" and "gini". Classes take "error_rate" and "brier", two classes
+        "auc" and "average_precision", and Cox "c_index". A function of `(y, prediction, weights)` must return a number
+        for which lower is better.
     seed : int or None, default 0
         The seed of the shuffle, so that every run has the same folds. None gives new folds on each run.
     stop_early : bool, optional
@@ -462,7 +463,7 @@ def with_rule_applied(result: CrossValidation) -> CrossValidation:
 
 def read_metric(fold_options: FoldOptions, family: Family) -> Metric:
     """Check `metric`, and refuse a seed that would have nothing to shuffle."""
-    metric = Metric.read(fold_options.metric, family)
+    metric = Metric.for_search(fold_options.metric, family)
     fixed_by = "holdout" if is_marked(fold_options.holdout) else None if fold_options.forward is None else "forward"
     if fold_options.seed != FoldOptions.seed and fixed_by and metric.has_row_losses(family):
         raise InputError(Argument("seed"), " has nothing to shuffle, since ", Argument(fixed_by), " marks the rows.")

@@ -252,7 +252,7 @@ class Result:
         X: NewData,
         y: RowValues | None = None,
         at: At = None,
-        metric: MetricLike = "deviance",
+        metric: MetricLike | None = None,
         *,
         gamma: float | None = None,
         weights: RowValues | None = None,
@@ -275,8 +275,9 @@ class Result:
             The λ or the rule that chooses it, as for `coef`.
         gamma : float, optional
             The blend of a relaxed fit, as for `coef`.
-        metric : str or callable, default "deviance"
-            Any metric that `cv_path` takes for this family. With an exposure, it compares rates.
+        metric : str or callable, optional
+            Any metric that `cv_path` takes for this family, with the same default, or "coverage" for a quantile. With
+            an exposure, it compares rates.
         weights, offset, exposure, strata : array_like or str, optional
             A value for each row. By default each is read from the column of X that held it in training.
         covariates, absent, unseen
@@ -493,7 +494,7 @@ class Result:
         absent: Absent = "error",
         unseen: Unseen = "error",
     ) -> Any:
-        """Compute CV+ prediction intervals for the y of new rows, after Gaussian cross-validation.
+        """Compute CV+ prediction intervals for the y of new rows, after Gaussian or Huber cross-validation.
 
         The coverage holds on average over rows like the training rows, and not for each kind of row. The intervals are
         made from the held-out residuals, so a `Path` or a loaded model has none. After forward folds, an interval is
@@ -534,8 +535,10 @@ class Result:
         """
         family = self._fit.family
         level = fraction(level, "level")
-        if not family._is_least_squares:
-            raise InputError(f"predict_interval is for the gaussian family, not {family.name}.")
+        if family._quantile_level:
+            raise InputError("predict_interval is not for a quantile. Fit one for each end, such as 0.05 and 0.95.")
+        if not family._is_location:
+            raise InputError(f"predict_interval is for the gaussian and huber families, not {family.name}.")
         if not self._validation:
             raise InputError("predict_interval is made from held-out residuals, so it needs the result of cv_path.")
         models, residuals, n_rows = self._held_out(*self._resolve(at, gamma))

@@ -53,7 +53,7 @@ Names: TypeAlias = str | int | Collection[str | int]
 ByColumns: TypeAlias = Names | HasShape | Mapping[Any, RowValues]
 
 # The model.
-FamilyName: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson", "gamma", "cox"]
+FamilyName: TypeAlias = Literal["gaussian", "huber", "binomial", "multinomial", "poisson", "gamma", "cox"]
 FamilyLike: TypeAlias = FamilyName | Family | type[Family]
 Standardize: TypeAlias = bool | Literal["numbers"]
 ColumnValues: TypeAlias = Numbers | Mapping[Any, float]
@@ -68,8 +68,9 @@ InitialCoefs: TypeAlias = MatrixOrTable | Mapping[Any, float]
 # Cross-validation.
 FoldsLike: TypeAlias = int | RowValues | SklearnSplitter | Iterable[tuple[Any, Any]]
 MetricName: TypeAlias = Literal[
-    "deviance", "mse", "rmse", "mae", "r2", "gini", "error_rate", "brier", "auc", "average_precision", "c_index"
-]
+    "deviance", "mse", "rmse", "mae", "r2", "gini", "error_rate", "brier", "auc", "average_precision", "c_index",
+    "pinball", "coverage", "log_loss",
+]  # fmt: skip
 MetricLike: TypeAlias = MetricName | Callable[[Any, Any, Any], float]
 
 # Using a result.

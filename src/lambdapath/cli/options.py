@@ -186,8 +186,9 @@ def library_options(
 def _family_parameter(setting: Field[Any], panel: str) -> inspect.Parameter:
     families = [name for name, family in BUILT_IN.items() if setting.name in family._parameter_names()]
     help = f"For {' and '.join(families)}: {setting.metadata.get('help', 'see the manual.')}"
-    metavar = next(flag_type.metavar for flag_type in FLAG_TYPES.values() if flag_type.type is setting.type)
-    return _parameter(setting, setting.type, help, panel, metavar)
+    kind = float if setting.type == float | None else setting.type
+    metavar = next(flag_type.metavar for flag_type in FLAG_TYPES.values() if flag_type.type is kind)
+    return _parameter(setting, kind, help, panel, metavar)
 
 
 def _parameter(item: Field[Any], kind: Any, help: str, panel: str, metavar: str | None) -> inspect.Parameter:

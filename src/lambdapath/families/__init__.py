@@ -6,11 +6,15 @@
 from lambdapath.families.base import Dispersion, Family, FitTotals, Likelihood, Outcome, RowWeights
 from lambdapath.families.classification import Binomial, Multinomial
 from lambdapath.families.cox import Cox
+from lambdapath.families.negative_binomial import NegativeBinomial
 from lambdapath.families.pilot import Pilot, PilotFit
-from lambdapath.families.regression import Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
+from lambdapath.families.regression import Gamma, Gaussian, Poisson
+from lambdapath.families.robust import Huber, Quantile
+from lambdapath.families.tweedie import Tweedie
 
 BUILT_IN: dict[str, type[Family]] = {
-    family.name: family for family in (Gaussian, Binomial, Poisson, Gamma, Tweedie, NegativeBinomial, Multinomial, Cox)
+    family.name: family
+    for family in (Gaussian, Huber, Quantile, Binomial, Poisson, Gamma, Tweedie, NegativeBinomial, Multinomial, Cox)
 }
 
 __all__ = [
@@ -22,6 +26,7 @@ __all__ = [
     "FitTotals",
     "Gamma",
     "Gaussian",
+    "Huber",
     "Likelihood",
     "Multinomial",
     "NegativeBinomial",
@@ -29,6 +34,7 @@ __all__ = [
     "Pilot",
     "PilotFit",
     "Poisson",
+    "Quantile",
     "RowWeights",
     "Tweedie",
 ]

@@ -1,10 +1,12 @@
 """`Family`, which is a loss in the linear predictor η, and `Likelihood`, which is that loss on particular rows."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, ClassVar
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 # A model keeps these sums over its training rows: the totals of a factor's levels, or Cox's baseline hazard. The entry
 # "fitted" has a row for each point of the path.
 FitTotals = dict[str, Array]
+RowMetric = Callable[[Floats], Floats]  # It maps η, which is (rows, outputs) with the offset, to each row's score.
 LOSS_METHODS = ("deviance", "gradient", "curvature")
 
 # A row's loss has no minimum if it is still falling at the first of these η, and rising at none of them. They span so
@@ -48,11 +51,17 @@ class Outcome:
     offset: Floats | None = None
     strata: Ints | None = None
     classes: Array | None = None
+    exposure: Floats | None = None  # y has been divided by it, and the weights multiplied.
+
+    @property
+    def exposures(self) -> Floats:
+        return np.ones(len(self.y)) if self.exposure is None else self.exposure
 
     def take(self, rows: Ints) -> "Outcome":
         offset = None if self.offset is None else self.offset[rows]
         strata = None if self.strata is None else self.strata[rows]
-        return Outcome(self.y[rows], self.weights[rows], offset, strata, self.classes)
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return Outcome(self.y[rows], self.weights[rows], offset, strata, self.classes, exposure)
 
     def normalized(self) -> "Outcome":
         return replace(self, weights=self.weights / self.weights.sum())
@@ -77,6 +86,13 @@ class RowWeights:
         """The second derivative along a standardized column, averaged over the outputs."""
         coupled = 0 if self.coupling is None else (self.coupling**2).sum()
         return float(self.diagonal.sum() - coupled) / len(self.diagonal)
+
+
+def check_setting(value: Any, name: str, low: float = 0, high: float = math.inf, remark: str = "") -> None:
+    """Raise an error unless a family's setting is a number strictly between these limits."""
+    if isinstance(value, bool) or not (isinstance(value, Real) and low < float(value) < high):
+        rule = "be positive and finite" if high == math.inf else f"lie between {low} and {high}"
+        raise InputError(Argument(name), f" must {rule}, not {value!r}.{remark}")
 
 
 class Family:
@@ -184,6 +200,9 @@ class Family:
     # need not test which family it has.
 
     _is_least_squares: ClassVar[bool] = False
+    _is_location: ClassVar[bool] = False  # If True, the loss is a function of y − η.
+    _needs_medians: ClassVar[bool] = False  # If True, `_centre_and_spread` replaces the mean and the sd of y.
+    _predicts_mean: ClassVar[bool] = True
     _is_classifier: ClassVar[bool] = False
     _has_intercept: ClassVar[bool] = True
     _takes_strata: ClassVar[bool] = False
@@ -195,7 +214,20 @@ class Family:
     _has_fixed_loss: ClassVar[bool] = False  # If True, the loss ignores LOSS_METHODS, so a subclass cannot change it.
     _redundant_outputs: ClassVar[int] = 0  # 1 if adding a constant to every output changes nothing.
     _dispersion: ClassVar[Dispersion] = Dispersion.UNKNOWN
-    _metrics: ClassVar[tuple[str, ...]] = ("deviance", "mse", "rmse", "mae", "r2", "gini")
+
+    @property
+    def _metrics(self) -> tuple[str, ...]:
+        """The metrics that suit this family. The first is the default."""
+        return ("deviance", "mse", "rmse", "mae", "r2", "gini")
+
+    @property
+    def _deviance_if_known(self) -> tuple[str, ...]:
+        """A part of `_metrics`. Folds that each learn their own settings have deviances that cannot be compared."""
+        return () if self._unknown_settings else ("deviance",)
+
+    def _own_metric(self, name: str, outcome: Outcome) -> RowMetric | None:
+        """Prepare to score these rows, if the metric is one that depends on the family's settings."""
+        return None
 
     @classmethod
     def _parameter_names(cls) -> list[str]:
@@ -208,6 +240,26 @@ class Family:
 
     def _learn(self, pilot: "Pilot") -> "Family":
         """Return this family with no unknown setting. That is the one which the fit uses, shows and saves."""
+        raise NotImplementedError
+
+    def _known(self, setting: float | None) -> float:
+        """Return one of the settings that a fit can learn, which must have a value."""
+        if setting is None:
+            name = self._unknown_settings[0]
+            raise InputError(f"{self!r} has no {name} yet. Give one, or use the `family` of a fitted path.")
+        return setting
+
+    def _describe_settings(self) -> list[str]:
+        """Return sentences for the summary, about what the fit has learned and what is certified."""
+        return []
+
+    @property
+    def _quantile_level(self) -> float | None:
+        """The level of the quantile that the family predicts, if it predicts one."""
+        return None
+
+    def _centre_and_spread(self, y: Floats, weights: Floats) -> tuple[float, float]:
+        """Return a guess at the null model's intercept and a standard deviation of y, which outliers cannot sway."""
         raise NotImplementedError
 
     @property

@@ -1,8 +1,6 @@
 """The families for a numeric y: least squares, and counts and amounts with a log link."""
 
-import math
 from dataclasses import dataclass, field, replace
-from numbers import Real
 
 import numpy as np
 
@@ -10,11 +8,9 @@ from lambdapath._support import cost_model
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import reject_where
-from lambdapath.errors import Argument, InputError, MessagePart, NoOptimumError, Use
+from lambdapath.errors import Argument, MessagePart, NoOptimumError, Use
 from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome
-from lambdapath.families.elementwise import at_most, exp, log_or_zero, namespace
-
-MAX_LOG_MEAN = 600.0  # Beyond this, the negative binomial's gradient has reached its limit, and would overflow.
+from lambdapath.families.elementwise import exp, log_or_zero, namespace
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Gaussian(Family):
     """
 
     name = "gaussian"
-    _is_least_squares = _has_fixed_loss = _supports_inference = True
+    _is_least_squares = _is_location = _has_fixed_loss = _supports_inference = True
     _dispersion = Dispersion.FROM_DEVIANCE
     response_scales: tuple[float, ...] = field(default=(), compare=False, repr=False)
 
@@ -92,7 +88,7 @@ class Gaussian(Family):
         return Likelihood(self, outcome, native.SquaredLoss(outcome.y, outcome.weights), cost_model.SQUARED_LOSS)
 
 
-class _LogLink(Family):
+class LogLink(Family):
     """The families for counts and amounts, whose mean is exp(η)."""
 
     log_link = True
@@ -113,7 +109,7 @@ class _LogLink(Family):
 
 
 @dataclass(frozen=True)
-class Poisson(_LogLink):
+class Poisson(LogLink):
     """Counts whose variance equals their mean, with a log link. This is ``family="poisson"``.
 
     References
@@ -156,7 +152,7 @@ class Poisson(_LogLink):
 
 
 @dataclass(frozen=True)
-class Gamma(_LogLink):
+class Gamma(LogLink):
     """Positive amounts with a constant coefficient of variation, with a log link. This is ``family="gamma"``.
 
     References
@@ -178,7 +174,7 @@ class Gamma(_LogLink):
     _dispersion = Dispersion.FROM_DEVIANCE
 
     def check(self, y: Floats) -> None:
-        reject_where(y <= 0, y, "y", "the gamma family needs positive values; Tweedie(power) allows zeros")
+        reject_where(y <= 0, y, "y", "the gamma family needs positive values; the tweedie family allows zeros")
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         log_ratio = namespace(y).log(y) - eta
@@ -195,106 +191,3 @@ class Gamma(_LogLink):
             return Likelihood(self, outcome)
         kernel = native.GammaLoss(log_or_zero(outcome.y.ravel()), outcome.weights)
         return Likelihood(self, outcome, kernel, cost_model.GAMMA_LOSS)
-
-
-@dataclass(frozen=True)
-class Tweedie(_LogLink):
-    """Nonnegative amounts with exact zeros, such as insurance claims, with a log link.
-
-    This is the compound Poisson-gamma distribution, whose variance is proportional to ``mean ** power``.
-
-    Parameters
-    ----------
-    power : float
-        The variance power, strictly between 1 (Poisson) and 2 (gamma). It is not estimated.
-
-    References
-    ----------
-    Jørgensen, B. (1987). Exponential dispersion models. *Journal of the Royal Statistical Society B*, 49(2), 127–162.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import lambdapath as lp
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(2000, 3))
-    >>> y = rng.gamma(rng.poisson(np.exp(0.5 * X[:, 0])))  # A third of these are 0.
-    >>> path = lp.fit_path(X, y, family=lp.Tweedie(power=1.5))
-    >>> (path.coef(0.1) > 0).tolist()
-    [True, False, False]
-    """
-
-    power: float = field(metadata={"help": "between 1 and 2."})
-
-    name = "tweedie"
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.power, Real) and 1 < self.power < 2):
-            raise InputError(f"power must lie between 1 (family='poisson') and 2 (family='gamma'), not {self.power!r}.")
-
-    def _terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """Return the two terms of the gradient: the one that rises with η, and the one that falls."""
-        return exp((2 - self.power) * eta), y * exp((1 - self.power) * eta)
-
-    def deviance(self, y: Floats, eta: Floats) -> Floats:
-        rising, falling = self._terms(y, eta)
-        up = 2 - self.power
-        down = self.power - 1
-        return rising * (2 / up) + falling * (2 / down) - y**up * (2 / (up * down))
-
-    def gradient(self, y: Floats, eta: Floats) -> Floats:
-        rising, falling = self._terms(y, eta)
-        return rising - falling
-
-    def curvature(self, y: Floats, eta: Floats) -> Floats:
-        rising, falling = self._terms(y, eta)
-        return (2 - self.power) * rising + (self.power - 1) * falling
-
-
-@dataclass(frozen=True)
-class NegativeBinomial(_LogLink):
-    """Overdispersed counts, whose variance is ``mean + mean ** 2 / theta``, with a log link.
-
-    Parameters
-    ----------
-    theta : float
-        The shape, which is positive and is not estimated. As it grows, the family approaches the Poisson.
-
-    References
-    ----------
-    Lawless, J. F. (1987). Negative binomial and mixed Poisson regression. *Canadian Journal of Statistics*, 15(3),
-    209–225.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import lambdapath as lp
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(2000, 3))
-    >>> y = rng.poisson(rng.gamma(2, np.exp(0.5 * X[:, 0])))
-    >>> path = lp.fit_path(X, y, family=lp.NegativeBinomial(theta=2))
-    >>> (path.coef(0.1) > 0).tolist()
-    [True, False, False]
-    """
-
-    theta: float = field(metadata={"help": "the variance is mean + mean² / theta."})
-
-    name = "negative_binomial"
-    _dispersion = Dispersion.FIXED
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.theta, Real) and 0 < self.theta < math.inf):
-            raise InputError(f"theta must be positive and finite, not {self.theta!r}.")
-
-    def deviance(self, y: Floats, eta: Floats) -> Floats:
-        xp = namespace(y)
-        log_ratio = xp.logaddexp(xp.zeros_like(y), eta - math.log(self.theta)) - xp.log1p(y / self.theta)
-        return 2 * (y * (log_or_zero(y) - eta) + (y + self.theta) * log_ratio)
-
-    def gradient(self, y: Floats, eta: Floats) -> Floats:
-        mean = exp(at_most(eta, MAX_LOG_MEAN))
-        return (mean - y) / (1 + mean / self.theta)  # In this form, a huge count costs no digits.
-
-    def curvature(self, y: Floats, eta: Floats) -> Floats:
-        tail = exp(-np.abs(eta - math.log(self.theta)))
-        return (y + self.theta) * tail / (1 + tail) ** 2

@@ -176,7 +176,7 @@ class Dataset:
                 reject_where((exposure == 0) & (y[:, 0] > 0) & usable, y[:, 0], "y", "that row has no exposure")
                 y = y / np.where(exposure > 0, exposure, 1)[:, None]
         weights, offset = self.fitting_weights(), self.offset(family._n_outputs(y))
-        self.family, self.outcome = family, Outcome(y, weights, offset, self.stratum_codes(), classes)
+        self.family, self.outcome = family, Outcome(y, weights, offset, self.stratum_codes(), classes, exposure)
         return self.outcome
 
     def missing_in_roles(self) -> MissingRows:

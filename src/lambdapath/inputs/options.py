@@ -85,7 +85,7 @@ class ObjectiveOptions:
         """Whether the ridge term is divided by sd(y). Pure ridge and the lasso do not depend on y's units anyway."""
         if self.scale_y is not None:
             return self.scale_y
-        return self.family._is_least_squares and 0 < self.l1_ratio < 1 and bool(self.standardize)
+        return self.family._is_location and 0 < self.l1_ratio < 1 and bool(self.standardize)
 
 
 @dataclass(frozen=True)
@@ -226,7 +226,10 @@ class FoldOptions:
     )
     repeats: int = option(1, check.integer, CliForm.INTEGER, "How many times to shuffle the rows into folds.")
     metric: Any = option(
-        "deviance", check.unchecked, CliForm.WORD, "The score on held-out rows, such as deviance, mae, auc or c_index."
+        None,
+        check.unchecked,
+        CliForm.WORD,
+        "The score on held-out rows, such as deviance, mae, auc or c_index. By default it is the family's own.",
     )
     seed: int | None = option(0, _seed, CliForm.INTEGER, "The seed of the shuffle.")
     stop_early: bool | None = option(
@@ -346,8 +349,10 @@ class Options:
             raise InputError(
                 Argument("max_features"), " needs ", Argument("l1_ratio"), " above 0: ridge keeps every column."
             )
-        if self.objective.scale_y and not family._is_least_squares:
-            raise InputError(Argument("scale_y"), f" is for the gaussian family, not {family.name}.")
+        if self.objective.scale_y and not family._is_location:
+            raise InputError(
+                Argument("scale_y"), f" is for the gaussian, huber and quantile families, not {family.name}."
+            )
         if self.algorithm.step is not None and self.algorithm.solver != "proximal_gradient":
             raise InputError(Argument("step"), " is for ", Use(solver="proximal_gradient"), ".")
         if self.per_row.exposure is not None and not family.log_link:

@@ -45,10 +45,13 @@ class RowSample(Sample):
 
     def __init__(self, matrix: Matrix, family: Family, outcome: Outcome) -> None:
         self.matrix, self.family = matrix, family
-        self.outcome = without_offset(outcome) if family._is_least_squares else outcome
+        self.outcome = without_offset(outcome) if family._is_location else outcome
         self.n_outputs = family._n_outputs(outcome.y)
         self.summary = matrix.summary(outcome.weights)
-        self.response = column_moments(self.outcome.y, outcome.weights)
+        self.response = response = column_moments(self.outcome.y, outcome.weights)
+        if family._needs_medians:
+            centre, spread = np.array(family._centre_and_spread(self.outcome.y[:, 0], outcome.weights))[:, None]
+            self.response = replace(response, mean=centre, scatter=response.weight * spread**2)
 
     @cached_property
     def fingerprint(self) -> Floats:
@@ -71,8 +74,8 @@ class RowLoss(InMemoryLoss):
     """Half the weighted deviance, as a function of the standardized coefficients. `Loss` documents the methods."""
 
     def __init__(self, matrix: Matrix, family: Family, outcome: Outcome, scaling: Scaling, start: Floats) -> None:
-        """The outcome's weights must be normalized, and for least squares its offset must have been subtracted."""
-        if family._is_least_squares:
+        """The outcome's weights must be normalized, and a location family's offset must have been subtracted."""
+        if family._is_location:
             outcome = replace(outcome, y=(outcome.y - scaling.origin) / scaling.y_scale)
         self.design: Design = matrix.design(scaling.columns, scaling.centre, scaling.scale)
         self.likelihood: Likelihood = family._bind(outcome)

@@ -24,7 +24,7 @@ class Sample(ABC):
 
     n_outputs: int
     summary: Moments  # The means and variances of X.
-    response: Moments  # The means and variances of y, from which least squares first subtracts the offset.
+    response: Moments  # The means and variances of y, from which a location family first subtracts the offset.
 
     @abstractmethod
     def loss(self, scaling: Scaling) -> Loss:
@@ -32,7 +32,7 @@ class Sample(ABC):
 
 
 def without_offset(outcome: Outcome) -> Outcome:
-    """Subtract the offset from y, which for least squares is equivalent to having it in the model."""
+    """Subtract the offset from y, which for a location family is equivalent to having it in the model."""
     return outcome if outcome.offset is None else replace(outcome, y=outcome.y - outcome.offset, offset=None)
 
 

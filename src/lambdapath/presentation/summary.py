@@ -127,7 +127,7 @@ class ModelSummary:
         size = f"{counted(fit.settings.n_rows, 'row')}, {counted(fit.encoder.width, 'column')}, {len(fit.lambdas):,} λ"
         before = [f"{model_name(fit.settings.l1_ratio)} path, {fit.family.name} family: {size}"]
         before += [*describe_roles(fit), *describe_covariates(fit), *describe_missing(fit), *describe_terms(fit)]
-        after = [describe_certificate(fit), *describe_units(fit)]
+        after = [describe_certificate(fit), *fit.family._describe_settings(), *describe_units(fit)]
         if self.validation is None:
             return before, _path_table(fit), [f"Stopped: {fit.stop_reason}.", *after]
         default = f"Unless told otherwise, methods use lambda_{self.validation.rule}."
@@ -334,15 +334,16 @@ def describe_units(fit: Fit) -> list[str]:
 
 def _describe_ridge_units(fit: Fit) -> list[str]:
     l1_ratio, sd = fit.settings.l1_ratio, fit.settings.response_sd
-    if not fit.family._is_least_squares or l1_ratio == 1 or sd == 0:
+    if not fit.family._is_location or l1_ratio == 1 or sd == 0:
         return []
+    spread = "the robust sd(y)" if fit.family._needs_medians else "sd(y)"
     if fit.settings.scale_y:
-        return [f"The ridge term is divided by sd(y) = {format_number(sd)}; scale_y=False leaves it whole."]
+        return [f"The ridge term is divided by {spread} = {format_number(sd)}; scale_y=False leaves it whole."]
     if l1_ratio == 0 or HARMLESS_SD[0] <= sd <= HARMLESS_SD[1]:
         return []
     effective = l1_ratio / (l1_ratio + (1 - l1_ratio) * sd)
     return [
-        f"This elastic net depends on y's units: with sd(y) = {format_number(sd)} it acts like "
+        f"This elastic net depends on y's units: with {spread} = {format_number(sd)} it acts like "
         f"l1_ratio={effective:.3g} on a standardized y, which is nearer {'ridge' if sd > 1 else 'the lasso'}. "
         "scale_y=True frees it from units."
     ]

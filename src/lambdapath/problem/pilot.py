@@ -36,7 +36,7 @@ class LassoPilot(Pilot):
     def __init__(
         self, sample: RowSample, rules: ColumnRules, spec: Specification, describe: Callable[[int], str]
     ) -> None:
-        self.outcome = sample.outcome
+        self.outcome, self.response_sd = sample.outcome, sample.response.variance.item(0) ** 0.5
         self._sample, self._rules, self._spec, self._describe = sample, rules, spec, describe
         n_rows = sample.summary.rows
         n_columns = np.count_nonzero((rules.factor < np.inf) & (sample.summary.variance > 0))
@@ -52,7 +52,7 @@ class LassoPilot(Pilot):
                 return self._best_lasso(problem)
             solution = problem.solve(np.unique(problem.lambda_max * UNPENALIZED_RATIOS)[::-1])[0]
         eta = self._predictors(solution[len(solution) - 1])[:, 0]
-        return PilotFit(eta, np.zeros_like(eta))
+        return PilotFit(eta, eta, np.zeros_like(eta))
 
     def _best_lasso(self, problem: Problem) -> PilotFit:
         best, least, n_worse = None, np.inf, 0
@@ -83,10 +83,10 @@ class LassoPilot(Pilot):
         curvature = weights * family.curvature(y, eta)
         variance = _variance_of_fit(curvature, min(df, MAX_DF_SHARE * len(y)))
         if variance == np.inf:
-            return PilotFit(eta, np.full(len(y), min(df / len(y), MAX_DF_SHARE))), np.inf
+            return PilotFit(eta, eta, np.full(len(y), min(df / len(y), MAX_DF_SHARE))), np.inf
         left_out = eta + variance * weights * family.gradient(y, eta)
         loss = float(weights @ family.deviance(y, left_out)) if df <= MAX_DF_SHARE * len(y) else np.inf
-        return PilotFit(eta, 1 - 1 / (1 + variance * curvature)), loss
+        return PilotFit(eta, left_out, 1 - 1 / (1 + variance * curvature)), loss
 
 
 def _variance_of_fit(curvature: Floats, df: float) -> float:

@@ -73,7 +73,7 @@ def choose_scaling(sample: Sample, rules: ColumnRules, spec: Specification, desc
         rms=sizes[columns] / scale,
         centred=centred,
         deviations=deviations,
-        origin=sample.response.mean if spec.family._is_least_squares and centred else np.zeros(sample.n_outputs),
+        origin=sample.response.mean if spec.family._is_location and centred else np.zeros(sample.n_outputs),
         y_scale=y_scale,
         response_sd=response_sd,
         layout=Layout.by_column(len(columns) + 1, sample.n_outputs),
@@ -140,12 +140,12 @@ def _standard_deviations(sample: Sample, describe: Callable[[int], str]) -> Floa
 
 
 def _response_scales(sample: Sample, spec: Specification) -> tuple[Floats, float]:
-    """Return `Scaling.y_scale` and `Scaling.response_sd`, which are 1 unless the family is least squares.
+    """Return `Scaling.y_scale` and `Scaling.response_sd`, which are 1 unless the loss depends on y − η.
 
     Several responses are all brought to the geometric mean of their standard deviations. A constant one is left alone.
     """
     scales = np.ones(sample.n_outputs)
-    if not spec.family._is_least_squares:
+    if not spec.family._is_location:
         return scales, 1.0
     squares = sample.response.variance
     if not spec.intercept:

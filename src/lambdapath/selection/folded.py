@@ -71,7 +71,7 @@ class FoldedData(ABC):
 
     @abstractmethod
     def residuals(self, models: list[FittedModel]) -> tuple[list[Floats], int]:
-        """For least squares, return each fold's held-out residuals, and how many distinct rows have one."""
+        """For a location family, return each fold's held-out residuals, and how many distinct rows have one."""
 
     @abstractmethod
     def each(self, function: Callable[[int], T]) -> list[T]:

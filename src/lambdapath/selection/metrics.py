@@ -14,7 +14,7 @@ from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
 from lambdapath._support.vectors import format_list
 from lambdapath.designs.moments import Moments, column_moments
-from lambdapath.errors import Argument, InputError, InputTypeError
+from lambdapath.errors import Argument, InputError, InputTypeError, Use
 from lambdapath.families import Family, Outcome
 from lambdapath.families.cox import distinct_times
 from lambdapath.inputs.dataset import Dataset
@@ -41,6 +41,8 @@ _LABELS = {
     "c_index": "C-index",
     "observed_over_predicted": "observed ÷ predicted",
     "calibration_slope": "calibration slope",
+    "pinball": "pinball loss",
+    "log_loss": "log loss",
 }
 
 # Maps η without the offset, (rows, outputs, lambdas), to the score of each λ.
@@ -61,14 +63,26 @@ class Metric:
     @classmethod
     def read(cls, metric: Any, family: Family) -> "Metric":
         """Check the `metric` argument. The least-squares deviance becomes "mse", which fold moments can compute."""
+        metric = family._metrics[0] if metric is None else metric
         if callable(metric):
             name = getattr(metric, "__name__", "")
             return cls(f"{name} (custom)" if name.isidentifier() else "custom score", metric)
         if not isinstance(metric, str) or metric not in family._metrics:
             known = format_list(list(family._metrics), limit=12)
             message = f" for the {family.name} family must be one of {known}, not {metric!r}."
+            if metric == "deviance" and (unknown := family._unknown_settings):
+                message += f" Each fold learns its own {unknown[0]}, so their deviances cannot be compared."
             raise InputError(Argument("metric"), message)
         return cls("mse" if metric == "deviance" and family._is_least_squares else metric)
+
+    @classmethod
+    def for_search(cls, metric: Any, family: Family) -> "Metric":
+        """Check the `metric` that is to choose λ."""
+        found = cls.read(metric, family)
+        if found.name == "coverage":
+            message = " cannot be coverage, which even a model without any column gets right. Choose λ by "
+            raise InputError(Argument("metric"), message, Use(metric="pinball"), ".")
+        return found
 
     @property
     def higher_is_better(self) -> bool:
@@ -120,12 +134,15 @@ class Metric:
         """Prepare to give each row's loss at each λ, (rows, lambdas)."""
         if family._response_scales:
             return _on_common_scale(self._row_scorer, family, outcome)
-        loss = self._row_loss(family, outcome.y)
+        loss = self._row_loss(family, outcome)
         offset = 0.0 if outcome.offset is None else outcome.offset
         return lambda eta: np.array([loss(eta[:, :, k] + offset) for k in range(eta.shape[2])]).T
 
-    def _row_loss(self, family: Family, y: Floats) -> Callable[[Floats], Floats]:
+    def _row_loss(self, family: Family, outcome: Outcome) -> Callable[[Floats], Floats]:
         """Prepare to give each row's loss for one linear predictor, (rows, outputs), that includes the offset."""
+        if own := family._own_metric(self.name, outcome):
+            return own
+        y = outcome.y
         if self.name == "deviance":
             return lambda eta: family.deviance(y, eta).sum(axis=1)
         if self.name == "error_rate":
@@ -149,7 +166,7 @@ class Metric:
         if self.compares_rows:
             scores = self._rank_scorers(family, y, weights, outcome.strata)
             return lambda eta: np.mean([score(eta[:, k]) for k, score in enumerate(scores)])
-        loss, power = self._row_loss(family, y), 0.5 if self.name == "rmse" else 1.0
+        loss, power = self._row_loss(family, outcome), 0.5 if self.name == "rmse" else 1.0
         return lambda eta: (weights @ loss(eta)) ** power
 
     def _rank_scorers(self, family: Family, y: Floats, weights: Floats, strata: Ints | None) -> list[RankScore]:

@@ -223,7 +223,7 @@ class Search:
         try:
             terms = scoring.terms(fold, added.fit)
         except InputError as error:
-            remedy = [" Use fewer ", Argument("folds"), ", or ", Use(metric="deviance"), "."]
+            remedy = [" Use fewer ", Argument("folds"), ", or ", Use(metric=training.family._metrics[0]), "."]
             is_too_small = scoring.metric.compares_rows and not folded.is_holdout
             raise error.within(f"the held-out rows of {name}").adding(*remedy if is_too_small else ()) from None
         return Resolver(earlier.fit.joined(added.fit), added.source) if earlier else added, terms

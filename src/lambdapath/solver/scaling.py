@@ -78,8 +78,8 @@ class Layout:
 class Scaling(NamedTuple):
     """Defines the fitting scale, and converts coefficients between it and the units of X and y.
 
-    The solver's design is a column of ones and then (X[:, columns] − centre) / scale. For least squares, its response
-    is (y − origin) / y_scale. `problem.specification.choose_scaling` makes one.
+    The solver's design is a column of ones and then (X[:, columns] − centre) / scale. If the loss depends on y − η, its
+    response is (y − origin) / y_scale. `problem.specification.choose_scaling` makes one.
     """
 
     columns: Ints  # The columns of X that can be nonzero. The next three arrays have an entry for each of them.

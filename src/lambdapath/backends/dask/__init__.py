@@ -100,8 +100,10 @@ def _refuse_options(options: Options) -> None:
     _refuse_covariates(options.encoding.covariates)
     if not options.family._sums_over_rows:
         raise unsupported(f"the {options.family.name} family, whose loss is not a sum over rows")
+    if options.family._needs_medians:
+        raise unsupported(f"the {options.family.name} family, which needs the median of y")
     if unknown := options.family._unknown_settings:
-        raise unsupported(f"learning the {options.family.name} family's {unknown[0]}; give its value")
+        raise unsupported(f"estimating the {options.family.name} family's {unknown[0]}; give its value")
     if options.encoding.missing in ("impute", "indicate"):
         raise unsupported(
             f"missing={options.encoding.missing!r}; fill in the missing values first, or use missing='drop'"

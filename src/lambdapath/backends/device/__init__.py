@@ -203,8 +203,10 @@ def _refuse_options(X: Any, options: Options) -> None:
         raise unsupported("Dask input")
     if not options.family._sums_over_rows:
         raise unsupported(f"the {options.family.name} family, whose loss is not a sum over rows")
+    if options.family._needs_medians:
+        raise unsupported(f"the {options.family.name} family, which needs the median of y")
     if unknown := options.family._unknown_settings:
-        raise unsupported(f"learning the {options.family.name} family's {unknown[0]}; give its value")
+        raise unsupported(f"estimating the {options.family.name} family's {unknown[0]}; give its value")
     if options.algorithm.solver != "auto":
         raise unsupported(f"solver={options.algorithm.solver!r}, which would wait for it at every step")
 

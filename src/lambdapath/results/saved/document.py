@@ -5,16 +5,17 @@ each array's shape as the records are built.
 """
 
 import json
+import math
 import os
 import pathlib
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
 
 from lambdapath._support.files import FileName, replacing
 from lambdapath.errors import InputError
-from lambdapath.families import BUILT_IN, Family, FitTotals
+from lambdapath.families import BUILT_IN, Family, FitTotals, Gaussian
 from lambdapath.inputs.arguments import as_family
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.histograms import Histogram, Histograms
@@ -120,8 +121,9 @@ def _check_layout(document: dict[str, Any]) -> None:
 def _fit_record(fit: Fit) -> dict[str, Any]:
     family = fit.family
     built_in = type(family) is BUILT_IN.get(family.name)
+    settings = {name: "inf" if value == math.inf else value for name, value in vars(family).items()} if built_in else {}
     return {
-        "family": {"name": family.name, "options": vars(family)} if built_in else {"custom": type(family).__name__},
+        "family": {"name": family.name, "options": settings} if built_in else {"custom": type(family).__name__},
         "schema": schema_record(fit.schema, fit.encoder.variables_of(fit.solution.columns)),
         "bases": [basis_record(basis) for basis in fit.encoder.bases],
         "settings": asdict(fit.settings),
@@ -221,13 +223,16 @@ def _read_histogram(record: dict[str, Any]) -> Histogram:
 def _read_family(record: dict[str, Any], given: Family | None, version: int) -> Family:
     if "custom" not in record:
         kind: Any = BUILT_IN[record["name"]]
-        layout = {item.name: item.type for item in fields(kind)}
-        if layout.pop("response_scales", None) and version > 2:
+        options = typed(record["options"], dict, "path.family.options")
+        options = {key: math.inf if value == "inf" else value for key, value in options.items()}
+        # What a fit only records about itself is absent from older files.
+        layout = {item.name: item.type for item in fields(kind) if item.compare or item.name in options}
+        if issubclass(kind, Gaussian) and version > 2:
             layout["response_scales"] = [float]
-        typed(record["options"], layout, "path.family.options")
-        options = {key: tuple(value) if isinstance(value, list) else value for key, value in record["options"].items()}
-        saved: Family = kind(**options)
-        if given is not None and as_family(given) != saved:
+        typed(options, layout, "path.family.options")
+        saved: Family = kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in options.items()})
+        require(not saved._unknown_settings, "path.family.options")
+        if given is not None and not _could_become(as_family(given), saved):
             raise _WrongFamily(f"was fitted with the family {saved!r}, not {given!r}.")
         return saved
     if given is None or type(as_family(given)).__name__ != record["custom"]:
@@ -235,7 +240,17 @@ def _read_family(record: dict[str, Any], given: Family | None, version: int) -> 
             "was fitted with a custom family, whose code is not saved. Use lp.load(file, "
             f"family={record['custom']}(...))."
         )
+    if unknown := as_family(given)._unknown_settings:
+        raise _WrongFamily(
+            f"keeps no settings of a custom family. Give the {unknown[0]} that its fit learned."
+        )
     return as_family(given)
+
+
+def _could_become(given: Any, fitted: Family) -> bool:
+    """Return whether a fit that was given one family could have ended with the other."""
+    learned = {name: getattr(fitted, name, None) for name in given._unknown_settings}
+    return (replace(given, **learned) if learned else given) == fitted
 
 
 def _read_solution(record: dict[str, Any], width: int) -> Solution:
