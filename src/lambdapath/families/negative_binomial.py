@@ -7,7 +7,7 @@ import numpy as np
 
 from lambdapath._support import cost_model
 from lambdapath._support.kernels import native
-from lambdapath._support.types import Floats
+from lambdapath._support.types import Array, Floats
 from lambdapath.errors import Argument, InputError
 from lambdapath.families.base import Dispersion, Likelihood, Outcome, RowMetric, check_setting
 from lambdapath.families.elementwise import at_most, exp, log_or_zero, namespace
@@ -162,7 +162,7 @@ class _ThetaLikelihood:
         # The gamma functions are needed only for the distinct positive counts.
         positive = self._y > 0
         self._counts, self._exposure = (self._y * exposure)[positive], exposure[positive]
-        self._repeats = (self._weights / exposure)[positive]
+        self._repeats: Array = (self._weights / exposure)[positive]
         if outcome.exposure is None:
             self._counts, which = np.unique(self._counts, return_inverse=True)
             self._exposure, self._repeats = np.ones(len(self._counts)), np.bincount(which, self._repeats)

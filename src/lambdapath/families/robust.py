@@ -241,7 +241,7 @@ class Quantile(_Robust):
         y = outcome.y
         metrics: dict[str, RowMetric] = {
             "pinball": lambda eta: self._pinball(y, eta)[:, 0],
-            "coverage": lambda eta: 1.0 * (y <= eta)[:, 0],
+            "coverage": lambda eta: (y <= eta)[:, 0].astype(float),
         }
         return metrics.get(name)
 

@@ -137,9 +137,7 @@ class Tweedie(LogLink):
         if self.dispersion is None:
             return []
         power = self._known(self.power)
-        sentences = [
-            f"The power is estimated as {power:.3f}, with a dispersion of {self.dispersion:.4g}."
-        ]
+        sentences = [f"The power is estimated as {power:.3f}, with a dispersion of {self.dispersion:.4g}."]
         if not MIN_POWER + AT_LIMIT < power < MAX_POWER - AT_LIMIT:
             nearest = "poisson" if power < FIRST_POWER else "gamma"
             sentences.append(f"That power is at the end of its range, next to the {nearest} family.")

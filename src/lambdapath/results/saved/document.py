@@ -241,9 +241,7 @@ def _read_family(record: dict[str, Any], given: Family | None, version: int) -> 
             f"family={record['custom']}(...))."
         )
     if unknown := as_family(given)._unknown_settings:
-        raise _WrongFamily(
-            f"keeps no settings of a custom family. Give the {unknown[0]} that its fit learned."
-        )
+        raise _WrongFamily(f"keeps no settings of a custom family. Give the {unknown[0]} that its fit learned.")
     return as_family(given)
 
 
