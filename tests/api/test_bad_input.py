@@ -65,7 +65,6 @@ MISTAKES = [
     ({"alpha": 0.5}, "l1_ratio.*lambdas"),
     ({"lamdas": [1]}, "Did you mean 'lambdas'"),
     ({"family": "logistic"}, "binomial"),
-    ({"family": "tweedie"}, r"Tweedie\(power\)"),
     ({"l1_ratio": 1.1}, "l1_ratio"),
     ({"lambdas": [1, np.nan]}, "lambdas"),
     ({"lambdas": [1], "n_lambdas": 5}, "leave out n_lambdas"),

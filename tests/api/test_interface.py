@@ -118,8 +118,8 @@ def test_every_public_member_of_a_result_has_a_docstring(result):
 
 def test_the_literal_types_list_every_choice():
     assert set(map(rule_name, get_args(RuleName))) == RULES.keys()
-    assert set(get_args(signatures.MetricName)) == {name for family in BUILT_IN.values() for name in family._metrics}
-    assert BUILT_IN.keys() - set(get_args(signatures.FamilyName)) == {"tweedie", "negative_binomial"}  # need parameters
+    assert set(get_args(signatures.MetricName)) == {name for kind in BUILT_IN.values() for name in kind()._metrics}
+    assert set(get_args(signatures.FamilyName)) == BUILT_IN.keys()
 
 
 @pytest.mark.parametrize("name", FITTING_FUNCTIONS)

@@ -65,7 +65,8 @@ def test_the_adaptive_lasso(run, save, same_model, staff):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--family tweedie", "needs --power"),
+        ("--family tweedie --power 2", "--power must lie between 1 and 2"),
+        ("--family quantile --level 90", "--level must lie between 0 and 1"),
         ("--theta 2", "--theta does not apply to the gaussian"),
         ("--family normal", "--family must be one of"),
         ("--l1-ratio half", "--l1-ratio takes numbers"),

@@ -53,7 +53,18 @@ Names: TypeAlias = str | int | Collection[str | int]
 ByColumns: TypeAlias = Names | HasShape | Mapping[Any, RowValues]
 
 # The model.
-FamilyName: TypeAlias = Literal["gaussian", "huber", "binomial", "multinomial", "poisson", "gamma", "cox"]
+FamilyName: TypeAlias = Literal[
+    "gaussian",
+    "huber",
+    "quantile",
+    "binomial",
+    "multinomial",
+    "poisson",
+    "gamma",
+    "tweedie",
+    "negative_binomial",
+    "cox",
+]
 FamilyLike: TypeAlias = FamilyName | Family | type[Family]
 Standardize: TypeAlias = bool | Literal["numbers"]
 ColumnValues: TypeAlias = Numbers | Mapping[Any, float]

@@ -93,13 +93,9 @@ class LibraryFlags:
     def family(self, name: str) -> Family:
         """Build the family of this name, with any of its parameters that were typed."""
         kind = BUILT_IN[choice(name.lower().replace("-", "_"), "family", BUILT_IN)]
-        parameters = {item.name: item for item in _settings_of(kind)}
         for setting in self._settings:
-            if setting not in parameters:
+            if setting not in kind._parameter_names():
                 raise InputError(Argument(setting), f" does not apply to the {kind.name} family.")
-        for setting, item in parameters.items():
-            if item.default is MISSING and setting not in self._settings:
-                raise InputError(f"The {kind.name} family needs ", Argument(setting), ".")
         return kind(**self._settings)
 
     def keywords(self, columns: Collection[str]) -> dict[str, Any]:

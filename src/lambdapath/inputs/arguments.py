@@ -106,12 +106,7 @@ def as_family(family: Any, name: str = "family") -> Family:
         return family
     if isinstance(family, type) and issubclass(family, Family):
         return family()
-    kind = BUILT_IN[choice(family, name, BUILT_IN)]
-    try:
-        return kind()
-    except TypeError:
-        needed = ", ".join(kind._parameter_names())
-        raise InputError(f"This family has a parameter: pass family=lp.{kind.__name__}({needed}).") from None
+    return BUILT_IN[choice(family, name, BUILT_IN)]()
 
 
 def suggestion(name: Any, known: Iterable[str]) -> str:

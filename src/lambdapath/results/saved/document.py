@@ -118,12 +118,16 @@ def _check_layout(document: dict[str, Any]) -> None:
         typed(document["cv"], {"metric": str, "curves": [{"l1_ratio": float}]}, "cv")
 
 
+def _family_record(family: Family) -> dict[str, Any]:
+    if type(family) is not BUILT_IN.get(family.name):
+        return {"custom": type(family).__name__}
+    options = {name: "inf" if value == math.inf else value for name, value in vars(family).items() if value is not None}
+    return {"name": family.name, "options": options}
+
+
 def _fit_record(fit: Fit) -> dict[str, Any]:
-    family = fit.family
-    built_in = type(family) is BUILT_IN.get(family.name)
-    settings = {name: "inf" if value == math.inf else value for name, value in vars(family).items()} if built_in else {}
     return {
-        "family": {"name": family.name, "options": settings} if built_in else {"custom": type(family).__name__},
+        "family": _family_record(fit.family),
         "schema": schema_record(fit.schema, fit.encoder.variables_of(fit.solution.columns)),
         "bases": [basis_record(basis) for basis in fit.encoder.bases],
         "settings": asdict(fit.settings),
