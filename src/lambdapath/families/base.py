@@ -202,7 +202,6 @@ class Family:
     _is_least_squares: ClassVar[bool] = False
     _is_location: ClassVar[bool] = False  # If True, the loss is a function of y − η.
     _needs_medians: ClassVar[bool] = False  # If True, `_centre_and_spread` replaces the mean and the sd of y.
-    _predicts_mean: ClassVar[bool] = True
     _is_classifier: ClassVar[bool] = False
     _has_intercept: ClassVar[bool] = True
     _takes_strata: ClassVar[bool] = False
