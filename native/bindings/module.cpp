@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/casters.hpp"
+#include "losses/ordinal.hpp"
 #include "losses/pass.hpp"
 #include "losses/rounded_pass.hpp"
 #include "newton/newton.hpp"
@@ -229,6 +230,10 @@ void bind_losses(nb::module_& m) {
         .def("propagate_sum", propagate_sum, "gains"_a, "backwards"_a, "matrix"_a, WithoutGil())
         .def("partial_likelihood", partial_likelihood, "weights"_a, "events"_a, "term_weights"_a, "level"_a, "eta"_a,
              "sums"_a, "loss"_a, WithoutGil());
+    nb::class_<OrdinalRows>(m, "OrdinalRows")
+        .def(nb::init<Indices, Indices, Vector>(), "order"_a, "starts"_a, "weights"_a)
+        .def("profile_thresholds", profile_thresholds, "eta"_a, "first_point"_a, "end_point"_a, "thresholds"_a,
+             "loss"_a, WithoutGil());
     m.def("concordant_weight", concordant_weight, WithoutGil());
 }
 
