@@ -8,7 +8,18 @@ from lambdapath.api.evaluation import assess, infer, stability
 from lambdapath.api.fitting import compare_starts, cv_path, fit_path, load
 from lambdapath.api.path import CrossValidation, Path
 from lambdapath.errors import ConvergenceWarning, DataChangedError, NoOptimumError, TooLargeError
-from lambdapath.families import Binomial, Cox, Family, Huber, Multinomial, NegativeBinomial, Quantile, Tweedie
+from lambdapath.families import (
+    Binomial,
+    Cox,
+    Family,
+    FineGray,
+    Huber,
+    Multinomial,
+    NegativeBinomial,
+    Ordinal,
+    Quantile,
+    Tweedie,
+)
 from lambdapath.inputs.genotypes import Genotypes, read_plink
 from lambdapath.inputs.terms import Smooth, Steps
 from lambdapath.selection.rules import select_lambda
@@ -29,11 +40,13 @@ __all__ = [
     "CrossValidations",
     "DataChangedError",
     "Family",
+    "FineGray",
     "Genotypes",
     "Huber",
     "Multinomial",
     "NegativeBinomial",
     "NoOptimumError",
+    "Ordinal",
     "Path",
     "PathClassifier",
     "PathRegressor",

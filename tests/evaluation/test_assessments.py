@@ -290,7 +290,7 @@ def test_a_job_has_one_progress_bar_and_fills_it(job, capsys):
         ({"at": "best"}, "at must be one of"),
         ({"at": "bic", "folds": 5}, "does not take folds"),
         ({"gamma": 0.5}, "relax=True"),
-        ({"times": [1]}, "times is for the cox family"),
+        ({"times": [1]}, "times is for the cox and fine_gray families"),
         ({"trace": True}, "does not take trace"),
         ({"outre": 3}, "Did you mean 'outer'"),
         ({"outer": KFold(2), "folds": KFold(2), "seed": 3}, "seed"),

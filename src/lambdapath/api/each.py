@@ -154,12 +154,14 @@ class CrossValidations(Mapping[Any, CrossValidation]):
         Returns
         -------
         ndarray of shape (n_rows, n_outputs)
-            A column for each of `outputs`. Dask input gives a lazy Dask array.
+            A column for each of `outputs`, or for the chance of each of their ordered classes in turn. Dask input gives
+            a lazy Dask array.
         """
         request = PredictionRequest(choice(kind, "kind", ("response", "link")), unseen)
         predict = partial(_predict_all, [search._model(at, None) for search in self.values()], request)
         values = {"offset": offset, "exposure": exposure} | _beside_x(covariates, absent)
-        return backend_for(X).map_rows(X, values, predict, partial(np.empty, (0, len(self.outputs))))
+        width = len(self.outputs) if kind == "link" else sum(len(each._fit.prediction_labels) for each in self.values())
+        return backend_for(X).map_rows(X, values, predict, partial(np.empty, (0, width)))
 
     def results(self) -> "pd.DataFrame":
         """Tabulate the outcome of each search.

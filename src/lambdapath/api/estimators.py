@@ -50,7 +50,7 @@ from lambdapath.inputs.dataset import check_alignment
 from lambdapath.inputs.genotypes import Genotypes
 from lambdapath.inputs.options import FoldOptions, GridOptions, defaults_of
 from lambdapath.inputs.people import id_columns, in_order_of, index_names
-from lambdapath.inputs.tables import as_table
+from lambdapath.inputs.tables import as_table, read_row_values
 from lambdapath.selection.rules import RULES, RuleName, read_rule
 
 
@@ -644,9 +644,11 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
             )
         family = as_family(self.family or ("binomial" if n_classes <= 2 else "multinomial"))
         if not family._is_classifier:
-            raise InputError(f"PathClassifier needs a binomial or multinomial family, not {family.name}.")
+            raise InputError(f"PathClassifier needs a binomial, multinomial or ordinal family, not {family.name}.")
         # A categorical keeps labels that differ only in letter case from being refused as a likely mistake.
         target = pd.Categorical(labels, self.classes_) if labels.dtype.kind in "OU" else labels
+        if family._has_thresholds:
+            target = _in_declared_order(y, labels)
         target = _with_ids_of(y, target)
         self._fit(
             X,
@@ -758,10 +760,14 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
-            That of the second of two classes, or else a column for each class.
+            That of the second of two classes, or else a column for each class. Ordered classes share one linear
+            predictor, so they get their log probabilities instead.
         """
         eta = on_host(self._predict(X, "link", offset=offset, covariates=covariates))
-        scores = self._by_class(eta if eta.ndim == 2 else np.column_stack([0 * eta, eta]), -np.inf)
+        if self.model_._fit.family._has_thresholds:
+            scores = on_host(self.predict_log_proba(X, offset, covariates))
+        else:
+            scores = self._by_class(eta if eta.ndim == 2 else np.column_stack([0 * eta, eta]), -np.inf)
         return backend_for(X).to_device_of(X, scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores)
 
     def score(
@@ -944,7 +950,7 @@ class PathSurvival(_PathEstimator):
         """
         y, sample_weight = self._aligned(X, y, sample_weight)
         if not as_family(self.family)._predicts_survival:
-            raise InputError(f"PathSurvival needs a Cox family, not {self.family!r}.")
+            raise InputError(f"PathSurvival needs a Cox or Fine-Gray family, not {self.family!r}.")
         X = self._check_X(X, reset=True)
         return self._fit(
             X,
@@ -1004,16 +1010,39 @@ class PathSurvival(_PathEstimator):
         ndarray of shape (n_rows, n_times)
             The probability that each row survives beyond each time.
         """
+        return self._curves("survival", X, times=times, offset=offset, strata=strata, covariates=covariates)
+
+    def predict_incidence(
+        self,
+        X: MatrixOrTable,
+        times: Numbers,
+        offset: RowValues | None = None,
+        strata: RowValues | None = None,
+        covariates: MatrixOrTable | None = None,
+    ) -> Floats:
+        """Predict cumulative incidence curves, with a Fine-Gray family.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or table of shape (n_rows, n_variables)
+            The rows, with the columns that `fit` was given.
+        times : float or array_like
+            The times at which to evaluate the curves, up to the longest follow-up.
+        offset, strata : array_like, optional
+            A value for each row, if `fit` was given an array of them.
+        covariates : table or array_like, optional
+            The rows' covariates, if `fit` was given any.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_times)
+            The probability that each row has the event by each time.
+        """
+        return self._curves("incidence", X, times=times, offset=offset, strata=strata, covariates=covariates)
+
+    def _curves(self, method: str, X: MatrixOrTable, **given: Any) -> Floats:
         check_is_fitted(self, "model_")
-        return self.model_.survival(
-            self._check_X(X, reset=False),
-            self._at,
-            times=times,
-            offset=offset,
-            strata=strata,
-            covariates=covariates,
-            unseen=self.unseen,
-        )
+        return getattr(self.model_, method)(self._check_X(X, reset=False), self._at, unseen=self.unseen, **given)
 
     def score(
         self,
@@ -1054,6 +1083,14 @@ class PathSurvival(_PathEstimator):
             "unseen": self.unseen,
         }
         return self.model_.score(self._check_X(X, reset=False), _with_events(y), self._at, "c_index", **given)
+
+
+def _in_declared_order(y: Any, labels: Array) -> Any:
+    """Give the labels the order that y's categorical type declares, which a plain array has lost."""
+    import pandas as pd
+
+    order = read_row_values(on_host(y), "y")[1]
+    return pd.Categorical(labels, list(order.values), ordered=order.ranked) if order else labels
 
 
 def _with_events(y: Any) -> Any:

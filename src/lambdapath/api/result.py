@@ -65,6 +65,11 @@ MAX_PLOTTED_EFFECTS = 48
 MAX_PLOTTED_VARIANTS = 6
 LABELS_IN_ONE_PANEL = 10  # the number of curves that `plot` names by default
 LABELS_IN_EACH_PANEL = 6  # the same, if there are several outputs
+# For each curve, the family that predicts it, and what to tell someone who asks the other survival family for it.
+CURVE_FAMILIES = {
+    "survival": ("cox", " It models one cause, and so not the chance of surviving them all. Use incidence."),
+    "incidence": ("fine_gray", " If no other event can prevent this one, the incidence is 1 − survival."),
+}
 
 
 class Result:
@@ -95,7 +100,7 @@ class Result:
 
     @property
     def classes(self) -> Array | None:
-        """The class labels in the order of the outputs, or None. A binomial model predicts the second class."""
+        """The class labels in the order of the predictions, or None. A binomial model predicts the second class."""
         classes = self._fit.schema.classes
         return None if classes is None else classes.copy()
 
@@ -179,6 +184,33 @@ class Result:
         """
         intercepts = self._model(at, gamma).solution.intercepts[0]
         return float(intercepts[0]) if len(intercepts) == 1 else intercepts.copy()
+
+    def thresholds(self, at: At = None, *, gamma: float | None = None) -> Floats:
+        """Return the thresholds of an ordinal model at one λ.
+
+        Parameters
+        ----------
+        at : float or str, optional
+            The λ or the rule that chooses it, as for `coef`.
+        gamma : float, optional
+            The blend of a relaxed fit, as for `coef`.
+
+        Returns
+        -------
+        ndarray of shape (n_classes - 1,)
+            The t_k in P(y ≤ k) = expit(t_k − η), for each of `classes` but the last. A class whose rows all had zero
+            weight lies between equal thresholds, or beyond an infinite one.
+
+        Examples
+        --------
+        >>> import lambdapath as lp
+        >>> path = lp.fit_path([[0], [1], [2], [3]], [1, 2, 3, 3], family="ordinal", lambdas=[10])
+        >>> path.thresholds().round(3).tolist()[0]  # The log odds of 1 to 3.
+        -1.099
+        """
+        if (thresholds := self._model(at, gamma).thresholds) is None:
+            raise InputError(f"thresholds is for the ordinal family, not {self._fit.family.name}.")
+        return thresholds.copy()
 
     def predict(
         self,
@@ -353,13 +385,70 @@ class Result:
         >>> path.survival([[0], [1]], times=[2, 5]).round(2).tolist()
         [[0.51, 0.13], [0.88, 0.68]]
         """
+        given = {"offset": offset, "strata": strata} | _beside_x(covariates, absent)
+        return self._event_free("survival", X, at, gamma, times, given, unseen)
+
+    def incidence(
+        self,
+        X: NewData,
+        at: At = None,
+        *,
+        times: Numbers,
+        gamma: float | None = None,
+        strata: RowValues | None = None,
+        offset: RowValues | None = None,
+        covariates: NewData | None = None,
+        absent: Absent = "error",
+        unseen: Unseen = "error",
+    ) -> Floats:
+        """Predict cumulative incidence curves from a Fine-Gray model.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or table
+            The new rows, as for `predict`.
+        at : float or str, optional
+            The λ or the rule that chooses it, as for `coef`.
+        gamma : float, optional
+            The blend of a relaxed fit, as for `coef`.
+        times : float or array_like
+            The times at which to evaluate the curves. None may be past the longest follow-up in the row's stratum.
+        strata, offset : array_like or str, optional
+            A value for each row, which is required if the fit had one. By default each is read from the column of X
+            that held it in training.
+        covariates, absent, unseen
+            The rows' covariates, and what to do with an absent variant or an unseen level, as for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_times)
+            The probability that each row has the event by each time, before any competing event.
+
+        Examples
+        --------
+        >>> import lambdapath as lp
+        >>> dose = [[0], [0], [0], [1], [1], [1]]
+        >>> time_and_status = [[1, 1], [2, 2], [5, 1], [3, 1], [6, 0], [7, 2]]
+        >>> path = lp.fit_path(dose, time_and_status, family=lp.FineGray(cause=1), lambdas=[0.01])
+        >>> path.incidence([[0], [1]], times=[2, 5]).round(2).tolist()
+        [[0.2, 0.58], [0.1, 0.33]]
+        """
+        given = {"offset": offset, "strata": strata} | _beside_x(covariates, absent)
+        return 1 - self._event_free("incidence", X, at, gamma, times, given, unseen)
+
+    def _event_free(
+        self, method: str, X: Any, at: At, gamma: float | None, times: Numbers, given: dict[str, Any], unseen: str
+    ) -> Floats:
+        """Return the chance of not having had the event by each time, if the family has this `method`."""
         family = self._fit.family
-        if not family._predicts_survival:
-            raise InputError(f"survival is for the cox family, not {family.name}.")
+        if not family._predicts_survival or family._curve_name != method:
+            owner, remedy = CURVE_FAMILIES[method]
+            remedy = remedy if family._predicts_survival else ""
+            raise InputError(f"{method} is for the {owner} family, not {family.name}.{remedy}")
         times = np.atleast_1d(as_numbers(times, "times")).ravel()
         reject_where(~(times >= 0), times, "times", "a time must be 0 or more")
         model = self._model(at, gamma)
-        new = model.read(X, {"offset": offset, "strata": strata} | _beside_x(covariates, absent), unseen)
+        new = model.read(X, given, unseen)
         eta = model.linear(new)
         offsets = new.offset(1)
         codes = new.stratum_codes()
@@ -1102,7 +1191,7 @@ class Result:
     def _check_threshold(self, threshold: float | None, kind: str) -> float:
         if threshold is None:
             return DEFAULT_THRESHOLD
-        if kind != "class" or self._fit.n_outputs > 1:
+        if kind != "class" or len(self._fit.prediction_labels) > 1:
             raise InputError(Argument("threshold"), " is for a binomial model, with ", Use(kind="class"), ".")
         return number(threshold, "threshold", 0, 1, closed=True)
 

@@ -59,11 +59,13 @@ FamilyName: TypeAlias = Literal[
     "quantile",
     "binomial",
     "multinomial",
+    "ordinal",
     "poisson",
     "gamma",
     "tweedie",
     "negative_binomial",
     "cox",
+    "fine_gray",
 ]
 FamilyLike: TypeAlias = FamilyName | Family | type[Family]
 Standardize: TypeAlias = bool | Literal["numbers"]
@@ -79,7 +81,7 @@ InitialCoefs: TypeAlias = MatrixOrTable | Mapping[Any, float]
 # Cross-validation.
 FoldsLike: TypeAlias = int | RowValues | SklearnSplitter | Iterable[tuple[Any, Any]]
 MetricName: TypeAlias = Literal[
-    "deviance", "mse", "rmse", "mae", "r2", "gini", "error_rate", "brier", "auc", "average_precision", "c_index",
+    "deviance", "mse", "rmse", "mae", "r2", "gini", "error_rate", "brier", "auc", "average_precision", "c_index", "rps",
     "pinball", "coverage", "log_loss",
 ]  # fmt: skip
 MetricLike: TypeAlias = MetricName | Callable[[Any, Any, Any], float]

@@ -406,7 +406,8 @@ class MemoryFolded(FoldedData):
         return np.array([self.dataset.outcome.weights[rows].sum() for rows in sets])
 
     def predict_held_out(self, models: list[FittedModel], kind: str) -> Array:
-        dataset, outputs = self.dataset, models[0].n_outputs
+        dataset = self.dataset
+        outputs = models[0].n_outputs if kind == "link" else dataset.family._n_predictions(dataset.outcome.y)
         exposure = dataset.numbers("exposure")
         request = PredictionRequest("link" if kind == "link" else "response")
         total, count = np.zeros((len(dataset.usable), outputs)), np.zeros((len(dataset.usable), 1))

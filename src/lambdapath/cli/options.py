@@ -98,6 +98,10 @@ class LibraryFlags:
                 raise InputError(Argument(setting), f" does not apply to the {kind.name} family.")
         return kind(**self._settings)
 
+    def has_settings_of(self, family: type[Family]) -> bool:
+        """Return whether any of this family's parameters was typed."""
+        return not self._settings.keys().isdisjoint(family._parameter_names())
+
     def keywords(self, columns: Collection[str]) -> dict[str, Any]:
         """Return the keyword arguments for the library, except for the family."""
         return {name: _parse_value(name, form, typed, columns) for name, form, typed in self._options}
@@ -182,7 +186,7 @@ def library_options(
 def _family_parameter(setting: Field[Any], panel: str) -> inspect.Parameter:
     families = [name for name, family in BUILT_IN.items() if setting.name in family._parameter_names()]
     help = f"For {' and '.join(families)}: {setting.metadata.get('help', 'see the manual.')}"
-    kind = float if setting.type == float | None else setting.type
+    kind = setting.metadata.get("type", float if setting.type == float | None else setting.type)
     metavar = next(flag_type.metavar for flag_type in FLAG_TYPES.values() if flag_type.type is kind)
     return _parameter(setting, kind, help, panel, metavar)
 

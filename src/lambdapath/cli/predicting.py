@@ -56,7 +56,8 @@ def predict(
         float | None, typer.Option(help="With --kind class and two classes: the probability cutoff.")
     ] = None,
     times: Annotated[
-        list[str] | None, typer.Option(help="For cox: predict survival to these times.", metavar="NUMBERS")
+        list[str] | None,
+        typer.Option(help="Predict survival (cox) or incidence (fine_gray) at these times.", metavar="NUMBERS"),
     ] = None,
     unseen: Annotated[str, typer.Option(help=UNSEEN_HELP)] = "error",
     absent: AbsentFlag = "error",
@@ -73,7 +74,7 @@ def predict(
     as_text = is_text(output)
     check_outputs([data, str(model), *reading.other_inputs], [output] if output else [])
     if times and (kind != "response" or threshold is not None):
-        raise InputError("--times gives survival probabilities, so leave out --kind and --threshold.")
+        raise InputError("--times gives probabilities at those times, so leave out --kind and --threshold.")
     result = load_model(model)
     model_choice = {"at": resolve_at(result, at), "gamma": gamma, "unseen": unseen, "absent": absent}
     job = PredictionJob(
@@ -149,15 +150,16 @@ class PredictionJob:
         import pyarrow as pa
 
         if self.times:
-            predictions = self.result.survival(times=self.times, **arguments)
-            names = [f"survival_{time:g}" for time in self.times]
+            curve = fit_of(self.result).family._curve_name
+            predictions = getattr(self.result, curve)(times=self.times, **arguments)
+            names = [f"{curve}_{time:g}" for time in self.times]
         elif self.kind == "terms":
             parts = self.result.predict(kind=self.kind, threshold=self.threshold, **arguments)
             predictions = parts.to_numpy()
             names = [name if isinstance(name, str) else f"{name[1]}_{name[0]}" for name in parts.columns]
         else:
             predictions = self.result.predict(kind=self.kind, threshold=self.threshold, **arguments)
-            labels = fit_of(self.result).output_labels
+            labels = fit_of(self.result).prediction_labels
             names = ["prediction"] if predictions.ndim == 1 else [f"prediction_{label}" for label in labels]
         value_type = pa.array(self.result.classes).type if self.kind == "class" else pa.float64()
         columns = predictions.reshape(len(predictions), -1).T
@@ -278,6 +280,8 @@ def evaluate_file(
     else:
         y_kind = ColumnKind.LABELS if schema.classes.dtype.kind == "U" else ColumnKind.CLASSES
     kinds |= dict.fromkeys(schema.roles["y"], y_kind) | _strata_columns(schema)
+    if fit_of(result).family._has_competing_events:
+        kinds[schema.roles["y"][-1]] = ColumnKind.LABELS
     weights = schema.roles.get("weights") or []
     identifiers = [subjects.strip()] if subjects else []
     source = open_source(data, reading, [*kinds, *weights, *identifiers, *possible_names(by)])

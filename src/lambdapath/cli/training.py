@@ -27,7 +27,7 @@ from lambdapath.cli.reading.recoding import (
 )
 from lambdapath.cli.reading.source import NA, VALUE_OPTIONS
 from lambdapath.errors import Argument, InputError, InputErrorGroup, MessagePart, Use
-from lambdapath.families import Binomial, Cox, Family, Gaussian, Multinomial
+from lambdapath.families import Binomial, Cox, Family, FineGray, Gaussian, Multinomial, Ordinal
 from lambdapath.inputs.diagnostics import check_factor
 from lambdapath.inputs.genotypes import read_plink
 from lambdapath.inputs.labels import as_label
@@ -56,7 +56,12 @@ class ColumnFlags(TermFlags):
     """The flags that say how columns are used. A column that no flag names is a predictor."""
 
     target: Annotated[
-        list[str], option("What to predict. For cox, time,event or start,stop,event.", COLUMNS_PANEL, "COLUMNS")
+        list[str],
+        option(
+            "What to predict. For cox, time,event or start,stop,event. For fine_gray, time,status.",
+            COLUMNS_PANEL,
+            "COLUMNS",
+        ),
     ]
     drop: Annotated[list[str] | None, option("Columns to leave out.", COLUMNS_PANEL, "COLUMNS")] = None
     event: Annotated[
@@ -87,7 +92,8 @@ def train(
     separately: bool = False,
 ) -> Result:
     """Read the file, and call `fit_path` or a function like it on the table, or on each target `separately`."""
-    family = options.family(options.family_name) if options.family_name else None
+    family_name = options.family_name or (FineGray.name if options.has_settings_of(FineGray) else None)
+    family = options.family(family_name) if family_name else None
     if columns.standardize_numbers and options.keywords(()).get("standardize") is False:
         raise InputError("--standardize-numbers and --no-standardize contradict each other.")
     wanted = [*possible_names(columns.target), *possible_names(columns.drop), *parse_orders(columns.order, ())]
@@ -110,6 +116,10 @@ def train(
     if could_be_survival:
         as_codes = family is not None and codes_are_status(source.value_labels.get(target[-1], {}))
         named["y"][target[-1]] = ColumnKind.NUMBERS if as_codes else ColumnKind.TARGET
+    if family and family._has_competing_events:
+        named["y"][target[-1]] = ColumnKind.LABELS
+        if columns.event:
+            raise InputError(f"--event is not for the {family.name} family. Give the event's status as --cause.")
     if columns.event and could_be_survival:
         source = EventCodedFile(source, target[-1], columns.event, is_training=True)
     elif columns.event and not (has_one_column and isinstance(family, Binomial)):
@@ -137,7 +147,7 @@ def train(
     try:
         responses = [[name] for name in target] if separately else [target]
         classes = [*keywords.get("categorical", ()), *orders]
-        keywords["family"] = family or options.family(_common_family(table, responses, classes))
+        keywords["family"] = family or options.family(_common_family(table, responses, classes, orders))
         if family is None and isinstance(keywords["family"], Binomial):
             table = reduce(_as_classes, target, table)
     except UnclearTargetError as error:
@@ -280,9 +290,14 @@ class UnclearTargetError(InputError):
     """The target is text but not a set of classes, such as names, dates or amounts with a unit."""
 
 
-def _common_family(table: Any, responses: list[list[str]], categorical: Collection[str]) -> str:
+def _common_family(
+    table: Any, responses: list[list[str]], categorical: Collection[str], ordered: Collection[str]
+) -> str:
     """Choose the one family of targets that are fitted separately."""
-    first = {_choose_family(table, names, names[0] in categorical): names[0] for names in reversed(responses)}
+    first = {}
+    for names in reversed(responses):
+        family = _choose_family(table, names, names[0] in categorical)
+        first[Ordinal.name if family == Multinomial.name and names[0] in ordered else family] = names[0]
     if len(first) > 1:
         kinds = ", and ".join(f"{name!r} is {family}" for family, name in first.items())
         raise InputError(

@@ -16,11 +16,11 @@ from lambdapath.errors import Argument, InputError
 from lambdapath.evaluation.calibration import Comparison, calibration_slope, compare_means, compare_risks
 from lambdapath.evaluation.censoring import (
     CensoringWeights,
+    aalen_johansen,
     auc_by_time,
     brier,
     censoring_weights,
     check_subjects,
-    kaplan_meier,
 )
 from lambdapath.evaluation.groupings import ByColumn, Grouping, group_rows, quantile_bins, read_by
 from lambdapath.families import Family, FitTotals, Outcome
@@ -112,10 +112,13 @@ def null_model(fit: Fit) -> FittedModel | None:
     return None if fit.unpenalized is None else FittedModel.of(fit, fit.unpenalized)
 
 
-def with_null(fit: Fit, eta: Floats, values: Values) -> Floats:
-    """Stack a model's η for some rows, (rows, outputs), with the null model's."""
-    null = null_model(fit)
-    return np.stack([eta, null.linear_predictor(values) if null else np.broadcast_to(fit.null.intercepts, eta.shape)])
+def with_null(fit: Fit, model: FittedModel, eta: Floats, values: Values) -> Floats:
+    """Stack a model's η for some rows, (rows, outputs), with the null model's. Each is against its own thresholds."""
+    eta = model.against_thresholds(eta)
+    if null := null_model(fit):
+        return np.stack([eta, null.against_thresholds(null.linear_predictor(values))])
+    constant = fit.null.intercepts if fit.null.thresholds is None else -fit.null.thresholds
+    return np.stack([eta, np.broadcast_to(constant, eta.shape)])
 
 
 def _observed_over_predicted(parts: list[HeldOutPredictions]) -> Floats:
@@ -125,13 +128,8 @@ def _observed_over_predicted(parts: list[HeldOutPredictions]) -> Floats:
     return observed / np.where(predicted != 0, predicted, np.nan)
 
 
-def strata_of(outcome: Outcome) -> Ints:
-    """Return each row's stratum, or zeros if the model has no strata."""
-    return np.zeros(len(outcome.y), np.int64) if outcome.strata is None else outcome.strata
-
-
 def _risks(family: Family, outcome: Outcome, times: Floats, linear: Floats, baseline: FitTotals) -> Floats:
-    strata = strata_of(outcome)
+    strata = outcome.stratum_codes
     # The times were checked against all the data, so a fold with shorter follow-up must not reject them.
     unlimited = baseline | {"follow_up": np.full(strata.max() + 1, np.inf)}
     return 1 - family._survival(unlimited, linear, strata, times, entries=outcome.y[:, 0])
@@ -201,7 +199,8 @@ class AssessmentRecord:
     def curves(self) -> dict[str, "pd.DataFrame"]:
         """The tables from which the figure's other panels are drawn, by name."""
         if self.family._predicts_survival:
-            return {"survival": survival_by_risk(self.outcome, self.eta[:, 0])}
+            name = self.family._curve_name
+            return {name: curves_by_risk(self.outcome, self.eta[:, 0], name)}
         has_two_classes = self.family._is_classifier and len(self.labels) == 1
         return ranking_curves(self.outcome, self.predicted, self.labels, has_two_classes)
 
@@ -275,7 +274,7 @@ def collect_assessment(
         predicted=np.concatenate([part.predicted[0] for part in parts]),
         risks=risks,
         groupings={name: group_rows(column, rows, outcome.weights) for name, column in by.items()},
-        labels=fit.output_labels,
+        labels=fit.prediction_labels,
     )
 
 
@@ -326,7 +325,7 @@ def evaluate(
         check_subjects(new, outcome)
         _check_times(times, resolver.fit_totals(model), scored)
     predictions = model.from_linear(eta, outcome.offset, new.numbers("exposure"), PredictionRequest())
-    both = with_null(resolver.fit, eta, new.values)[:, rows]
+    both = with_null(resolver.fit, model, eta, new.values)[:, rows]
     held_out = HeldOutPredictions.of(resolver, model, rows, scored, both, times)
     choices = pd.DataFrame([describe_choice(resolver.fit, model)])
     repeat = np.zeros(1, np.int64)
@@ -335,7 +334,7 @@ def evaluate(
 
 def _check_times(times: Floats, totals: FitTotals, scored: Outcome) -> None:
     """Check that both the training rows and the scored rows were followed up to the last time."""
-    check_follow_up(times, totals["follow_up"], strata_of(scored), "the training rows")
+    check_follow_up(times, totals["follow_up"], scored.stratum_codes, "the training rows")
     if np.isnan(totals["follow_up"]).any() and times[-1] > (last := totals["times"].max()) * (1 + TIE_SHARE):
         raise InputError(
             Argument("times"),
@@ -382,17 +381,18 @@ def ranking_curves(
     return {"lift": _stacked(lifts, "output", labels if len(labels) > 1 else None), **roc}
 
 
-def survival_by_risk(outcome: Outcome, eta: Floats) -> "pd.DataFrame":
-    """Return the Kaplan–Meier curve of each quartile of predicted hazard, lowest first, and its standard errors."""
+def curves_by_risk(outcome: Outcome, eta: Floats, name: str) -> "pd.DataFrame":
+    """Return the "survival" or "incidence" in each quartile of predicted hazard, lowest first, with standard errors."""
     groups = quantile_bins(eta, outcome.weights, RISK_GROUPS)
     marked = np.unique(np.quantile(outcome.y[:, 1], np.linspace(0, 1, ERROR_TIMES)))
     errors = np.array([compare_risks(groups, outcome, np.zeros(len(eta)), time).se for time in marked])
     tables = []
     for k, se in enumerate(errors.T):
-        times, survival = kaplan_meier(outcome.y[groups == k], outcome.weights[groups == k])
+        times, incidence = aalen_johansen(outcome.y[groups == k], outcome.weights[groups == k])
         kept, known = _thinned(len(times)), ~np.isnan(se)
         between = np.interp(times[kept], np.append(0, marked[known]), np.append(0, se[known]))
-        tables.append({"time": times[kept], "survival": survival[kept], "se": between})
+        curve = incidence if name == "incidence" else 1 - incidence
+        tables.append({"time": times[kept], name: curve[kept], "se": between})
     return _stacked(tables, "group", list(range(len(tables))))
 
 

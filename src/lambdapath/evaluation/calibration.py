@@ -12,6 +12,7 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.evaluation.censoring import censoring_weights
 from lambdapath.families import Family, Outcome
+from lambdapath.families.cox import COMPETING
 from lambdapath.selection.folds import rows_by_code
 
 MIN_INFORMATIVE = 10  # With fewer rows or events than this, a group's own residuals say little about its error.
@@ -42,7 +43,8 @@ def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> C
     """Compare each group's observed and predicted probability of an event by this time.
 
     The observed one is weighted for the group's own censoring. Without late entry it is 1 minus the Kaplan–Meier
-    estimate. It is NaN if the group's follow-up ends earlier, with some of its rows still free of the event.
+    estimate, or with competing events the Aalen–Johansen estimate. It is NaN if the group's follow-up ends earlier,
+    with some of its rows still free of the event.
     """
     lines = np.full((codes.max() + 1, len(Comparison._fields)), np.nan)
     for line, rows in zip(lines, rows_by_code(codes, len(lines)), strict=True):
@@ -52,7 +54,8 @@ def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> C
         if not total:
             continue
         line[2] = predicted = entered @ risk[rows] / total
-        if survived.any() or np.isclose(failed.sum(), total) or failed.sum() > total:
+        reached = survived[outcome.y[rows, COMPETING:].sum(axis=1) == 0].any()
+        if (accounted := failed.sum() + survived.sum()) > total or np.isclose(accounted, total) or reached:
             weights = (failed + survived)[(known := failed + survived > 0)]
             one_group, expected = np.zeros(len(weights), np.int64), np.full(len(weights), predicted)
             line[1] = min(failed.sum() / total, 1.0)
@@ -97,7 +100,7 @@ def calibration_slope(family: Family, outcome: Outcome, eta: Floats) -> float:
     """
     from scipy.optimize import minimize
 
-    outcome = outcome.normalized()
+    outcome, eta = outcome.normalized(), family._without_thresholds(eta)
     if scales := np.array(family._response_scales).tolist():
         offset = None if outcome.offset is None else outcome.offset / scales
         outcome, eta = replace(outcome, y=outcome.y / scales, offset=offset), eta / scales

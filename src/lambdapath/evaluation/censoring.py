@@ -13,7 +13,7 @@ from lambdapath._support.types import Floats
 from lambdapath._support.vectors import as_numbers, distinct_labels, label_codes, reject_where
 from lambdapath.errors import Argument, InputError
 from lambdapath.families import Family, Outcome
-from lambdapath.families.cox import FROM_THE_START, TIE_SHARE, distinct_times
+from lambdapath.families.cox import COMPETING, EVENT, FROM_THE_START, TIE_SHARE, distinct_times
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.selection.metrics import tied_sums
 
@@ -25,7 +25,7 @@ class CensoringWeights(NamedTuple):
     """
 
     failed: Floats  # the weight of a row whose event came by that time, or else 0
-    survived: Floats  # the weight of a row that was followed beyond that time, or else 0
+    survived: Floats  # the weight of a row that was followed beyond that time or had a competing event, or else 0
     entered: Floats  # 1 if the row entered before that time, or else 0
 
     def take(self, rows: Any) -> "CensoringWeights":
@@ -42,7 +42,7 @@ def read_times(times: Any, subjects: Any, family: Family) -> Floats | None:
             )  # fmt: skip
         return None
     if not family._predicts_survival:
-        raise InputError(Argument("times"), f" is for the cox family, not {family.name}.")
+        raise InputError(Argument("times"), f" is for the cox and fine_gray families, not {family.name}.")
     times = np.atleast_1d(as_numbers(times, "times"))
     if times.ndim != 1 or not len(times):
         raise InputError(Argument("times"), " must be a flat list of at least one time.")
@@ -78,10 +78,10 @@ def check_subjects(dataset: Dataset, outcome: Outcome) -> None:
 def censoring_weights(y: Floats, weights: Floats, times: Floats) -> CensoringWeights:
     """Weight each row by 1 / P(uncensored from its entry until its event or the time, whichever is first).
 
-    `y` has the columns start, stop and event.
+    `y` has the columns start, stop and event, and perhaps one more for a competing event.
     """
     timeline, start, stop, at_risk = _timeline(y, weights)
-    event = y[:, 2] > 0
+    event = y[:, EVENT:].sum(axis=1) > 0
     # Events precede censoring at a tied time, so rows that fail then are not at risk of being censored.
     censored, died = (np.bincount(stop, weights * kind, len(timeline)) for kind in (~event, event))
     staying = at_risk - died - censored
@@ -99,7 +99,9 @@ def censoring_weights(y: Floats, weights: Floats, times: Floats) -> CensoringWei
     # A row censored exactly at the time survived it. Such rows are used only if none is followed for longer.
     ends_follow_up = ~anyone_stays[time_indices] & (timeline[time_indices] >= times - tolerance)
     reached = (stop[:, None] > time_indices) | (~event[:, None] & (stop[:, None] == time_indices) & ends_follow_up)
-    return CensoringWeights(failed, np.where(entered & reached, until_time, 0.0), entered.astype(float))
+    survived = np.where(entered & reached, until_time, 0.0)
+    competed = y[:, COMPETING:].any(axis=1, keepdims=True)
+    return CensoringWeights(failed * ~competed, survived + failed * competed, entered.astype(float))
 
 
 def brier(ipcw: CensoringWeights, risks: Floats, weights: Floats) -> Floats:
@@ -121,12 +123,16 @@ def auc_by_time(ipcw: CensoringWeights, risks: Floats, weights: Floats) -> Float
     return areas
 
 
-def kaplan_meier(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return the distinct times and the survival estimate of Kaplan and Meier (1958) at each."""
+def aalen_johansen(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the distinct times, and the event's cumulative incidence at each (Aalen and Johansen, 1978).
+
+    Without competing events, it is 1 minus the survival estimate of Kaplan and Meier (1958).
+    """
     timeline, _, stop, at_risk = _timeline(y, weights)
-    died = np.bincount(stop, weights * y[:, 2], len(timeline))
-    steps = np.where(died > 0, 1 - died / np.maximum(at_risk, np.maximum(died, np.finfo(float).tiny)), 1.0)
-    return np.maximum(timeline, 0), np.cumprod(steps, dtype=float)
+    died, ended = (np.bincount(stop, weights * kind, len(timeline)) for kind in (y[:, EVENT], y[:, EVENT:].any(axis=1)))
+    at_risk = np.maximum(at_risk, np.maximum(ended, np.finfo(float).tiny))
+    event_free = np.append(1.0, np.cumprod(1 - ended / at_risk)[:-1])
+    return np.maximum(timeline, 0), np.cumsum(event_free * died / at_risk).clip(max=1)
 
 
 def _timeline(y: Floats, weights: Floats) -> tuple[Floats, Any, Any, Floats]:

@@ -20,7 +20,6 @@ from lambdapath.evaluation.assessment import (
     HeldOutPredictions,
     collect_assessment,
     describe_choice,
-    strata_of,
     with_null,
 )
 from lambdapath.evaluation.censoring import check_subjects
@@ -172,13 +171,13 @@ def assess(
     if times is not None:
         check_subjects(dataset, dataset.outcome)
         given = dataset.outcome.take(dataset.rows)
-        strata = strata_of(given)
+        strata = given.stratum_codes
         check_follow_up(times, longest_follow_up(given.y[:, 1], strata), strata, "the given rows")
 
     progress = runtime.current().progress
     exposure = dataset.numbers("exposure")
     progress.expect(len(folds) * procedure.expected_points)
-    total = np.zeros((len(weighted), dataset.family._n_outputs(dataset.outcome.y)))
+    total = np.zeros((len(weighted), dataset.family._n_predictions(dataset.outcome.y)))
     count = np.zeros((len(weighted), 1))
     parts, choices = [], []
     unconverged: dict[str, Fit] = {}
@@ -203,7 +202,7 @@ def assess(
         scored = np.flatnonzero(outcome.weights)
         if not np.isfinite(eta).all():
             dataset.check_finite(whole.encoded()[0].summary(dataset.outcome.weights[whole.rows]))
-        both = with_null(resolver.fit, eta, held_values)[:, scored]
+        both = with_null(resolver.fit, model, eta, held_values)[:, scored]
         part = HeldOutPredictions.of(resolver, model, test[scored], outcome.take(scored), both, times)
         if not dataset.family._sums_over_rows:
             part = replace(part, deviance=_added_deviance(dataset, train, part.rows, resolver.fit, model))
@@ -232,7 +231,7 @@ def _added_deviance(dataset: Dataset, train: Ints, test: Ints, fit: Fit, model: 
 
     def total(rows: Ints) -> Floats:
         values, outcome = dataset.take(rows)
-        eta = with_null(fit, model.linear_predictor(values), values)
+        eta = with_null(fit, model, model.linear_predictor(values), values)
         scorer = Metric("deviance").scorer(model.family, outcome)
         return scorer(np.stack(list(eta), axis=2)) * outcome.weights.sum()
 

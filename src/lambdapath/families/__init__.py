@@ -6,7 +6,9 @@
 from lambdapath.families.base import Dispersion, Family, FitTotals, Likelihood, Outcome, RowWeights
 from lambdapath.families.classification import Binomial, Multinomial
 from lambdapath.families.cox import Cox
+from lambdapath.families.fine_gray import FineGray
 from lambdapath.families.negative_binomial import NegativeBinomial
+from lambdapath.families.ordinal import Ordinal
 from lambdapath.families.pilot import Pilot, PilotFit
 from lambdapath.families.regression import Gamma, Gaussian, Poisson
 from lambdapath.families.robust import Huber, Quantile
@@ -14,7 +16,20 @@ from lambdapath.families.tweedie import Tweedie
 
 BUILT_IN: dict[str, type[Family]] = {
     family.name: family
-    for family in (Gaussian, Huber, Quantile, Binomial, Poisson, Gamma, Tweedie, NegativeBinomial, Multinomial, Cox)
+    for family in (
+        Gaussian,
+        Huber,
+        Quantile,
+        Binomial,
+        Poisson,
+        Gamma,
+        Tweedie,
+        NegativeBinomial,
+        Multinomial,
+        Ordinal,
+        Cox,
+        FineGray,
+    )
 }
 
 __all__ = [
@@ -23,6 +38,7 @@ __all__ = [
     "Cox",
     "Dispersion",
     "Family",
+    "FineGray",
     "FitTotals",
     "Gamma",
     "Gaussian",
@@ -30,6 +46,7 @@ __all__ = [
     "Likelihood",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Outcome",
     "Pilot",
     "PilotFit",

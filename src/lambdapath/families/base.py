@@ -63,6 +63,11 @@ class Outcome:
         exposure = None if self.exposure is None else self.exposure[rows]
         return Outcome(self.y[rows], self.weights[rows], offset, strata, self.classes, exposure)
 
+    @property
+    def stratum_codes(self) -> Ints:
+        """Each row's stratum, or zeros if the model has no strata."""
+        return np.zeros(len(self.y), np.int64) if self.strata is None else self.strata
+
     def normalized(self) -> "Outcome":
         return replace(self, weights=self.weights / self.weights.sum())
 
@@ -207,6 +212,10 @@ class Family:
     _takes_strata: ClassVar[bool] = False
     _predicts_survival: ClassVar[bool] = False
     _predicts_mean: ClassVar[bool] = True  # If False, the outcomes are not meant to average to the predictions.
+    _has_competing_events: ClassVar[bool] = False
+    _curve_name: ClassVar[str] = "survival"  # What a survival family predicts at a time. Incidence is 1 − `_survival`.
+    # If True, the classes are ordered, and each point has thresholds. `mean` and `deviance` then take η less each one.
+    _has_thresholds: ClassVar[bool] = False
     _supports_inference: ClassVar[bool] = False
     _can_saturate: ClassVar[bool] = False  # If True, even tall data may be fitted perfectly.
     _sums_over_rows: ClassVar[bool] = True  # If False, a row's loss depends on the other rows.
@@ -279,6 +288,13 @@ class Family:
         """Return a classifier's classes, given the distinct values of y."""
         return None
 
+    def _undeclared_order_hint(self, classes: Array) -> tuple[MessagePart, ...]:
+        """Return the words of a warning that follow "y", if the order of these classes matters and is in doubt."""
+        return ()
+
+    def _check_training_y(self, y: Array) -> None:
+        """Check what must hold of the user's y in all the training rows together, but need not hold in new rows."""
+
     def _encode(self, y: Array, classes: Array | None) -> Floats:
         """Convert the user's y to `Outcome.y`. Missing values become NaN."""
         self._check_shape(y)
@@ -309,8 +325,20 @@ class Family:
         """Convert the user's y to the form that a scikit-learn splitter gets."""
         return y
 
+    def _y_for_concordance(self, y: Floats) -> Floats:
+        """Convert `Outcome.y` to (start, stop, event), in which a higher η should mean an earlier event."""
+        return y
+
     def _n_outputs(self, y: Floats) -> int:
         return y.shape[1]
+
+    def _without_thresholds(self, eta: Floats) -> Floats:
+        """Turn what `mean` takes back into η, (rows, outputs), apart from a constant."""
+        return eta
+
+    def _n_predictions(self, y: Floats) -> int:
+        """Return the number of columns that `mean` gives."""
+        return self._n_outputs(y)
 
     def _fold_strata(self, y: Array) -> Array | None:
         """Return the labels to stratify folds by, given the user's y, or None for unstratified folds."""
@@ -384,6 +412,10 @@ class Family:
         """Return the probability that each row survives each time, given that it survived until its entry."""
         raise NotImplementedError
 
+    def _describe_outcome(self, classes: Array | None) -> str:
+        """Say in a sentence how y's labels were read, if it has any."""
+        return ""
+
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         """Say what a coefficient changes, as in "the log odds of status being ill"."""
         return f"the log of the mean of {response}" if self.log_link else "the linear predictor"
@@ -443,6 +475,10 @@ class Likelihood:
         else:
             for point in range(eta.shape[2]):
                 eta[:, :, point] = self.curvature(eta[:, :, point]).diagonal.T
+
+    def thresholds(self, eta: Floats) -> Floats:
+        """Return the thresholds of ordered classes at each point of `eta`, (rows, points), which is overwritten."""
+        raise NotImplementedError
 
     def separable_below(self) -> float:
         """Return a value such that any smaller loss proves that the loss can be driven to zero."""

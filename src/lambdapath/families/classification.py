@@ -14,6 +14,7 @@ from lambdapath.families.elementwise import at_least, at_most, exp, namespace, n
 from lambdapath.families.links import SOFTMAX, InverseLink
 
 MAX_FRACTIONAL_CLASSES = 20  # A y with fractions and more distinct values than this is taken to be continuous.
+MAX_NAMED_CLASSES = 40
 MAX_LOG_RATE = 600.0  # The cloglog link's rate, exp(η), is capped here so that its sums cannot overflow.
 MIN_RATE, MAX_RATE = 1e-16, 700.0  # Beyond these rates, the cloglog formulas have reached their limits.
 MISCLASSIFIED_LOSS = 0.45  # For any link, a row on the wrong side of η = 0 has a larger loss than this.
@@ -175,6 +176,10 @@ class Binomial(Family):
         kernel = native.LogisticLoss(outcome.y.ravel(), outcome.weights)
         return _BinaryLikelihood(self, outcome, kernel, cost_model.LOGISTIC_LOSS)
 
+    def _describe_outcome(self, classes: Array | None) -> str:
+        assert classes is not None
+        return f"Classes: the model gives the chance of {classes.item(1)!r}, against {classes.item(0)!r}."
+
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         assert classes is not None
         return f"the {'log odds' if self.link == 'logit' else self.link} of {response} being {classes[1]}"
@@ -199,8 +204,46 @@ class _BinaryLikelihood(Likelihood):
         return MISCLASSIFIED_LOSS * self.outcome.weights.min() if pure else 0.0
 
 
+class ClassFamily(Family):
+    """A family for any number of classes, in which `Outcome.y` has an indicator column for each."""
+
+    _can_saturate = _is_classifier = True
+    _dispersion = Dispersion.FIXED
+
+    def _find_classes(self, labels: Array) -> Array:
+        if len(labels) < 2:
+            raise NoOptimumError(
+                Argument("y"),
+                f" has only one class ({format_list(labels.tolist())}), and a classifier needs two or more.",
+            )
+        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > MAX_FRACTIONAL_CLASSES:
+            raise InputError(
+                Argument("y"),
+                f" looks continuous ({format_list(labels.tolist(), 3)}), and the {self.name} family takes classes.",
+            )
+        return labels
+
+    def _encode(self, y: Array, classes: Array | None) -> Floats:
+        assert classes is not None
+        self._check_shape(y)
+        runtime.require_memory(24.0 * len(y) * len(classes), f"y with {len(classes):,} classes", "Merge rare classes.")
+        codes = label_codes(y, classes, "y")[:, None]
+        return np.where(codes < 0, np.nan, codes == np.arange(len(classes)))
+
+    def _y_for_metric(self, y: Floats) -> Array:
+        return y.argmax(axis=1)
+
+    def _fold_strata(self, y: Array) -> Array:
+        return y
+
+    def _rarest_outcome(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        assert classes is not None
+        counts = np.count_nonzero(y, axis=0)
+        return int(counts.min()), f"rows of class {classes.item(counts.argmin())!r}"
+
+
 @dataclass(frozen=True)
-class Multinomial(Family):
+class Multinomial(ClassFamily):
     """Two or more classes, with a softmax link. ``family="multinomial"`` is this without grouping.
 
     Every class has a vector of coefficients, so none is a reference class.
@@ -233,9 +276,8 @@ class Multinomial(Family):
     grouped: bool = field(default=False, metadata={"help": "a column enters for all classes at once."})
 
     name = "multinomial"
-    _can_saturate = _is_classifier = _has_fixed_loss = True
+    _has_fixed_loss = True
     _metrics = ("deviance", "error_rate", "brier", "mse", "rmse", "mae", "r2")
-    _dispersion = Dispersion.FIXED
     _redundant_outputs = 1
 
     @property
@@ -251,28 +293,9 @@ class Multinomial(Family):
         odds = exp(eta - eta.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def _find_classes(self, labels: Array) -> Array:
-        if len(labels) < 2:
-            raise NoOptimumError(
-                Argument("y"),
-                f" has only one class ({format_list(labels.tolist())}), and a classifier needs two or more.",
-            )
-        if labels.dtype.kind == "f" and (labels % 1).any() and len(labels) > MAX_FRACTIONAL_CLASSES:
-            raise InputError(
-                Argument("y"),
-                f" looks continuous ({format_list(labels.tolist(), 3)}), and the multinomial family takes classes.",
-            )
-        return labels
-
-    def _encode(self, y: Array, classes: Array | None) -> Floats:
+    def _describe_outcome(self, classes: Array | None) -> str:
         assert classes is not None
-        self._check_shape(y)
-        runtime.require_memory(24.0 * len(y) * len(classes), f"y with {len(classes):,} classes", "Merge rare classes.")
-        codes = label_codes(y, classes, "y")[:, None]
-        return np.where(codes < 0, np.nan, codes == np.arange(len(classes)))
-
-    def _y_for_metric(self, y: Floats) -> Array:
-        return y.argmax(axis=1)
+        return f"Classes: the model gives the chance of each of {format_list(classes.tolist(), MAX_NAMED_CLASSES)}."
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return "a class's score: the difference between two classes' scores is the log odds of one against the other"
@@ -283,14 +306,6 @@ class Multinomial(Family):
     @property
     def _inverse_link(self) -> InverseLink | None:
         return SOFTMAX if type(self).mean is Multinomial.mean else None
-
-    def _fold_strata(self, y: Array) -> Array:
-        return y
-
-    def _rarest_outcome(self, y: Floats, classes: Array | None) -> tuple[int, str]:
-        assert classes is not None
-        counts = np.count_nonzero(y, axis=0)
-        return int(counts.min()), f"rows of class {classes.item(counts.argmin())!r}"
 
     def _null_intercepts(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None

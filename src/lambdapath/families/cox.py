@@ -22,7 +22,7 @@ from lambdapath.families.elementwise import exp, x_log_x
 MAX_SHARED_RANGE = 300  # Over this range of η, the exponentials and their squares neither overflow nor vanish.
 # Times within this share of the largest time are tied. They differ only by rounding, as when found by subtraction.
 TIE_SHARE = 1e-10
-START, STOP, EVENT = range(3)  # The columns of `Outcome.y`.
+START, STOP, EVENT, COMPETING = range(4)  # The columns of `Outcome.y`. Only competing risks have the last.
 FROM_THE_START = -1.0  # The entry time of right-censored rows, which are at risk at time 0.
 # The Hessian is approximated from this many runs of event times, if there are few strata and the shares of a risk set
 # have a small sum of squares.
@@ -53,10 +53,12 @@ class RiskSets:
     its head, and the edges are in the order in which they must be run.
     """
 
+    has_partial_rows = False  # If True, some rows are at risk with only a share of their weight.
+
     def __init__(self, outcome: Outcome, efron: bool) -> None:
-        start, stop, event = outcome.y.T
+        start, stop, event = outcome.y.T[:COMPETING]
         n = self.n_rows = len(stop)
-        strata = np.zeros(n, np.int64) if outcome.strata is None else outcome.strata
+        strata = outcome.stratum_codes
 
         # One integer axis holds all strata, one after another.
         unique, ranks = distinct_times(np.concatenate([start, stop]))
@@ -74,6 +76,7 @@ class RiskSets:
         shared = tied[time_index] > 1 if efron else np.zeros(len(events), bool)
         end[events[shared]] -= 1  # Efron's correction counts these rows separately at their event time.
         self._link_rows(first, end)
+        self._link_leavers(outcome, leave, event_times)
         self._add_terms(events[shared], time_index[shared], tied if efron else np.ones_like(tied))
         self.tails, self.heads, self._shares = (np.concatenate(part) for part in zip(*self._edges, strict=True))
 
@@ -124,6 +127,9 @@ class RiskSets:
             self._link(nodes[rising], nodes[rising + 1])
             self._link(nodes[falling], nodes[falling - 1])
             self._link(nodes, at_time)
+
+    def _link_leavers(self, outcome: Outcome, leave: Ints, event_times: Ints) -> None:
+        """Feed rows to event times after they have left, which only competing risks do. Times are on the one axis."""
 
     def _add_terms(self, tied_rows: Ints, tied_times: Ints, counts: Ints) -> None:
         """Add the nodes of the terms, where the loss is Σ weight × log(sum) over terms.
@@ -183,80 +189,24 @@ class RiskSets:
         return sums[: self.n_rows]
 
 
-@dataclass(frozen=True)
-class Cox(Family):
-    """Cox's proportional hazards model for survival times. ``family="cox"`` is this with Efron's ties.
+class SurvivalFamily(Family):
+    """A proportional hazards model, which is fitted by a partial likelihood and keeps a baseline hazard."""
 
-    y has the columns (time, event), or (start, stop, event) for late entry and time-varying covariates. An event is 1,
-    and a censored time is 0. A record array from scikit-survival also works. Predictions are relative hazards.
-
-    Parameters
-    ----------
-    ties : {"efron", "breslow"}, default="efron"
-        The approximation for tied event times. Efron's is the more accurate.
-
-    References
-    ----------
-    Cox, D. R. (1972). Regression models and life-tables. *Journal of the Royal Statistical Society B*, 34(2), 187–220.
-
-    Breslow, N. (1974). Covariance analysis of censored survival data. *Biometrics*, 30(1), 89–99.
-
-    Efron, B. (1977). The efficiency of Cox's likelihood function for censored data. *Journal of the American
-    Statistical Association*, 72(359), 557–565.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import lambdapath as lp
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(2000, 3))
-    >>> time = rng.exponential(np.exp(-X[:, 0]))
-    >>> y = np.column_stack([np.minimum(time, 2), time < 2])  # Follow-up ends at time 2.
-    >>> path = lp.fit_path(X, y, family=lp.Cox(ties="breslow"))
-    >>> (path.coef(0.1) > 0).tolist()
-    [True, False, False]
-    """
-
-    ties: str = field(default="efron", metadata={"help": "efron or breslow."})
-
-    name = "cox"
-    _can_saturate = _takes_strata = _predicts_survival = _has_fixed_loss = True
+    _can_saturate = _takes_strata = _predicts_survival = True
     _has_intercept = _sums_over_rows = False
     _metrics = ("deviance", "c_index")
     _dispersion = Dispersion.FIXED
 
-    def __post_init__(self) -> None:
-        if self.ties not in ("efron", "breslow"):
-            raise InputError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
-
     def mean(self, eta: Floats) -> Floats:
         return exp(eta)
-
-    def _encode(self, y: Array, classes: Array | None) -> Floats:
-        if y.dtype.names:  # In a record array, as scikit-survival uses, the boolean field is the event.
-            y = np.column_stack([y[name] for name in sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")])
-        if y.ndim != 2 or y.shape[1] not in (2, 3):
-            words = f" has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event)."
-            raise InputError(Argument("y"), words)
-        y = as_numbers(y, "y")
-        times, event = y[:, :-1], y[:, -1]
-        miscoded = (event != 0) & (event != 1) & ~np.isnan(event)
-        is_coded_from_one = (event == 2).any() and 0 not in event
-        hint = ". If 2 marks an event and 1 a censored time, subtract 1" if is_coded_from_one else ""
-        reject_where(miscoded, event, "y", f"an event is coded 0/1 or False/True{hint}", whose="'s event column")
-        reject_where(times < 0, times, "y", "a time cannot be negative")
-        if y.shape[1] == 2:
-            return np.column_stack([np.full(len(y), FROM_THE_START), y])
-        if np.isfinite(times).all():
-            start, stop = distinct_times(times)[1].T
-            reject_where(start >= stop, y[:, START], "y", "each start must be before its stop", whose="'s start column")
-        return y
 
     def _check_shape(self, y: Array) -> None:
         """Do nothing, because `_encode` checks the shape once it has unpacked a record array."""
 
-    def _y_for_metric(self, y: Floats) -> Array:
-        return y[:, STOP:] if y[0, START] == FROM_THE_START else y
+    def _fold_strata(self, y: Array) -> Array:
+        """Return each row's status: 0 if it is censored, 1 for the event and 2 for a competing one."""
+        flags = self._encode(y, None)[:, EVENT:]
+        return flags @ np.arange(1, 1 + flags.shape[1])
 
     def _y_for_splitter(self, y: Array) -> Array:
         return self._fold_strata(y)
@@ -264,22 +214,11 @@ class Cox(Family):
     def _n_outputs(self, y: Floats) -> int:
         return 1
 
-    def _fold_strata(self, y: Array) -> Array:
-        return self._encode(y, None)[:, EVENT]
-
     def _rarest_outcome(self, y: Floats, classes: Array | None) -> tuple[int, str]:
         return int(np.count_nonzero(y[:, EVENT])), "events"
 
     def _n_observations(self, rows: int, weight: float, mean: Floats) -> float:
         return weight * mean.item(EVENT)
-
-    def _null_intercepts(self, mean: Floats, classes: Array | None) -> Floats:
-        if not mean[EVENT] > 0:
-            raise NoOptimumError(Argument("y"), " has no events, so the Cox model has nothing to fit.")
-        return np.zeros(1)
-
-    def _bind(self, outcome: Outcome) -> "PartialLikelihood":
-        return PartialLikelihood(self, outcome)
 
     def _has_fit_totals(self, has_levels: bool) -> bool:
         return True
@@ -291,7 +230,7 @@ class Cox(Family):
 
         `follow_up` is the last time at which each stratum had a row at risk.
         """
-        strata = np.zeros(len(outcome.y), np.int64) if outcome.strata is None else outcome.strata
+        strata = outcome.stratum_codes
         likelihood = self._bind(outcome)
         hazards = np.hstack([likelihood.log_cumulative_hazard(eta[:, 0]) for eta in predictors])
         null = likelihood.log_cumulative_hazard(np.zeros((len(outcome.y), 1)))[:, 0]
@@ -331,7 +270,7 @@ class Cox(Family):
         Nothing is expected after the training rows' follow-up, so a later event does not count either.
         """
         assert baseline is not None
-        strata = np.zeros(len(linear), np.int64) if outcome.strata is None else outcome.strata
+        strata = outcome.stratum_codes
         tie, expected = TIE_SHARE * baseline["times"].max(), np.zeros(len(linear))
         for stratum in np.unique(strata):
             in_stratum, rows = baseline["strata"] == stratum, strata == stratum
@@ -340,6 +279,84 @@ class Cox(Family):
             expected[rows] = np.diff(np.exp(steps[reached] + linear[rows]))[:, 0]
         events = outcome.y[:, EVENT] * ~(outcome.y[:, STOP] > baseline["follow_up"][strata] + tie)
         return events[:, None], expected[:, None]
+
+    def _bind(self, outcome: Outcome) -> "PartialLikelihood":
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Cox(SurvivalFamily):
+    """Cox's proportional hazards model for survival times. ``family="cox"`` is this with Efron's ties.
+
+    y has the columns (time, event), or (start, stop, event) for late entry and time-varying covariates. An event is 1,
+    and a censored time is 0. A record array from scikit-survival also works. Predictions are relative hazards.
+
+    Parameters
+    ----------
+    ties : {"efron", "breslow"}, default="efron"
+        The approximation for tied event times. Efron's is the more accurate.
+
+    References
+    ----------
+    Cox, D. R. (1972). Regression models and life-tables. *Journal of the Royal Statistical Society B*, 34(2), 187–220.
+
+    Breslow, N. (1974). Covariance analysis of censored survival data. *Biometrics*, 30(1), 89–99.
+
+    Efron, B. (1977). The efficiency of Cox's likelihood function for censored data. *Journal of the American
+    Statistical Association*, 72(359), 557–565.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lambdapath as lp
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(2000, 3))
+    >>> time = rng.exponential(np.exp(-X[:, 0]))
+    >>> y = np.column_stack([np.minimum(time, 2), time < 2])  # Follow-up ends at time 2.
+    >>> path = lp.fit_path(X, y, family=lp.Cox(ties="breslow"))
+    >>> (path.coef(0.1) > 0).tolist()
+    [True, False, False]
+    """
+
+    ties: str = field(default="efron", metadata={"help": "efron or breslow."})
+
+    name = "cox"
+    _has_fixed_loss = True
+
+    def __post_init__(self) -> None:
+        if self.ties not in ("efron", "breslow"):
+            raise InputError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
+
+    def _encode(self, y: Array, classes: Array | None) -> Floats:
+        if y.dtype.names:  # In a record array, as scikit-survival uses, the boolean field is the event.
+            y = np.column_stack([y[name] for name in sorted(y.dtype.names, key=lambda name: y.dtype[name].kind == "b")])
+        if y.ndim != 2 or y.shape[1] not in (2, 3):
+            words = f" has shape {y.shape}; the cox family takes columns (time, event) or (start, stop, event)."
+            raise InputError(Argument("y"), words)
+        y = as_numbers(y, "y")
+        times, event = y[:, :-1], y[:, -1]
+        miscoded = (event != 0) & (event != 1) & ~np.isnan(event)
+        is_coded_from_one = (event == 2).any() and 0 not in event
+        hint = ". If 2 marks an event and 1 a censored time, subtract 1" if is_coded_from_one else ""
+        reject_where(miscoded, event, "y", f"an event is coded 0/1 or False/True{hint}", whose="'s event column")
+        reject_where(times < 0, times, "y", "a time cannot be negative")
+        if y.shape[1] == 2:
+            return np.column_stack([np.full(len(y), FROM_THE_START), y])
+        if np.isfinite(times).all():
+            start, stop = distinct_times(times)[1].T
+            reject_where(start >= stop, y[:, START], "y", "each start must be before its stop", whose="'s start column")
+        return y
+
+    def _y_for_metric(self, y: Floats) -> Array:
+        return y[:, STOP:] if y[0, START] == FROM_THE_START else y
+
+    def _null_intercepts(self, mean: Floats, classes: Array | None) -> Floats:
+        if not mean[EVENT] > 0:
+            raise NoOptimumError(Argument("y"), " has no events, so the Cox model has nothing to fit.")
+        return np.zeros(1)
+
+    def _bind(self, outcome: Outcome) -> "PartialLikelihood":
+        return PartialLikelihood(self, outcome, RiskSets(outcome, efron=self.ties == "efron"))
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return "the log hazard"
@@ -381,9 +398,9 @@ class PartialLikelihood(Likelihood):
 
     rows_interact = True
 
-    def __init__(self, family: Cox, outcome: Outcome) -> None:
+    def __init__(self, family: Family, outcome: Outcome, risk_sets: RiskSets) -> None:
         super().__init__(family, outcome)
-        self.risk_sets = risk_sets = RiskSets(outcome, efron=family.ties == "efron")
+        self.risk_sets = risk_sets
         self._weights = outcome.weights[:, None]
         self._events = outcome.weights * outcome.y[:, EVENT]
         self._saturated = x_log_x(risk_sets.time_weights).sum() + risk_sets.term_weights @ np.log(risk_sets.term_shares)
@@ -392,7 +409,7 @@ class PartialLikelihood(Likelihood):
         # Below this, each event has a higher η than the rest of its risk set, unless there are weights or ties.
         weights = self.outcome.weights
         plain = self.outcome.offset is None and weights.min() == weights.max() >= self.risk_sets.time_weights.max()
-        return np.log(2) * weights[0] if plain else 0.0
+        return np.log(2) * weights[0] if plain and not self.risk_sets.has_partial_rows else 0.0
 
     def separation_pairs(self, move: Floats) -> tuple[Ints, Ints]:
         return self.risk_sets.largest_at_risk(move[:, 0])

@@ -353,6 +353,10 @@ class Options:
             raise InputError(
                 Argument("scale_y"), f" is for the gaussian, huber and quantile families, not {family.name}."
             )
+        if family._has_thresholds and not self.objective.intercept:
+            raise InputError(
+                Use(intercept=False), f" is not for the {family.name} family, whose thresholds are its intercepts."
+            )
         if self.algorithm.step is not None and self.algorithm.solver != "proximal_gradient":
             raise InputError(Argument("step"), " is for ", Use(solver="proximal_gradient"), ".")
         if self.per_row.exposure is not None and not family.log_link:
@@ -360,7 +364,7 @@ class Options:
                 Argument("exposure"), f" needs a log link, which the {family.name} family lacks; use weights or offset."
             )
         if self.per_row.strata is not None and not family._takes_strata:
-            raise InputError(Argument("strata"), f" is for the cox family, not {family.name}.")
+            raise InputError(Argument("strata"), f" is for the cox and fine_gray families, not {family.name}.")
 
 
 FIT_GROUPS: tuple[type, ...] = tuple(Options.__annotations__.values())

@@ -75,6 +75,8 @@ def _read_all(sources: Sources, given: dict[str, Any], options: EncodingOptions,
             check_trait(dataset, family, sources.warn)
         if (classes := scan.learn_classes(family)) is not None:
             dataset.schema = replace(schema, classes=classes)
+        with dataset.naming("y"):
+            family._check_training_y(dataset.usable_values("y"))
         dataset.read_outcome(family)
     except InputError as error:
         if not errors:
@@ -111,6 +113,7 @@ def with_response(dataset: Dataset, response: Dataset, options: EncodingOptions)
     other.role_columns, other.orders = dataset.role_columns | response.role_columns, dataset.orders | response.orders
     with other.naming("y"):
         family._check_shape(y)
+        family._check_training_y(other.usable_values("y"))
     schema = replace(dataset.schema, roles=other.role_columns)
     labels = distinct_labels(y[other.usable].ravel(), "y") if family._is_classifier else None
     orders = frozenset([other.class_order] if other.class_order else [])
@@ -353,9 +356,13 @@ class DataScan:
         except InputError as error:
             raise error.naming(Argument("y", tuple(names))) from None
         rank = {value: k for k, value in enumerate(order.values)} if order else {}
-        if classes is None or not rank.keys() >= set(classes.tolist()):
-            return classes
-        return classes[np.argsort([rank[label] for label in classes.tolist()])]
+        if classes is None:
+            return None
+        if rank.keys() >= set(classes.tolist()):
+            classes = classes[np.argsort([rank[label] for label in classes.tolist()])]
+        if not (order and order.ranked) and (hint := family._undeclared_order_hint(classes)):
+            warn(PathWarning(Argument("y", tuple(names)), *hint))
+        return classes
 
 
 def _union(first: Array, second: Array) -> Array:

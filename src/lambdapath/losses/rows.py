@@ -9,7 +9,7 @@ import numpy as np
 from lambdapath._support import cost_model
 from lambdapath._support.kernels import native
 from lambdapath._support.runtime import cached_property
-from lambdapath._support.tiles import CACHED_ENTRIES, TALL_RATIO
+from lambdapath._support.tiles import CACHED_ENTRIES, TALL_RATIO, even_slices
 from lambdapath._support.types import Floats, Ints, ScreeningBound
 from lambdapath.designs import Design, Matrix
 from lambdapath.designs.dense_copies import can_spare
@@ -23,7 +23,7 @@ from lambdapath.losses.hessian import (
     RowHessian,
     coupled_costs,
 )
-from lambdapath.losses.passes import CoefficientTable, GradientPass, low_rank_residuals, point_cost
+from lambdapath.losses.passes import TYPICAL_WINDOW, CoefficientTable, GradientPass, low_rank_residuals, point_cost
 from lambdapath.losses.sample import MAX_NEWTON_STEP, Sample, null_scales, null_start, offset_sums, without_offset
 from lambdapath.solver.interfaces import InMemoryLoss, LevelTrend, NullScales, PassCost, StoredColumns, Tracker
 from lambdapath.solver.scaling import Scaling
@@ -68,6 +68,16 @@ class RowSample(Sample):
         loss = RowLoss(self.matrix, self.family, self.outcome.normalized(), scaling, start)
         loss.fingerprint = lambda: self.fingerprint[scaling.columns] / scaling.scale
         return loss
+
+    def thresholds(self, columns: Ints, coefs: Floats) -> Floats | None:
+        if not self.family._has_thresholds:
+            return None
+        likelihood = self.family._bind(self.outcome.normalized())
+        thresholds = np.empty((len(coefs), self.outcome.y.shape[1] - 1))
+        for points in even_slices(len(coefs), TYPICAL_WINDOW):
+            slopes = np.ascontiguousarray(coefs[points, 0].T)
+            thresholds[points] = likelihood.thresholds(self.matrix.times(columns, slopes, np.zeros(slopes.shape[1])))
+        return thresholds
 
 
 class RowLoss(InMemoryLoss):

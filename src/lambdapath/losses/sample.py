@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lambdapath._support.types import Array, Floats
+from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.designs import Moments
 from lambdapath.families import Family, Outcome
 from lambdapath.families.elementwise import exp
@@ -29,6 +29,10 @@ class Sample(ABC):
     @abstractmethod
     def loss(self, scaling: Scaling) -> Loss:
         """Return the loss as a function of the coefficients of the columns that `scaling` standardizes."""
+
+    def thresholds(self, columns: Ints, coefs: Floats) -> Floats | None:
+        """Return the family's best thresholds, if it has any, for (points, outputs, columns) in X's units."""
+        return None
 
 
 def without_offset(outcome: Outcome) -> Outcome:

@@ -31,7 +31,6 @@ from lambdapath.selection.metrics import Metric
 from lambdapath.selection.rules import RULES
 
 SHOWN_POINTS = 6
-MAX_CLASSES = 40
 SCORE_DIGITS = 5  # The two rules' scores are often close, so they get an extra digit.
 BALANCE_TOL = 0.01  # A fitted total within this share of the observed one goes unremarked.
 TRY_SMALLER = "A smaller one might do better."
@@ -221,13 +220,7 @@ def describe_roles(fit: Fit) -> list[str]:
         if role in schema.roles:
             parts.append(f"{role.capitalize()}: {role_name(fit, role) if schema.roles[role] else 'as given'}.")
     lines = [" ".join(parts)] if parts else []
-    if schema.classes is not None:
-        labels = schema.classes.tolist()
-        modelled = f"{labels[1]!r}, against {labels[0]!r}"
-        if fit.n_outputs > 1:
-            modelled = f"each of {format_list(labels, MAX_CLASSES)}"
-        lines.append(f"Classes: the model gives the chance of {modelled}.")
-    return lines
+    return [*lines, outcome] if (outcome := fit.family._describe_outcome(schema.classes)) else lines
 
 
 def describe_covariates(fit: Fit) -> list[str]:

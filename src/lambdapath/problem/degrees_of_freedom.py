@@ -51,7 +51,15 @@ def count_df(solution: Solution, rules: ColumnRules, spec: Specification) -> Flo
         count += outputs - family._redundant_outputs
     if family._redundant_outputs:
         count -= free.all(axis=1).sum(axis=1)
-    return count
+    return count + _count_thresholds(solution)
+
+
+def _count_thresholds(solution: Solution) -> int:
+    """Count the thresholds that were estimated. A class without weight has none of its own."""
+    if solution.thresholds is None:
+        return 0
+    first = solution.thresholds[:1]
+    return len(np.unique(first[np.isfinite(first)]))
 
 
 def trace_df(problem: Problem, solution: Solution) -> Floats:
@@ -71,7 +79,7 @@ def trace_df(problem: Problem, solution: Solution) -> Floats:
         runtime.check_interrupt()
         df[k] = _trace_at(problem, wide, solution[k])
         progress.advance(1)
-    return df
+    return df + _count_thresholds(solution)
 
 
 @dataclass(frozen=True)

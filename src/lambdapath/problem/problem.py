@@ -131,7 +131,8 @@ class Problem:
         if self.n_outputs > 1:
             self._identify(coefs, columns)
         intercepts = scaling.to_intercepts(stacked, used, coefs)
-        intercepts = self.spec.family._identify(intercepts) if self.spec.intercept else np.zeros_like(intercepts)
+        has_constant = self.spec.intercept and not self.spec.family._has_thresholds  # Thresholds absorb the centring.
+        intercepts = self.spec.family._identify(intercepts) if has_constant else np.zeros_like(intercepts)
 
         points = Points.statistics_of(parts)
         null_loss = null.intercept_only.loss.item(0)
@@ -142,7 +143,10 @@ class Problem:
             points.kkt, due_to_rounding = kkt_with_rounding(self.solver, parts, points)
             status = self._status(points, due_to_rounding)
         n_iter = points.iterations.astype(np.int64)
-        return Solution(columns, coefs, points.lambdas, intercepts, explained, points.kkt, status == 0, n_iter, status)
+        thresholds = self.sample.thresholds(columns, coefs)
+        return Solution(
+            columns, coefs, points.lambdas, intercepts, explained, points.kkt, status == 0, n_iter, status, thresholds
+        )
 
     def _follow(self, lambdas: Floats, start: Solution | None) -> Generator[Points, None, None]:
         beta = None

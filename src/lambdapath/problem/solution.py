@@ -51,6 +51,7 @@ class Solution:
     converged: Mask
     n_iter: Ints
     known_status: Ints | None = None  # A saved file does not keep this.
+    thresholds: Floats | None = None  # (points, classes − 1), for ordered classes.
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -65,8 +66,12 @@ class Solution:
         index = [which] if isinstance(which, int | np.integer) else which
         coefs = self.coefs[index]
         used = coefs.any(axis=(0, 1))
-        rest = {name: getattr(self, name)[index] for name in PER_POINT}
+        rest = {name: getattr(self, name)[index] for name in self._per_point}
         return Solution(self.columns[used], coefs[:, :, used], **rest, known_status=self.status[index])
+
+    @property
+    def _per_point(self) -> tuple[str, ...]:
+        return PER_POINT if self.thresholds is None else (*PER_POINT, "thresholds")
 
     @property
     def status(self) -> Ints:
@@ -81,7 +86,7 @@ class Solution:
 
     def arrays(self) -> dict[str, Array]:
         """Return the arrays that a saved model keeps, by name."""
-        return {name: getattr(self, name) for name in ("columns", "coefs", *PER_POINT)}
+        return {name: getattr(self, name) for name in ("columns", "coefs", *self._per_point)}
 
     def coefs_on(self, columns: Ints) -> Floats:
         """Return the coefficients of these sorted columns, which must include all of `self.columns`."""
@@ -103,8 +108,12 @@ class Solution:
         """
         if gamma == 1:
             return self
+        thresholds = refit.thresholds
+        if gamma > 0 and thresholds is not None and self.thresholds is not None:  # Zero times infinity would be NaN.
+            thresholds = gamma * self.thresholds + (1 - gamma) * thresholds
         return replace(
             self,
+            thresholds=thresholds,
             coefs=gamma * self.coefs + (1 - gamma) * refit.coefs_on(self.columns),
             intercepts=gamma * self.intercepts + (1 - gamma) * refit.intercepts,
             converged=self.converged & refit.converged,
@@ -116,7 +125,7 @@ class Solution:
         if len(parts) == 1:
             return parts[0]
         columns = np.flatnonzero(np.bincount(np.concatenate([part.columns for part in parts])))
-        rest = {name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_POINT}
+        rest = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._per_point}
         coefs = np.zeros((len(rest["lambdas"]), parts[0].coefs.shape[1], len(columns)))
         for part, out in zip(parts, np.split(coefs, np.cumsum([len(part) for part in parts[:-1]])), strict=True):
             part._write_coefs(columns, out)

@@ -84,7 +84,15 @@ class FittedModel:
         return np.union1d(self.plain, others).astype(np.int64) if others else self.plain
 
     def linear_predictors(self, values: Values) -> Iterator[Floats]:
-        """Yield η without the offset, (rows, outputs, lambdas), for a few λ at a time so as to bound the memory."""
+        """Yield η to score, (rows, outputs, lambdas), for a few λ at a time so as to bound the memory.
+
+        It has no offset. For ordered classes it is taken against the thresholds, with an output for each.
+        """
+        thresholds = self.solution.thresholds
+        for points, eta in self._chunks(values):
+            yield eta if thresholds is None else np.subtract(eta, thresholds[points].T, order="C")
+
+    def _chunks(self, values: Values) -> Iterator[tuple[slice, Floats]]:
         outputs, n_points = self.intercepts.shape
         numbers = values.matrix(self.plain, self.fills) if len(self.plain) else None
         for points in point_chunks(n_points, outputs * len(values)):
@@ -97,11 +105,20 @@ class FittedModel:
                 eta = matrix.times(columns, _flat(self.slopes, points), intercepts)
             for basis, coefs in self.parts:
                 eta += basis.pieces(_flat(coefs, points)).of_rows(values)
-            yield eta.reshape(len(values), outputs, -1)
+            yield points, eta.reshape(len(values), outputs, -1)
 
     def linear_predictor(self, values: Values) -> Floats:
         """Return η without the offset, (rows, outputs)."""
-        return next(self.linear_predictors(values))[:, :, 0]
+        return next(self._chunks(values))[1][:, :, 0]
+
+    @property
+    def thresholds(self) -> Floats | None:
+        """The threshold after each ordered class but the last, or None for another family."""
+        return None if self.solution.thresholds is None else self.solution.thresholds[0]
+
+    def against_thresholds(self, eta: Floats) -> Floats:
+        """Turn η, (rows, outputs), into what the family's `mean` and scores take: η less each threshold, if any."""
+        return eta if self.thresholds is None else eta - self.thresholds
 
     @property
     def lam(self) -> float:
@@ -146,7 +163,8 @@ class FittedModel:
             if request.kind == "link":
                 values = eta if exposure is None else eta + np.log(exposure)[:, None]
             else:
-                values = self.family.mean(eta) * (1.0 if exposure is None else exposure[:, None])
+                values = self.family.mean(self.against_thresholds(eta))
+                values = values * (1.0 if exposure is None else exposure[:, None])
         values[np.isnan(eta).any(axis=1)] = np.nan
         if request.kind == "class":
             return self.classes_of(values, request.threshold)

@@ -41,6 +41,7 @@ class NullSummary:
     intercepts: Floats
     deviance: float  # the total over the rows, with the weights scaled to count observations
     n_observations: float  # the number of rows, or of binomial trials, or of events for Cox
+    thresholds: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,12 @@ class Fit:
             return self.schema.classes.tolist()
         names = self.schema.roles["y"]
         return list(names) if names and len(names) == self.n_outputs else list(range(self.n_outputs))
+
+    @property
+    def prediction_labels(self) -> list[Any]:
+        """A label for each column of the predictions. Ordered classes share one output, but have a column each."""
+        classes = self.schema.classes
+        return classes.tolist() if classes is not None and self.family._has_thresholds else self.output_labels
 
     @property
     def has_totals(self) -> bool:

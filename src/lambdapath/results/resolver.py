@@ -268,7 +268,10 @@ def _null_summary(training: Training, problem: TrainingProblem) -> NullSummary:
     response = problem.sample.response
     weight = response.weight / training.weight_unit()
     count = training.family._n_observations(problem.n_rows, weight, response.mean)
-    return NullSummary(intercepts, float(2 * loss * weight), float(count))
+    thresholds = problem.sample.thresholds(np.empty(0, np.int64), np.empty((1, 1, 0)))
+    return NullSummary(
+        intercepts, float(2 * loss * weight), float(count), None if thresholds is None else thresholds[0]
+    )
 
 
 def _halving_steps(start: float, lam: float) -> Floats:

@@ -6,6 +6,7 @@ metrics, which depend only on the order of the predictions.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ _LABELS = {
     "mae": "mean absolute error",
     "r2": "R²",
     "brier": "Brier score",
+    "rps": "ranked probability score",
     "error_rate": "error rate",
     "auc": "AUC",
     "average_precision": "average precision",
@@ -110,7 +112,7 @@ class Metric:
         """Prepare to score linear predictors against this outcome. Several responses are scaled as in the fit."""
         if family._response_scales and not self.function:
             return _on_common_scale(self.scorer, family, outcome)
-        if self.name == "deviance":
+        if self.name == "deviance" and not family._has_thresholds:  # Its likelihood would fit new thresholds.
             likelihood = family._bind(outcome.normalized())
             return lambda eta: 2 * likelihood.evaluate(eta, slice(0, len(eta)))
         score = self._point_scorer(family, outcome)
@@ -148,6 +150,8 @@ class Metric:
         if self.name == "error_rate":
             shares = y if y.shape[1] > 1 else np.hstack([1 - y, y])
             return lambda eta: 1 - shares[np.arange(len(y)), likeliest(family.mean(eta))]
+        if self.name == "rps":  # This is the mean Brier score of the cumulative chances (Epstein, 1969).
+            return lambda eta: np.square((y - family.mean(eta)).cumsum(axis=1)[:, :-1]).mean(axis=1)
         if self.name == "mae":
             return lambda eta: np.abs(y - family.mean(eta)).sum(axis=1)
         # The Brier score is for single trials, so a row with a proportion adds the variance among its trials.
@@ -165,14 +169,14 @@ class Metric:
             return _r_squared(family, y, weights)
         if self.compares_rows:
             scores = self._rank_scorers(family, y, weights, outcome.strata)
-            return lambda eta: np.mean([score(eta[:, k]) for k, score in enumerate(scores)])
+            return lambda eta: np.mean(list(map(call, scores, family._without_thresholds(eta).T)))
         loss, power = self._row_loss(family, outcome), 0.5 if self.name == "rmse" else 1.0
         return lambda eta: (weights @ loss(eta)) ** power
 
     def _rank_scorers(self, family: Family, y: Floats, weights: Floats, strata: Ints | None) -> list[RankScore]:
         """Prepare a rank score for each output."""
         if self.name == "c_index":
-            return [c_index(y, weights, strata)]
+            return [c_index(family._y_for_concordance(y), weights, strata)]
         if self.name == "average_precision":
             return [average_precision(y[:, 0], weights)]
         if not family._is_classifier:
@@ -255,7 +259,8 @@ def weighted_score(
     weight = outcome.weights.sum()
     if not weight:
         return None
-    return weight * metric.scorer(family, outcome.take(rows))(model.linear(new)[rows, :, None])[0], weight
+    eta = model.against_thresholds(model.linear(new))
+    return weight * metric.scorer(family, outcome.take(rows))(eta[rows, :, None])[0], weight
 
 
 def _one_number(score: Any) -> float:

@@ -102,6 +102,8 @@ def _refuse_options(options: Options) -> None:
         raise unsupported(f"the {options.family.name} family, whose loss is not a sum over rows")
     if options.family._needs_medians:
         raise unsupported(f"the {options.family.name} family, which needs the median of y")
+    if options.family._has_thresholds:
+        raise unsupported(f"the {options.family.name} family, whose thresholds depend on all the rows at once")
     if unknown := options.family._unknown_settings:
         raise unsupported(f"estimating the {options.family.name} family's {unknown[0]}; give its value")
     if options.encoding.missing in ("impute", "indicate"):

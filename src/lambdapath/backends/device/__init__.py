@@ -207,6 +207,8 @@ def _refuse_options(X: Any, options: Options) -> None:
         raise unsupported(f"the {options.family.name} family, which needs the median of y")
     if unknown := options.family._unknown_settings:
         raise unsupported(f"estimating the {options.family.name} family's {unknown[0]}; give its value")
+    if options.family._has_thresholds:
+        raise unsupported(f"the {options.family.name} family, whose thresholds depend on all the rows at once")
     if options.algorithm.solver != "auto":
         raise unsupported(f"solver={options.algorithm.solver!r}, which would wait for it at every step")
 

@@ -47,6 +47,7 @@ def score_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]
         "Lift": _lift if "lift" in record.curves else None,
         "ROC curve": _roc if "roc" in record.curves else None,
         "Survival by predicted hazard": _survival if "survival" in record.curves else None,
+        "Incidence by predicted hazard": _survival if "incidence" in record.curves else None,
         "Brier score": partial(_by_time, record.brier, "Brier score (lower is better)")
         if len(record.brier) > 1
         else None,
@@ -211,17 +212,18 @@ def _roc(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
 
 
 def _survival(record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:
-    groups = [part for _, part in record.curves["survival"].groupby("group")]
+    curve = record.family._curve_name
+    groups = [part for _, part in record.curves[curve].groupby("group")]
     names = [f"group {k + 1}" for k in range(len(groups))] if len(groups) > 1 else ["all rows"]
     if len(groups) > 1:
         names[0] += ", lowest"
         names[-1] += ", highest"
     for name, part, colour, style in zip(names, groups, COLOURS, LINE_STYLES, strict=False):
-        ax.step(part["time"], part["survival"], where="post", color=colour, linestyle=style, linewidth=1.3, label=name)
-        low, high = ((part["survival"] + sign * Z_95 * part["se"]).clip(0, 1) for sign in (-1, 1))
+        ax.step(part["time"], part[curve], where="post", color=colour, linestyle=style, linewidth=1.3, label=name)
+        low, high = ((part[curve] + sign * Z_95 * part["se"]).clip(0, 1) for sign in (-1, 1))
         ax.fill_between(part["time"], low, high, step="post", color=colour, **BAND)
-    ax.set(xlim=(0, None), ylim=(0, 1.03))
-    return "Time", "Kaplan–Meier survival"
+    ax.set(xlim=(0, None), ylim=(0, 1.03 if curve == "survival" else None))
+    return "Time", "Kaplan–Meier survival" if curve == "survival" else "Aalen–Johansen incidence"
 
 
 def _by_time(table: pd.DataFrame, label: str, record: "AssessmentRecord", ax: Axes) -> tuple[str, str]:

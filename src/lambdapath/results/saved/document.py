@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lambdapath._support.files import FileName, replacing
+from lambdapath._support.types import Floats
 from lambdapath.errors import InputError
 from lambdapath.families import BUILT_IN, Family, FitTotals, Gaussian
 from lambdapath.inputs.arguments import as_family
@@ -136,7 +137,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "lambda_max": np.array(fit.lambda_max),
         "stop_reason": fit.stop_reason,
         **{name: getattr(fit, name) for name in COLUMN_ARRAYS},
-        "null": {name: np.array(value) for name, value in vars(fit.null).items()},
+        "null": {name: np.array(value) for name, value in vars(fit.null).items() if value is not None},
         **({"unpenalized": fit.unpenalized.arrays()} if fit.unpenalized else {}),
         **({} if fit.balance is None else {"balance": fit.balance}),
         "df": fit.df,
@@ -193,12 +194,34 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
     require(("strata" in fit.schema.roles) == (fit.schema.strata is not None), "the list of strata")
     require(len(family._response_scales) in (0, fit.n_outputs), "the scales of the responses")
     require(fit.totals.keys() == set(fit.gammas if fit.has_totals else ()), "the list of totals")
+    _check_thresholds(fit)
     return fit
 
 
 def _read_null(record: dict[str, Any], n_outputs: int) -> NullSummary:
     deviance, count = (float(read_array(record[name], "float", ())) for name in ("deviance", "n_observations"))
-    return NullSummary(read_array(record["intercepts"], "float", (n_outputs,)), deviance, count)
+    return NullSummary(
+        read_array(record["intercepts"], "float", (n_outputs,)), deviance, count, _read_thresholds(record)
+    )
+
+
+def _read_thresholds(record: dict[str, Any]) -> Floats | None:
+    return read_array(record["thresholds"], "float") if "thresholds" in record else None
+
+
+def _check_thresholds(fit: Fit) -> None:
+    """Check that ordered classes, and nothing else, have thresholds, and that those are in order."""
+    count = len(fit.prediction_labels) - 1
+    found = [
+        (each.thresholds, (len(each), count))
+        for each in (fit.solution, fit.refits, fit.unpenalized)
+        if each is not None
+    ]
+    for thresholds, shape in [*found, (fit.null.thresholds, (count,))]:
+        require(fit.family._has_thresholds == (thresholds is not None), "the list of thresholds")
+        if thresholds is not None:
+            is_sorted = thresholds.shape == shape and np.array_equal(thresholds, np.sort(thresholds))
+            require(is_sorted, "the list of thresholds")
 
 
 def _read_totals(record: dict[str, Any], family: Family, encoder: Encoder, n_points: int, version: int) -> FitTotals:
@@ -270,6 +293,7 @@ def _read_solution(record: dict[str, Any], width: int) -> Solution:
         kkt=read_array(record["kkt"], "float", (count,)),
         converged=read_array(record["converged"], "bool", (count,)),
         n_iter=read_array(record["n_iter"], "int", (count,)),
+        thresholds=_read_thresholds(record),
     )
 
 
