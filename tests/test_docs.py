@@ -65,17 +65,20 @@ def save_compressed(figure):
 def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "__main__"}
+    last_command = [""]  # what it printed, which a page need not show
 
     def run(block):
         language, code = block.groups()
         if language == "python":
             assert not capsys.readouterr().out, "The previous example printed something that the page does not show."
             exec(compile(code, page.name, "exec"), variables)
+            last_command[0] = ""
         elif language == "console":
-            for line in code.splitlines():
-                subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True, capture_output=True)
+            for line in code.replace("\\\n", "").splitlines():
+                command = [sys.executable, "-m", *shlex.split(line)]
+                last_command[0] = subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
         elif language == "output":
-            printed = capsys.readouterr().out
+            printed = capsys.readouterr().out or last_command[0]
             if not UPDATING:
                 assert_same_output(code, printed)
             return "\n".join(["```output", *map(str.rstrip, printed.splitlines()), "```"])
@@ -103,7 +106,8 @@ def test_every_figure_is_shown_and_drawn_by_an_example():
     text = "".join(map(read, PAGES))
     stored = {file.name for file in IMAGES.iterdir()}
     assert set(re.findall(r"images/([\w-]+\.png)\)", text)) == stored
-    assert set(re.findall(r'\.savefig\("(.+?)"', text)) == stored - {BENCHMARK_FIGURE}
+    drawn = set(re.findall(r'\.savefig\("(.+?)"', text)) | stored.intersection(re.findall(r"--plot (\S+)", text))
+    assert drawn == stored - {BENCHMARK_FIGURE}
 
 
 def anchors(page):

@@ -284,6 +284,18 @@ def test_a_hold_out_is_a_fold_and_a_search_that_may_stop_is_the_same_search(case
     assert not re.search(r"\bnan\b(?!')|folds", repr(held) + held.explain("1se"))
 
 
+def test_a_forward_fold_is_a_fit_on_the_past_and_levels_add_up(case):
+    days = np.datetime64("2024-01-01") + case.folds
+    cv = case.search(case.table.assign(day=days), folds=10, holdout=1 / 3, forward="day")
+    past = case.fit(case.table[case.folds < 2], lambdas=case.grid)
+    close(cv.fold_paths[0].predict(case.rows, case.at), past.predict(case.rows, case.at), REFIT_TOL)
+    times = {"times": [0.5]} if case.cv.path.family._predicts_survival else {}
+    found = cv.evaluate(case.rows, at=case.at, by=["town", "dose"], **times)
+    totals = (found.by["weight"] * found.by["predicted"]).groupby(found.by["variable"]).sum()
+    close(totals, [found.calibration["weight"] @ found.calibration["predicted"]] * 2, 1e-9)
+    assert not re.search(r"\bnan\b", repr(found))
+
+
 def test_each_of_several_responses_gets_the_same_search(case):
     names = list(case.y) if isinstance(case.y, tuple) else [case.y]
     others = [f"other {name}" for name in names]

@@ -91,6 +91,23 @@ def test_several_outputs_have_rows_of_their_own():
     assert "observed_over_predicted" not in found.scores.index
 
 
+def test_a_quantile_is_checked_against_the_quantile_of_its_residuals():
+    path, new = fitted("size", 1e-4, rows(2, 10_000), family=lp.Quantile(0.9)), rows(3, 8000)
+    found = path.evaluate(new, by={"town": "town", "cell": (np.arange(8000) // 80).astype(str)})
+    table, residuals = found.by.set_index("variable"), new["size"] - path.predict(new)
+    missed = table["observed"] - table["predicted"]
+    np.testing.assert_allclose(missed["town"], residuals.groupby(new["town"]).quantile(0.9), atol=0.005)
+    assert 0.88 < (abs(missed) < 1.96 * table["se"])["cell"].mean() < 0.995
+    assert "observed_over_predicted" not in found.scores.index
+    assert "nearer 0.9" in repr(found)
+
+
+def test_deviances_at_different_settings_are_not_pooled():
+    for family, is_pooled in ((lp.NegativeBinomial(), False), (lp.NegativeBinomial(2.0), True)):
+        found = lp.assess(TRAIN[[*X, "claims"]], "claims", family=family, outer=2, at=0.05)
+        assert ("deviance" in found.scores.index) == is_pooled
+
+
 def test_the_error_bars_cover_a_true_model():
     path, new = fitted("claims", 0, rows(2, 30_000), family="poisson", exposure="years"), rows(3, 8000)
     for size in (4, 100):

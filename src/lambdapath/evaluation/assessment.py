@@ -13,7 +13,13 @@ import numpy as np
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.errors import Argument, InputError
-from lambdapath.evaluation.calibration import Comparison, calibration_slope, compare_means, compare_risks
+from lambdapath.evaluation.calibration import (
+    Comparison,
+    calibration_slope,
+    compare_means,
+    compare_quantiles,
+    compare_risks,
+)
 from lambdapath.evaluation.censoring import (
     CensoringWeights,
     aalen_johansen,
@@ -212,7 +218,9 @@ class AssessmentRecord:
     def _compare(self, codes: Ints, k: int) -> Comparison:
         if self.risks is not None:
             return compare_risks(codes, self.outcome, self.risks[:, k], self.brier.index[k])
-        return compare_means(self.family, codes, self.outcome.weights, self.observed[:, k], self.predicted[:, k])
+        rows = codes, self.outcome.weights, self.observed[:, k], self.predicted[:, k]
+        level = self.family._quantile_level
+        return compare_quantiles(level, *rows) if level else compare_means(self.family, *rows)
 
     def _stacked(self, tables: list[dict[str, Any]]) -> "pd.DataFrame":
         if self.risks is not None:
@@ -241,6 +249,8 @@ def collect_assessment(
     rows = np.concatenate([part.rows for part in parts])
     found = [part.scores() for part in parts]
     by_part = {name: np.array([scores[name] for scores in found]) for name in found[0]}
+    if fit.family._metrics[0] != "deviance" and any(part.family != fit.family for part in parts):
+        by_part.pop("deviance", None)  # Each fold learned its own settings, and so has a deviance on its own scale.
     weights = np.array([part.outcome.weights.sum() for part in parts])
     by_time = dict.fromkeys(["brier", "auc"], np.empty((len(parts), 0, 2)))
     risks = None

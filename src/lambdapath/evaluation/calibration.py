@@ -5,7 +5,7 @@ regressed the outcome on the linear predictor.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lambdapath._support.types import Floats, Ints
 from lambdapath.evaluation.censoring import censoring_weights
 from lambdapath.families import Family, Outcome
 from lambdapath.families.cox import COMPETING
+from lambdapath.families.robust import weighted_quantiles
 from lambdapath.selection.folds import rows_by_code
 
 MIN_INFORMATIVE = 10  # With fewer rows or events than this, a group's own residuals say little about its error.
@@ -37,6 +38,29 @@ def compare_means(family: Family, codes: Ints, weights: Floats, observed: Floats
     is_chance, is_count = family._is_classifier, family.log_link or family._predicts_survival
     se = _standard_errors(codes, weights, observed, predicted, is_chance, is_count)
     return Comparison(weight, of_observed, of_predicted, se)
+
+
+def compare_quantiles(level: float, codes: Ints, weights: Floats, y: Floats, predicted: Floats) -> Comparison:
+    """Compare each group's mean prediction with what it would be, if moved to leave this share of the rows below.
+
+    The standard error is the binomial one of that share, over the residuals' density (Siddiqui, 1960). A group with
+    few rows beyond its quantile borrows the density of all rows, if that is lower.
+    """
+    residuals, tail = y - predicted, min(level, 1 - level)
+
+    def quantile_and_slope(rows: Any) -> tuple[float, float]:
+        share_se = np.sqrt(level * (1 - level)) * np.linalg.norm(weights[rows]) / weights[rows].sum()
+        step = min(2 * float(share_se), tail)
+        low, middle, high = weighted_quantiles(residuals[rows], weights[rows], [level - step, level, level + step])
+        return middle, (high - low) / (2 * step)
+
+    weight = np.bincount(codes, weights).astype(float)
+    mean = np.bincount(codes, weights * predicted) / weight
+    shift, slope = np.array(list(map(quantile_and_slope, rows_by_code(codes, len(weight))))).T
+    slope = np.maximum(slope, (tail * np.bincount(codes) < MIN_INFORMATIVE) * quantile_and_slope(slice(None))[1])
+    return Comparison(
+        weight, mean + shift, mean, slope * np.sqrt(level * (1 - level) * np.bincount(codes, weights**2)) / weight
+    )
 
 
 def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> Comparison:

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 MAX_LISTED = 20  # At most this many unselected variables are listed.
 MIN_LISTED_FREQUENCY = 0.25
 MAX_LEVELS = 30  # Of a variable with more levels, only the heaviest are shown.
-BEST_AT_ONE = ("observed_over_predicted", "calibration_slope")
 NOTABLE_ERRORS = 2  # A level is marked if it is off by more than this many standard errors.
 DEVIANCE_TOL = 1e-9  # Deviances within this relative distance count as equal.
 
@@ -105,6 +104,8 @@ def compared_quantity(record: "AssessmentRecord") -> str:
         return "events per row" if record.risks is None else "chance of an event"
     if record.family._is_classifier:
         return "chance"
+    if level := record.family._quantile_level:
+        return f"{level:g} quantile"
     return "rate" if record.per_exposure else "mean"
 
 
@@ -121,6 +122,9 @@ def _by_summary(record: "AssessmentRecord") -> Summary:
         f"* marks a difference of over {NOTABLE_ERRORS} standard errors, as about one level in 20 has by chance. The "
         f"errors take the rows as independent{', which those close in time seldom are' if record.is_forward else ''}."
     ]
+    family = record.family
+    if not (family._predicts_mean or family._quantile_level or family._predicts_survival):
+        notes.append(f"The {family.name} family does not aim at the mean, so with a skewed y every level may be off.")
     for name, table in record.by.groupby("variable", sort=False):
         shown = shown_levels(table)
         for line in shown.to_dict("records"):
@@ -157,6 +161,7 @@ def _scores_summary(record: "AssessmentRecord") -> Summary:
     labels = {"score": "model", "se": "se", "null": "null model"}
     columns = [name for name in labels if name in scores]
     rows = [["", *(labels[name] for name in columns), "better is"]]
+    ideals = {"observed_over_predicted": 1, "calibration_slope": 1, "coverage": record.family._quantile_level}
     by_time = {"brier": record.brier, "auc": record.auc} if len(record.brier) else {}
     for name, line in scores.iterrows():
         if name == "observed_over_predicted" and record.observed.min() < 0:
@@ -166,7 +171,7 @@ def _scores_summary(record: "AssessmentRecord") -> Summary:
         if name in by_time:
             lines = {f"{metric.label} at {format_number(time)}": at for time, at in by_time[name].iterrows()}
             lines |= {f"{metric.label}, mean": line} if len(lines) > 1 else {}
-        better = "nearer 1" if name in BEST_AT_ONE else "higher" if metric.higher_is_better else "lower"
+        better = f"nearer {ideals[name]:g}" if name in ideals else "higher" if metric.higher_is_better else "lower"
         rows += [[label, *(_cell(line[column]) for column in columns), better] for label, line in lines.items()]
     return Summary(title, opening, rows, _assessment_notes(record))
 
