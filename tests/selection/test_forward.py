@@ -75,6 +75,8 @@ def test_dates_may_be_written_as_text(table, form):
         lambda quarter: quarter.dt.strftime("Q%q %Y"),
         lambda quarter: quarter.dt.strftime("%b-%y"),
         lambda quarter: quarter.dt.strftime("%m/%Y"),
+        lambda quarter: [f"wave {k + 5}" for k in quarter.factorize(sort=True)[0]],
+        lambda quarter: [f"{1995 + k}/{(96 + k) % 100:02}" for k in quarter.factorize(sort=True)[0]],
         lambda quarter: quarter.dt.strftime("01/%m/%Y"),
         lambda quarter: quarter.dt.strftime("%Y%m").astype(int),
         lambda quarter: quarter.dt.start_time.dt.date,

@@ -1,7 +1,9 @@
 """The columns that `by=` names, and their division into the levels or bands in which a model is checked."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -38,9 +40,9 @@ class Grouping(NamedTuple):
     is_ordered: bool
 
 
-def read_by(by: Any, X: Any, covariates: Any, schema: Schema) -> dict[str, ByColumn]:
+def read_by(by: Any, X: Any, covariates: Any, schema: Schema, n_rows: int) -> dict[str, ByColumn]:
     """Read the columns that `by` names or holds. They may have missing values, and need not be predictors."""
-    wanted = _wanted_columns(by, schema)
+    wanted = _wanted_columns(by, schema, n_rows)
     if not wanted:
         return {}
     roles = {f"by[{name!r}]": value for name, value in wanted.items()}
@@ -59,6 +61,8 @@ def read_by(by: Any, X: Any, covariates: Any, schema: Schema) -> dict[str, ByCol
     columns = {}
     for name, role in zip(wanted, roles, strict=True):
         values, order = read.per_row[role], read.orders[role]
+        if tables and isinstance(roles[role], str) and values.dtype.kind == "M":
+            values = tables.holding(roles[role]).local_times(roles[role])
         if people := sources.people:
             places = np.zeros(people.n_genotyped, np.int64)  # The people who were not matched are not scored.
             places[people.in_genotypes] = np.arange(len(values))
@@ -69,7 +73,7 @@ def read_by(by: Any, X: Any, covariates: Any, schema: Schema) -> dict[str, ByCol
     return columns
 
 
-def _wanted_columns(by: Any, schema: Schema) -> dict[str, Any]:
+def _wanted_columns(by: Any, schema: Schema, n_rows: int) -> dict[str, Any]:
     """Return each column's values, or else its name in the data, by its name in the result."""
     if by is None:
         return {}
@@ -77,8 +81,8 @@ def _wanted_columns(by: Any, schema: Schema) -> dict[str, Any]:
         return {str(name): value for name, value in by.items()}
     if table := as_table(by):
         return {name: column.to_native() for name, column in zip(table.names, table.frame.iter_columns(), strict=True)}
-    if hasattr(by, "to_frame") and isinstance(getattr(by, "name", None), str) and hasattr(by, "dropna"):
-        return {by.name: by}
+    if getattr(by, "shape", None) == (n_rows,):
+        return {str(getattr(by, "name", None) or "by"): by}
     return {name: name for name in map(schema.key, by if np.iterable(by) and not isinstance(by, str) else [by])}
 
 
@@ -97,9 +101,10 @@ def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
     if scale is None:
         read = Labels.of(DistinctValues(found, list(distinct), order), declared=False)
         declared = {label: k for k, label in enumerate(read.order.values if read.order else ())}
-        labels = sorted(read.labels, key=lambda label: (declared.get(label, np.inf), as_float(label) or 0, label))
+        labels = sorted(set(read.labels) - {MISSING_LEVEL}, key=_natural_order)
+        labels.sort(key=lambda label: declared.get(label, len(declared)))
         position = {label: k for k, label in enumerate(labels)}
-        found = np.array([*map(position.get, read.labels), MISSING])[read.codes]
+        found = np.array([*(position.get(label, MISSING) for label in read.labels), MISSING])[read.codes]
     else:
         found, labels = _bands(scale[found], weights[known])
     codes = np.full(len(rows), MISSING)
@@ -107,6 +112,11 @@ def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
     if (codes == MISSING).any():
         codes, labels = np.where(codes == MISSING, len(labels), codes), [*labels, MISSING_LEVEL]
     return Grouping(codes, labels, scale is not None or bool(order and order.ranked))
+
+
+def _natural_order(label: str) -> tuple[float, str]:
+    """Sort numbers by their value, and put "week 9" before "week 10"."""
+    return as_float(label) or 0, re.sub(r"\d+", lambda digits: digits[0].zfill(MAX_DIGITS), label)
 
 
 def _on_a_scale(distinct: Array) -> Array | None:
@@ -118,7 +128,8 @@ def _on_a_scale(distinct: Array) -> Array | None:
         return np.array(cells)
     if all(hasattr(cell, "strftime") or could_be_date(str(cell)) for cell in cells):
         with suppress(InputError):
-            return read_row_times(distinct, None, Argument("by"))
+            local = [cell.replace(tzinfo=None) if isinstance(cell, datetime) else cell for cell in cells]
+            return read_row_times(np.array(local, object), None, Argument("by"))
     return None
 
 
@@ -137,7 +148,9 @@ def _bands(values: Array, weights: Floats) -> tuple[Ints, list[str]]:
 def _told_apart(values: Array) -> list[str]:
     """Write some distinct values as briefly as keeps them distinct."""
     if values.dtype.kind == "m":
-        return list(map(str, values))
+        import pandas as pd
+
+        return pd.TimedeltaIndex(values).astype(str).tolist()
     if values.dtype.kind == "M":
         choices = (np.datetime_as_string(values, unit).tolist() for unit in ("D", "m", "s", "ns"))
     else:

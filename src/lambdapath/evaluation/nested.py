@@ -161,7 +161,7 @@ def assess(
     values |= {"subjects": assess_options.subjects, "forward": fold_options.forward}
     whole = MemoryTraining.read(X, values, procedure.options)
     dataset = whole.dataset
-    by = read_by(assess_options.by, X, procedure.options.encoding.covariates, dataset.schema)
+    by = read_by(assess_options.by, X, procedure.options.encoding.covariates, dataset.schema, len(dataset.usable))
     folds = _outer_folds(dataset, outer)
     if outer.labelled and assess_options.outer is fold_options.folds and len(folds) < 3:
         raise _needs_outer("has only two labels, and nesting needs three")

@@ -174,6 +174,12 @@ class Table:
         labels = Labels.of(found, declared=False)
         return np.array([*labels.labels, None], dtype=object)[labels.codes], labels.order
 
+    def local_times(self, name: str) -> Array:
+        """Read a column of dates as its own clocks show them. `values` would convert any time zone to UTC."""
+        series = self._series(name)
+        has_zone = getattr(series.dtype, "time_zone", None)
+        return np.array((series.dt.replace_time_zone(None) if has_zone else series).to_numpy())
+
     def is_number(self, name: str) -> bool:
         return name in self._numeric or self._sparse(name) is not None
 

@@ -4,6 +4,8 @@ Text is parsed by trying each of a list of formats on the whole column. A format
 would read 01/02 and 13/02 in different ways, and so put some of the future among a fold's training rows.
 """
 
+import re
+from datetime import timedelta
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -22,9 +24,10 @@ if TYPE_CHECKING:
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "%d %m %Y", "%m %d %Y", "%y %m %d"
 FORMATS = (
     "%Y %m %d", DAY_FIRST, MONTH_FIRST, "%d %m %y", "%m %d %y", YEAR_FIRST, "%d %b %Y", "%b %d %Y", "%Y %b %d",
-    "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%Y m %m", "%b %Y", "%Y %b", "%b %y", "%G w %V %u",
+    "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y", "%G w %V %u",
 )  # fmt: skip
 CLOCK = r"(?i)^(.*?)(?:[ T:_]*?(?:(?<=\d{4}):|(?<![\d:]))(\d\d?:\d\d.*))?$"
+NUMBERED = re.compile(r"\D*(\d+|\d{4}\D+\d+)\D*")  # one number, or a year and then another number
 QUARTERS = {"1": "jan", "2": "apr", "3": "jul", "4": "oct"}
 MAX_SHORT_YEARS = 90  # Years of two digits that seem to span more than this were put in the wrong centuries.
 ADVICE = " Write every date in one way, such as 2024-01-31."
@@ -46,8 +49,10 @@ def read_row_times(values: Array, order: CategoryOrder | None, argument: Argumen
         return as_numbers(values, argument.name)
     elif all(isinstance(cell, pd.Period) for cell in cells):
         times = pd.DatetimeIndex([cell.start_time for cell in cells]).to_numpy()
-    elif all(as_float(str(cell)) is not None for cell in cells):
-        times = np.unique(np.array(cells, float), return_inverse=True)[1].astype("m8[s]")
+    elif all(isinstance(cell, timedelta) for cell in cells):
+        times = pd.to_timedelta(cells).to_numpy()
+    elif (numbers := _numbers_in([str(cell).strip() for cell in cells])) is not None:
+        times = np.unique(numbers, axis=0, return_inverse=True)[1].ravel().astype("m8[s]")
     else:
         times = _parse_dates(pd.Series(cells, dtype=object).map(str).str.strip(), codes, argument)
     return np.append(times, times.dtype.type("NaT", "s"))[codes]
@@ -61,6 +66,18 @@ def is_quantity(times: Array) -> bool:
     months = np.where((known >= 10**7).all(), known // 100, known)
     is_month = (months >= 1800_00) & (months < 2200_00) & (months % 100 >= 1) & (months % 100 <= 12)
     return not (is_month & (known % 1 == 0)).all()
+
+
+def _numbers_in(cells: list[str]) -> Array | None:
+    """Return the numbers that order some labels, if all are numbers, or are alike as "week 7" or "2019/20" are."""
+    if all(as_float(cell) is not None for cell in cells):
+        return np.array(cells, float)
+    if not NUMBERED.fullmatch(cells[0]):
+        return None
+    found = [NUMBERED.fullmatch(cell) for cell in cells]
+    if not all(found) or len({re.sub(r"\d+", "0", cell) for cell in cells}) > 1:
+        return None
+    return np.array([re.findall(r"\d+", cell) for cell in cells], float)
 
 
 def _parse_dates(cells: "pd.Series", codes: Ints, argument: Argument) -> Array:
