@@ -325,7 +325,7 @@ def evaluate(
 
     null = null_model(resolver.fit) or model
     new, outcome = read_scored(model, X, given, unseen, np.union1d(model.variables, null.variables))
-    columns = read_by(by, X, given.get("covariates"), model.schema, len(eta))
+    columns = read_by(by, X, given.get("covariates"), model.schema, len(new.usable))
     rows = np.flatnonzero(outcome.weights)
     eta = model.linear(new)
     if not len(rows):
