@@ -38,7 +38,7 @@ from lambdapath.inputs.arguments import choice, flag, fraction, integer, number,
 from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.schema import Variable
 from lambdapath.inputs.variants import ABSENT_CHOICES
-from lambdapath.presentation.effects import EffectList
+from lambdapath.presentation.effects import EffectList, ranked_terms
 from lambdapath.presentation.equation import Equation
 from lambdapath.presentation.explanation import Explanation
 from lambdapath.presentation.formatting import MAX_DIGITS, encodable, title, weight_name
@@ -63,8 +63,6 @@ MARKED_RULES = ("min", "1se")  # the rules that figures and summaries show after
 MAX_PLOTTED_FACTORS = 20
 MAX_PLOTTED_EFFECTS = 48
 MAX_PLOTTED_VARIANTS = 6
-LABELS_IN_ONE_PANEL = 10  # the number of curves that `plot` names by default
-LABELS_IN_EACH_PANEL = 6  # the same, if there are several outputs
 # For each curve, the family that predicts it, and what to tell someone who asks the other survival family for it.
 CURVE_FAMILIES = {
     "survival": ("cox", " It models one cause, and so not the chance of surviving them all. Use incidence."),
@@ -660,7 +658,8 @@ class Result:
         x : {"lambda", "deviance", "l1"}, default "lambda"
             The horizontal axis: λ, the share of deviance explained, or the L1 norm of the standardized coefficients.
         labels : int, optional
-            How many curves to name in each panel, if they fit. The default is 10, or 6 with several panels.
+            How many curves to name in each panel, if they fit. By default, those of the models that cross-validation
+            chose, and at least 10, or 6 with several panels.
         outputs : label or list of labels, optional
             The classes or responses to draw, in a panel each. By default, all.
         gamma : float, optional
@@ -687,8 +686,7 @@ class Result:
         choice(scale, "scale", Y_LABELS)
         choice(x, "x", X_LABELS)
         wanted = self._output_indices(outputs)
-        if labels is None:
-            labels = LABELS_IN_ONE_PANEL if len(wanted) == 1 else LABELS_IN_EACH_PANEL
+        labels = None if labels is None else integer(labels, "labels", 0)
         summary = self._summary()
         gamma = self._plotted_gamma(gamma)
         view = path_view(self._fit, gamma, scale == "standardized")
@@ -697,7 +695,7 @@ class Result:
         if curve and not curve.is_winner:  # Also draw the curve of the best γ.
             curves.append(curve_view(summary, self._resolve("min", None)[1]) or curve)
         points = len(self.lambdas) if flag(tail, "tail") else points_to_show(view.drawn[:, wanted], curve, marks)
-        options = PathFigureOptions(scale, x, integer(labels, "labels", 0), wanted, points, summary.advice())
+        options = PathFigureOptions(scale, x, labels, wanted, points, summary.advice())
         return draw_path(view, curves, marks, options, ax)
 
     def plot_events(self, *, most: int = 30, ax: AxesLike = None) -> "Figure":
@@ -739,6 +737,9 @@ class Result:
     ) -> "Figure":
         """Draw each variable's effect over the distribution of its training rows, the largest effect first.
 
+        All panels have the same scale. More than four straight lines share one bar chart, unless they are named in
+        `variables`, or `ax` has an axes for each.
+
         Parameters
         ----------
         at : float or str, optional
@@ -763,9 +764,7 @@ class Result:
         fit = self._fit
         model = self._model(at, gamma)
         effect_lists = {output: EffectList(fit, model, output) for output in self._output_indices(outputs)}
-        sizes = np.max([effects.sizes for effects in effect_lists.values()], axis=0)
-        used = np.unique(np.concatenate([effects.terms for effects in effect_lists.values()]))
-        terms = used[np.argsort(-sizes[used], kind="stable")].tolist()
+        terms = ranked_terms(effect_lists.values()).tolist()
         notes = [Explanation(self._summary(), model).describe_lambda()]
         if variables is not None:
             terms = self._named_terms(variables, terms)
@@ -776,9 +775,8 @@ class Result:
         elif len(terms) > MAX_PLOTTED_EFFECTS:
             notes.append(f"the {MAX_PLOTTED_EFFECTS} largest of {len(terms):,} effects")
             terms = terms[:MAX_PLOTTED_EFFECTS]
-        if fit.histograms.by_position or (fit.schema.factors and fit.settings.n_dropped is not None):
-            notes.append(f"grey bars: {weight_name(fit)}")
-        return EffectFigure(fit, effect_lists).draw(terms, f"{title(fit, 'model')}\n{'; '.join(notes)}", ax)
+        heading = f"{title(fit, 'model')}\n{'; '.join(notes)}"
+        return EffectFigure(fit, effect_lists).draw(terms, heading, ax, joins_lines=variables is None)
 
     def plot_relativities(
         self, at: At = None, *, factors: Names | None = None, gamma: float | None = None, ax: AxesLike = None
@@ -1091,7 +1089,9 @@ class Result:
     def report(
         self, file: FileName, at: At = None, *, gamma: float | None = None, assessment: Assessment | None = None
     ) -> None:
-        """Write an interactive HTML report, in which the reader moves λ. It is one file, and works offline.
+        """Write an HTML report that opens with plain findings, and in which the reader can move λ.
+
+        It is one file, and works offline.
 
         Parameters
         ----------
@@ -1101,7 +1101,8 @@ class Result:
             The model that the page opens with, as for `coef`. Without cross-validation, the default is the middle of
             the grid.
         assessment : Assessment, optional
-            The result of `evaluate` or `assess`, whose scores and figures are added to the page.
+            The result of `evaluate` or `assess`, whose scores and figures are added to the page. The findings quote
+            it while the page shows the model that it assessed.
         """
         from lambdapath.presentation.report import render_report
 
@@ -1113,8 +1114,8 @@ class Result:
         model = self._model(at, gamma)
         with replacing(file) as draft:
             events = PathEvents.exact_if_cheap(self._resolver)
-            sections = [] if assessment is None else assessment._report_sections()
-            draft.write_text(render_report(summary, model, events, sections), "utf-8")
+            record, sections = (assessment._record, assessment._report_sections()) if assessment else (None, [])
+            draft.write_text(render_report(summary, model, events, record, sections), "utf-8")
 
     def __repr__(self) -> str:
         return encodable(self._summary().text())

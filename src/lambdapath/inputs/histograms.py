@@ -1,4 +1,4 @@
-"""Histograms of the numeric variables, which the figures draw under the variables' effects.
+"""Histograms and typical values of the numeric variables, over which their effects are drawn and stated.
 
 They are computed from a small subsample of the training rows, and only when a figure or a saved file needs them.
 """
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.values import Values
 
@@ -17,16 +16,36 @@ MAX_ENTRIES = 2**17  # The size of the subsample, which takes little time to cop
 MIN_ROWS = 100  # The subsample has this many rows even if it then exceeds MAX_ENTRIES.
 MAX_BINS = 24
 SHARE_DIGITS = 4
+TYPICAL_SHARE = 0.1  # This share of the weight lies below the low typical value, and as much above the high one.
+TAIL_SHARE = 0.01  # A histogram leaves out a tail with this share of the weight,
+MAX_TAIL_LENGTH = 0.5  # if it is longer than this fraction of the range between the tails.
 # Multiples of this number spread evenly over (0, 1), so the subsample follows no period in the rows.
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Histogram(NamedTuple):
-    """Bins of equal width from `low` to `high`, with each bin's share of the total weight."""
+    """Bins of equal width from `low` to `high`, with each bin's share of the total weight.
+
+    The bins leave out a long, thin tail. Files that were saved without the last two fields have None for them.
+    """
 
     low: float
     high: float
     shares: list[float]
+    typical: list[float] | None = None  # a low and a high value, which differ unless the sample is constant
+    extremes: list[float] | None = None  # the lowest and the highest value
+
+    @property
+    def whole_range(self) -> tuple[float, float]:
+        """The range of the bins, with any tails that they leave out."""
+        low, high = self.extremes or (self.low, self.high)
+        return min(low, self.low), max(high, self.high)
+
+    @property
+    def typical_values(self) -> list[float]:
+        """The `typical` values, or an estimate of them from the bins."""
+        edges = np.linspace(self.low, self.high, len(self.shares) + 1)
+        return self.typical or _typical((edges[:-1] + edges[1:]) / 2, np.array(self.shares))
 
 
 @dataclass(frozen=True)
@@ -64,29 +83,57 @@ class Histograms:
     """The histograms by variable. Binning waits until they are needed, and a pickle holds the bins but no rows."""
 
     def __init__(self, source: RowSubsample | dict[int, Histogram]) -> None:
-        self._source = source
+        self._subsample = source if isinstance(source, RowSubsample) else None
+        self._binned: dict[int, Histogram | None] = {} if isinstance(source, RowSubsample) else dict(source)
 
-    @cached_property
+    def get(self, position: int) -> Histogram | None:
+        if position not in self._binned and (subsample := self._subsample):
+            k = subsample.positions.searchsorted(position)
+            if position in subsample.positions[k : k + 1]:
+                self._binned[position] = _binned(subsample.values[:, k].astype(float), subsample.weights)
+        return self._binned.get(position)
+
+    @property
     def by_position(self) -> dict[int, Histogram]:
-        if not isinstance(subsample := self._source, RowSubsample):
-            return subsample
-        columns = zip(subsample.positions.tolist(), subsample.values.T.astype(float), strict=True)
-        return {position: _binned(x, subsample.weights) for position, x in columns if not np.isnan(x).all()}
+        positions = self._subsample.positions.tolist() if self._subsample else self._binned
+        return {position: histogram for position in positions if (histogram := self.get(position))}
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_source": self.by_position}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._subsample, self._binned = None, state["_source"]
 
-def _binned(x: Floats, weights: Floats) -> Histogram:
-    known = ~np.isnan(x)
-    x, weights = x[known], weights[known]
-    low = float(x.min())
-    high = float(x.max())
+
+def _binned(x: Floats, weights: Floats) -> Histogram | None:
+    order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
+    x, weights = x[order], weights[order]
+    if not weights.any():
+        return None
+    extremes = [x.item(0), x.item(-1)]
+    first, last = _quantiles(x, weights, [TAIL_SHARE, 1 - TAIL_SHARE])
+    longest = MAX_TAIL_LENGTH * (last - first) or math.inf
+    low, high = (end if abs(end - tail) <= longest else tail for end, tail in zip(extremes, (first, last), strict=True))
     bins = MAX_BINS
     if not (x % 1).any():  # For integers, each bin covers the same number of values.
-        width = np.ceil((high - low + 1) / MAX_BINS)
-        bins = int(np.ceil((high - low + 1) / width))
+        width = math.ceil((high - low + 1) / MAX_BINS)
+        bins = math.ceil((high - low + 1) / width)
         low -= 0.5
-        high = float(low + bins * width)
-    row_bins = ((x - low) / ((high - low) or 1) * bins).astype(np.int64).clip(max=bins - 1)
-    return Histogram(low, high, (np.bincount(row_bins, weights, bins) / weights.sum()).round(SHARE_DIGITS).tolist())
+        high = low + bins * width
+    inside = slice(x.searchsorted(low), x.searchsorted(high, "right"))
+    row_bins = ((x[inside] - low) / ((high - low) or 1) * bins).astype(np.int64).clip(max=bins - 1)
+    shares = np.bincount(row_bins, weights[inside], bins) / weights.sum()
+    return Histogram(low, high, shares.round(SHARE_DIGITS).tolist(), _typical(x, weights), extremes)
+
+
+def _typical(x: Floats, weights: Floats) -> list[float]:
+    """Return two percentiles of sorted values. If one value holds both, pair it with the median of the others."""
+    low, high = _quantiles(x, weights, [TYPICAL_SHARE, 1 - TYPICAL_SHARE])
+    if low == high and (others := weights * (x != low)).any():
+        return sorted([low, *_quantiles(x, others, [0.5])])
+    return [low, high]
+
+
+def _quantiles(x: Floats, weights: Floats, shares: list[float]) -> list[float]:
+    below = weights.cumsum()
+    return x[below.searchsorted(np.multiply(shares, below[-1]))].tolist()

@@ -1,9 +1,10 @@
 """The model at one λ, listed term by term. The explanation, the effect figures and the report all show this list.
 
 A term is one variable or one interaction. `results.effects` supplies its effect as a table of polynomial pieces, and
-this module adds what a reader needs: labels, row counts, a measure of size, and points to draw.
+this module adds what a reader needs: labels, row counts and a measure of size.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -105,6 +106,13 @@ class EffectList:
         return EffectEntry(effect, effect.shape.value, size, _numeric_items(effect, unit_of(self.fit, term)))
 
 
+def ranked_terms(lists: Collection[EffectList]) -> Ints:
+    """Return the terms that any of these outputs uses, by their largest spread."""
+    sizes = np.max([listed.sizes for listed in lists], axis=0)
+    used = np.unique(np.concatenate([listed.terms for listed in lists]))
+    return used[np.argsort(-sizes[used], kind="stable")]
+
+
 def unpenalized_terms(fit: Fit) -> tuple[Mask, Mask]:
     """Return, for each term, whether any of its columns is unpenalized, and whether all are."""
     terms = fit.encoder.column_terms
@@ -144,19 +152,25 @@ def _band_items(effect: MainEffect) -> list[EffectItem]:
 
 def _numeric_items(effect: MainEffect, unit: str) -> list[EffectItem]:
     """List a slope, or points along a curve. A missing value is compared with the variable's centre."""
-    rows, missing = effect.counts[1], effect.bins.missing
     if effect.slope is not None:
-        items = [EffectItem("", effect.slope, unit, rows[:missing].sum())]
+        items = [EffectItem("", effect.slope, unit, effect.counts[1, : effect.bins.missing].sum())]
     else:
         x = _round_numbers(effect.bins.centres[KNOWN_BINS][1:])
         items = [
             EffectItem(f"at {format_value(at)}", value) for at, value in zip(x, effect.at(x).tolist(), strict=True)
         ]
-    at_centre = effect.at(np.array([effect.distribution.centre])).item()
+    return [*items, *missing_item(effect)]
+
+
+def missing_item(effect: MainEffect) -> list[EffectItem]:
+    """Return the item for a numeric variable's missing values, if it had any and their effect is not 0."""
+    missing = effect.bins.missing
+    if not (effect.fills_missing and (rows := effect.counts.item(1, missing))):
+        return []
+    at_centre = 0.0 if effect.base is not None else effect.at(np.array([effect.distribution.centre])).item()
     extra = effect.values.item(missing) - at_centre
-    if effect.fills_missing and rows[missing] and abs(extra) > ROUNDING_TOL * np.abs(effect.values).max():
-        items.append(EffectItem(MISSING_LEVEL, extra, rows=rows.item(missing)))
-    return items
+    is_rounding = abs(extra) <= ROUNDING_TOL * np.abs(effect.values).max()
+    return [] if is_rounding else [EffectItem(MISSING_LEVEL, extra, rows=rows)]
 
 
 def _round_numbers(x: Floats) -> Floats:
@@ -189,7 +203,7 @@ def _interaction_items(fit: Fit, effect: Interaction) -> list[EffectItem]:
     unit = f"{PER_UNIT} of {' × '.join(per)}" if per else ""
     return [
         EffectItem(", ".join(filter(None, [labels[0][i], labels[1][j]])), values.item(i, j), unit, rows.item(i, j))
-        for i, j in np.argwhere(values).tolist()
+        for i, j in np.argwhere(np.abs(values) > ROUNDING_TOL * np.abs(values).max(initial=0)).tolist()
     ]
 
 
@@ -197,25 +211,6 @@ def _centred_name(fit: Fit, bins: Bins) -> str:
     centre = bins.centres.item(0)
     digits = digits_for_spread(centre, deviation_of(fit, bins.variable.position))
     return f"({bins.variable.name} {'+' if centre < 0 else '-'} {format_value(abs(centre), digits)})"
-
-
-def levels_to_draw(effects: list[MainEffect], limit: int) -> Ints:
-    """Choose at most `limit` levels of a factor for a chart: the base, and those with most weight × effect².
-
-    They are sorted by effect, unless the factor is ordered or the chart shows several outputs.
-    """
-    first = effects[0]
-    values = np.array([effect.values for effect in effects])[:, KNOWN_BINS]
-    weights = first.counts[0, KNOWN_BINS]
-    # Effects are measured from the median, where a lasso leaves most levels.
-    typical = np.quantile(values, 0.5, axis=1, keepdims=True, method="lower")
-    importance = weights * ((values - typical) ** 2).sum(axis=0)
-    importance[first.base] = np.inf
-    seen = np.flatnonzero(weights > 0)
-    shown = np.sort(seen[np.lexsort([-weights[seen], -importance[seen]])[:limit]])
-    if first.bins.variable.ranked or len(effects) > 1:
-        return shown
-    return shown[np.argsort(-values[0, shown], kind="stable")]
 
 
 def term_shapes(fit: Fit) -> dict[int, Shape]:
@@ -254,15 +249,15 @@ def _span_coefs(solution: Solution, span: slice) -> Floats:
 
 
 def number_range(fit: Fit, position: int) -> tuple[float, float]:
-    """Return the range over which to draw a numeric variable, from its histogram, knots or moments."""
+    """Return the range of a numeric variable, from its histogram, knots or moments."""
     if fit.schema.is_variant(position):
         return COUNT_RANGE
     ends: list[float] = []
-    if histogram := fit.histograms.by_position.get(position):
-        ends += [histogram.low, histogram.high]
+    if histogram := fit.histograms.get(position):
+        ends += histogram.whole_range
     knots = Distribution.of(fit, position).bins.cuts
     if len(knots):
-        margin = 0.0 if histogram and histogram.low <= knots[0] and knots[-1] < histogram.high else KNOT_MARGIN
+        margin = 0.0 if histogram and ends[0] <= knots[0] and knots[-1] < ends[1] else KNOT_MARGIN
         margin *= np.ptp(knots) or abs(knots[0]) or 1
         ends += [knots[0] - margin, knots[-1] + margin]
     elif not histogram:
@@ -274,8 +269,8 @@ def number_range(fit: Fit, position: int) -> tuple[float, float]:
 
 def may_be_boolean(fit: Fit, position: int) -> bool:
     """Return whether a numeric variable may have held only 0 and 1 in training."""
-    if histogram := fit.histograms.by_position.get(position):
-        return (histogram.low, histogram.high) in BINARY_HISTOGRAM_RANGES
+    if histogram := fit.histograms.get(position):
+        return histogram.whole_range in BINARY_HISTOGRAM_RANGES
     low, high = number_range(fit, position)
     return low >= -1 and high <= 2
 
@@ -293,22 +288,3 @@ def reference_label(fit: Fit, effect: MainEffect) -> str:
 def deviation_of(fit: Fit, position: int) -> float:
     """Return a numeric variable's standard deviation, which is that of its first column."""
     return fit.deviations.item(fit.encoder.first_column(position))
-
-
-def effect_points(fit: Fit, effect: MainEffect, points: int) -> tuple[Floats, Floats]:
-    """Return x and the effect at x, for drawing a numeric variable. A curve gets about `points` points.
-
-    Bands are relative to the base band, and lines and curves to the variable's centre.
-    """
-    low, high = number_range(fit, effect.term)
-    cuts = effect.bins.cuts
-    if effect.base is not None:
-        return np.concatenate([[low], cuts, [high]]).repeat(2)[1:-1], effect.values[KNOWN_BINS].repeat(2)
-    if effect.shape is Shape.LINE:
-        # A histogram of integers overhangs their range by half a unit.
-        inset = 0.5 if low % 1 == high % 1 == 0.5 and high - low > 1 else 0.0
-        x = np.array([low + inset, high - inset])
-        return x, effect.pieces.table[0, 1, 0] * (x - effect.distribution.centre)
-    cuts = effect.distribution.bins.cuts  # These cuts are dense where the rows are, which is where the curve can bend.
-    x = np.union1d(np.linspace(low, high, points), cuts[np.linspace(0, len(cuts) - 1, points).astype(int)])
-    return x, effect.at(x)

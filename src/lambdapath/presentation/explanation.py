@@ -37,6 +37,7 @@ from lambdapath.presentation.formatting import (
     format_value,
     html_paragraph,
     html_text,
+    joined,
     list_names,
     output_title,
     printable,
@@ -55,7 +56,6 @@ MAX_ENTRIES_PER_OUTPUT = 5  # This limit applies instead when there are several 
 MAX_UNPENALIZED = 50
 MAX_OUTPUTS = 12
 MAX_DUPLICATES = 5
-N_LARGEST_NAMED = 3
 MAX_ALIGNED_LABEL = 36  # A longer label pushes its own line to the right, and does not widen the column.
 
 MAX_ITEMS = 6  # An entry lists at most this many levels or points.
@@ -145,7 +145,7 @@ class Explanation:
             "no offset": "offset" in fit.schema.roles,
         }
         given = [text for text, holds in conditions.items() if holds]
-        where = f", with {_joined(given)}" if given else ""
+        where = f", with {joined(given)}" if given else ""
         noun = "Intercept" if fit.settings.intercept else "No intercept was fitted. Starting point"
         text = f"{noun}: {self._intercept_text(effects.base)}{where}."
         if has_numbers:
@@ -154,13 +154,6 @@ class Explanation:
         if effects.has_interactions:
             text += " Where two variables interact, each one's own effect is that with the other as it is here."
         return text
-
-    def largest(self, listed: EffectList) -> list[str]:
-        """Name the largest effects, unless that would name them all."""
-        if len(listed.terms) <= N_LARGEST_NAMED:
-            return []
-        names = [self._fit.encoder.term_name(term) for term in listed.terms[:N_LARGEST_NAMED].tolist()]
-        return [f"The effects with the largest spread are those of {_joined(names)}."]
 
     def choice(self) -> str:
         return " ".join(self._summary.choice(self._model))
@@ -280,10 +273,6 @@ def _duplicate_remarks(fit: Fit, model: FittedModel) -> list[str]:
     if len(remarks) > MAX_DUPLICATES + 1:
         remarks[MAX_DUPLICATES:] = [f"{len(remarks) - MAX_DUPLICATES:,} more columns in the model have duplicates."]
     return remarks
-
-
-def _joined(phrases: list[str]) -> str:
-    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"
 
 
 class EffectWording:

@@ -9,9 +9,11 @@ import sys
 import textwrap
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from html import escape
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -34,6 +36,7 @@ MAX_DIGITS = 17  # A double has no more significant digits than this.
 PLAIN_NOTATION = (1e-4, 1e12)  # Magnitudes outside this range are written with an exponent.
 MIN_GROUPED_VALUE = 10_000
 LINE_WIDTH = 100
+MAX_NAME_LENGTH = 40  # A figure shortens a longer name.
 MAX_NAMED = 12  # A sentence lists at most this many names.
 ASCII_SPELLINGS = {"λ": "lambda", "η": "eta", "γ": "gamma", "Φ": "Phi", "×": "*", "≥": ">=", "≤": "<="}
 ASCII_SPELLINGS |= {"²": "^2", "³": "^3", "−": "-", "–": "-", "…": "..."}
@@ -132,6 +135,37 @@ def list_names(names: Sequence[str], total: int | None = None, limit: int = MAX_
     return f"{', '.join(shown)} and {more:,} more" if more else ", ".join(shown)
 
 
+def joined(phrases: Sequence[str]) -> str:
+    """Join phrases as in "a, b and c"."""
+    return phrases[0] if len(phrases) == 1 else f"{', '.join(phrases[:-1])} and {phrases[-1]}"
+
+
+def shortened(name: str, length: int = MAX_NAME_LENGTH) -> str:
+    name = printable(name)
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
+
+
+def shortened_apart(names: Iterable[str], length: int = MAX_NAME_LENGTH) -> list[str]:
+    """Shorten names so that different ones stay different.
+
+    Names that would become the same show the part in which they first differ. If that fails too, they are numbered.
+    """
+    names = list(map(printable, names))
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[shortened(name, length)].append(name)
+    labels = {}
+    for label, group in alike.items():
+        head = length // 3
+        common = len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*group, strict=False))))
+        start = max(common - head // 2, head)
+        parts = [f"{name[:head]}…{shortened(name[start:], length - head - 1)}" for name in group]
+        if len(set(parts)) < len(group):
+            parts = [f"{label} ({k + 1})" for k in range(len(group))]
+        labels |= dict(zip(group, parts if len(group) > 1 else [label], strict=True))
+    return [labels[name] for name in names]
+
+
 def capitalized(phrase: str) -> str:
     return phrase[:1].upper() + phrase[1:]
 
@@ -173,6 +207,16 @@ def response_name(fit: Fit) -> str:
     if names and len(names) == 1:
         return names[0]
     return "the response" if fit.n_outputs > 1 and fit.schema.classes is None else "y"
+
+
+def outcome_name(fit: Fit) -> str:
+    """Name what the model predicts. A survival model predicts its event, which is the last column of y."""
+    names = fit.schema.roles["y"] or []
+    if fit.family._predicts_survival:
+        return f"the event ({names[-1]})" if names else "the event"
+    if fit.n_outputs > 1 and fit.schema.classes is None:
+        return joined(names) if 0 < len(names) <= MAX_RESPONSES else counted(fit.n_outputs, "response")
+    return response_name(fit)
 
 
 def title(fit: Fit, noun: str) -> str:

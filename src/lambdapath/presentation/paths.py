@@ -275,7 +275,9 @@ class CurveView:
     def limits(self) -> tuple[float, float]:
         """The range of scores to draw. An overfitted score can be huge, and must not flatten the rest."""
         margin = SCORE_MARGIN * self.relevant_range or np.inf
-        return self.best - margin, self.best + margin
+        # An error bar that nearly reaches 0 would stretch a log scale.
+        lowest = self.best / LOG_SCALE_RATIO if 0 < self.best < self.threshold else -np.inf
+        return max(self.best - margin, lowest), self.best + margin
 
 
 def path_view(fit: Fit, gamma: float, standardized: bool = True) -> PathView:

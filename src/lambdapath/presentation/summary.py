@@ -99,17 +99,42 @@ class ModelSummary:
             sentences.append("This is the grid's smallest λ, so a smaller one might do better.")
         return sentences + self.warnings() + self.advice()
 
+    def rules_for(self, model: FittedModel) -> list[str]:
+        """Return the names of the rules that chose this model."""
+        return [name for name, choice in self.chosen.items() if choice == self._grid_index(model)]
+
+    def scored_index(self, model: FittedModel) -> GridIndex | None:
+        """Return this model's point in the search, if it has a usable score there."""
+        index = self._grid_index(model)
+        return index if self.validation and index is not None and self.validation.best.eligible[index] else None
+
+    def baseline(self) -> tuple[float, bool]:
+        """Return the score at the first λ, or NaN if it has none, and whether it stands for the empty model."""
+        assert self.validation
+        curve, metric = self.validation.best, Metric(self.validation.metric)
+        # A fold may have one tiny coefficient there. That can rank or classify rows well, unlike the empty model.
+        is_empty = self._is_empty(0) and not (metric.compares_rows or metric.name == "error_rate")
+        return curve.mean.item(-1, 0) if curve.eligible[-1, 0] else np.nan, is_empty
+
+    @property
+    def has_no_clear_gain(self) -> bool:
+        """Whether the path starts empty, and no λ beat that by more than one standard error."""
+        if self.validation is None or not self._is_empty(0) or self._is_empty(-1):
+            return False
+        start = GridIndex(len(self.fit.gammas) - 1, 0)
+        return self._is_empty(self.chosen["min"].lam) or self._standard_errors_from_best(start) <= 1
+
     def warnings(self) -> list[str]:
         """Return a warning if the penalized columns do not clearly improve the cross-validated score."""
         if self.validation is None or not self._is_empty(0) or self._is_empty(-1):
             return []
         if self._is_empty(self.chosen["min"].lam):
             return [f"No λ beat {self._empty_name}."]
-        errors = self._standard_errors_from_best(GridIndex(len(self.fit.gammas) - 1, 0))
-        if errors <= 1:
+        if self.has_no_clear_gain:
             return [f"No λ beat {self._empty_name} by more than one standard error of the {self._paired} differences."]
         if not self._is_empty(self.chosen["1se"].lam):
             return []
+        errors = self._standard_errors_from_best(GridIndex(len(self.fit.gammas) - 1, 0))
         clearly = f", although lambda_min beats it by {self._describe_errors(errors)}" if errors < np.inf else ""
         return [f"The one-standard-error rule gives {self._empty_name}{clearly}."]
 
@@ -160,10 +185,8 @@ class ModelSummary:
         return GridIndex(self.fit.gammas.index(model.gamma), model.index)
 
     def _rule_sentence(self, model: FittedModel) -> list[str]:
-        index = self._grid_index(model)
-        for name, choice in self.chosen.items():
-            if choice == index:
-                return [f"The {RULES[name].title} chose this λ: {RULES[name].reason.format(scored=self.scored)}."]
+        for name in self.rules_for(model):
+            return [f"The {RULES[name].title} chose this λ: {RULES[name].reason.format(scored=self.scored)}."]
         for name, choice in self.chosen.items():
             if choice.lam == model.index:
                 return [f"The {RULES[name].title} chose this λ, but with γ = {self.fit.gammas[choice.gamma]:g}."]
@@ -176,14 +199,12 @@ class ModelSummary:
         """
         assert self.validation
         curve, best = self.validation.best, self.chosen["min"]
-        start = GridIndex(len(curve.gammas) - 1, 0)
-        gain = curve.mean[best] - curve.mean[start]
-        if not curve.eligible[start] or not gain or index.lam == 0:
+        first, is_empty = self.baseline()
+        gain = curve.mean[best] - first
+        if np.isnan(first) or not gain or index.lam == 0:
             return []
-        # At the first λ, a fold may have one tiny coefficient. That can rank rows well, unlike the empty model.
-        is_empty = self._is_empty(0) and not Metric(self.validation.metric).compares_rows
         baseline = self._empty_name if is_empty else "the grid's strongest penalty"
-        score = format_number(curve.mean[start])
+        score = format_number(first)
         if index == best:
             return [f"That of {baseline} is {score}."]
         share = (curve.mean[best] - curve.mean[index]) / gain

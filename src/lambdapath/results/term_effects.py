@@ -299,6 +299,11 @@ class Effects:
                 columns = self.fit.encoder.plain_columns[self.fit.encoder.plain.searchsorted(positions)]
                 yield Slopes(positions, self.coefs[columns], self.fit.means[columns])
 
+    def main(self, position: int) -> MainEffect:
+        effect = self[position]
+        assert isinstance(effect, MainEffect)
+        return effect
+
     def __getitem__(self, term: int) -> MainEffect | Interaction:
         return self.coded.get(term) or _fitted_effect(self.fit, term, self.coefs, [], None)
 

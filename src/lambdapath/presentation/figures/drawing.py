@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lambdapath._support.types import Floats
 from lambdapath.errors import Argument, InputError
-from lambdapath.presentation.formatting import INK, format_number, format_value, printable
+from lambdapath.presentation.formatting import INK, format_number, format_value, shortened_apart
 
 SMALL_FONT = 8.5  # Font sizes are in points.
 LABEL_FONT = 9.0
@@ -21,7 +21,6 @@ CHARACTER_WIDTH = 0.64 * SMALL_FONT
 HEADING_CHARACTER_WIDTH = 0.72 * HEADING_FONT
 POINTS_PER_INCH = 72
 LAYOUT_SHRINKAGE = (0.8, 0.9)  # The layout engine may still shrink an axes to these fractions of its width and height.
-MAX_NAME_LENGTH = 40
 TICK_DIGITS = 10  # These are enough digits to tell ticks apart, and too few to show rounding error.
 # The span of a log axis is its largest value over its smallest. Below the first span, ticks are evenly spaced. Below
 # the second, they go at 1, 2 and 5 times each power of ten. An axis of ratios has its own two spans.
@@ -81,28 +80,31 @@ def new_figure(width: float, height: float) -> Figure:
     return plt.figure(figsize=(width, height), layout="constrained")
 
 
-def new_panels(count: int, columns: int, size: tuple[float, float], title: str) -> list[Axes]:
-    """Make a figure with a grid of `count` panels, each of this `size` in inches."""
-    rows = -(-count // columns)
+def new_panels(count: int, columns: int, size: tuple[float, float], title: str, span: int = 1) -> list[Axes]:
+    """Make a figure with a grid of `count` panels, each of this `size` in inches. The first is `span` rows tall."""
+    rows = max(-(-(count + span - 1) // columns), span)
     figure = new_figure(size[0] * columns, size[1] * rows + (1 + title.count("\n")) * 2 * TITLE_FONT / POINTS_PER_INCH)
     figure.suptitle(title, fontsize=TITLE_FONT, **LITERAL)
-    return [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+    grid = figure.add_gridspec(rows, columns)
+    others = [grid[row, column] for row in range(rows) for column in range(columns) if column or row >= span]
+    return [figure.add_subplot(cell) for cell in [grid[:span, 0], *others[: count - 1]]]
 
 
-def space_evenly(axes: list[Axes], columns: int, title: str, legend_rows: int) -> None:
+def space_evenly(axes: list[Axes], title: str, legend_rows: int) -> None:
     """Lay out a grid from `new_panels` by estimating the sizes of its labels, which is faster than measuring them.
 
-    Each panel may have a heading, level tick labels, and a label of one line on each axis. If the labels are so long
+    Each panel may have a heading, level tick labels, and a label on each axis. If the labels are so long
     that they may not fit, the layout is left to Matplotlib.
     """
     figure = figure_of(axes[0])
     width, height = figure.get_size_inches() * POINTS_PER_INCH
-    rows = -(-len(axes) // columns)
+    rows, columns = axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
+    x_labels = [ax.get_xlabel().split("\n") for ax in axes]
     ticks = (ax.yaxis.get_major_formatter().format_ticks(list(ax.get_yticks())) for ax in axes)
     left = CHARACTER_WIDTH * max(len(label) for labels in ticks for label in [*labels, ""]) + 2.5 * LINE_HEIGHT
-    right, above, below = 2 * LINE_HEIGHT, 2.5 * LINE_HEIGHT, 3.2 * LINE_HEIGHT
+    right, above, below = 2 * LINE_HEIGHT, 2.5 * LINE_HEIGHT, (2.2 + max(map(len, x_labels))) * LINE_HEIGHT
     heading = HEADING_CHARACTER_WIDTH * max(len(ax.get_title("left")) for ax in axes)
-    label = CHARACTER_WIDTH * max(len(ax.get_xlabel()) for ax in axes)
+    label = CHARACTER_WIDTH * max(len(line) for lines in x_labels for line in lines)
     if left + max(heading, label) > width / columns:
         return
     figure.set_layout_engine(None)
@@ -132,11 +134,6 @@ def axes_for(given: Any, count: int, what: str) -> list[Axes]:
 def figure_of(ax: Axes) -> Any:
     """Return the whole figure, even if the axes is in a subfigure."""
     return ax.figure.figure
-
-
-def shortened(name: str, length: int = MAX_NAME_LENGTH) -> str:
-    name = printable(name)
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
 
 
 def literal_legend(ax: Axes, handles: list[Any], names: list[str], **layout: Any) -> None:
@@ -210,8 +207,8 @@ def name_curves(ax: Axes, ends: list[tuple[float, float]], names: list[str], col
     heights = spread_out((np.array([y for _, y in ends]) - low) / (high - low), LINE_HEIGHT / size_in_points(ax)[1])
     leader = {"arrowstyle": "-", "linewidth": 0.5, "relpos": (0, 0.5), "shrinkA": 1, "shrinkB": 1, "patchA": None}
     style = {"textcoords": "axes fraction", "va": "center", "fontsize": SMALL_FONT, "annotation_clip": False, **LITERAL}
-    for end, height, name, colour in zip(ends, heights, names, colours, strict=True):
-        ax.annotate(shortened(name), end, (1.04, height), color=colour, arrowprops=leader | {"color": colour}, **style)
+    for end, height, name, colour in zip(ends, heights, shortened_apart(names), colours, strict=True):
+        ax.annotate(name, end, (1.04, height), color=colour, arrowprops=leader | {"color": colour}, **style)
 
 
 def mark_rules(ax: Axes, marks: dict[str, tuple[float, str]], labelled: bool = True) -> None:

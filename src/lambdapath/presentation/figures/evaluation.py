@@ -16,7 +16,16 @@ from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.evaluation import compared_quantity, shown_levels
 from lambdapath.presentation.figures import drawing
 from lambdapath.presentation.figures.drawing import LABEL_FONT, LINE_HEIGHT, LITERAL, SMALL_FONT
-from lambdapath.presentation.formatting import COLOURS, GREY, INK, capitalized, counted, format_number
+from lambdapath.presentation.formatting import (
+    COLOURS,
+    GREY,
+    INK,
+    capitalized,
+    counted,
+    format_number,
+    shortened,
+    shortened_apart,
+)
 
 if TYPE_CHECKING:
     from lambdapath.evaluation.assessment import AssessmentRecord
@@ -59,7 +68,7 @@ def score_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]
 def by_panels(record: "AssessmentRecord") -> dict[str, Callable[[Axes], None]]:
     """Do the same for the variables of `by`."""
     titles = {f"By {name}": partial(_by_level, name) for name in record.groupings}
-    return {title: partial(_panel, drawing.shortened(title), draw, record) for title, draw in titles.items()}
+    return {title: partial(_panel, shortened(title), draw, record) for title, draw in titles.items()}
 
 
 def draw_assessment(record: "AssessmentRecord", ax: Any) -> Any:
@@ -88,7 +97,7 @@ def draw_stability(
     drawing.tidy(axes)
     positions = -np.arange(len(shown))
     axes.barh(positions, shown["frequency"], 0.7, color=np.where(shown["selected"], COLOURS[0], GREY))
-    axes.set_yticks(positions, [drawing.shortened(name) for name in shown["feature"]], **LITERAL)
+    axes.set_yticks(positions, shortened_apart(shown["feature"]), **LITERAL)
     axes.axvline(threshold, color=INK, linestyle="--", linewidth=0.9)
     axes.annotate("selected →", (threshold, 0.9), (4, 0), textcoords="offset points", va="center", fontsize=SMALL_FONT)
     axes.set(xlim=(0, 1), ylim=(0.4 - len(shown), 1.4))
@@ -140,7 +149,7 @@ def _series(table: pd.DataFrame, record: "AssessmentRecord") -> list[tuple[str, 
     if "output" in table:
         kind = "class" if record.family._is_classifier else "response"
         parts = table.groupby("output", sort=False)
-        return [(f"{kind} {drawing.shortened(str(label), 16)}", part) for label, part in parts]
+        return [(f"{kind} {shortened(str(label), 16)}", part) for label, part in parts]
     if "time" in table:
         return [(f"by time {format_number(time)}", part) for time, part in table.groupby("time")]
     return [("model", table)]
@@ -172,7 +181,7 @@ def _by_level(variable: str, record: "AssessmentRecord", ax: Axes) -> tuple[str,
         ax.plot(x[:n_joined], part["predicted"][:n_joined], color=predicted, linewidth=0.9, zorder=1)
         ax.plot(x, part["predicted"], color=predicted, zorder=1, **PREDICTED_MARK)
     ax.plot([], [], color=INK if len(series) > 1 else COLOURS[1], label="predicted", **PREDICTED_MARK)
-    labels = [drawing.shortened(level, MAX_TICK_LENGTH) for level in levels]
+    labels = [shortened(level, MAX_TICK_LENGTH) for level in levels]
     is_crowded = len(labels) * (max(map(len, labels)) + 1) > AXIS_CHARACTERS
     turned = (
         {"rotation": 90} if len(labels) > MAX_SLANTED else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

@@ -16,7 +16,7 @@ from lambdapath.presentation.figures.drawing import (
     LITERAL,
     SMALL_FONT,
 )
-from lambdapath.presentation.formatting import COLOURS, INK, counted, output_title
+from lambdapath.presentation.formatting import COLOURS, INK, counted, output_title, shortened, shortened_apart
 from lambdapath.presentation.genome import GenomeAxis, variant_columns
 from lambdapath.problem.solution import Solution
 from lambdapath.results.records import Fit
@@ -56,7 +56,7 @@ def draw_genome(fit: Fit, point: Solution, outputs: list[int], scale: str, label
         _name_points(panel, x[largest], weights[largest], [fit.encoder.name(j) for j in columns[largest].tolist()])
         panel.set_ylabel(Y_LABELS[scale], fontsize=LABEL_FONT)
         total = counted(fit.schema.n_variables - len(fit.schema.covariates), "variant")
-        subject = f"{drawing.shortened(output_title(fit, output))}: " if fit.n_outputs > 1 else ""
+        subject = f"{shortened(output_title(fit, output))}: " if fit.n_outputs > 1 else ""
         heading = f"{subject}{len(shown):,} of {total} in the score"
         if n_unplaced := np.count_nonzero(axis.is_unplaced(in_x[shown])):
             heading += f"; those without a position ({n_unplaced:,}) are at their chromosome's start"
@@ -73,7 +73,7 @@ def _mark_chromosomes(ax: Axes, axis: GenomeAxis) -> None:
     width, taken = drawing.size_in_points(ax)[0], -np.inf
     ticks = {}
     for name, middle in zip(axis.labels, (axis.starts + axis.ends) / 2, strict=True):
-        label = drawing.shortened(name, MAX_NAME_LENGTH)
+        label = shortened(name, MAX_NAME_LENGTH)
         half = CHARACTER_WIDTH * len(label) / width / 2
         if middle - half >= taken:
             ticks[middle], taken = label, middle + half
@@ -89,8 +89,7 @@ def _name_points(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:
     width, height = drawing.size_in_points(ax)
     low, high = ax.get_ylim()
     boxes: list[tuple[float, float, float]] = []
-    for at, weight, name in zip(x.tolist(), y.tolist(), names, strict=True):
-        label = drawing.shortened(name, MAX_NAME_LENGTH)
+    for at, weight, label in zip(x.tolist(), y.tolist(), shortened_apart(names, MAX_NAME_LENGTH), strict=True):
         half = CHARACTER_WIDTH * len(label) / 2
         centre, level = float(np.clip(at * width, half, width - half)), (weight - low) / (high - low) * height
         if any(abs(centre - other) < half + reach and abs(level - top) < LINE_HEIGHT for other, reach, top in boxes):

@@ -23,11 +23,22 @@ from lambdapath.presentation.figures.drawing import (
     SMALL_FONT,
     TITLE_FONT,
 )
-from lambdapath.presentation.formatting import COLOURS, GREY, INK, PALE, capitalized, format_number
+from lambdapath.presentation.formatting import (
+    COLOURS,
+    GREY,
+    INK,
+    PALE,
+    capitalized,
+    format_number,
+    shortened,
+    shortened_apart,
+)
 from lambdapath.presentation.paths import LOG_SCALE_RATIO, NO_SIGN, ActiveRange, CurveView, PathView, RuleMark
 
 MAX_CURVES = 300  # A panel draws at most this many curves, and a shaded band covers the smaller ones.
 MANY_CURVES = 50  # With this many grey curves, they are drawn thinner.
+LABELS_IN_ONE_PANEL = 10  # By default, at least this many curves are named,
+LABELS_IN_EACH_PANEL = 6  # or this many if there are several outputs.
 FEW_POINTS = 8  # With fewer points than this, each gets a marker.
 MAX_PANELS = 30
 MAX_PANELS_IN_ONE_COLUMN = 4
@@ -57,7 +68,7 @@ class PathFigureOptions:
 
     scale: str
     x: str
-    labels: int
+    labels: int | None  # None names the chosen model's curves, and some others if those are few
     outputs: list[int]
     points: int
     advice: list[str]
@@ -78,17 +89,22 @@ def draw_path(
         _x_axis(axes, x[: options.points], options.x)
 
     palette: dict[int, str] = {}
+    marked, has_unnamed = [mark.point for mark in marks.values()], False
     for panel, output in zip(panels, options.outputs, strict=True):
         values = view.drawn[:, output]
-        leading = _by_prominence(values[: options.points], [mark.point for mark in marks.values()])
-        colours = _colours(leading[: min(options.labels, int(drawing.size_in_points(panel)[1] / LINE_HEIGHT))], palette)
+        leading = _by_prominence(values[: options.points], marked)
+        in_model = np.count_nonzero(np.nan_to_num(values[marked]).any(axis=0))
+        usual = max(in_model, LABELS_IN_ONE_PANEL if len(panels) == 1 else LABELS_IN_EACH_PANEL)
+        room = int(drawing.size_in_points(panel)[1] / LINE_HEIGHT)
+        colours = _colours(leading[: min(usual if options.labels is None else options.labels, room)], palette)
+        has_unnamed |= 0 < len(colours) < in_model
         _draw_curves(panel, view, x, values, colours, options)
         _count_nonzeros(panel, x[: options.points], view.values[: options.points, output])
         drawing.mark_rules(panel, rules, labelled=len(panels) == 1 or not scores)
         last = np.flatnonzero(np.isfinite(values[: options.points]).all(axis=1))[-1:]
         ends = [(x[last].item(), values[last, j].item()) for j in colours]
         drawing.name_curves(panel, ends, [view.names[j] for j in colours], list(colours.values()))
-        heading = f"{drawing.shortened(view.outputs[output])}: nonzero" if len(view.outputs) > 1 else "Nonzero"
+        heading = f"{shortened(view.outputs[output])}: nonzero" if len(view.outputs) > 1 else "Nonzero"
         heading += " coefficients and terms" if view.bundled.any() else " coefficients"
         panel.set_title(heading, fontsize=HEADING_FONT, pad=LINE_HEIGHT + 7, **LITERAL)
     for axes in scores:
@@ -98,14 +114,16 @@ def draw_path(
         axes.set_xlabel(X_LABELS[options.x], fontsize=LABEL_FONT)
     figure = drawing.figure_of(panels[0])
     if ax is None:
-        figure.suptitle(drawing.shortened(view.title, 90), fontsize=TITLE_FONT, **LITERAL)
-        if notes := _notes(view, options):
+        figure.suptitle(shortened(view.title, 90), fontsize=TITLE_FONT, **LITERAL)
+        if notes := _notes(view, options, has_unnamed):
             figure.supxlabel("\n".join(notes), fontsize=SMALL_FONT, color=INK)
     return figure
 
 
-def _notes(view: PathView, options: PathFigureOptions) -> list[str]:
+def _notes(view: PathView, options: PathFigureOptions, has_unnamed: bool) -> list[str]:
     notes = list(options.advice)
+    if has_unnamed:
+        notes.append("Only the largest curves of the chosen models are named.")
     if view.hidden.any():
         notes.append("The unpenalized covariates are counted, but not drawn.")
     if (view.bundled & ~view.hidden).any():
@@ -176,12 +194,12 @@ def _draw_curves(
 
 
 def _by_prominence(values: Floats, marked: list[int]) -> Ints:
-    """Rank the nonzero curves by their relative size along the path, at its end, and at the chosen λ."""
+    """Rank the nonzero curves by their relative size at the chosen λ, and then along the path and at its end."""
     sizes = np.nan_to_num(np.abs(values))
     largest = sizes.max(axis=1, keepdims=True, initial=0)
     shares = sizes / np.where(largest > 0, largest, 1)
-    score = shares.mean(axis=0) + shares[-1] + shares[marked].sum(axis=0)
-    return np.argsort(-score, kind="stable")[: np.count_nonzero(score)]
+    score = shares.mean(axis=0) + shares[-1]
+    return np.lexsort([-score, -shares[marked].sum(axis=0)])[: np.count_nonzero(score)]
 
 
 def _colours(leading: Ints, palette: dict[int, str]) -> dict[int, str]:
@@ -289,7 +307,7 @@ def draw_events(
         ]
         if bars:
             axes.hlines(*zip(*bars, strict=True), color=colour, linewidth=7, label=label)
-    axes.set_yticks(-np.arange(len(ranges)), [drawing.shortened(name) for name in ranges], **LITERAL)
+    axes.set_yticks(-np.arange(len(ranges)), shortened_apart(ranges), **LITERAL)
     axes.set_ylim(0.3 - max(len(ranges), 1), 0.7)
     axes.grid(axis="y", color=PALE)
     axes.set_axisbelow(True)

@@ -1,15 +1,20 @@
 """The interactive report: one HTML file that works offline.
 
-Python computes the model at each step of the λ slider (`data.py`), and the scripts in this folder only display it.
+Python computes the model and its findings at each step of the λ slider (`data.py`), and the scripts in
+this folder only display it.
 """
 
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import jinja2
 from markupsafe import Markup
 
+from lambdapath.presentation.accuracy import describe_accuracy
+from lambdapath.presentation.effects import EffectList
 from lambdapath.presentation.explanation import Explanation
-from lambdapath.presentation.formatting import Section, counted, title
+from lambdapath.presentation.findings import Findings
+from lambdapath.presentation.formatting import Section, counted, outcome_name, title
 from lambdapath.presentation.paths import PathEvents
 from lambdapath.presentation.report.data import page_data
 from lambdapath.presentation.summary import (
@@ -22,25 +27,56 @@ from lambdapath.presentation.summary import (
     describe_terms,
 )
 from lambdapath.results.model import FittedModel
+from lambdapath.selection.rules import RULES
+
+if TYPE_CHECKING:
+    from lambdapath.evaluation.assessment import AssessmentRecord
 
 SCRIPTS = ("formatting.js", "model.js", "path.js", "genome.js", "cards.js", "tables.js", "page.js")
 
 
-def render_report(summary: ModelSummary, start: FittedModel, events: PathEvents, sections: list[Section]) -> str:
+def render_report(
+    summary: ModelSummary,
+    start: FittedModel,
+    events: PathEvents,
+    assessment: "AssessmentRecord | None",
+    sections: list[Section],
+) -> str:
     fit = summary.fit
     folder = files(__name__)
-    data, omissions = page_data(summary, start, events)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    page, opening = (
+        environment.from_string((folder / name).read_text("utf-8")) for name in ("page.html", "findings.html")
+    )
+
+    def findings_html(model: FittedModel, lists: list[EffectList]) -> str:
+        rules = [RULES[name].title for name in summary.rules_for(model)]
+        text = opening.render(
+            findings=Findings(fit, model, lists),
+            accuracy=describe_accuracy(summary, model, assessment),
+            description=Explanation(summary, model).describe_lambda(),
+            chooser=f"the {rules[0]}" if rules else "no rule",
+            converged=model.solution.converged[0],
+        )
+        return "".join(line.strip() for line in text.split("\n"))
+
+    data, omissions = page_data(summary, start, events, findings_html)
     overview = [f"Fitted on {counted(fit.settings.n_rows, 'row')} of {counted(fit.schema.n_variables, 'variable')}."]
     overview += [*describe_roles(fit), *describe_covariates(fit), *describe_missing(fit), *describe_terms(fit)]
     if summary.validation:
         overview.append(describe_folds(summary))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string((folder / "page.html").read_text("utf-8")).render(
+    return page.render(
+        heading=f"What predicts {outcome_name(fit)}",
         title=title(fit, "model"),
+        findings=Markup(findings_html(start, [EffectList(fit, start, output) for output in range(fit.n_outputs)])),
         overview=overview,
         omissions=omissions,
         explanation=Markup(Explanation(summary, start).html()),
         sections=[(section.title, list(map(Markup, section.blocks))) for section in sections],
+        has_intercept=fit.family._has_intercept,
+        has_two_intercepts=fit.family._has_intercept and bool(fit.encoder.bases),
         exact_events=events.exact,
         has_genome=fit.schema.variants is not None,
         certificate=describe_certificate(fit),

@@ -7,25 +7,32 @@ once. If the file would still be too large, steps and columns are left out, and 
 import base64
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lambdapath._support.types import Floats, Ints
+from lambdapath._support.types import Ints
 from lambdapath._support.vectors import sorted_distinct
 from lambdapath.presentation.effects import (
     EffectEntry,
     EffectItem,
     EffectList,
     adjusting_terms,
-    effect_points,
-    number_range,
-    reference_label,
+    ranked_terms,
     unpenalized_terms,
 )
 from lambdapath.presentation.explanation import Explanation
-from lambdapath.presentation.formatting import COLOURS, counted, format_percent, output_title, weight_name
+from lambdapath.presentation.formatting import COLOURS, capitalized, counted, format_percent, output_title, weight_name
 from lambdapath.presentation.genome import GenomeAxis, effect_allele, variant_columns
+from lambdapath.presentation.panels import (
+    Panel,
+    effect_range,
+    interaction_panel,
+    lines_panel,
+    straight_lines,
+    variable_panel,
+)
 from lambdapath.presentation.paths import (
     LOG_SCALE_RATIO,
     CoefficientCurves,
@@ -48,15 +55,19 @@ BYTES_PER_COLUMN, BYTES_PER_COEFFICIENT = 60, 11  # These are typical sizes in t
 MAX_COEFFICIENTS = 120_000  # This limit on one step ensures that a few steps always fit.
 MAX_EVENTS = 2_000
 
-# Only this many plain numeric variables get a chart. The scripts list the rest from their coefficients.
+# Only this many plain numeric variables are charted. The scripts list the rest from their coefficients.
 MAX_CHARTED = 24
 MAX_ITEMS = 20_000
-CURVE_POINTS = 24
 
 DIGITS = 8  # JSON numbers then lose no more than the single precision of `packed` does.
 
 
-def page_data(summary: ModelSummary, start: FittedModel, events: PathEvents) -> tuple[str, list[str]]:
+FindingsWriter = Callable[[FittedModel, list[EffectList]], str]  # gives a model's findings as HTML
+
+
+def page_data(
+    summary: ModelSummary, start: FittedModel, events: PathEvents, findings: FindingsWriter
+) -> tuple[str, list[str]]:
     """Return the data as JSON, and sentences that say what had to be left out."""
     fit = summary.fit
     kept = _kept_columns(fit)
@@ -65,6 +76,7 @@ def page_data(summary: ModelSummary, start: FittedModel, events: PathEvents) -> 
         "scale": Explanation(summary, start).scale(),
         "ratioName": fit.family._ratio_name,
         "hasIntercept": fit.family._has_intercept,
+        "outputNoun": "response" if fit.schema.classes is None else "class",
         "weightName": weight_name(fit),
         "colours": COLOURS,
         "logScaleRatio": LOG_SCALE_RATIO,
@@ -81,7 +93,7 @@ def page_data(summary: ModelSummary, start: FittedModel, events: PathEvents) -> 
         "start": {"lambda": start.lam, "gamma": start.gamma},
         "events": events.table().head(MAX_EVENTS).to_dict("records"),
     }
-    steps = SliderSteps(summary, kept)
+    steps = SliderSteps(summary, kept, findings)
     needed, others = _slider_models(summary, start, gammas)
     records = [steps.at(model) for model in needed]
     size = json_size(data) + json_size(records)
@@ -158,6 +170,7 @@ def _columns(fit: Fit, kept: Ints, events: PathEvents) -> dict[str, Any]:
         "curved": np.flatnonzero(encoder.curved_columns[kept]).tolist(),
         "unpenalized": np.flatnonzero(~fit.penalized[kept]).tolist(),
         "adjusting": np.flatnonzero(adjusting_terms(fit)).tolist(),
+        "codedNames": {term: encoder.term_name(term) for term in encoder.spans_by_term},
         # Each term has its name, and whether it has several columns.
         "terms": {term: [curves.name(k), bool(curves.is_bundled[k])] for k, term in curves.terms.items()},
     }
@@ -208,7 +221,8 @@ def _slider_models(
 class SliderSteps:
     """The records of the slider's steps. Columns are numbered by their position among the `kept` ones."""
 
-    def __init__(self, summary: ModelSummary, kept: Ints) -> None:
+    def __init__(self, summary: ModelSummary, kept: Ints, findings: FindingsWriter) -> None:
+        self._findings = findings
         self._summary = summary
         self._fit = summary.fit
         self._kept = kept
@@ -227,11 +241,12 @@ class SliderSteps:
     def at(self, model: FittedModel) -> dict[str, Any]:
         fit = self._fit
         explanation = Explanation(self._summary, model)
-        used = len(fit.encoder.variables_of(model.solution.columns))
-        counts = (
-            f"The model uses {used:,} of {counted(fit.schema.n_variables, 'variable')}, in "
-            f"{counted(len(model.solution.columns), 'nonzero column')}."
-        )
+        lists = [EffectList(fit, model, output) for output in range(fit.n_outputs)]
+        lines = set(straight_lines(lists, ranked_terms(lists).tolist()))
+        counts = f"The model has {counted(len(model.solution.columns), 'nonzero column')}"
+        if fit.n_outputs > 1:
+            counts += f" over all {'responses' if fit.schema.classes is None else 'classes'}"
+        counts += f", from {counted(len(model.variables), 'variable')}."
         if model.gamma == 1:
             explained = max(model.solution.deviance_explained[0], 0)
             counts += f" It explains {format_percent(explained)} of the training deviance."
@@ -242,64 +257,90 @@ class SliderSteps:
             "point": model.index,
             "description": explanation.describe_lambda(),
             "paragraphs": list(map(self.shared.add, paragraphs)),
-            "outputs": [self._output_record(model, output, explanation) for output in range(fit.n_outputs)],
+            "findings": self.shared.add(self._findings(model, lists)),
+            "outputs": [self._output_record(model, listed, lines, explanation) for listed in lists],
         }
 
-    def _output_record(self, model: FittedModel, output: int, explanation: Explanation) -> dict[str, Any]:
+    def _output_record(
+        self, model: FittedModel, listed: EffectList, lines: set[int], explanation: Explanation
+    ) -> dict[str, Any]:
         fit = self._fit
-        listed = EffectList(fit, model, output)
         coefs, columns = listed.effects.coefs, model.solution.columns
         standardized = coefs[self._kept] * fit.deviations[self._kept]
         nonzero = np.flatnonzero(standardized)
-        terms = dict.fromkeys([*listed.terms[:MAX_CHARTED].tolist(), *listed.effects.coded])
-        paragraphs = [*explanation.largest(listed), explanation.intercept(listed)]
+        n_curves = len(sorted_distinct(self._curves.of_column[columns[coefs[columns] != 0]]))
+        sentences = [explanation.intercept(listed)]
+        if n_curves != len(columns):
+            shared = ", since a term's columns share one" if n_curves < np.count_nonzero(coefs) else ""
+            sentences.insert(0, f"The chart counts {counted(n_curves, 'nonzero curve')}{shared}.")
+        is_coded = np.isin(listed.terms, list(listed.effects.coded))
+        terms = listed.terms[is_coded | ((~is_coded).cumsum() <= MAX_CHARTED)].tolist()
+        panels = self._panels(listed, terms, [term for term in terms if term in lines])
         return {
             "intercept": json_number(listed.effects.intercept),
             "base": json_number(listed.effects.base),
-            "paragraphs": list(map(self.shared.add, paragraphs)),
+            "words": self.shared.add(" ".join(sentences)),
             "nEffects": len(listed.terms),
-            "nCurves": len(sorted_distinct(self._curves.of_column[columns[coefs[columns] != 0]])),
+            "nCurves": n_curves,
             "columns": self.shared.add_integers(nonzero),
             "standardized": packed(standardized[nonzero]),
-            "entries": [self._entry(term, listed.entry(term)) for term in terms],
+            "entries": [self._entry(term, listed.entry(term)) for term in listed.effects.coded],
+            "range": json_numbers(effect_range(panels)),
+            "panels": [
+                [self.shared.add(_layout(panel)), packed([*panel.values.flat, *panel.missing])] for panel in panels
+            ],
         }
 
+    def _panels(self, listed: EffectList, terms: list[int], lines: list[int]) -> list[Panel]:
+        """Return the terms' panels in order. That of the straight lines takes the place of the largest one."""
+        fit, panels = self._fit, []
+        for term in terms:
+            if term >= fit.schema.n_variables:
+                panels.append(interaction_panel(fit, listed.effects, term))
+            elif term not in lines:
+                panels.append(variable_panel(fit, [listed], term))
+            elif term == lines[0]:
+                panels.append(lines_panel(fit, [listed], lines))
+        return panels
+
     def _entry(self, term: int, entry: EffectEntry) -> list[Any]:
-        """Return a term's index, size, item labels and item values, and the y values of a line or curve."""
+        """Return a term's index, size, item labels and item values."""
         items, effect = entry.items, entry.effect
         if len(items) > MAX_ITEMS:
             items = sorted(items, key=lambda item: (not item.is_base, -abs(item.value)))[:MAX_ITEMS]
             self.omits_items = True
         labels = self.shared.add_integers([self.shared.add(_item_label(item)) for item in items])
-        record = [term, json_number(entry.size), labels, packed([item.value for item in items])]
-        x = None
-        if isinstance(effect, MainEffect) and effect.base is None:
-            x, y = effect_points(self._fit, effect, CURVE_POINTS)
-            record.append(packed(y))
         if term not in self.variables:
-            self.variables[term] = self._variable(term, entry, x)
+            is_sorted = isinstance(effect, MainEffect) and not (effect.bins.n_ranges or effect.bins.variable.ranked)
+            self.variables[term] = {
+                "name": entry.name,
+                "sorted": is_sorted,
+                "unpenalized": bool(self._is_unpenalized[term]),
+            }
             self._variables_size += json_size({term: self.variables[term]})
-        return record
+        return [term, json_number(entry.size), labels, packed([item.value for item in items])]
 
-    def _variable(self, term: int, entry: EffectEntry, x: Floats | None) -> dict[str, Any]:
-        """Return the data about a term that are the same at every step."""
-        fit, effect = self._fit, entry.effect
-        record = {"name": entry.name, "kind": entry.kind, "unpenalized": bool(self._is_unpenalized[term])}
-        if isinstance(effect, MainEffect) and effect.bins.n_ranges:
-            record["against"] = reference_label(fit, effect)
-            record["range"] = number_range(fit, term)
-            record["x"] = None if x is None else x.tolist()
-            if histogram := fit.histograms.by_position.get(term):
-                record["histogram"] = histogram._asdict() | {"shares": json_numbers(histogram.shares)}
-        elif isinstance(effect, MainEffect):
-            record["ranked"] = effect.bins.variable.ranked
-        return record
+
+def _layout(panel: Panel) -> str:
+    """Return everything about a panel except its values. It seldom changes from step to step, and so is stored once."""
+    histogram = panel.histogram
+    return as_json(
+        {
+            "title": panel.title,
+            "caption": " ".join([f"{capitalized(panel.against)}.", *panel.notes]),
+            "series": panel.series,
+            "x": None if panel.x is None else packed(panel.x, "<f8"),
+            "histogram": histogram and [histogram.low, histogram.high, histogram.shares],
+            "labels": panel.labels,
+            "ranges": panel.ranges,
+            "shares": None if panel.shares is None else [json_number(share, 4) for share in panel.shares],
+        }
+    )
 
 
 def _item_label(item: EffectItem) -> tuple[Any, ...]:
     """Return everything about an item except its value, which changes from step to step."""
-    ends = [end if np.isfinite(end) else None for end in (item.low, item.high)]
-    return item.label, item.per, json_number(item.rows), json_number(item.share, 3), int(item.is_base), *ends
+    return item.label, item.per, json_number(item.rows), int(item.is_base)
 
 
 def as_json(value: Any) -> str:

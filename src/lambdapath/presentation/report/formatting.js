@@ -21,7 +21,7 @@ function formatNumber(value, digits = DIGITS) {
 }
 
 const formatCount = (value) => value.toLocaleString("en-US");
-const formatSigned = (value) => (value > 0 ? `+${formatNumber(value)}` : formatNumber(value));
+const formatSigned = (value, digits = DIGITS) => (value > 0 ? "+" : "") + formatNumber(value, digits);
 
 function formatRatio(ratio) {
   if (ratio === 1 || !(ratio >= PLAIN_RATIOS[0] && ratio < PLAIN_RATIOS[1]))
@@ -90,6 +90,8 @@ function truncated(text, maxWidth) {
   }
   return shown;
 }
+
+const percentText = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 
 function padded([low, high]) {
   const margin = MARGIN_SHARE * (high - low) || 1;

@@ -33,7 +33,7 @@ function genomeChart(model, width) {
 
   const boxes = [];
   for (const { j, value } of weights.slice(0, NAMED_WEIGHTS)) {
-    const name = truncated(columns.names[j], width / 4);
+    const name = truncated(columns.names[j], width / 2);
     const half = widthOf(name) / 2 + 2;
     const centre = Math.min(Math.max(x(genomePlaces[j]), left + half), width - half);
     const level = y(value) - Math.sign(value) * 0.7 * LINE_HEIGHT;

@@ -13,6 +13,7 @@ const columns = {
   unpenalized: new Set(data.columns.unpenalized),
   adjusting: new Set(data.columns.adjusting), // These are the terms of the unpenalized covariates.
   terms: data.columns.terms,
+  codedNames: data.columns.codedNames,
 };
 
 function memoized(make) {
@@ -27,32 +28,43 @@ function memoized(make) {
 const integers = memoized((id) => unpacked(data.shared[id], Int32Array));
 data.steps.forEach((step, id) => Object.assign(step, { id }));
 
-function entryOf([term, size, labels, packedValues, curve]) {
+function entryOf([term, size, labels, packedValues]) {
   const values = unpacked(packedValues, Float32Array);
   const items = Array.from(integers(labels), (id, k) => {
-    const [label, per, rows, share, isBase, low, high] = data.shared[id];
-    return { label, per, rows, share, isBase, low, high, value: values[k] };
+    const [label, per, rows, isBase] = data.shared[id];
+    return { label, per, rows, isBase, value: values[k] };
   });
-  return { ...data.variables[term], term, size, items, y: curve && unpacked(curve, Float32Array) };
+  return { ...data.variables[term], term, size, items };
+}
+
+// The packed numbers are the values of each series, and then the effect of a missing value if the panel has one.
+function panelOf([layout, packedValues]) {
+  const panel = JSON.parse(data.shared[layout]);
+  const numbers = [...unpacked(packedValues, Float32Array)];
+  const x = panel.x && [...unpacked(panel.x, Float64Array)];
+  const values = Array.from({ length: panel.series.length || 1 }, () => numbers.splice(0, (x ?? panel.labels).length));
+  return { ...panel, x, values, missing: numbers[0] };
 }
 
 const modelAt = memoized((stepId, output) => {
   const record = data.steps[stepId].outputs[output];
-  const entries = record.entries.map(entryOf).sort((a, b) => b.size - a.size);
   return {
     ...record,
-    entries,
+    entries: record.entries.map(entryOf),
+    panels: record.panels.map(panelOf),
     nonzero: integers(record.columns),
     standardized: unpacked(record.standardized, Float32Array),
   };
 });
 
-// Return the entries that have charts, plus one for each other plain numeric variable.
+const termName = (j) => columns.codedNames[columns.termOf[j]] ?? columns.names[j];
+
+// Return the entries of the coded terms, plus one for each plain numeric variable.
 function allEntries(model) {
-  const charted = new Set(model.entries.map((entry) => entry.term));
+  const coded = new Set(model.entries.map((entry) => entry.term));
   const entries = [...model.entries];
   model.nonzero.forEach((j, k) => {
-    if (charted.has(columns.termOf[j])) return;
+    if (coded.has(columns.termOf[j])) return;
     const per = data.genome?.alleles[j] ? `per copy of ${data.genome.alleles[j]}` : "per unit";
     const item = { label: "", per, value: model.standardized[k] / columns.deviations[j] };
     entries.push({

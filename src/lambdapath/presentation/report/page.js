@@ -1,6 +1,8 @@
 // The reader's choices are kept in `state`, and `render` draws the whole page from them.
-const FIRST_CARDS = 6;
+const FIRST_CARDS = 9;
 const MAX_CARDS = 24;
+const PRINT_WIDTH = 680; // This is the width of an A4 page between its margins, in pixels.
+const PRINTED_EVENTS = 40;
 const DRAG_DISTANCE = 6; // A finger must move this many pixels sideways before λ follows it.
 
 const state = {
@@ -16,9 +18,13 @@ const stepsAt = (gamma) => data.steps.filter((step) => step.gamma === gamma);
 const blendAt = (gamma) => data.blends.find((blend) => blend.gamma === gamma);
 const stepOf = (rule) => stepsAt(rule.gamma).find((step) => step.point === rule.point);
 
+// The findings above the controls change in height. Scrolling by as much keeps the rest still under the pointer.
 function change(choices) {
+  const topOf = () => byId("explore").getBoundingClientRect().top;
+  const before = topOf();
   Object.assign(state, choices);
   render();
+  scrollBy(0, topOf() - before);
 }
 
 function render() {
@@ -26,17 +32,48 @@ function render() {
   const query = byId("search").value.trim();
   const lowerQuery = query.toLowerCase();
   const view = { query, printing, matches: (text) => text.toLowerCase().includes(lowerQuery) };
-  const model = modelAt(step.id, output);
+  const shown = printing ? [...data.outputs.keys()] : [output];
+  const listed = byId("every").checked ? [...data.outputs.keys()] : shown;
+  document.body.classList.toggle("all-outputs", listed.length > 1);
+  byId("findings").innerHTML = data.shared[step.findings]; // Python has escaped the names in it.
   renderControls();
   renderChart();
   renderGenome();
-  renderWords(model);
-  renderCards(model, view);
-  const outputs = byId("every").checked ? [...data.outputs.keys()] : [output];
-  const rowsOf = (make) => outputs.flatMap((k) => make(modelAt(step.id, k), data.outputs[k], view));
+  renderWords(shown, listed);
+  renderCards(shown, view);
+  renderTables(listed, view);
+}
+
+function renderTables(outputs, view) {
+  const { step, printing } = state;
+  const models = outputs.map((output) => modelAt(step.id, output));
+  const rowsOf = (make) => models.flatMap((model, k) => make(model, data.outputs[outputs[k]], view));
+  const coefficients = rowsOf(coefficientRows);
   effectsTable.show(rowsOf(effectRows), view);
-  coefficientsTable.show(rowsOf(coefficientRows), view);
-  eventsTable.show(eventRows, view);
+  byId("effects-part").classList.toggle("screen", !models.some((model) => model.entries.length));
+  if (printing) {
+    const nonzero = coefficients.filter((row) => !row.zero);
+    const zeros = coefficients.length - nonzero.length;
+    coefficientsTable.show(nonzero, view, zeros ? `Coefficients of 0, which are not listed: ${formatCount(zeros)}.` : "");
+    const events = eventRows.filter((event) => event.lambda >= step.lambda).slice(0, PRINTED_EVENTS);
+    const later = eventRows.length - events.length;
+    eventsTable.show(events, view, later ? `Later entries and exits, which are not listed: ${formatCount(later)}.` : "");
+  } else {
+    coefficientsTable.show(coefficients, view);
+    eventsTable.show(eventRows, view);
+  }
+  byId("search-cue").textContent = view.query ? describeAbsent(models, view) : "";
+}
+
+// Name the variables that match the search but have no effect in these models.
+function describeAbsent(models, view) {
+  const used = new Set(models.flatMap((model) => allEntries(model).map((entry) => entry.name)));
+  const matching = new Set(columns.names.flatMap((name, j) => (view.matches(name) ? [termName(j)] : [])));
+  const absent = [...matching].filter((name) => !used.has(name));
+  if (!absent.length) return "";
+  const more = absent.length > MAX_NAMED ? ` and ${formatCount(absent.length - MAX_NAMED)} more` : "";
+  const subject = hasSeveralOutputs && models.length === 1 ? `, for ${data.outputs[state.output]}` : "";
+  return `Not in the model at this λ${subject}: ${absent.slice(0, MAX_NAMED).join(", ")}${more}.`;
 }
 
 function renderControls() {
@@ -54,18 +91,23 @@ function renderControls() {
   for (const button of byId("rules").children) button.setAttribute("aria-pressed", rules.includes(button.textContent));
 }
 
+const widthFor = (id) => (state.printing ? PRINT_WIDTH : byId(id).clientWidth);
+const outputHeading = (output) => (hasSeveralOutputs && state.printing ? [html("h3", {}, capitalized(data.outputs[output]))] : []);
+
 function renderChart() {
-  const { step, output } = state;
+  const { step, output, printing } = state;
   const blend = blendAt(step.gamma);
   const total = data.lambdas.length;
+  // The whole path stays once it has been shown, or the axis would change under the pointer.
   const isBeyond = step.lambda < data.lambdas[blend.shownPoints - 1];
-  const points = isBeyond || byId("tail").checked ? total : blend.shownPoints;
-  const width = byId("chart").clientWidth;
-  const key = [step.gamma, output, points, width].join();
+  Object.assign(byId("tail"), { checked: isBeyond || byId("tail").checked, disabled: isBeyond });
+  const points = byId("tail").checked ? total : blend.shownPoints;
+  const width = widthFor("chart");
+  const key = [step.gamma, output, points, width, printing].join();
   if (width && key !== chartKey) {
     chartKey = key;
     chart = new PathChart(stepsAt(step.gamma), output, blend, points, width);
-    byId("chart").replaceChildren(chart.svg);
+    byId("chart").replaceChildren(...outputHeading(output), chart.svg, chart.legend);
     const notes = ["The upright yellow bar is the model that this page describes.", ...chart.notes];
     if (columns.adjusting.size) notes.push("The unpenalized covariates are counted, but not drawn.");
     if (points < total)
@@ -74,40 +116,61 @@ function renderChart() {
     byId("tail-choice").hidden = blend.shownPoints === total;
   }
   chart?.mark(step);
+  const others = [...data.outputs.keys()].filter((other) => printing && other !== output);
+  const small = others.map((other) => {
+    const drawn = new PathChart(stepsAt(step.gamma), other, { curve: null, isPlain: true }, points, PRINT_WIDTH / 2);
+    drawn.mark(step);
+    return html("figure", {}, ...outputHeading(other), drawn.svg, drawn.legend);
+  });
+  byId("other-charts").replaceChildren(...small);
 }
 
 function renderGenome() {
-  const area = byId("genome");
-  if (area?.clientWidth) area.replaceChildren(genomeChart(modelAt(state.step.id, state.output), area.clientWidth));
+  const width = byId("genome") && widthFor("genome");
+  if (!width) return;
+  const outputs = state.printing ? [...data.outputs.keys()] : [state.output];
+  const draw = (output) => html("figure", {}, ...outputHeading(output), genomeChart(modelAt(state.step.id, output), width));
+  byId("genome").replaceChildren(...outputs.map(draw));
 }
 
-function renderWords(model) {
-  const { step, output } = state;
+function renderWords(shown, listed) {
+  const { step } = state;
   const [choice, counts, ...remarks] = step.paragraphs.map((id) => data.shared[id]);
-  const subject = hasSeveralOutputs ? `${capitalized(data.outputs[output])}. ` : "";
-  const paragraphs = [counts, subject + model.paragraphs.map((id) => data.shared[id]).join(" "), choice, ...remarks];
-  byId("explanation").replaceChildren(...paragraphs.map((words) => html("p", {}, words)));
+  const subject = (output) => (hasSeveralOutputs ? `${capitalized(data.outputs[output])}. ` : "");
+  const own = shown.map((output) => subject(output) + data.shared[step.outputs[output].words]);
+  byId("explanation").replaceChildren(...[counts, ...own, choice, ...remarks].map((words) => html("p", {}, words)));
   for (const node of document.querySelectorAll(".at")) node.textContent = step.description;
   for (const node of document.querySelectorAll(".of-output")) {
-    const listsAll = byId("every").checked && node.closest("#coefficients-heading");
-    node.textContent = hasSeveralOutputs && !listsAll ? `, for ${data.outputs[output]}` : "";
+    const outputs = node.closest("#tables") ? listed : shown;
+    node.textContent = hasSeveralOutputs && outputs.length === 1 ? `, for ${data.outputs[state.output]}` : "";
   }
 }
 
 const moreCards = html("button", { type: "button" });
 const cardsCue = html("span");
 
-function renderCards(model, view) {
-  const matching = model.entries.filter(
-    (entry) => view.matches(entry.name) || entry.items.some((item) => view.matches(item.label)),
-  );
-  const shown = matching.slice(0, state.cards);
-  byId("cards").replaceChildren(...shown.map(card));
-  const sentences = shown.some((entry) => entry.histogram || !entry.range) ? [`Grey bars: ${data.weightName}.`] : [];
-  if (shown.length < model.nEffects)
-    sentences.push(`Effects with a chart: ${shown.length} of ${formatCount(model.nEffects)}.`);
+function renderCards(outputs, view) {
+  const width = Math.min(CARD.width, widthFor("cards") - CARD.padding);
+  const groups = outputs.map((output) => {
+    const model = modelAt(state.step.id, output);
+    const found = new Set(model.entries.filter((entry) => entry.items.some((item) => view.matches(item.label))).map((entry) => entry.name));
+    const matching = model.panels.filter((panel) => found.has(panel.title) || [panel.title, ...panel.labels].some(view.matches));
+    const shown = matching.slice(0, view.printing ? MAX_CARDS : state.cards);
+    const subject = outputs.length > 1 ? `, for ${data.outputs[output]}` : "";
+    return { model, matching, shown, cards: shown.map((panel) => card(panel, subject, model.range, width)) };
+  });
+  byId("cards").replaceChildren(...groups.flatMap((group) => group.cards));
+  const shown = groups.flatMap((group) => group.shown);
+  const charted = shown.reduce((sum, panel) => sum + (panel.ranges.length || 1), 0);
+  const total = groups.reduce((sum, group) => sum + group.model.nEffects, 0);
+  const sentences = total ? [] : ["No variable has an effect."];
+  if (groups.some((group) => group.shown.length > 1))
+    sentences.push(`The charts${outputs.length > 1 ? ` of each ${data.outputNoun}` : ""} share one scale.`);
+  if (shown.some((panel) => panel.histogram || panel.shares))
+    sentences.push(`Grey bars and percentages are shares of the ${data.weightName}.`);
+  if (charted < total) sentences.push(`Effects with a chart: ${charted} of ${formatCount(total)}.`);
   cardsCue.textContent = sentences.join(" ");
-  moreCards.hidden = matching.length <= FIRST_CARDS;
+  moreCards.hidden = groups[0].matching.length <= FIRST_CARDS;
   moreCards.textContent = state.cards > FIRST_CARDS ? "Fewer charts" : "More charts";
 }
 
@@ -132,7 +195,7 @@ function setUpControls() {
     change({ step: steps.findLast((step) => step.lambda >= state.step.lambda) ?? steps[0] });
   };
   moreCards.onclick = () => change({ cards: state.cards > FIRST_CARDS ? FIRST_CARDS : MAX_CARDS });
-  for (const id of ["search", "tail", "every"]) byId(id).oninput = render;
+  for (const id of ["search", "tail", "every"]) byId(id).oninput = () => change({});
   byId("controls").onsubmit = (event) => event.preventDefault();
 }
 
@@ -173,12 +236,15 @@ function setUpPointer() {
   };
 }
 
-document.querySelector("main").hidden = false;
+byId("explore").hidden = false;
 setUpControls();
 setUpPointer();
 render();
-addEventListener("resize", renderChart);
-addEventListener("resize", renderGenome);
+let pageWidth = innerWidth; // A phone also resizes the page when its address bar hides, but only in height.
+addEventListener("resize", () => {
+  if (pageWidth !== innerWidth) render();
+  pageWidth = innerWidth;
+});
 addEventListener("pageshow", ({ persisted }) => persisted && render());
 addEventListener("beforeprint", () => change({ printing: true }));
 addEventListener("afterprint", () => change({ printing: false }));

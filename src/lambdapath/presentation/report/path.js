@@ -2,6 +2,7 @@
 const MAX_CURVES = 300;
 const PHONE_WIDTH = 520; // A chart with fewer pixels than this gets the phone layout.
 const PATH_HEIGHT = { narrow: 220, wide: 290 };
+const MIN_NAMED = 7; // If the model has fewer curves than this, others are named too.
 const SCORE_HEIGHT = 115;
 const NAMES_SHARE = 0.26; // The curves' names take at most this fraction of the width.
 const ZERO_SPACING = 0.08; // This fraction of the λ axis lies between the smallest positive λ and 0.
@@ -35,19 +36,22 @@ function scoreScale([low, high], bottom, top) {
   };
 }
 
-// Sort curves by their relative size along the path, at its end, and at the chosen λ.
-function ranked(coefCurves, marked) {
+// Sort curves by their relative size along the path and at its end.
+function ranked(coefCurves) {
   const count = coefCurves[0]?.values.length ?? 0;
   const largest = Array.from(
     { length: count },
     (_, k) => extent(coefCurves.map(({ values }) => Math.abs(values[k])))[1] || 1,
   );
-  const weights = largest.map((size, k) => (1 / count + Number(k === count - 1) + Number(marked.includes(k))) / size);
+  const weights = largest.map((size, k) => (1 / count + Number(k === count - 1)) / size);
   const prominence = ({ values }) => weights.reduce((sum, weight, k) => sum + weight * Math.abs(values[k]), 0);
   return coefCurves
     .map((coefCurve) => ({ ...coefCurve, prominence: prominence(coefCurve) }))
-    .sort((a, b) => b.prominence - a.prominence);
+    .sort((a, b) => b.prominence - a.prominence)
+    .map((coefCurve, k) => ({ ...coefCurve, colour: data.colours[k % data.colours.length] }));
 }
+
+const dashesOf = (coefCurve) => ({ "stroke-dasharray": coefCurve.bundled ? TERM_DASHES : "none" });
 
 // Move sorted label heights apart until each has a line to itself.
 function spreadOut(wanted, top, bottom) {
@@ -69,23 +73,24 @@ function cross(x, y) {
 
 class PathChart {
   // `blend` has one γ and its cross-validation curve. Only the first `points` grid points are shown.
+  // If `blend.isPlain` is set, the rules' choices are not marked.
   constructor(steps, output, blend, points, width) {
     this.lambdas = data.lambdas.slice(0, points);
     this.steps = points < data.lambdas.length ? steps.filter((step) => step.lambda >= this.lambdas.at(-1)) : steps;
     this.curve = blend.curve;
     this.width = width;
     this.notes = [];
-    const marked = data.rules.map((rule) => this.steps.findIndex((step) => step.point === rule.point));
-    this.coefCurves = ranked(coefCurvesAlong(this.steps, output), marked);
-    this.named = this.coefCurves.slice(0, width < PHONE_WIDTH ? 7 : data.colours.length);
+    this.coefCurves = ranked(coefCurvesAlong(this.steps, output));
     this.layOut();
 
     const description = `The standardized coefficients along λ${this.curve ? `, above the ${this.curve.label.replace(/^./, (first) => first.toLowerCase())}` : ""}. The tables below give their values.`;
     this.svg = canvas(width, this.bottom + 42, description);
     this.drawCoefCurves();
+    this.names = this.svg.appendChild(shape("g"));
+    this.legend = html("p", { class: "note" });
     this.drawCounts(output);
     if (this.curve) this.drawScores();
-    this.drawRules(blend.gamma);
+    if (!blend.isPlain) this.drawRules(blend.gamma);
     this.highlight = polyline([], "#000", 2.2, { class: "highlight" });
     this.marker = shape("path", { class: "marker", stroke: MARKER_COLOUR, "stroke-width": 6, opacity: 0.5 });
     const { left, right, bottom } = this;
@@ -114,7 +119,8 @@ class PathChart {
       this.scoreLabels = scale.values.map((value) => [scale.y(value), tickText(value)]);
     }
     this.left = 8 + Math.max(...[...this.valueLabels, ...this.scoreLabels].map(([, text]) => widthOf(text)));
-    this.nameWidth = Math.min(NAMES_SHARE * width, Math.max(0, ...this.named.map(({ name }) => widthOf(name))));
+    const widths = this.coefCurves.slice(0, MAX_CURVES).map(({ name }) => widthOf(name));
+    this.nameWidth = Math.min(NAMES_SHARE * width, Math.max(0, ...widths));
     this.right = width - this.nameWidth - 18;
     const scale = lambdaScale([...lambdas, ...this.steps.map((step) => step.lambda)], this.left + 4, this.right);
     this.x = scale.x;
@@ -128,9 +134,9 @@ class PathChart {
   }
 
   drawCoefCurves() {
-    const { svg, left, right, named } = this;
+    const { svg, left, right } = this;
     svg.append(
-      label(0, 8, "Standardized coefficients, and how many are nonzero", "start", SOFT_INK),
+      label(0, 8, "Standardized coefficients; nonzero curves", "start", SOFT_INK),
       ...leftAxis(this.valueLabels, left, right),
     );
     const faint = this.coefCurves.slice(MAX_CURVES);
@@ -140,25 +146,45 @@ class PathChart {
       svg.append(shape("path", { d: `${svgPath([...below, ...above.reverse()])}Z`, fill: PALE }));
       this.notes.push(`A band covers ${formatCount(faint.length)} less prominent curves.`);
     }
-    const dashes = (coefCurve) => ({ "stroke-dasharray": coefCurve.bundled ? TERM_DASHES : "none" });
-    for (const coefCurve of this.coefCurves.slice(named.length, MAX_CURVES))
-      svg.append(polyline(this.pointsOf(coefCurve.values), GREY, 0.7, dashes(coefCurve)));
+    for (const coefCurve of this.coefCurves.slice(0, MAX_CURVES))
+      svg.append(polyline(this.pointsOf(coefCurve.values), GREY, 0.7, dashesOf(coefCurve)));
     svg.append(segment(left, this.y(0), right, this.y(0), INK, { "stroke-width": 0.6 }));
-    const ends = named
-      .map((coefCurve, k) => ({ coefCurve, colour: data.colours[k], y: this.y(coefCurve.values.at(-1)) }))
-      .sort((a, b) => a.y - b.y);
-    const wanted = ends.map((end) => end.y);
-    const heights = spreadOut(wanted, this.top + 4, this.pathBottom - 4);
-    ends.forEach(({ coefCurve, colour, y }, k) => {
-      svg.append(polyline(this.pointsOf(coefCurve.values), colour, 1.8, { ...dashes(coefCurve), class: "named" }));
-      svg.append(segment(this.xs.at(-1) + 2, y, right + 13, heights[k], colour, { "stroke-width": 0.5 }));
-      svg.append(label(right + 16, heights[k], truncated(coefCurve.name, this.nameWidth), "start", colour));
-    });
     if (this.coefCurves.some((coefCurve) => coefCurve.bundled))
       this.notes.push("A dashed curve is a whole term: the standard deviation of its effect, which has no sign.");
     const unconverged = data.unconverged.filter((k) => k < this.lambdas.length);
     svg.append(...unconverged.map((k) => cross(this.x(data.lambdas[k]), this.pathBottom - 5)));
     if (unconverged.length) this.notes.push("A cross under the path marks a λ that did not converge.");
+  }
+
+  // Colour and name the curves of the model at one step, the largest first. A name that is too long gets a footnote.
+  nameCurves(at) {
+    const size = ({ values }) => Math.abs(values[at]);
+    const inModel = this.coefCurves.filter(size).sort((a, b) => size(b) - size(a));
+    const others = this.coefCurves.filter((coefCurve) => !size(coefCurve)).slice(0, Math.max(MIN_NAMED - inModel.length, 0));
+    const ends = [...inModel, ...others]
+      .slice(0, Math.floor((this.pathBottom - this.top) / LINE_HEIGHT))
+      .map((coefCurve) => ({ ...coefCurve, y: this.y(coefCurve.values.at(-1)) }))
+      .sort((a, b) => a.y - b.y);
+    const wanted = ends.map((end) => end.y);
+    const heights = spreadOut(wanted, this.top + 4, this.pathBottom - 4);
+    const footnotes = [];
+    const marks = ends.flatMap((end, k) => {
+      let text = end.name;
+      if (widthOf(text) > this.nameWidth) {
+        const number = `[${footnotes.length + 1}] `;
+        footnotes.push(`${number}${text}.`);
+        text = number + truncated(text, this.nameWidth - widthOf(number));
+      }
+      return [
+        polyline(this.pointsOf(end.values), end.colour, 1.8, { ...dashesOf(end), class: "named" }),
+        segment(this.xs.at(-1) + 2, end.y, this.right + 13, heights[k], end.colour, { "stroke-width": 0.5 }),
+        label(this.right + 16, heights[k], text, "start", end.colour),
+      ];
+    });
+    this.names.replaceChildren(...marks);
+    if (ends.length < inModel.length)
+      footnotes.push(`The ${ends.length} largest of this model's ${formatCount(inModel.length)} curves are named.`);
+    this.legend.textContent = footnotes.join(" ");
   }
 
   drawCounts(output) {
@@ -213,6 +239,7 @@ class PathChart {
   }
 
   mark(step) {
+    this.nameCurves(this.steps.indexOf(step));
     const x = this.x(step.lambda);
     const below = this.curve ? `M${x} ${this.scoreTop}V${this.bottom}` : "";
     this.marker.setAttribute("d", `M${x} ${this.top}V${this.pathBottom}${below}`);

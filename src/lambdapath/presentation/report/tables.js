@@ -1,7 +1,7 @@
 // The searchable, sortable tables. A table that is cut short says so, in print too.
 const FIRST_ROWS = 20;
 const MAX_NAMED = 3; // A row of equal levels names at most this many.
-const MORE_ROWS = 500; // A click shows this many more rows, and a printout this many.
+const MORE_ROWS = 500; // A click shows this many more rows, and a printout at most this many.
 
 class Table {
   // Each field has a `key` and a `title`, and a numeric one has a `write` function that formats it. With `bySize` it
@@ -13,7 +13,9 @@ class Table {
       const button = html("button", { type: "button" }, field.title);
       button.onclick = () => this.sortBy(field);
       const className = field.write ? "number" : (field.className ?? "");
-      return html("th", { scope: "col", role: "columnheader", class: className }, button);
+      // Chromium does not repeat a button at the top of each printed page, so print has the title as plain text.
+      const printed = html("span", { class: "print" }, field.title);
+      return html("th", { scope: "col", role: "columnheader", class: className }, button, printed);
     });
     // The ARIA roles are explicit, because on a narrow page CSS does not display these as table parts.
     this.body = html("tbody", { role: "rowgroup" });
@@ -34,7 +36,9 @@ class Table {
     this.draw();
   }
 
-  show(rows, view) {
+  // `omitted` is a sentence on the rows that were not passed.
+  show(rows, view, omitted = "") {
+    this.omitted = omitted;
     this.total = rows.length;
     this.rows = rows.filter((row) => view.matches(row.name) || view.matches(row.label ?? ""));
     this.view = view;
@@ -62,7 +66,7 @@ class Table {
       const cells = this.fields.map((field, k) => {
         const value = continued && field.once ? null : row[field.key];
         if (field.write) {
-          const text = isKnown(value) ? field.write(value) : "";
+          const text = isKnown(value) ? field.write(value, row) : "";
           return html("td", { role: "cell", class: "number", "data-title": field.title }, text);
         }
         const attributes = { class: `${field.className ?? ""} ${k === lastLabel ? "last-label" : ""}` };
@@ -83,12 +87,12 @@ class Table {
     });
 
     const hidden = this.rows.length - shown.length;
-    const sentences = this.total ? [] : [this.empty];
+    const sentences = [this.omitted || (this.total ? "" : this.empty)];
     if (query && this.total)
       sentences.push(`Rows that match “${query}”: ${formatCount(this.rows.length)} of ${formatCount(this.total)}.`);
     if (hidden)
       sentences.push(`The first ${formatCount(shown.length)} of ${formatCount(this.rows.length)} rows are shown.`);
-    this.cue.textContent = sentences.join(" ");
+    this.cue.textContent = sentences.join(" ").trim();
     this.more.hidden = this.rows.length <= FIRST_ROWS;
     this.more.textContent = hidden ? `Show ${formatCount(Math.min(hidden, MORE_ROWS))} more` : "Show fewer";
     byId(this.id).hidden = !this.rows.length;
@@ -97,7 +101,10 @@ class Table {
 
 const hasSeveralOutputs = data.outputs.length > 1;
 const outputField = hasSeveralOutputs ? [{ key: "output", title: "For", className: "output" }] : [];
-const ratioField = data.ratioName ? [{ key: "logRatio", title: capitalized(data.ratioName), write: formatExp }] : [];
+const plainNumber = (value) => formatNumber(value);
+// The base is not a ratio to anything, but the value that the ratios multiply.
+const ratioText = (effect, row) => (row.pinned ? formatNumber(Math.exp(effect)) : formatExp(effect));
+const ratioField = data.ratioName ? [{ key: "logRatio", title: capitalized(data.ratioName), write: ratioText }] : [];
 const rowsField = { key: "rows", title: "Rows", write: formatCount };
 const withPenaltyNote = (name, isUnpenalized) => (isUnpenalized ? `${name} (unpenalized)` : name);
 
@@ -107,10 +114,10 @@ const effectsTable = new Table(
     { key: "name", title: "Variable" },
     ...outputField,
     { key: "label", title: "Level, band or unit" },
-    { key: "effect", title: "Effect", write: formatSigned },
+    { key: "effect", title: "Effect", write: (value) => formatSigned(value) },
     ...ratioField,
     rowsField,
-    { key: "size", title: "Spread", write: formatNumber, once: true },
+    { key: "size", title: "Spread", write: plainNumber, once: true },
   ],
   { key: "size", descending: true },
   "No variable is in the model.",
@@ -136,7 +143,7 @@ function levelsTogether(items) {
 }
 
 function listedItems(entry, view) {
-  if (entry.kind !== "levels" || entry.ranked) return entry.items;
+  if (!entry.sorted) return entry.items;
   return (view.query ? [...entry.items] : levelsTogether(entry.items)).sort((a, b) => b.value - a.value);
 }
 
@@ -160,13 +167,13 @@ const coefficientsTable = new Table(
   [
     { key: "name", title: "Column" },
     ...outputField,
-    { key: "coef", title: "Coefficient", write: formatNumber },
-    { key: "standardized", title: "Standardized", write: formatNumber, bySize: true },
+    { key: "coef", title: "Coefficient", write: plainNumber },
+    { key: "standardized", title: "Standardized", write: plainNumber, bySize: true },
     ...ratioField,
     ...(columns.rows ? [rowsField] : []),
     {
       key: "entered",
-      title: "Entered at λ",
+      title: hasSeveralOutputs ? `Entered for any ${data.outputNoun} at λ` : "Entered at λ",
       write: (lambda) => (lambda === Infinity ? "the start" : formatNumber(lambda)),
     },
   ],
@@ -197,7 +204,7 @@ const eventsTable = new Table(
     { key: "event", title: "Event" },
     { key: "sign", title: "Sign" },
     ...(hasSeveralOutputs ? [{ key: "output", title: "Largest for" }] : []),
-    { key: "lambda", title: "λ", write: formatNumber },
+    { key: "lambda", title: "λ", write: plainNumber },
   ],
   { key: "lambda", descending: true },
   "Nothing enters or leaves on this path.",

@@ -244,7 +244,11 @@ def _read_totals(record: dict[str, Any], family: Family, encoder: Encoder, n_poi
 
 
 def _read_histogram(record: dict[str, Any]) -> Histogram:
-    return Histogram(float(record["low"]), float(record["high"]), [float(share) for share in record["shares"]])
+    pairs = {
+        name: typed(record.get(name), ([float], None), f"a histogram's {name}") for name in ("typical", "extremes")
+    }
+    require(all(pair is None or len(pair) == 2 for pair in pairs.values()), "a histogram")
+    return Histogram(float(record["low"]), float(record["high"]), [float(share) for share in record["shares"]], **pairs)
 
 
 def _read_family(record: dict[str, Any], given: Family | None, version: int) -> Family:

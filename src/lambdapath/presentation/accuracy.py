@@ -1,0 +1,179 @@
+"""How good a model is on rows that it did not see, in plain words, with where each score comes from."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lambdapath.presentation.formatting import counted, format_number, response_name, role_name
+from lambdapath.presentation.summary import ModelSummary
+from lambdapath.results.model import FittedModel
+from lambdapath.results.records import Fit
+from lambdapath.selection.metrics import Metric
+from lambdapath.selection.rules import RULES
+
+if TYPE_CHECKING:
+    from lambdapath.evaluation.assessment import AssessmentRecord
+
+MAX_SCORES = 3
+N_TENTHS = 10
+DIGITS = 3
+SAME_DEVIANCE = 1e-6  # Scored rows are taken for the training rows if their deviance is within this relative distance.
+# An assessment's plainest scores, in the order in which they are stated.
+PLAIN_METRICS = ("auc", "c_index", "error_rate", "deviance", "mae", "observed_over_predicted")
+EMPTY_MODEL = "a model with no variables"
+FORCED_MODEL = "a model of only the variables that were forced in"
+
+
+class Score(NamedTuple):
+    """A number, and the words that follow it."""
+
+    value: str
+    meaning: str
+
+
+class Accuracy(NamedTuple):
+    source: str  # the rows that were scored
+    scores: list[Score]
+    notes: list[str]
+
+
+def describe_accuracy(summary: ModelSummary, model: FittedModel, assessment: "AssessmentRecord | None") -> Accuracy:
+    """Describe the best evidence about this model: an assessment that covers it, or else the search's own score."""
+    if assessment is None:
+        return _from_search(summary, model)
+    if _covers(assessment, summary, model) and not _is_of_training_rows(assessment, summary.fit, model):
+        return _from_assessment(assessment, summary.fit)
+    found = _from_search(summary, model)
+    if _covers(assessment, summary, model):
+        note = "The assessment below has the size and the error of the training rows, so it is no test of new ones."
+    elif assessment.is_nested:
+        note = "The nested assessment below is of another choice of model."
+    else:
+        note = f"The test below is of another model, at λ = {format_number(assessment.choices['lambda'].iloc[0])}."
+    return found._replace(notes=[*found.notes, note])
+
+
+def _covers(assessment: "AssessmentRecord", summary: ModelSummary, model: FittedModel) -> bool:
+    """Return whether an assessment scored this model or, if it is nested, the way in which this model was chosen."""
+    fit, choices = summary.fit, assessment.choices
+    if assessment.family.name != fit.family.name:
+        return False
+    if assessment.is_nested and assessment.rule:
+        return assessment.rule in summary.rules_for(model)
+    own = {"lambda": model.lam, "gamma": model.gamma, "l1_ratio": fit.settings.l1_ratio}
+    if not assessment.is_nested:
+        own["n_nonzero"] = model.solution.n_nonzero[0]
+    return bool(np.allclose(choices[list(own)], list(own.values()), atol=0))
+
+
+def _is_of_training_rows(assessment: "AssessmentRecord", fit: Fit, model: FittedModel) -> bool:
+    score, null = assessment.scores.loc["deviance", ["score", "null"]]
+    is_same_fit = math.isclose(score, null * (1 - model.solution.deviance_explained[0]), rel_tol=SAME_DEVIANCE)
+    return not assessment.is_nested and assessment.n_rows == fit.settings.n_rows and is_same_fit
+
+
+def _from_assessment(assessment: "AssessmentRecord", fit: Fit) -> Accuracy:
+    table = assessment.scores.dropna(subset="score")
+    names = [name for name in PLAIN_METRICS if name in table.index]
+    if "auc" in names or "c_index" in names:
+        names = [name for name in names if name not in ("error_rate", "deviance")]
+    if fit.family._is_classifier or fit.family.log_link:  # The absolute error of a rare event favours predicting none.
+        names = [name for name in names if name != "mae"]
+    baseline = FORCED_MODEL if getattr(assessment, "null_has_columns", False) else EMPTY_MODEL
+    scores = [score for name in names for score in _plain(fit, name, *table.loc[name, ["score", "null"]], baseline)]
+    scores = [*scores[:1], *_separation(assessment, fit), *scores[1:]][:MAX_SCORES]
+    rows = counted(assessment.n_rows, "row")
+    if not assessment.is_nested:
+        return Accuracy(f"On a test set of {rows}", scores, ["This holds if the fit never saw those rows."])
+    note = (
+        f"The whole fit{', with its choice of model,' if assessment.rule else ''} was repeated "
+        f"{len(assessment.choices):,} times, and scored each time on rows that it had left out."
+    )
+    return Accuracy(f"By nested cross-validation on {rows}", scores, [note])
+
+
+def _separation(assessment: "AssessmentRecord", fit: Fit) -> list[Score]:
+    """Compare what was observed among the rows with the highest predictions, and among those with the lowest."""
+    table, subject = assessment.calibration, f"the observed mean of {_unit(fit)}"
+    if "time" in table and len(table):
+        table = table[table["time"] == (time := table["time"].max())]
+        subject = f"the observed rate of the event by time {format_number(time)}"
+    elif (classes := fit.schema.classes) is not None:
+        subject = f"the observed rate of {response_name(fit)} being {classes[-1]}"
+    if len(table) != N_TENTHS or "output" in table or np.ptp(table["weight"]) > table["weight"].mean():
+        return []
+    is_chance = fit.family._is_classifier or fit.family._predicts_survival
+    low, high = (
+        _percent(mean) if is_chance else format_number(mean, DIGITS) for mean in table["observed"].iloc[[0, -1]]
+    )
+    return [Score(f"{high} vs {low}", f"is {subject} in the top and the bottom tenth of the predictions")]
+
+
+def _unit(fit: Fit) -> str:
+    return response_name(fit) + (f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else "")
+
+
+def _from_search(summary: ModelSummary, model: FittedModel) -> Accuracy:
+    validation, index = summary.validation, summary.scored_index(model)
+    if validation is None or index is None:
+        why = "It was fitted without cross-validation." if validation is None else "The search has no score at this λ."
+        return Accuracy("This model has not been scored on rows that it did not see", [], [why])
+    curve = validation.best
+    null, is_empty = summary.baseline()
+    baseline = FORCED_MODEL if summary.fit.solution.coefs[0].any() else EMPTY_MODEL
+    if not is_empty:
+        baseline = "the simplest model that was tried"
+    scores = _plain(summary.fit, validation.metric, curve.mean.item(index), null if index.lam else math.nan, baseline)
+    if validation.holdout:
+        source = f"On {counted(validation.holdout.n_rows, 'held-out row')}"
+        notes = ["The model was scored without those rows, and then fitted again on all rows."]
+    else:
+        source = f"By cross-validation in {counted(len(validation.fold_scores), 'fold')}"
+        is_forward = "forward" in summary.fit.schema.roles
+        notes = [
+            f"Each fold's rows were predicted by a fit {'to earlier rows' if is_forward else 'that left them out'}."
+        ]
+    if any(RULES[rule].needs_folds for rule in summary.rules_for(model)) and len(curve.lambdas) > 1:
+        notes.append("The same scores chose this model, so they tend to be optimistic.")
+    if summary.has_no_clear_gain:
+        notes.append(f"No model in the search was clearly better than {baseline}.")
+    return Accuracy(source, scores, notes)
+
+
+def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> list[Score]:
+    """Put one score into words. `null` is the score of the `baseline`, and may be NaN."""
+    label, unit = Metric(metric).label, _unit(fit)
+
+    def against(text: str) -> str:
+        return "" if math.isnan(null) else f", against {text} for {baseline}"
+
+    if metric in ("auc", "c_index"):
+        pairs = "pairs of rows are ranked correctly by which has the event first"
+        if metric == "auc":
+            pairs = "pairs of rows, one from each class, are ranked correctly"
+        return [Score(_percent(score), f"of {pairs}, where guessing gets 50% ({label})")]
+    if metric == "error_rate":
+        return [Score(_percent(score), f"of rows are put in the wrong class{against(_percent(null))}")]
+    if metric == "observed_over_predicted":
+        return [Score(_percent(score), "is the observed total as a share of the predicted total")]
+    if metric in ("mae", "rmse") and fit.n_outputs == 1 and not fit.family._is_classifier:
+        kind = "average error" if metric == "mae" else "typical error (root mean square)"
+        return [Score(format_number(score, DIGITS), f"is the {kind} in {unit}{against(format_number(null, DIGITS))}")]
+    if metric == "r2":
+        return [Score(_percent(score), f"of the variation in {unit} is explained ({label})")]
+    is_squared = metric == "mse" or (metric == "deviance" and fit.family._is_least_squares)
+    scores = []
+    if is_squared and fit.n_outputs == 1 and not fit.family._is_classifier:
+        scores = _plain(fit, "rmse", math.sqrt(score), math.sqrt(null), baseline)
+    if Metric(metric).higher_is_better or metric not in fit.family._metrics or not null > 0:
+        return scores or [Score(format_number(score, DIGITS), f"is the {label}{against(format_number(null, DIGITS))}")]
+    gain = 1 - score / null
+    error = "squared error" if is_squared else f"error ({label})"
+    return [Score(_percent(abs(gain)), f"{'less' if gain >= 0 else 'more'} {error} than {baseline}"), *scores]
+
+
+def _percent(share: float) -> str:
+    """Write a whole percentage, with a decimal where rounding could hide a small amount or make it look complete."""
+    percent = 100 * share
+    return f"{percent + 0.0:,.{1 if 0 < abs(percent) < 10 or 99 < percent < 100 else 0}f}%".replace("-", "−")

@@ -1,0 +1,356 @@
+"""The findings that open the report: which variables the predictions depend on, and by how much.
+
+Each finding compares two rows that differ in one variable and are otherwise *typical*: they have the most common level
+of each factor, the median band of each step term, and the mean of every other number. The model's own predictions for
+those rows are compared, so a finding holds for any family, with or without interactions.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdapath._support.types import Floats
+from lambdapath.families.links import IDENTITY
+from lambdapath.inputs.schema import MISSING_LEVEL
+from lambdapath.presentation.effects import EffectList, missing_item, ranked_terms, unpenalized_terms
+from lambdapath.presentation.formatting import (
+    capitalized,
+    counted,
+    digits_for_spread,
+    format_exp,
+    format_number,
+    joined,
+    list_names,
+    output_title,
+    response_name,
+    role_name,
+)
+from lambdapath.presentation.panels import Choices, bins_of, choices_of, evaluate, numbers, over_grid, partners
+from lambdapath.results.model import FittedModel
+from lambdapath.results.records import Fit
+from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Interaction, MainEffect
+
+MAX_TERMS = 6  # The findings cover this many terms of a single output,
+MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
+N_NAMED = 3  # The opening sentence names this many terms.
+CURVE_POINTS = 13
+RARE_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
+DIGITS = 3
+MAX_DECIMALS = 3  # of a percentage
+MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as "times", and not as a percentage.
+MIN_PERCENT_RATIO = 0.05  # So is the inverse of a smaller one.
+
+
+class Comparison(NamedTuple):
+    """The change in one output's prediction when one variable goes from `start` to `end`."""
+
+    variable: str
+    start: str
+    end: str
+    condition: str  # the value of an interacting variable, as in "where sex is male"
+    change: float  # on the scale of η if that has a meaning, and otherwise on that of the prediction
+    before: float
+    after: float
+
+
+class Line(NamedTuple):
+    """One line of the table of findings, as text. `bar` is its bar's signed length, as a share of the width."""
+
+    variable: str
+    values: str
+    remark: str
+    change: str
+    bar: float
+    predictions: str
+
+
+class TypicalRow:
+    """The linear predictors of rows that are typical except in a few variables."""
+
+    def __init__(self, fit: Fit, model: FittedModel) -> None:
+        self._model = model
+        self._terms = [basis.pieces(coefs[:, :, 0]) for basis, coefs in model.parts]
+        positions = {bins.variable.position for pieces in self._terms for bins in pieces.bins}
+        self.values = {position: _typical_value(Distribution.of(fit, position)) for position in positions}
+        self._plain_part = model.intercepts[:, 0] + model.fills @ model.slopes[:, :, 0]
+
+    def linear(self, changes: dict[int, Floats]) -> Floats:
+        """Return η, (rows, outputs), for rows that have these values of the variables at these positions."""
+        model = self._model
+        count = max(map(len, changes.values()))
+        eta = np.tile(self._plain_part, (count, 1))
+        for position, x in changes.items():
+            for k in np.flatnonzero(model.plain == position):
+                eta += np.nan_to_num(x - model.fills[k])[:, None] * model.slopes[k, :, 0]
+        for pieces in self._terms:
+            positions = [bins.variable.position for bins in pieces.bins]
+            eta += evaluate(pieces, *(changes.get(j, np.array([self.values[j]])) for j in positions))
+        return eta
+
+
+def _typical_value(distribution: Distribution) -> float:
+    weights = distribution.counts[0, KNOWN_BINS]
+    if not distribution.bins.n_ranges:
+        return float(weights.argmax())
+    if np.isnan(distribution.centre):
+        median = weights.cumsum().searchsorted(weights.sum() / 2)
+        return np.append(-np.inf, distribution.bins.limits).item(median)
+    return distribution.centre
+
+
+class Findings:
+    """The findings about one model. `lists` has the effects of each output."""
+
+    def __init__(self, fit: Fit, model: FittedModel, lists: list[EffectList]) -> None:
+        self._fit, self._model, self._lists = fit, model, lists
+        self._row = TypicalRow(fit, model)
+        self._ratio_name = fit.family._ratio_name
+        self._is_linear = bool(self._ratio_name) or fit.family._inverse_link is IDENTITY
+        self._is_forced = unpenalized_terms(fit)[0]
+        self._is_chance = fit.family._is_classifier
+        # A prediction without its offset, or without an intercept, may be far from any that the model makes.
+        self.has_predictions = not self._is_linear or (fit.family._has_intercept and "offset" not in fit.schema.roles)
+        limit = min(MAX_TERMS, -(-MAX_TERMS_IN_ALL // len(lists)))
+        self.comparisons = [
+            {term: list(self._compare(term, output)) for term in self._leading_terms(listed, limit)}
+            for output, listed in enumerate(lists)
+        ]
+        self.has_lines = any(self.comparisons)
+
+        # Classes share one scale for their bars. Responses have different units, so each has a scale of its own.
+        changes = [[one.change for found in terms.values() for one in found] for terms in self.comparisons]
+        self._bar_units = [1.0 if self._is_chance else max(map(abs, own), default=0) or 1.0 for own in changes]
+        lengths = [change / unit for own, unit in zip(changes, self._bar_units, strict=True) for change in own]
+        self._bar_range = low, high = min([0, *lengths]), max([0, *lengths])
+        self.zero = -low / (high - low or 1)  # where the bars start, as a share of the width
+
+    def opening(self) -> list[str]:
+        """Say how many variables the model uses, which have the largest effects, and how large the first one is."""
+        fit = self._fit
+        if not len(self._model.variables):
+            return [f"The model uses no variable, of the {fit.schema.n_variables:,} that it was given."]
+        uses = f"The model uses {self._count_variables()}."
+        if fit.n_outputs > 1 and not self._is_chance:  # The effects on different responses have different units.
+            return [uses]
+        sentences = []
+        terms = ranked_terms(self._lists)[: N_NAMED + 1].tolist()
+        if len(terms) > 1:
+            names = [self._term_name(term) for term in terms[: min(N_NAMED, len(terms) - 1)]]
+            sentences.append(f"The predictions depend most on {joined(names)}.")
+        output = int(np.argmax([listed.sizes[terms[0]] for listed in self._lists]))
+        if found := self.comparisons[output].get(terms[0]):
+            sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
+        return [*sentences, uses]
+
+    def headings(self) -> list[str]:
+        """Return the headings of the columns for the change and for the predictions."""
+        fit = self._fit
+        change = f"Change in {self._subject()}" if self._ratio_name else "Change in the prediction"
+        if self._is_chance and not self._ratio_name:
+            change = "Change in the chance"
+        quantity = "Chance" if self._is_chance else "Prediction"
+        per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
+        return [change, *([f"{quantity}{per}, for a typical row"] if self.has_predictions else [])]
+
+    def groups(self) -> list[tuple[str, list[Line]]]:
+        """Return the lines of each output, under its title if there are several."""
+        low, high = self._bar_range
+        return [
+            (
+                capitalized(output_title(self._fit, output)) if self._fit.n_outputs > 1 else "",
+                [
+                    self._line(one, term, self._bar_units[output] * (high - low))
+                    for term, found in terms.items()
+                    for one in found
+                ],
+            )
+            for output, terms in enumerate(self.comparisons)
+        ]
+
+    def notes(self) -> list[str]:
+        """Say how the table was made, what it leaves out, and what it does not show."""
+        fit, model = self._fit, self._model
+        if not self.has_lines:
+            return []
+        notes = ["These are patterns in the data, not proof of cause."]
+        if model.lam > 0 and model.gamma > 0 and fit.penalized[model.solution.columns].any():
+            notes.append("Effects may be understated, since the fit shrinks them to guard against chance.")
+        notes.append(
+            "Each line changes one variable in a typical row, which has a common or central value of each"
+            f"{', and no offset' if self.has_predictions and 'offset' in fit.schema.roles else ''}."
+        )
+        shown, total = sum(map(len, self.comparisons)), sum(len(listed.terms) for listed in self._lists)
+        order = "The lines are ranked by their effect over all rows"
+        notes.append(f"{order}, and cover {shown:,} of {total:,} effects." if shown < total else f"{order}.")
+        return notes
+
+    def _leading_terms(self, listed: EffectList, limit: int) -> list[int]:
+        """A variable with no spread is only in an interaction, whose lines cover it."""
+        return [term for term in listed.terms[:limit].tolist() if listed.sizes[term] > 0]
+
+    def _count_variables(self) -> str:
+        schema, used = self._fit.schema, self._model.variables
+
+        def some_of(count: int, total: int, noun: str) -> str:
+            if count == total:
+                return f"its one {noun}" if total == 1 else f"both {noun}s" if total == 2 else f"all {total:,} {noun}s"
+            return f"{f'{count:,}' if count else 'none'} of the {counted(total, noun)}"
+
+        if schema.variants is None:
+            return some_of(len(used), schema.n_variables, "variable")
+        n_covariates = len(schema.covariates)
+        in_covariates = int(np.count_nonzero(used < n_covariates))
+        variants = some_of(len(used) - in_covariates, schema.n_variables - n_covariates, "variant")
+        return f"{variants}, and {some_of(in_covariates, n_covariates, 'covariate')}" if n_covariates else variants
+
+    def _term_name(self, term: int) -> str:
+        if pair := self._fit.encoder.interactions_by_term.get(term):
+            return "the combination of " + " with ".join(variable.name for variable in pair[0].variables)
+        return self._fit.schema.name(term)
+
+    def _compare(self, term: int, output: int) -> Iterator[Comparison]:
+        effects = self._lists[output].effects
+        effect = effects[term]
+        if isinstance(effect, MainEffect):
+            choices = choices_of(self._fit, effect, CURVE_POINTS)
+            eta = self._row.linear({term: choices.x})[:, output]
+            if not np.ptp(eta) and effect.bins.n_ranges:
+                choices = self._with_rare_values(effect, choices)
+                eta = self._row.linear({term: choices.x})[:, output]
+            yield self._comparison(effect, choices.take(_widest(effect, choices, eta)), output)
+            return
+        mains = [effects.main(bins.variable.position) for bins in effect.bins]
+        all_choices = [choices_of(self._fit, main, CURVE_POINTS) for main in mains]
+        corners = _strongest_contrast(effect, all_choices)
+        chosen = [choices.take(ends) for choices, ends in zip(all_choices, corners, strict=True)]
+        # The variable with more values is the one that changes, at two values of the other.
+        changing, held = sorted([0, 1], key=lambda k: (not mains[k].bins.n_ranges, -len(mains[k].bins)))
+        for label, x in zip(chosen[held].labels, chosen[held].x, strict=True):
+            found = self._comparison(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
+            yield found._replace(condition=f"where {mains[held].name} is {label}")
+
+    def _with_rare_values(self, effect: MainEffect, choices: Choices) -> Choices:
+        """Add the values at which a numeric variable can still have an effect, if it has none over its usual ones."""
+        if missing_item(effect):
+            return Choices([choices.labels[0], MISSING_LEVEL], np.array([choices.x[0], np.nan]), np.full(2, np.nan))
+        if effect.base is not None or not len(effect.bins.cuts):
+            return choices
+        ends = np.array(
+            [float(f"{x:.{digits_for_spread(x, np.ptp(choices.x), DIGITS)}g}") for x in effect.bins.cuts[[0, -1]]]
+        )
+        return numbers(np.union1d(choices.x, ends))
+
+    def _comparison(
+        self, effect: MainEffect, ends: Choices, output: int, held: dict[int, Floats] | None = None
+    ) -> Comparison:
+        eta = self._row.linear({effect.term: ends.x, **(held or {})})
+        with np.errstate(over="ignore"):
+            before, after = self._fit.family.mean(eta)[:, output].tolist()
+        change = eta.item(1, output) - eta.item(0, output) if self._is_linear else after - before
+        start, end = ("missing" if label == MISSING_LEVEL else label for label in ends.labels)
+        return Comparison(effect.name, start, end, "", change, before, after)
+
+    def _subject(self, output: int = 0) -> str:
+        """Name what a comparison's change is a change in, as in "the odds of status being ill"."""
+        fit = self._fit
+        described = response_name(fit), fit.schema.classes
+        if fit.n_outputs > 1:
+            return f"the chance of {output_title(fit, output)}"
+        describe = fit.family._describe_ratio if self._ratio_name else fit.family._describe_prediction
+        return re.sub("^the prediction of", "predicted", describe(*described))
+
+    def _sentence(self, found: Comparison, term: int, output: int) -> str:
+        """Put one comparison into words. It describes the model's predictions, and so claims no cause."""
+        is_general = self._is_linear and not self._partners(term)
+        opening = "Other things being equal" if is_general else "For an otherwise typical row"
+        condition = f" {found.condition}" if found.condition else ""
+        opening = f"{opening}{condition}, the model puts {self._subject(output)}"
+        end, start = f"where {found.variable} is {found.end}", f"where it is {found.start}"
+        if not self._is_linear:
+            before, after = self._predictions(found)
+            return f"{opening} at {after} {end}, against {before} {start}."
+        direction = "higher" if found.change > 0 else "lower"
+        if not found.change:
+            return f"{opening} as high {end} as {start}."
+        if not self._ratio_name:
+            return f"{opening} {format_number(abs(found.change), DIGITS)} {direction} {end} than {start}."
+        if math.log(MIN_PERCENT_RATIO) < found.change < math.log(MAX_PERCENT_RATIO):
+            return f"{opening} {format_number(100 * abs(math.expm1(found.change)), 2)}% {direction} {end} than {start}."
+        higher, lower = (
+            (end, start)
+            if found.change > 0
+            else (f"where {found.variable} is {found.start}", f"where it is {found.end}")
+        )
+        return f"{opening} {format_exp(abs(found.change))[1:]} times as high {higher} as {lower}."
+
+    def _partners(self, term: int) -> list[str]:
+        pair = self._fit.encoder.interactions_by_term.get(term)
+        positions = [variable.position for variable in pair[0].variables] if pair else [term]
+        others = partners([listed.effects for listed in self._lists], *positions)
+        return list(dict.fromkeys(other.name for other in others))
+
+    def _predictions(self, found: Comparison) -> list[str]:
+        """Format the two predictions, with enough digits to show their difference."""
+        values, difference = (found.before, found.after), abs(found.after - found.before)
+        if not self._is_chance:
+            return [format_number(value, max(digits_for_spread(value, difference, 2), DIGITS)) for value in values]
+        finest = 100 * min(difference or 1, *values, *(1 - value for value in values))
+        decimals = min(max(math.ceil(math.log10(2 / max(finest, 10**-MAX_DECIMALS))), 0), MAX_DECIMALS)
+        return [f"{value:.{decimals}%}" for value in values]
+
+    def _line(self, found: Comparison, term: int, width: float) -> Line:
+        if self._ratio_name:
+            change = format_exp(found.change)
+        elif self._is_chance:
+            change = f"{_signed(100 * found.change, 2)} points"
+        else:
+            change = _signed(found.change, DIGITS)
+        others = [] if found.condition else self._partners(term)
+        remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
+        remarks.append("forced into the model" if self._is_forced[term] else "")
+        predictions = " → ".join(self._predictions(found)) if self.has_predictions else ""
+        bar = found.change / width if 0 < width < math.inf else 0.0
+        return Line(
+            found.variable, f"{found.start} → {found.end}", "; ".join(filter(None, remarks)), change, bar, predictions
+        )
+
+
+def _signed(value: float, digits: int) -> str:
+    return f"{'+' if value > 0 else '−' if value < 0 else ''}{format_number(abs(value), digits)}"
+
+
+def _widest(effect: MainEffect, choices: Choices, eta: Floats) -> list[int]:
+    """Choose the two values whose effects differ most, passing over rare ones unless only they differ.
+
+    They are in their own order if they have one or there are only two, and otherwise the lower effect is first.
+    """
+    shares = np.nan_to_num(choices.shares, nan=1.0)
+    order = np.argsort(eta, kind="stable")
+    below = shares[order].cumsum() / shares.sum()
+    low, high = eta[order[below.searchsorted([RARE_SHARE, 1 - RARE_SHARE])]]
+    if low == high:
+        low, high = (low, eta.max()) if eta.max() - low >= low - eta.min() else (eta.min(), high)
+    ends = (
+        [int(np.where(eta == value, shares, -1).argmax()) for value in (low, high)] if low < high else [0, len(eta) - 1]
+    )
+    return sorted(ends) if effect.bins.n_ranges or effect.bins.variable.ranked or len(eta) == 2 else ends
+
+
+def _strongest_contrast(pair: Interaction, choices: list[Choices]) -> list[list[int]]:
+    """Choose two values of each variable, such that the effect of one differs most between the values of the other.
+
+    A rare combination counts by the square root of its weight, so that one with few rows is seldom chosen.
+    """
+    values = over_grid(pair.pieces, choices[0].x, choices[1].x)
+    cells = np.ix_(*(bins_of(bins, own.x) for bins, own in zip(pair.bins, choices, strict=True)))
+    weights = np.sqrt(np.fmin(pair.counts[0][cells] / pair.counts[0].sum(), RARE_SHARE))
+    centred = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
+    i, j = np.unravel_index(np.argmax(np.abs(centred) * weights), values.shape)
+    contrasts = values - values[i] - values[:, [j]] + values[i, j]
+    support = np.minimum(weights, np.minimum.outer(weights[:, j], weights[i]))
+    scores = np.abs(contrasts) * (support if (contrasts * support).any() else 1.0)
+    k, m = np.unravel_index(np.argmax(scores), values.shape)
+    return [sorted([int(i), int(k)]), sorted([int(j), int(m)])]

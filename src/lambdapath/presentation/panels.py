@@ -1,0 +1,388 @@
+"""The data of each term's chart, from which both `plot_effects` and the report draw.
+
+A panel has one or more series of effects, either along a numeric variable or at some labelled values. The series are
+the outputs of a variable, or the values of the second variable of an interaction.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdapath._support.types import Floats, Ints
+from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
+from lambdapath.inputs.histograms import Histogram
+from lambdapath.inputs.schema import MISSING_LEVEL
+from lambdapath.presentation.effects import (
+    ROUNDING_TOL,
+    EffectList,
+    deviation_of,
+    missing_item,
+    number_range,
+    reference_label,
+    unit_of,
+)
+from lambdapath.presentation.formatting import (
+    DIGITS,
+    EXACT_DIGITS,
+    band_label,
+    digits_for_spread,
+    format_value,
+    joined,
+    list_names,
+)
+from lambdapath.results.records import Fit
+from lambdapath.results.term_effects import KNOWN_BINS, Effects, Interaction, MainEffect, Shape
+
+MAX_LINE_PANELS = 4  # More straight lines than this share one bar chart.
+MAX_LEVELS = 12  # A panel shows at most this many levels,
+MAX_DOTS = 24  # and fewer if their series would together have more dots than this.
+MAX_SERIES = 6
+MAX_NAMED = 2  # A label or a note names at most this many levels or variables.
+CURVE_POINTS = 40
+BAND_MARGIN = 0.05  # A chart goes this fraction of its range past the outer cuts, to show the bands beyond them.
+
+
+class Choices(NamedTuple):
+    """Some values of a variable, with a label for each. A level is given by its index, and a band by a value in it."""
+
+    labels: list[str]
+    x: Floats
+    shares: Floats  # each one's share of the training weight, or NaN if that is not known
+
+    def take(self, indices: Ints | list[int]) -> "Choices":
+        return Choices([self.labels[k] for k in indices], self.x[indices], self.shares[indices])
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One chart. `values` has shape (series, points), and the points are at `x`, or else at the `labels`."""
+
+    title: str
+    against: str  # what the effects are measured from, as in "against its mean"
+    values: Floats
+    series: list[str] = field(default_factory=list)  # the series' names, unless they are outputs
+    x: Floats | None = None
+    histogram: Histogram | None = None
+    labels: list[str] = field(default_factory=list)
+    ranges: list[str] = field(default_factory=list)  # if the labels are variables, the change in each
+    shares: Floats | None = None  # each label's share of the training weight
+    missing: Floats = field(default_factory=lambda: np.empty(0))  # each series' effect of a missing value, or NaN
+    notes: list[str] = field(default_factory=list)
+
+    def drawn_series(self) -> list[tuple[int, Floats]]:
+        """Return each series with its index, except the outputs on which the variable has no effect."""
+        return [(k, y) for k, y in enumerate(self.values) if self.series or y.any() or len(self.values) == 1]
+
+
+def effect_range(panels: list[Panel]) -> tuple[float, float]:
+    """Return the range of the panels' common scale. On a scale of its own, a tiny effect would look large."""
+    values = np.concatenate([[0], *(panel.values.ravel() for panel in panels), *(panel.missing for panel in panels)])
+    return float(np.nanmin(values)), float(np.nanmax(values))
+
+
+def typical_range(fit: Fit, position: int) -> Floats:
+    """Return a low and a high round value of a numeric variable, between which its effect is stated."""
+    if fit.schema.is_variant(position):
+        return np.array([0.0, 1.0])
+    mean, sd = fit.means.item(fit.encoder.first_column(position)), deviation_of(fit, position)
+    histogram = fit.histograms.get(position)
+    low, high = histogram.typical_values if histogram else (mean - sd, mean + sd)
+    if not histogram and _is_flag(fit, position):
+        low, high = 0, 1
+    elif low == high:  # The sample missed the few other values. If they are all the same, the moments give that value.
+        other = mean + sd**2 / (mean - low) if mean != low else low + (sd or 1)
+        low, high = sorted([low, other])
+    return rounded_apart(np.array([low, high], float), high - low)
+
+
+def rounded_apart(x: Floats, spread: float) -> Floats:
+    """Round values to between a tenth and a hundredth of their spread, but keep two digits of a smaller value."""
+    decimals = 1 - math.floor(math.log10(spread))
+    own = [1 - math.floor(math.log10(abs(value))) if value else decimals for value in x]
+    return np.array(
+        [round(value, int(np.clip(d, decimals, decimals + 2))) + 0.0 for value, d in zip(x, own, strict=True)]
+    )
+
+
+def _is_flag(fit: Fit, position: int) -> bool:
+    """Return whether a variable has the moments of one that is 0 or 1."""
+    mean = fit.means.item(fit.encoder.first_column(position))
+    return 0 < mean < 1 and math.isclose(deviation_of(fit, position) ** 2, mean * (1 - mean), rel_tol=1e-6)
+
+
+def _two_values(fit: Fit, effect: MainEffect) -> Choices | None:
+    """Return the values of a numeric variable that holds only two neighbouring integers, such as 0 and 1."""
+    if effect.shape is not Shape.LINE:
+        return None
+    if _is_flag(fit, effect.term):
+        return numbers(np.array([0.0, 1.0]), np.array([1 - effect.distribution.centre, effect.distribution.centre]))
+    histogram = fit.histograms.get(effect.term)
+    if histogram and len(histogram.shares) == 2 and histogram.whole_range == (histogram.low, histogram.low + 2):
+        return numbers(histogram.low + np.array([0.5, 1.5]), np.array(histogram.shares))
+    return None
+
+
+def numbers(x: Floats, shares: Floats | None = None) -> Choices:
+    return Choices(
+        [format_value(at, EXACT_DIGITS) for at in x], x, np.full(len(x), np.nan) if shares is None else shares
+    )
+
+
+def line_ends(fit: Fit, position: int) -> Choices:
+    ends = numbers(typical_range(fit, position))
+    if fit.schema.is_variant(position):
+        return ends._replace(labels=["0", unit_of(fit, position).replace("per", "1", 1)])
+    return ends
+
+
+def choices_of(fit: Fit, effect: MainEffect, points: int = 2) -> Choices:
+    """Return a variable's levels or bands that have training rows, or else typical values of it.
+
+    A straight line gets two values, and a curve about `points`.
+    """
+    if effect.base is None:
+        ends = line_ends(fit, effect.term)
+        if effect.shape is Shape.LINE:
+            return ends
+        return numbers(np.union1d(ends.x, rounded_apart(np.linspace(*ends.x, points)[1:-1], np.ptp(ends.x))))
+    bins, weights = effect.bins, effect.counts[0]
+    totals = [(run, weights[run.start : run.stop].sum()) for run in effect.runs() if run.start < len(bins) - 2]
+    runs, shares = zip(*[(run, total / weights.sum()) for run, total in totals if total], strict=True)
+    starts = np.array([run.start for run in runs])
+    x = np.append(-np.inf, bins.limits)[starts] if bins.n_ranges else starts.astype(float)
+    return Choices([band_label(bins, run) for run in runs], x, np.array(shares))
+
+
+def bins_of(bins: Bins, x: Floats) -> Ints:
+    """Return the bin of each number or level index. NaN stands for a missing value."""
+    known = np.nan_to_num(x, nan=0.0, neginf=-np.inf)
+    return np.where(np.isnan(x), bins.missing, bins.of_numbers(known) if bins.n_ranges else known.astype(np.int64))
+
+
+def evaluate(pieces: PiecewisePolynomial, *values: Floats) -> Floats:
+    """Evaluate a term at points that are given by a value of each of its variables. The result is (points, m)."""
+    values = np.broadcast_arrays(*values)
+    indices = [bins_of(bins, x) for bins, x in zip(pieces.bins, values, strict=True)]
+    distances: list[Floats | None] = [
+        np.where(np.isfinite(x), bins.distances(x, index), 0.0) if bins.n_ranges else None
+        for bins, x, index in zip(pieces.bins, values, indices, strict=True)
+    ]
+    return pieces.at(indices, distances)
+
+
+def over_grid(pieces: PiecewisePolynomial, first: Floats, second: Floats) -> Floats:
+    """Evaluate an interaction at each pair of values. The result is (first, second)."""
+    return evaluate(pieces, first.repeat(len(second)), np.tile(second, len(first))).reshape(len(first), -1)
+
+
+def _drawn_range(fit: Fit, effect: MainEffect, steps: Floats) -> tuple[float, float]:
+    """Return the range over which to draw a variable: that of its histogram, and of any `steps` in its effect."""
+    histogram = fit.histograms.get(effect.term)
+    low, high = histogram[:2] if histogram and histogram.low < histogram.high else number_range(fit, effect.term)
+    if low % 1 == high % 1 == 0.5 and high - low > 1 and effect.base is None:
+        # A histogram of integers overhangs their range.
+        return low + 0.5, min(high - 0.5, histogram.extremes[1] if histogram and histogram.extremes else high)
+    margin = BAND_MARGIN * (high - low)
+    return min([low, *steps[steps <= low] - margin]), max([high, *steps[steps >= high] + margin])
+
+
+def straight_lines(lists: list[EffectList], terms: list[int]) -> list[int]:
+    """Return those of the terms that should share a bar chart, because they are many and are only slopes."""
+    coded = {term for listed in lists for term in listed.effects.coded}
+    lines = [term for term in terms if term not in coded]
+    return lines if len(lines) > MAX_LINE_PANELS else []
+
+
+def lines_panel(fit: Fit, lists: list[EffectList], terms: list[int]) -> Panel:
+    """Chart what each straight line adds over its variable's typical range."""
+    ranges, values = [], []
+    for term in terms:
+        choices = line_ends(fit, term)
+        ranges.append(" → ".join(choices.labels))
+        values.append([listed.effects.coefs[fit.encoder.plain_column(term)] * np.ptp(choices.x) for listed in lists])
+    names = list(map(fit.schema.name, terms))
+    return Panel(
+        "Straight-line effects", "from a low to a high value", np.transpose(values), labels=names, ranges=ranges
+    )
+
+
+def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
+    """Chart one variable, with a series for each of these outputs."""
+    outputs = [listed.effects for listed in lists]
+    effects = [effects.main(term) for effects in outputs]
+    first = effects[0]
+    notes = _partner_note(outputs, term)
+    two_values = _two_values(fit, first)
+    missing = np.array([next((item.value for item in missing_item(effect)), np.nan) for effect in effects])
+    if first.bins.n_ranges and not two_values:
+        x = _curve_points(fit, effects)
+        values = np.array([_from_reference(fit, effect, x) for effect in effects])
+        against = _against(fit, first)
+        notes += _tail_note(fit, term, x)
+        return Panel(first.name, against, values, x=x, histogram=fit.histograms.get(term), missing=missing, notes=notes)
+    choices = two_values or _levels(first)
+    if two_values and not np.isnan(missing).all():
+        share = first.counts.item(0, first.bins.missing) / first.counts[0].sum()
+        choices = Choices(
+            [*choices.labels, MISSING_LEVEL], np.append(choices.x, np.nan), np.append(choices.shares, share)
+        )
+    values = np.array([_from_reference(fit, effect, choices.x) for effect in effects])
+    shown = np.arange(len(choices.x)) if two_values else _leading_levels(first, choices, values, MAX_LEVELS)
+    notes += _omission_note(len(shown), len(choices.x), "levels")
+    labels, _, shares = choices.take(shown)
+    return Panel(
+        first.name, _against(fit, first), values[:, shown], labels=labels, shares=_if_known(shares), notes=notes
+    )
+
+
+def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
+    """Chart the whole effect of two variables: a curve along one for each of some values of the other."""
+    pair = effects[term]
+    assert isinstance(pair, Interaction)
+    mains = [effects.main(bins.variable.position) for bins in pair.bins]
+
+    def along_axis(effect: MainEffect) -> tuple[bool, int]:
+        return effect.bins.n_ranges > 0 and not _two_values(fit, effect), len(effect.bins)
+
+    is_swapped = along_axis(mains[1]) > along_axis(mains[0])
+    across, down = mains[::-1] if is_swapped else mains
+    is_curve = along_axis(across)[0]
+    points = numbers(np.empty(0)) if is_curve else _two_values(fit, across) or _levels(across)
+    x = _curve_points(fit, [across]) if is_curve else points.x
+    series = _two_values(fit, down) or (choices_of(fit, down) if down.base is not None else _low_to_high(fit, down))
+    joint = over_grid(pair.pieces, series.x, x) if is_swapped else over_grid(pair.pieces, x, series.x).T
+    values = joint + _from_reference(fit, across, x) + _from_reference(fit, down, series.x)[:, None]
+
+    # Values with the same curve share it. Of the rest, keep the base and those in which the interaction is strongest.
+    rounding = ROUNDING_TOL * np.abs(values).max() or 1
+    same: dict[bytes, list[int]] = {}
+    for k, curve in enumerate(values):
+        same.setdefault((np.round(curve / rounding) + 0.0).tobytes(), []).append(k)
+    groups = list(same.values())
+    weights = np.nan_to_num([series.shares[group].sum() for group in groups], nan=1.0)
+    importance = weights * np.array([joint[group[0]].var() for group in groups])
+    importance[weights.argmax()] = np.inf
+    groups = [groups[k] for k in np.sort(np.lexsort([-weights, -importance])[:MAX_SERIES])]
+    names = [list_names([series.labels[k] for k in group], limit=MAX_NAMED) for group in groups]
+    notes = _omission_note(sum(map(len, groups)), len(series.x), f"values of {down.name}")
+    notes += _partner_note([effects], across.term, down.term)
+    kept = [group[0] for group in groups]
+    title, against = f"{across.name} by {down.name}", "against both bases"
+    if is_curve:
+        notes += _tail_note(fit, across.term, x)
+        return Panel(title, against, values[kept], names, x, fit.histograms.get(across.term), notes=notes)
+    shown = _leading_levels(across, points, joint[kept], min(MAX_LEVELS, MAX_DOTS // len(kept)), sort=False)
+    notes += _omission_note(len(shown), len(x), f"values of {across.name}")
+    labels, _, shares = points.take(shown)
+    return Panel(
+        title, against, values[np.ix_(kept, shown)], names, labels=labels, shares=_if_known(shares), notes=notes
+    )
+
+
+def _if_known(shares: Floats) -> Floats | None:
+    return None if np.isnan(shares).any() else shares
+
+
+def _levels(effect: MainEffect) -> Choices:
+    """Return every level of a factor that has training rows, without joining ordered ones."""
+    weights = effect.counts[0]
+    seen = np.flatnonzero(weights[KNOWN_BINS])
+    levels = effect.bins.variable.levels or ()
+    is_counted = not np.isnan(effect.counts[1, seen]).any()
+    return Choices(
+        [levels[k] for k in seen], seen.astype(float), weights[seen] / (weights.sum() if is_counted else np.nan)
+    )
+
+
+def _low_to_high(fit: Fit, effect: MainEffect) -> Choices:
+    ends = typical_range(fit, effect.term)
+    return numbers(np.union1d(ends, rounded_apart(np.array([effect.distribution.centre]), np.ptp(ends))))
+
+
+def _from_reference(fit: Fit, effect: MainEffect, x: Floats) -> Floats:
+    """Return an effect at x, against its base, the lower of two values, or its centre."""
+    values = evaluate(effect.pieces, x)[:, 0]
+    if effect.base is not None:
+        return values
+    two_values = _two_values(fit, effect)
+    return values - effect.at(two_values.x[:1] if two_values else np.array([effect.distribution.centre]))
+
+
+def _against(fit: Fit, effect: MainEffect) -> str:
+    if not effect.bins.n_ranges:
+        return f"against level {_base_label(effect)}"
+    two_values = _two_values(fit, effect)
+    return f"against {two_values.labels[0] if two_values else reference_label(fit, effect)}"
+
+
+def _base_label(effect: MainEffect) -> str:
+    if effect.base is None:
+        return format_value(effect.base_value, DIGITS)
+    return band_label(effect.bins, range(effect.base, effect.base + 1))
+
+
+def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
+    """Return the values of a numeric variable at which its effects must be evaluated in order to draw them."""
+    first = effects[0]
+    steps = (
+        np.unique(np.concatenate([effect.bins.limits for effect in effects])) if first.base is not None else np.empty(0)
+    )
+    low, high = _drawn_range(fit, first, steps)
+    if first.shape is not Shape.CURVE:
+        return np.union1d([low, high], [*steps, *np.nextafter(steps, -np.inf)])
+    cuts = first.distribution.bins.cuts  # These cuts are dense where the rows are, which is where the curve can bend.
+    dense = cuts[np.linspace(0, len(cuts) - 1, CURVE_POINTS).astype(int)].clip(low, high)
+    return np.union1d(np.linspace(low, high, CURVE_POINTS), dense)
+
+
+def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: int, sort: bool = True) -> Ints:
+    """Choose at most `limit` levels: the base, and those with most weight × effect².
+
+    With `sort`, they are sorted by effect, unless the factor is ordered or there are several series.
+    """
+    weights = np.nan_to_num(levels.shares, nan=1.0)
+    # Effects are measured from the median, where a lasso leaves most levels.
+    typical = np.sort(values, axis=1)[:, [(values.shape[1] - 1) // 2]]
+    importance = np.where(levels.x == effect.base, np.inf, weights * ((values - typical) ** 2).sum(axis=0))
+    shown = np.sort(np.lexsort([-weights, -importance])[:limit])
+    if not sort or effect.bins.variable.ranked or len(values) > 1:
+        return shown
+    return shown[np.argsort(-values[0, shown], kind="stable")]
+
+
+def partners(outputs: list[Effects], *positions: int) -> list[MainEffect]:
+    """Return the effects of the other variables with which these interact, in each of these outputs."""
+    found = []
+    for effects in outputs:
+        pairs = [
+            [bins.variable.position for bins in pair.bins]
+            for pair in effects.coded.values()
+            if isinstance(pair, Interaction)
+        ]
+        others = {j for pair in pairs if set(pair) & set(positions) for j in pair} - set(positions)
+        found += map(effects.main, sorted(others))
+    return found
+
+
+def _partner_note(outputs: list[Effects], *positions: int) -> list[str]:
+    others = partners(outputs, *positions)
+    conditions = list(dict.fromkeys(f"{other.name} is {_base_label(other)}" for other in others))
+    if len(conditions) > min(MAX_NAMED, len({other.term for other in others})):
+        return ["With the variables that it interacts with at their bases."]
+    return [f"Where {joined(conditions)}."] if conditions else []
+
+
+def _tail_note(fit: Fit, position: int, x: Floats) -> list[str]:
+    histogram = fit.histograms.get(position)
+    if not (histogram and histogram.extremes):
+        return []
+    low, high = histogram.extremes
+    beyond = [end for end, is_beyond in ((low, low < x[0]), (high, high > x[-1])) if is_beyond]
+    ends = [format_value(end, digits_for_spread(end, high - low, 3)) for end in beyond]
+    return [f"Rare values reach {' and '.join(ends)}."] if ends else []
+
+
+def _omission_note(shown: int, total: int, noun: str) -> list[str]:
+    return [f"{shown:,} of {total:,} {noun} are drawn."] if shown < total else []
