@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 UPDATING = os.environ.get("LAMBDAPATH_UPDATE_DOCS") == "1"
 CODE_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 BENCHMARK_FIGURE = "speed.png"
+REPORT_SCREEN = {"width": 1100, "height": 800}
 
 
 def read(page):
@@ -61,8 +62,20 @@ def save_compressed(figure):
         image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(IMAGES / figure.name, optimize=True)
 
 
+def photograph(report, chromium):
+    """Saves a picture of a report's findings beside it."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport=REPORT_SCREEN)
+        page.goto(report.as_uri())
+        box = page.locator("#controls").bounding_box()
+        clip = {"x": 0, "y": 0, "width": REPORT_SCREEN["width"], "height": box["y"] + box["height"]}
+        page.screenshot(path=report.with_suffix(".png"), clip=clip)
+
+
 @for_each([page for page in PAGES if "```python" in read(page)])
-def test_examples(page, tmp_path, monkeypatch, capsys):
+def test_examples(page, tmp_path, monkeypatch, capsys, program):
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "__main__"}
     last_command = [""]  # what it printed, which a page need not show
@@ -87,6 +100,9 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     updated = CODE_BLOCK.sub(run, read(page))
     if UPDATING:
         page.write_text(updated, "utf-8")
+        for report in tmp_path.glob("*.html"):
+            if f"images/{report.stem}.png" in updated:
+                photograph(report, program("chromium"))
         for figure in tmp_path.glob("*.png"):
             if f"images/{figure.name}" in updated:
                 save_compressed(figure)
@@ -107,7 +123,8 @@ def test_every_figure_is_shown_and_drawn_by_an_example():
     stored = {file.name for file in IMAGES.iterdir()}
     assert set(re.findall(r"images/([\w-]+\.png)\)", text)) == stored
     drawn = set(re.findall(r'\.savefig\("(.+?)"', text)) | stored.intersection(re.findall(r"--plot (\S+)", text))
-    assert drawn == stored - {BENCHMARK_FIGURE}
+    photographed = {f"{name}.png" for name in re.findall(r'\.report\("(.+?)\.html"', text)} & stored
+    assert drawn | photographed == stored - {BENCHMARK_FIGURE}
 
 
 def anchors(page):

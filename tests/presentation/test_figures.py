@@ -13,6 +13,7 @@ from oracle import FAMILIES, close, make
 import lambdapath as lp
 from lambdapath.api.result import fit_of
 from lambdapath.inputs.new_rows import read_new
+from lambdapath.presentation.formatting import shortened_apart
 
 AWKWARD = ["_hidden", "cost $a$ ^", r"$\oops{$", "<b>bold</b> & co"]
 
@@ -176,8 +177,70 @@ def test_each_variable_in_the_model_has_a_panel(case):
     path, training, _ = model(*case)
     figure = path.plot_effects(AT)
     assert_legible(figure)
-    titles = {ax.get_title("left").partition(", for")[0] for ax in figure.axes} - {""}
-    assert titles == set(path.predict(training, AT, "terms").columns.get_level_values(-1)) - {"(base)"}
+    titles = {frozenset(ax.get_title("left").partition(", for")[0].split(" by ")) for ax in figure.axes}
+    terms = set(path.predict(training, AT, "terms").columns.get_level_values(-1)) - {"(base)"}
+    assert titles == {frozenset(term.split(":")) for term in terms}
+    effect_axes = [ax.yaxis if "against" in ax.get_ylabel() else ax.xaxis for ax in figure.axes]
+    assert len({tuple(axis.get_view_interval()) for axis in effect_axes}) == 1
+
+
+def test_an_interaction_has_a_whole_curve_for_each_level():
+    path, training, _ = model("gaussian", "error", (("owner", "year; --"),))
+    (ax,) = path.plot_effects(AT, variables="owner:year; --").axes
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    drawn, predicted = [], []
+    for name, line in zip(names, ax.lines, strict=False):
+        x, y = line.get_xydata().T
+        drawn += list(y)
+        predicted += list(
+            path.predict(training.iloc[[0] * len(x)].assign(**{"year; --": x, "owner": name == "True"}), AT)
+        )
+    assert names == ["False", "True"]
+    close(np.diff(drawn), np.diff(predicted))
+
+
+def test_a_flag_has_two_points_and_a_skewed_column_its_central_range():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"flag": rng.integers(2, size=2000), "income": np.append(rng.lognormal(size=1999), 9999)})
+    path = lp.fit_path(table, rng.normal(table["flag"] + table["income"].clip(upper=9)), lambdas=[0])
+    flag, income = path.plot_effects(variables=["flag", "income"]).axes
+    assert [label.get_text() for label in flag.get_yticklabels()] == ["0", "1"]
+    close(flag.lines[0].get_xdata(), [0, path.coef()[0]])
+    assert income.get_xlim()[1] == pytest.approx(table["income"].quantile(0.99), rel=0.05)
+    assert "reach 9999" in income.get_xlabel()
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "multinomial"])
+def test_many_straight_lines_share_a_bar_chart(kind):
+    X, y = make(kind, p=20)
+    frame = pd.DataFrame(X).add_prefix("the reading of instrument ").add_suffix(" on the first visit")
+    path = lp.fit_path(frame.assign(colour=np.resize(["red", "blue"], len(X))), y, family=FAMILIES[kind], lambdas=1e-3)
+    figure = path.plot_effects()
+    assert_legible(figure)
+    bars = figure.axes[0]
+    names, ranges = zip(*(label.get_text().split(": ") for label in bars.get_yticklabels()), strict=True)
+    assert len(set(names)) == np.count_nonzero(np.atleast_2d(path.coef())[:, :20].any(axis=0))
+    if kind == "gaussian":
+        j = np.abs(path.coef(scale="standardized")[:20]).argmax()
+        low, high = map(float, ranges[0].split(" → "))
+        assert [low, high] == pytest.approx(np.quantile(X[:, j], [0.1, 0.9]), abs=0.15 * X[:, j].std())
+        close(bars.collections[0].get_segments()[0][1, 0], path.coef()[j] * (high - low))
+        axes = plt.subplots(len(path.selected()))[1]
+        assert path.plot_effects(ax=axes).axes[0].get_title("left").startswith("the reading")
+
+
+def test_shortened_names_stay_different():
+    names = [f"{'a' * 30} {middle} {'z' * 30}" for middle in ("one", "two", "two " + "b" * 30 + "1" + "b" * 30)]
+    for group in (names[:2], [*names, names[2].replace("1", "2")]):
+        labels = shortened_apart([*group, "short", group[0]], 22)
+        assert len(set(labels)) == len(group) + 1
+        assert max(map(len, labels)) <= 26
+
+
+def test_the_columns_of_the_chosen_model_are_named():
+    X, _ = make(n=200, p=40)
+    cv = lp.cv_path(X, X[:, :13] @ (1 / X[:, :13].std(axis=0)), folds=3, n_lambdas=20)
+    assert set(cv.selected().index) <= assert_legible(cv.plot())
 
 
 def test_a_panel_shows_the_effect_over_the_rows():
@@ -205,7 +268,7 @@ def test_many_effects_are_legible_without_a_layout_engine(kind, size):
     X, y = make(kind, p=10)
     frame = pd.DataFrame(X).add_prefix("x").assign(colour=np.resize(["red", "dark green", "blue"], len(X)))
     path = lp.fit_path(frame, y * size, family=FAMILIES[kind], lambdas=1e-4 * size)
-    figure = path.plot_effects()
+    figure = path.plot_effects(variables=list(frame))
     assert len(figure.axes) == 11
     assert figure.get_layout_engine() is None
     assert {"x9", "dark green"} <= assert_legible(figure)

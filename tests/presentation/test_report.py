@@ -1,5 +1,9 @@
 """The HTML report, in a real browser."""
 
+import re
+import subprocess
+from itertools import chain
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -13,7 +17,7 @@ import lambdapath as lp
 from lambdapath.presentation.formatting import format_exp, format_number, format_ratio, format_signed
 
 NAMES = ["</script><b id=injected>", "$x$ {{ 7 * 7 }} <!--", "_hidden &amp;"]
-PHONE = {"viewport": {"width": 390, "height": 750}, "is_mobile": True, "has_touch": True}
+PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +55,13 @@ def tariff():
     return lp.cv_path(table, "claims", family="poisson", folds=3, **options)
 
 
-def rows(page, name, expand=True):
-    """Return a table of the page as a data frame of its text, after clicking "more" if `expand` is true."""
-    if expand and (more := page.locator(f"#{name}-cue button:visible", has_text="more")).count():
+def rows(page, name):
+    """Return a table of the page as a data frame of its text, after clicking "more"."""
+    if (more := page.locator(f"#{name}-cue button:visible", has_text="more")).count():
         more.click()
-    cells = page.eval_on_selector_all(f"#{name} tr", "rows => rows.map(row => [...row.cells].map(c => c.textContent))")
+    cells = page.eval_on_selector_all(
+        f"#{name} tr", "rows => rows.map(row => [...row.cells].map(c => (c.firstChild ?? c).textContent))"
+    )
     return pd.DataFrame(cells[1:], columns=cells[0])
 
 
@@ -80,6 +86,7 @@ def test_the_text_the_tables_and_the_marker_follow_the_slider(opened, tariff):
             page.locator("#slider").fill(str(k))
         lam = tariff.lambdas[k]
         markers.add(page.locator(".marker").get_attribute("d"))
+        assert f"the model at λ = {format_number(lam)}, which" in page.inner_text("#findings")
         assert page.locator("#slider").get_attribute("aria-valuetext").startswith(f"λ = {format_number(lam)}")
         assert set(page.locator(".at").all_text_contents()) == {f"λ = {format_number(lam)}"}
         explained = " ".join(tariff.explain(lam).split())
@@ -99,7 +106,7 @@ def test_the_effects_are_those_of_the_table(opened, tariff):
     effects = effects[effects["variable2"].isna()] if "variable2" in effects else effects
     assert rows(page, "effects").iloc[0].tolist()[2:4] == [
         format_signed(effects["effect"][0]),
-        format_ratio(effects["ratio"][0]),
+        format_number(effects["ratio"][0]),
     ]
     for name in ("town", "age"):
         page.locator("#search").fill(name)
@@ -129,6 +136,7 @@ def test_names_stay_text_and_curves_can_be_pointed_at(opened):
     page = opened(cv)
     assert page.locator("#injected").count() == 0
     assert set(NAMES) == set(rows(page, "events")["Column or term"])
+    page.locator("#chart").scroll_into_view_if_needed()
     x, y = page.locator("#chart .named").first.evaluate(
         "path => { const p = path.getPointAtLength(0.9 * path.getTotalLength()).matrixTransform(path.getScreenCTM());"
         " return [p.x, p.y] }"
@@ -163,9 +171,6 @@ def test_tables_sort_switch_class_and_say_when_they_are_cut_short(opened):
     page, table = opened(path), path.table(path.lambdas[len(path.lambdas) // 2])
     assert "chose" not in page.locator("#explanation").text_content()
     assert "The first 20 of 31 rows" in page.locator("#coefficients-cue").text_content()
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert len(rows(page, "coefficients", expand=False)) == 31
-    page.evaluate("dispatchEvent(new Event('afterprint'))")
     page.locator("#output").select_option("2")
     assert_coefficients(page, table[table["output"] == 2])
     page.locator("#coefficients").get_by_role("button", name="Coefficient").click()
@@ -179,7 +184,7 @@ def test_tables_sort_switch_class_and_say_when_they_are_cut_short(opened):
 
 def test_on_a_phone(opened, tariff):
     page = opened(tariff, device=PHONE)
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert page.evaluate(
         "[...document.querySelectorAll('td, th')].every(cell => cell.scrollWidth <= cell.clientWidth + 1)"
     )
@@ -194,12 +199,76 @@ def test_on_a_phone(opened, tariff):
         device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     page.locator("#tail").evaluate("box => box.click()")
-    y = page.locator("#chart").bounding_box()["y"] + 150
-    swipe((100, y), (380, y))
+    page.locator("#chart").evaluate("chart => chart.scrollIntoView({block: 'center'})")
+    y, scrolled = page.locator("#chart").bounding_box()["y"] + 200, page.evaluate("scrollY")
+    swipe((100, y), (310, y))
     assert slider.input_value() == "29"
     swipe((100, y), (103, y - 200))
-    assert page.evaluate("scrollY") > 100
+    assert page.evaluate("scrollY") > scrolled + 100
     assert slider.input_value() == "29"
+
+
+def test_the_first_screen_has_the_findings_even_without_scripts(opened, tariff):
+    for scripts in (True, False):
+        page = opened(tariff, device={"viewport": {"width": 1280, "height": 720}, "java_script_enabled": scripts})
+        assert page.inner_text("h1") == "What predicts claims"
+        assert "By cross-validation in 3 folds" in page.inner_text("#accuracy")
+        box = page.locator("#drivers table").bounding_box()
+        assert box["y"] + box["height"] < 720
+
+
+def test_printing_repeats_headings_and_has_every_class_but_no_zeros(opened, tmp_path, program):
+    X, y = make("multinomial", p=300)
+    path = lp.fit_path(X, y, family="multinomial", lambdas=[0.1, 0.01])
+    page, table = opened(path, 0.01), path.table(0.01)
+    page.pdf(path=tmp_path / "report.pdf", format="A4")
+    text = subprocess.check_output([program("pdftotext"), "-layout", tmp_path / "report.pdf", "-"], encoding="utf-8")
+    pages = text.split("\f")[:-1]
+    lines = [re.findall(r"^ *(x\d+) +class (\d) ", sheet, re.MULTILINE) for sheet in pages]
+    nonzero = table[table["coef"] != 0]
+    assert sorted(chain(*lines)) == sorted(zip(nonzero["feature"], nonzero["output"].astype(str), strict=True))
+    headed = [bool(re.search("Column +For +Coefficient", sheet)) for sheet in pages]
+    assert headed == list(map(bool, lines))
+    assert sum(headed) > 1
+    assert f"not listed: {len(table) - len(nonzero)}" in text
+    assert all(f"Class {k}. " in text and f"for class {k}" in text for k in range(3))
+    headings = tuple(page.locator("h2").evaluate_all("nodes => nodes.map(node => node.firstChild.textContent)"))
+    assert not [sheet for sheet in pages if sheet.strip().splitlines()[-1].strip().startswith(headings)]
+    assert len(rows(page, "coefficients")) == 301
+
+
+def test_a_click_from_the_weak_end_lands_under_the_pointer_and_tab_does_not_scroll(opened):
+    page = opened(lp.cv_path(*make("logit", n=60, p=25), family="binomial", folds=3))
+    assert page.locator("#tail").is_visible()
+    page.locator("#slider").press("End")
+    page.locator("#chart").evaluate("chart => chart.scrollIntoView({block: 'center'})")
+    box = page.locator("#chart").bounding_box()
+    page.mouse.click(box["x"] + 80, box["y"] + 200)
+    marker = page.locator(".marker").bounding_box()
+    assert marker["x"] + marker["width"] / 2 == pytest.approx(box["x"] + 80, abs=5)
+    assert page.locator("#chart").bounding_box()["y"] == pytest.approx(box["y"], abs=1)
+    scrolled = page.evaluate("scrollY")
+    page.locator("#slider").evaluate("slider => slider.focus({preventScroll: true})")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.closest('#controls') !== null")
+    assert page.evaluate("scrollY") == scrolled
+
+
+def test_every_column_of_the_model_is_named_and_a_search_says_what_is_not_in_it(opened):
+    X, y = make(p=30)
+    names = [f"the reading of instrument {j:02} on the first visit" for j in range(30)]
+    path = lp.fit_path(pd.DataFrame(X, columns=names), y, n_lambdas=20)
+    page = opened(path)
+    for k in (2, 5):
+        page.fill("#slider", str(k))
+        used = set(path.selected(path.lambdas[k]).index)
+        assert all(name in page.inner_text("#chart") for name in used)
+        labels = page.locator("#chart g text").all_text_contents()
+        assert len(set(labels)) == len(labels) >= len(used) > 0
+    page.fill("#search", absent := min(set(names) - used))
+    assert page.inner_text("#search-cue") == f"Not in the model at this λ: {absent}."
+    page.fill("#search", min(used))
+    assert not page.inner_text("#search-cue")
 
 
 def test_after_back_the_slider_agrees_with_the_table(opened, tariff, tmp_path):
@@ -256,12 +325,15 @@ def test_it_can_open_off_the_grid(opened):
 def test_an_assessment_is_shown_whatever_the_matplotlib_settings(opened, tmp_path):
     X, y = make("logit", n=200)
     path = lp.fit_path(X[:100], y[:100], family="binomial")
-    assessment = path.evaluate(X[100:], y[100:], "bic")
+    assessment = path.evaluate(X[100:], y[100:], "bic", by="x0")
     page = opened(path, "bic", assessment=assessment, device=PHONE)
     assert "The BIC rule chose" in page.locator("#explanation").text_content()
     assert format_number(assessment.scores.loc["auc", "score"]) in page.locator(".given td").all_text_contents()
-    assert page.locator(".given figure svg").count() >= 2
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator(".given figure svg").count() == 4
+    assert "On a test set of 100 rows" in page.inner_text("#accuracy")
+    page.locator("#slider").press("End")
+    assert "The test below is of another model" in page.inner_text("#accuracy")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
     with matplotlib.rc_context({"font.size": 30, "axes.facecolor": "black", "savefig.bbox": "tight"}):
         path.report(tmp_path / "again.html", "bic", assessment=assessment)
     assert (tmp_path / "again.html").read_bytes() == (tmp_path / "report.html").read_bytes()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lambdapath.families import Family
 from lambdapath.presentation.formatting import counted, format_number, response_name, role_name
 from lambdapath.presentation.summary import ModelSummary
 from lambdapath.results.model import FittedModel
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
 MAX_SCORES = 3
 N_TENTHS = 10
 DIGITS = 3
-SAME_DEVIANCE = 1e-6  # Scored rows are taken for the training rows if their deviance is within this relative distance.
-# An assessment's plainest scores, in the order in which they are stated.
-PLAIN_METRICS = ("auc", "c_index", "error_rate", "deviance", "mae", "observed_over_predicted")
+SAME_DEVIANCE = 1e-5  # Scored rows are taken for the training rows if their deviance is within this relative distance.
 EMPTY_MODEL = "a model with no variables"
 FORCED_MODEL = "a model of only the variables that were forced in"
 
@@ -68,29 +67,39 @@ def _covers(assessment: "AssessmentRecord", summary: ModelSummary, model: Fitted
 
 
 def _is_of_training_rows(assessment: "AssessmentRecord", fit: Fit, model: FittedModel) -> bool:
+    if assessment.is_nested or assessment.n_rows != fit.settings.n_rows or "deviance" not in assessment.scores.index:
+        return False
     score, null = assessment.scores.loc["deviance", ["score", "null"]]
-    is_same_fit = math.isclose(score, null * (1 - model.solution.deviance_explained[0]), rel_tol=SAME_DEVIANCE)
-    return not assessment.is_nested and assessment.n_rows == fit.settings.n_rows and is_same_fit
+    by_null = fit.solution.deviance_explained[0] if assessment.null_has_columns else 0.0
+    return math.isclose(score * (1 - by_null), null * (1 - model.solution.deviance_explained[0]), rel_tol=SAME_DEVIANCE)
 
 
 def _from_assessment(assessment: "AssessmentRecord", fit: Fit) -> Accuracy:
     table = assessment.scores.dropna(subset="score")
-    names = [name for name in PLAIN_METRICS if name in table.index]
-    if "auc" in names or "c_index" in names:
-        names = [name for name in names if name not in ("error_rate", "deviance")]
-    if fit.family._is_classifier or fit.family.log_link:  # The absolute error of a rare event favours predicting none.
-        names = [name for name in names if name != "mae"]
-    baseline = FORCED_MODEL if getattr(assessment, "null_has_columns", False) else EMPTY_MODEL
+    names = [name for name in _plainest_metrics(assessment.family) if name in table.index]
+    baseline = FORCED_MODEL if assessment.null_has_columns else EMPTY_MODEL
     scores = [score for name in names for score in _plain(fit, name, *table.loc[name, ["score", "null"]], baseline)]
     scores = [*scores[:1], *_separation(assessment, fit), *scores[1:]][:MAX_SCORES]
     rows = counted(assessment.n_rows, "row")
     if not assessment.is_nested:
         return Accuracy(f"On a test set of {rows}", scores, ["This holds if the fit never saw those rows."])
+    left_out = "later rows" if assessment.is_forward else "rows that it had left out"
     note = (
         f"The whole fit{', with its choice of model,' if assessment.rule else ''} was repeated "
-        f"{len(assessment.choices):,} times, and scored each time on rows that it had left out."
+        f"{len(assessment.choices):,} times, and scored each time on {left_out}."
     )
     return Accuracy(f"By nested cross-validation on {rows}", scores, [note])
+
+
+def _plainest_metrics(family: Family) -> list[str]:
+    """Return the scores of an assessment that are easiest to understand, in the order in which to state them."""
+    if family._predicts_survival:
+        return ["c_index"]
+    if family._is_classifier:
+        return ["auc"] if "auc" in family._metrics else ["c_index", "error_rate", "deviance"]
+    if family.log_link:  # The absolute error of a rare event would favour predicting none.
+        return ["deviance" if "deviance" in family._metrics else "r2", "observed_over_predicted"]
+    return [family._metrics[0], "coverage"]
 
 
 def _separation(assessment: "AssessmentRecord", fit: Fit) -> list[Score]:
@@ -101,7 +110,12 @@ def _separation(assessment: "AssessmentRecord", fit: Fit) -> list[Score]:
         subject = f"the observed rate of the event by time {format_number(time)}"
     elif (classes := fit.schema.classes) is not None:
         subject = f"the observed rate of {response_name(fit)} being {classes[-1]}"
-    if len(table) != N_TENTHS or "output" in table or np.ptp(table["weight"]) > table["weight"].mean():
+    if (
+        not fit.family._predicts_mean
+        or len(table) != N_TENTHS
+        or "output" in table
+        or np.ptp(table["weight"]) > table["weight"].mean()
+    ):
         return []
     is_chance = fit.family._is_classifier or fit.family._predicts_survival
     low, high = (
@@ -150,13 +164,15 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
 
     if metric in ("auc", "c_index"):
         pairs = "pairs of rows are ranked correctly by which has the event first"
-        if metric == "auc":
-            pairs = "pairs of rows, one from each class, are ranked correctly"
+        if fit.family._is_classifier:
+            pairs = "pairs of rows from different classes are put in the right order"
         return [Score(_percent(score), f"of {pairs}, where guessing gets 50% ({label})")]
     if metric == "error_rate":
         return [Score(_percent(score), f"of rows are put in the wrong class{against(_percent(null))}")]
+    if metric == "coverage" and (level := fit.family._quantile_level):
+        return [Score(_percent(score), f"of rows were at or below their prediction, where the aim is {100 * level:g}%")]
     if metric == "observed_over_predicted":
-        return [Score(_percent(score), "is the observed total as a share of the predicted total")]
+        return [Score(_percent(score), "of the predicted total was observed")]
     if metric in ("mae", "rmse") and fit.n_outputs == 1 and not fit.family._is_classifier:
         kind = "average error" if metric == "mae" else "typical error (root mean square)"
         return [Score(format_number(score, DIGITS), f"is the {kind} in {unit}{against(format_number(null, DIGITS))}")]
@@ -166,7 +182,8 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
     scores = []
     if is_squared and fit.n_outputs == 1 and not fit.family._is_classifier:
         scores = _plain(fit, "rmse", math.sqrt(score), math.sqrt(null), baseline)
-    if Metric(metric).higher_is_better or metric not in fit.family._metrics or not null > 0:
+    # A share of a score means something only if a perfect model would score 0.
+    if not (metric in ("deviance", "mse", "rmse", "mae", "brier", "rps", "pinball") and null > 0):
         return scores or [Score(format_number(score, DIGITS), f"is the {label}{against(format_number(null, DIGITS))}")]
     gain = 1 - score / null
     error = "squared error" if is_squared else f"error ({label})"

@@ -38,6 +38,7 @@ MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
 N_NAMED = 3  # The opening sentence names this many terms.
 CURVE_POINTS = 13
 RARE_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
+MISSING = "missing"
 DIGITS = 3
 MAX_DECIMALS = 3  # of a percentage
 MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as "times", and not as a percentage.
@@ -109,10 +110,12 @@ class Findings:
         self._row = TypicalRow(fit, model)
         self._ratio_name = fit.family._ratio_name
         self._is_linear = bool(self._ratio_name) or fit.family._inverse_link is IDENTITY
+        self._is_ordered = fit.family._has_thresholds  # Of ordered classes, the chance of the highest is given.
         self._is_forced = unpenalized_terms(fit)[0]
         self._is_chance = fit.family._is_classifier
         # A prediction without its offset, or without an intercept, may be far from any that the model makes.
-        self.has_predictions = not self._is_linear or (fit.family._has_intercept and "offset" not in fit.schema.roles)
+        has_level = fit.family._has_intercept or self._is_ordered
+        self.has_predictions = not self._is_linear or (has_level and "offset" not in fit.schema.roles)
         limit = min(MAX_TERMS, -(-MAX_TERMS_IN_ALL // len(lists)))
         self.comparisons = [
             {term: list(self._compare(term, output)) for term in self._leading_terms(listed, limit)}
@@ -152,6 +155,8 @@ class Findings:
         if self._is_chance and not self._ratio_name:
             change = "Change in the chance"
         quantity = "Chance" if self._is_chance else "Prediction"
+        if self._is_ordered:
+            quantity += f" of {fit.prediction_labels[-1]}"
         per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
         return [change, *([f"{quantity}{per}, for a typical row"] if self.has_predictions else [])]
 
@@ -215,7 +220,7 @@ class Findings:
         effects = self._lists[output].effects
         effect = effects[term]
         if isinstance(effect, MainEffect):
-            choices = choices_of(self._fit, effect, CURVE_POINTS)
+            choices = self._choices(effect)
             eta = self._row.linear({term: choices.x})[:, output]
             if not np.ptp(eta) and effect.bins.n_ranges:
                 choices = self._with_rare_values(effect, choices)
@@ -223,7 +228,7 @@ class Findings:
             yield self._comparison(effect, choices.take(_widest(effect, choices, eta)), output)
             return
         mains = [effects.main(bins.variable.position) for bins in effect.bins]
-        all_choices = [choices_of(self._fit, main, CURVE_POINTS) for main in mains]
+        all_choices = list(map(self._choices, mains))
         corners = _strongest_contrast(effect, all_choices)
         chosen = [choices.take(ends) for choices, ends in zip(all_choices, corners, strict=True)]
         # The variable with more values is the one that changes, at two values of the other.
@@ -232,10 +237,15 @@ class Findings:
             found = self._comparison(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
             yield found._replace(condition=f"where {mains[held].name} is {label}")
 
+    def _choices(self, effect: MainEffect) -> Choices:
+        # One class's chance depends on the others' effects, which may step within this one's merged bands.
+        choices = choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear)
+        return choices._replace(labels=[MISSING if label == MISSING_LEVEL else label for label in choices.labels])
+
     def _with_rare_values(self, effect: MainEffect, choices: Choices) -> Choices:
         """Add the values at which a numeric variable can still have an effect, if it has none over its usual ones."""
         if missing_item(effect):
-            return Choices([choices.labels[0], MISSING_LEVEL], np.array([choices.x[0], np.nan]), np.full(2, np.nan))
+            return Choices([choices.labels[0], MISSING], np.array([choices.x[0], np.nan]), np.full(2, np.nan))
         if effect.base is not None or not len(effect.bins.cuts):
             return choices
         ends = np.array(
@@ -248,9 +258,10 @@ class Findings:
     ) -> Comparison:
         eta = self._row.linear({effect.term: ends.x, **(held or {})})
         with np.errstate(over="ignore"):
-            before, after = self._fit.family.mean(eta)[:, output].tolist()
+            predictions = self._fit.family.mean(self._model.against_thresholds(eta))
+        before, after = predictions[:, -1 if self._is_ordered else output].tolist()
         change = eta.item(1, output) - eta.item(0, output) if self._is_linear else after - before
-        start, end = ("missing" if label == MISSING_LEVEL else label for label in ends.labels)
+        start, end = ends.labels
         return Comparison(effect.name, start, end, "", change, before, after)
 
     def _subject(self, output: int = 0) -> str:

@@ -137,19 +137,23 @@ def line_ends(fit: Fit, position: int) -> Choices:
     return ends
 
 
-def choices_of(fit: Fit, effect: MainEffect, points: int = 2) -> Choices:
+def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = True) -> Choices:
     """Return a variable's levels or bands that have training rows, or else typical values of it.
 
-    A straight line gets two values, and a curve about `points`.
+    A straight line gets two values, and a curve about `points`. If `merged`, neighbours with one effect are one band.
     """
     if effect.base is None:
         ends = line_ends(fit, effect.term)
         if effect.shape is Shape.LINE:
             return ends
         return numbers(np.union1d(ends.x, rounded_apart(np.linspace(*ends.x, points)[1:-1], np.ptp(ends.x))))
-    bins, weights = effect.bins, effect.counts[0]
-    totals = [(run, weights[run.start : run.stop].sum()) for run in effect.runs() if run.start < len(bins) - 2]
-    runs, shares = zip(*[(run, total / weights.sum()) for run, total in totals if total], strict=True)
+    bins, weights = (
+        (effect.bins, effect.counts[0]) if merged else (effect.distribution.bins, effect.distribution.counts[0])
+    )
+    runs = effect.runs() if merged else [range(k, k + 1) for k in range(len(bins))]
+    runs = [run for run in runs if run.start < len(weights[KNOWN_BINS]) and weights[run].any()]
+    total = np.nan if np.isnan(effect.distribution.counts[1]).any() else weights.sum()  # Old files have no counts.
+    shares = [weights[run].sum() / total for run in runs]
     starts = np.array([run.start for run in runs])
     x = np.append(-np.inf, bins.limits)[starts] if bins.n_ranges else starts.astype(float)
     return Choices([band_label(bins, run) for run in runs], x, np.array(shares))
@@ -222,7 +226,7 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
         against = _against(fit, first)
         notes += _tail_note(fit, term, x)
         return Panel(first.name, against, values, x=x, histogram=fit.histograms.get(term), missing=missing, notes=notes)
-    choices = two_values or _levels(first)
+    choices = two_values or choices_of(fit, first, merged=False)
     if two_values and not np.isnan(missing).all():
         share = first.counts.item(0, first.bins.missing) / first.counts[0].sum()
         choices = Choices(
@@ -249,7 +253,7 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     is_swapped = along_axis(mains[1]) > along_axis(mains[0])
     across, down = mains[::-1] if is_swapped else mains
     is_curve = along_axis(across)[0]
-    points = numbers(np.empty(0)) if is_curve else _two_values(fit, across) or _levels(across)
+    points = numbers(np.empty(0)) if is_curve else _two_values(fit, across) or choices_of(fit, across, merged=False)
     x = _curve_points(fit, [across]) if is_curve else points.x
     series = _two_values(fit, down) or (choices_of(fit, down) if down.base is not None else _low_to_high(fit, down))
     joint = over_grid(pair.pieces, series.x, x) if is_swapped else over_grid(pair.pieces, x, series.x).T
@@ -283,17 +287,6 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
 
 def _if_known(shares: Floats) -> Floats | None:
     return None if np.isnan(shares).any() else shares
-
-
-def _levels(effect: MainEffect) -> Choices:
-    """Return every level of a factor that has training rows, without joining ordered ones."""
-    weights = effect.counts[0]
-    seen = np.flatnonzero(weights[KNOWN_BINS])
-    levels = effect.bins.variable.levels or ()
-    is_counted = not np.isnan(effect.counts[1, seen]).any()
-    return Choices(
-        [levels[k] for k in seen], seen.astype(float), weights[seen] / (weights.sum() if is_counted else np.nan)
-    )
 
 
 def _low_to_high(fit: Fit, effect: MainEffect) -> Choices:
@@ -380,7 +373,7 @@ def _tail_note(fit: Fit, position: int, x: Floats) -> list[str]:
         return []
     low, high = histogram.extremes
     beyond = [end for end, is_beyond in ((low, low < x[0]), (high, high > x[-1])) if is_beyond]
-    ends = [format_value(end, digits_for_spread(end, high - low, 3)) for end in beyond]
+    ends = [format_value(end, digits_for_spread(end, high - low)) for end in beyond]
     return [f"Rare values reach {' and '.join(ends)}."] if ends else []
 
 

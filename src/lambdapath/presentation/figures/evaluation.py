@@ -181,7 +181,7 @@ def _by_level(variable: str, record: "AssessmentRecord", ax: Axes) -> tuple[str,
         ax.plot(x[:n_joined], part["predicted"][:n_joined], color=predicted, linewidth=0.9, zorder=1)
         ax.plot(x, part["predicted"], color=predicted, zorder=1, **PREDICTED_MARK)
     ax.plot([], [], color=INK if len(series) > 1 else COLOURS[1], label="predicted", **PREDICTED_MARK)
-    labels = [shortened(level, MAX_TICK_LENGTH) for level in levels]
+    labels = shortened_apart(levels, MAX_TICK_LENGTH)
     is_crowded = len(labels) * (max(map(len, labels)) + 1) > AXIS_CHARACTERS
     turned = (
         {"rotation": 90} if len(labels) > MAX_SLANTED else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

@@ -18,13 +18,21 @@ const stepsAt = (gamma) => data.steps.filter((step) => step.gamma === gamma);
 const blendAt = (gamma) => data.blends.find((blend) => blend.gamma === gamma);
 const stepOf = (rule) => stepsAt(rule.gamma).find((step) => step.point === rule.point);
 
-// The findings above the controls change in height. Scrolling by as much keeps the rest still under the pointer.
-function change(choices) {
-  const topOf = () => byId("explore").getBoundingClientRect().top;
-  const before = topOf();
+const topOf = (node) => node.getBoundingClientRect().top;
+
+// Return the part of the page that the reader is looking at.
+function partInView() {
+  const parts = [...document.querySelectorAll("#explore, #explore section")];
+  const starting = parts.find((part) => topOf(part) >= 0 && topOf(part) < innerHeight / 2);
+  return starting ?? parts.findLast((part) => topOf(part) < 0) ?? parts[0];
+}
+
+// Whatever is above the `anchor` may change in height. Scrolling by as much keeps the anchor still.
+function change(choices, anchor = partInView()) {
+  const before = topOf(anchor);
   Object.assign(state, choices);
   render();
-  scrollBy(0, topOf() - before);
+  scrollBy(0, topOf(anchor) - before);
 }
 
 function render() {
@@ -207,7 +215,7 @@ function setUpPointer() {
 
   function follow(event) {
     const step = chart.nearestStep(event);
-    if (step !== state.step) change({ step });
+    if (step !== state.step) change({ step }, area);
   }
   area.onpointerdown = (event) => {
     if (event.button) return;

@@ -1,0 +1,176 @@
+"""The report's findings agree with `predict`, and its account of the model's accuracy with the scores."""
+
+import html
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from exported_models import AT, model, people, response
+from oracle import make
+from plink_files import simulated_counts, write_plink
+
+import lambdapath as lp
+from lambdapath.api.result import fit_of
+from lambdapath.presentation.effects import EffectList
+from lambdapath.presentation.findings import Findings, TypicalRow
+
+SAVED = sorted(file for file in (Path(__file__).parents[1] / "saved").glob("*.json") if "expected" not in file.name)
+PAIRS = (("age", "town"), ("year; --", "owner"), ('bo"nus', "grade"))
+
+
+@pytest.fixture
+def said(tmp_path):
+    def first_screen(result, *arguments, **options):
+        result.report(tmp_path / "report.html", *arguments, **options)
+        page = (tmp_path / "report.html").read_text("utf-8")
+        text = " ".join(
+            html.unescape(re.sub("<.*?>", " ", page[page.index("<h1>") : page.index("<noscript>")])).split()
+        )
+        assert not re.search(r"\b(nan|inf|None)\b", text)
+        return text
+
+    return first_screen
+
+
+def value_of(label, column):
+    """Return a value of a column that a finding's label describes."""
+    if label == "missing":
+        return None
+    if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
+        levels = {" ".join(str(level).split()): level for level in column.dropna().unique()}
+        return levels[label if label in levels else label.split(" to ")[0]]
+    first = float(re.search(r"-?[\d.]+", label)[0])
+    return first - 0.01 if label.startswith("under") else first
+
+
+@pytest.mark.parametrize(
+    ("kind", "missing", "pairs"),
+    [
+        ("gaussian", "error", PAIRS),
+        ("poisson", "indicate", PAIRS),
+        ("logit", "impute", None),
+        ("probit", "error", None),
+        ("multinomial", "error", PAIRS[1:2]),
+        ("responses", "error", None),
+        ("efron", "error", PAIRS),
+    ],
+)
+def test_each_comparison_is_one_that_predict_makes(kind, missing, pairs, monkeypatch):
+    monkeypatch.setattr("lambdapath.presentation.findings.MAX_TERMS", 12)
+    path, training, _ = model(kind, missing, pairs)
+    fit, chosen = fit_of(path), path._model(AT, None)
+    findings = Findings(fit, chosen, [EffectList(fit, chosen, k) for k in range(fit.n_outputs)])
+    typical = {name: x.mean() if x.dtype.kind in "fi" else x.mode()[0] for name, x in training.items()}
+    typical["age"] = training["age"].median()
+    typical['bo"nus'] = TypicalRow(fit, chosen).values[1]
+    assert typical['bo"nus'] == pytest.approx(training['bo"nus'].mean(), rel=0.02)
+    checked = []
+    for output, terms in enumerate(findings.comparisons):
+        for found in (one for of_term in terms.values() for one in of_term):
+            row = dict(typical)
+            if found.condition:
+                other, label = found.condition.removeprefix("where ").split(" is ")
+                row[other] = value_of(label, training[other])
+            rows = [row | {found.variable: value_of(end, training[found.variable])} for end in (found.start, found.end)]
+            predicted, eta = (path.predict(rows, AT, kind).reshape(2, -1)[:, output] for kind in ("response", "link"))
+            assert [found.before, found.after] == pytest.approx(predicted, rel=1e-6)
+            assert found.change == pytest.approx(np.diff(predicted if kind in ("probit", "multinomial") else eta)[0])
+            checked.append(found)
+    assert len(checked) >= 5
+    assert any(found.condition for found in checked) or pairs != PAIRS
+
+
+def test_the_change_in_a_number_is_realistic(said, tmp_path):
+    rng = np.random.default_rng(0)
+    rare = np.where(np.arange(1000) < 30, 500, 0)
+    table = pd.DataFrame({"age": np.append(np.arange(999) % 50 + 20, 9999), "flag": rare > 0, "debt": rare[::-1]})
+    table = table.astype(int).assign(price=lambda t: rng.normal(2 * t["age"] - 9 * t["flag"] + t["debt"] / 100, 1e-6))
+    path = lp.fit_path(table, "price", lambdas=[0])
+    path.save(tmp_path / "model.json")
+    text = said(path)
+    assert "puts predicted price 80 higher where age is 64 than where it is 24" in text
+    assert "flag 0 → 1 −9 " in text
+    assert "debt 0 → 500 +5 " in text
+    assert "has not been scored on rows that it did not see" in text
+    assert "shrinks" not in text
+    assert said(lp.load(tmp_path / "model.json")) == text
+
+
+def test_ratios_are_percentages_or_multiples(said):
+    table = pd.DataFrame({"town": ["a", "b"] * 20})
+    for rates, words in (([4, 5], "25% higher where town is b than"), ([6, 2], "67% lower"), ([1, 7], "7.00 times")):
+        assert words in said(lp.fit_path(table.assign(n=rates * 20), "n", family="poisson", lambdas=[0]))
+
+
+def test_an_effect_of_missing_values_alone_is_stated(said):
+    x = np.tile([1.0, 2, 2, 1, np.nan], 20)
+    path = lp.fit_path(pd.DataFrame({"x": x}), 5.0 * np.isnan(x), missing="indicate", lambdas=[0.01])
+    assert "higher where x is missing than where it is 1" in said(path)
+
+
+def test_the_source_of_each_score_is_named(said):
+    X, y = make(n=200)
+    options = {"folds": 3, "n_lambdas": 8}
+    cv = lp.cv_path(X[:150], y[:150], **options)
+    errors = cv.results()["mean"]
+    text = said(cv)
+    assert f"By cross-validation in 3 folds: {1 - errors.min() / errors[0]:.0%} less squared error" in text
+    assert "optimistic" in text
+    assert "optimistic" not in said(cv, cv.lambdas[1])
+    assert "no score at this λ" in said(cv, 0.123)
+    assert "On 45 held-out rows" in said(lp.cv_path(X[:150], y[:150], holdout=0.3, n_lambdas=8))
+
+    tested = cv.evaluate(X[150:], y[150:])
+    score, null = tested.scores.loc["mse"]
+    assert f"On a test set of 50 rows: {1 - score / null:.0%} less squared error" in said(cv, assessment=tested)
+    assert re.search("By cross-val.*of another model", said(cv, cv.lambdas[1], assessment=tested))
+    assert re.search("By cross-val.*no test of new", said(cv, assessment=cv.evaluate(X[:150], y[:150])))
+    nested = lp.assess(X[:150], y[:150], outer=3, **options)
+    assert "By nested cross-validation on 150 rows" in said(cv, assessment=nested)
+    assert re.search("By cross-val.*another choice", said(cv, cv.lambdas[1], assessment=nested))
+
+
+def test_noise_and_the_empty_model(said):
+    X, y = np.random.default_rng(1).normal(size=(80, 5)), np.random.default_rng(2).normal(size=80)
+    cv = lp.cv_path(X, y, folds=3, n_lambdas=8)
+    assert "was clearly better than a model with no variables" in said(cv)
+    assert "The model uses no variable" in said(cv, cv.lambdas[0])
+    assert "more squared error than a model with no variables" in said(cv, cv.lambdas[-1])
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "words"),
+    [
+        ("huber", "gaussian", "average error"),
+        (lp.Quantile(0.9), "gaussian", "pinball"),
+        ("negative_binomial", "poisson", "of the predicted total was observed"),
+        ("binomial", "logit", "the odds of y being yes"),
+        ("multinomial", "multinomial", "put in the wrong class"),
+        ("ordinal", "multinomial", "Chance of it's b, for a typical row"),
+        ("cox", "efron", "C-index"),
+        (lp.FineGray(), "efron", "C-index"),
+    ],
+)
+def test_each_family_has_plain_scores(said, family, kind, words):
+    table, eta = people(300)
+    y = response(kind, eta)
+    cv = lp.cv_path(table[:200], y[:200], family=family, folds=3, n_lambdas=5, penalty_factor={"owner": 0})
+    assert "of only the variables that were forced in" in said(cv)
+    assert words in said(cv, assessment=cv.evaluate(table[200:], y[200:]))
+
+
+def test_genotypes_count_variants_and_copies(said, tmp_path):
+    counts = simulated_counts(120, 40)
+    genotypes = lp.read_plink(write_plink(tmp_path / "study", counts))
+    age = np.arange(120) % 30
+    y = np.nan_to_num(counts[:, 3]) * 2 + age
+    text = said(lp.fit_path(genotypes, y, covariates=pd.DataFrame({"age": age}), lambdas=[0.5]))
+    assert "uses 1 of the 40 variants, and its one covariate" in text
+    assert "rs3 0 → 1 copy of A" in text
+
+
+@pytest.mark.parametrize("file", SAVED, ids=lambda file: file.stem)
+def test_saved_files_of_every_version_have_findings(said, file):
+    assert "The model uses" in said(lp.load(file))
