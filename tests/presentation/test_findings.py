@@ -153,6 +153,7 @@ def test_noise_and_the_empty_model(said):
         (lp.FineGray(), "efron", "C-index"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:y has classes in words")
 def test_each_family_has_plain_scores(said, family, kind, words):
     table, eta = people(300)
     y = response(kind, eta)

@@ -78,7 +78,9 @@ def _from_assessment(assessment: "AssessmentRecord", fit: Fit) -> Accuracy:
     table = assessment.scores.dropna(subset="score")
     names = [name for name in _plainest_metrics(assessment.family) if name in table.index]
     baseline = FORCED_MODEL if assessment.null_has_columns else EMPTY_MODEL
-    scores = [score for name in names for score in _plain(fit, name, *table.loc[name, ["score", "null"]], baseline)]
+    scores = [
+        score for name in names for score in _plain(fit, name, table["score"][name], table["null"][name], baseline)
+    ]
     scores = [*scores[:1], *_separation(assessment, fit), *scores[1:]][:MAX_SCORES]
     rows = counted(assessment.n_rows, "row")
     if not assessment.is_nested:

@@ -154,7 +154,7 @@ def shortened_apart(names: Iterable[str], length: int = MAX_NAME_LENGTH) -> list
     alike = defaultdict(list)
     for name in dict.fromkeys(names):
         alike[shortened(name, length)].append(name)
-    labels = {}
+    labels: dict[str, str] = {}
     for label, group in alike.items():
         head = length // 3
         common = len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*group, strict=False))))

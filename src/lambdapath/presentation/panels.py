@@ -146,7 +146,9 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
         ends = line_ends(fit, effect.term)
         if effect.shape is Shape.LINE:
             return ends
-        return numbers(np.union1d(ends.x, rounded_apart(np.linspace(*ends.x, points)[1:-1], np.ptp(ends.x))))
+        return numbers(
+            np.union1d(ends.x, rounded_apart(np.linspace(ends.x[0], ends.x[1], points)[1:-1], np.ptp(ends.x)))
+        )
     bins, weights = (
         (effect.bins, effect.counts[0]) if merged else (effect.distribution.bins, effect.distribution.counts[0])
     )
@@ -280,9 +282,7 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     shown = _leading_levels(across, points, joint[kept], min(MAX_LEVELS, MAX_DOTS // len(kept)), sort=False)
     notes += _omission_note(len(shown), len(x), f"values of {across.name}")
     labels, _, shares = points.take(shown)
-    return Panel(
-        title, against, values[np.ix_(kept, shown)], names, labels=labels, shares=_if_known(shares), notes=notes
-    )
+    return Panel(title, against, values[kept][:, shown], names, labels=labels, shares=_if_known(shares), notes=notes)
 
 
 def _if_known(shares: Floats) -> Floats | None:
@@ -347,7 +347,7 @@ def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: 
 
 def partners(outputs: list[Effects], *positions: int) -> list[MainEffect]:
     """Return the effects of the other variables with which these interact, in each of these outputs."""
-    found = []
+    found: list[MainEffect] = []
     for effects in outputs:
         pairs = [
             [bins.variable.position for bins in pair.bins]

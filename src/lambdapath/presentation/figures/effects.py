@@ -125,9 +125,9 @@ class EffectFigure:
         assert panel.x is not None
         handles = [ax.plot(panel.x, y, color=_colour(k), linewidth=1.8)[0] for k, y in panel.drawn_series()]
         notes = panel.notes
-        if len(dotted := np.flatnonzero(~np.isnan(panel.missing))):
-            notes = ["Dotted: where it is missing.", *notes]
-            ax.hlines(panel.missing[dotted], *panel.x[[0, -1]], list(map(_colour, dotted)), ":", linewidth=1.2)
+        for k in np.flatnonzero(~np.isnan(panel.missing)).tolist():
+            notes = ["Dotted: where it is missing.", *panel.notes]
+            ax.axhline(panel.missing[k], color=_colour(k), linestyle=":", linewidth=1.2)
         ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
         ends = panel.x[[0, -1]]
         if histogram := panel.histogram:

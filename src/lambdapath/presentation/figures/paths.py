@@ -93,7 +93,7 @@ def draw_path(
     for panel, output in zip(panels, options.outputs, strict=True):
         values = view.drawn[:, output]
         leading = _by_prominence(values[: options.points], marked)
-        in_model = np.count_nonzero(np.nan_to_num(values[marked]).any(axis=0))
+        in_model = int(np.nan_to_num(values[marked]).any(axis=0).sum())
         usual = max(in_model, LABELS_IN_ONE_PANEL if len(panels) == 1 else LABELS_IN_EACH_PANEL)
         room = int(drawing.size_in_points(panel)[1] / LINE_HEIGHT)
         colours = _colours(leading[: min(usual if options.labels is None else options.labels, room)], palette)
