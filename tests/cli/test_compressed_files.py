@@ -58,10 +58,11 @@ def test_an_archive_is_read_if_it_has_one_table_or_the_name_leads_to_one(run, st
 
 
 def test_a_file_that_unpacks_past_the_free_memory_is_refused(run, monkeypatch):
-    monkeypatch.setattr(machine, "free_memory", lambda: 10**8)
     rows = b"0,0\n" * 2**20
     Path("data.csv.gz").write_bytes(gzip.compress(rows) * 1000)  # Its last bytes claim 4 MB, and it holds 4 GB.
-    assert "unpacks to at least 17 MB, which is too large" in run(f"fit data.csv.gz {FIT}").err
+    for free, unpacked in ((10**10, 134), (10**8, 17)):
+        monkeypatch.setattr(machine, "free_memory", lambda free=free: free)
+        assert f"is too large: judging by its first {unpacked} MB" in run(f"fit data.csv.gz {FIT}").err
     write_zip({"x.csv": rows})
     honest = Path("data.zip").read_bytes()
     for claim, message in ((2**32 - 2, "needs about 12.9 GB"), (100, "damaged")):

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -33,6 +34,8 @@ BLOCK_BYTES = 2**24
 CELL_ENDS = b",;|\t\n"
 # The memory that reading takes at its peak, for each byte of a file and for each of its cells.
 MEMORY_PER_BYTE, MEMORY_PER_CELL = 3, 24
+# After this many bytes, a file is also refused if at the rate so far it would need this many times the free memory.
+MIN_BYTES_TO_PROJECT, PROJECTION_MARGIN = 2**27, 2
 TOO_LARGE = "Take fewer rows or columns, or convert it to a folder of Parquet files."
 
 
@@ -75,7 +78,9 @@ def unpack(file: InputFile) -> InputFile:
     if file.suffix == ZIP:
         return _unzip(file, None)
     with file.open() as packed, _reporting_damage(file), COMPRESSIONS[file.suffix](packed) as stream:
-        return InputFile(file.name, Path(Path(file.name).stem).suffix.lower(), _read_within_memory(stream, file.name))
+        size = os.fstat(packed.fileno()).st_size  # A pipe has none.
+        content = _read_within_memory(stream, file.name, lambda: packed.tell() / size if size else 1)
+    return InputFile(file.name, Path(Path(file.name).stem).suffix.lower(), content)
 
 
 def _unzip(file: InputFile, wanted: str | None) -> InputFile:
@@ -88,7 +93,8 @@ def _unzip(file: InputFile, wanted: str | None) -> InputFile:
             raise InputError(f"{name} is compressed by another method than Deflate. Unpack it first.")
         runtime.require_memory(MEMORY_PER_BYTE * member.file_size, f"Reading {name}", TOO_LARGE)
         with archive.open(member) as stream:
-            return InputFile(name, PurePosixPath(name).suffix.lower(), _read_within_memory(stream, name))
+            content = _read_within_memory(stream, name, lambda: stream.tell() / member.file_size)
+    return InputFile(name, PurePosixPath(name).suffix.lower(), content)
 
 
 def _choose_member(file: InputFile, names: list[str], wanted: str | None) -> str:
@@ -115,17 +121,19 @@ def _may_be_data(member: PurePosixPath) -> bool:
     return not (is_hidden or DOCUMENTATION.match(member.name))
 
 
-def _read_within_memory(stream: IO[bytes], name: str) -> bytes:
+def _read_within_memory(stream: IO[bytes], name: str, share_read: Callable[[], float]) -> bytes:
     """Read to the end, but stop as soon as the table could not fit. The size that a file claims may be false."""
     content, needed, free = io.BytesIO(), 0, machine.free_memory()
     while block := stream.read(BLOCK_BYTES):
         n_cells = len(block) - len(block.translate(None, CELL_ENDS))
         needed += MEMORY_PER_BYTE * len(block) + MEMORY_PER_CELL * n_cells
         content.write(block)
-        if needed > free:
+        can_project = content.tell() >= MIN_BYTES_TO_PROJECT
+        if needed > free or (can_project and needed > PROJECTION_MARGIN * free * share_read()):
             raise TooLargeError(
-                f"{name} unpacks to at least {content.tell() / 1e6:,.0f} MB, which is too large to read as a table in "
-                f"the {free / 1e9:,.1f} GB of memory that is free. {TOO_LARGE}"
+                f"{name} is too large: judging by its first {content.tell() / 1e6:,.0f} MB, it unpacks to a table that "
+                f"needs about {needed / share_read() / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+                f"{TOO_LARGE}"
             )
     return content.getvalue()
 

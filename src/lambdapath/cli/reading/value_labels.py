@@ -49,11 +49,7 @@ class LabelledFile(WrappedFile):
             if error := self._check_codes(name, table[name]):
                 errors.append(error)
                 columns[name] = table[name].mask(table[name].isin(error.cell))
-        if undecided := [name for name in numeric if kinds[name] is ColumnKind.PREDICTOR]:
-            note(
-                f"Read {format_list(undecided)} as numbers, since only some values have labels. For a factor, give "
-                "--categorical."
-            )
+        self._note_unused_labels({name: table[name] for name in numeric if kinds[name] is ColumnKind.PREDICTOR})
         return table.assign(**columns), errors
 
     def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
@@ -91,6 +87,15 @@ class LabelledFile(WrappedFile):
         if kind is not ColumnKind.PREDICTOR and set(map(value_key, values)) == {0, 1}:
             levels = [words[value] for value in sorted(values, key=value_key)]  # The class that is modelled is 1.
         return words, pd.CategoricalDtype(levels)
+
+    def _note_unused_labels(self, columns: dict[str, Any]) -> None:
+        """Show the labels of columns that are read as numbers, since one may mean "missing" in another language."""
+        for name, column in columns.items():
+            labels = self.value_labels[name]
+            found = [code for code in map(as_label, sorted(distinct(column))) if _has_label(code, labels)]
+            if found:
+                listed = format_list([f"{code} = {labels[code]}" for code in found])
+                note(f"Read {name!r} as numbers, since its only labels are {listed}. See --categorical and --na.")
 
     def _check_codes(self, name: str, column: Any) -> InputError | None:
         """Refuse a label such as "refused" in a column of quantities, unless `--not-na` confirms its code."""
