@@ -94,7 +94,7 @@ def test_a_bad_option_is_named_as_it_was_typed(run, save, staff, options, messag
 
 
 def test_infer_offers_only_what_it_takes(run):
-    refused = ("cox", "tweedie", "gamma", "--event", "--ties", "--theta", "--standardize-numbers", "adaptive")
+    refused = ("cox", "tweedie", "gamma", "--ties", "--theta", "--standardize-numbers", "adaptive")
     for_cv, for_infer = (run(f"{command} --help").out for command in ("cv", "infer"))
     assert [word for word in refused if word in for_infer] == []
     assert all(word in for_cv for word in ("cox", "--event", "--ties", "adaptive"))

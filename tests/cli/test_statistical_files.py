@@ -4,6 +4,7 @@ import datetime
 import gzip
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -103,6 +104,33 @@ def test_a_labelled_target_or_status_of_0_and_1_keeps_its_meaning(run, survey):
     assert run("fit d.dta --target Y,ILL --family cox").err.endswith("--event dead\n")
 
 
+def test_an_ordinal_target_is_in_the_order_of_its_codes(run, survey):
+    write(survey, "d.sav", LABELS)
+    found = json.loads(run(f"fit d.sav --target AREA --family ordinal {FIT}").out)
+    assert found["classes"] == ["west", "east", "Zürich"]
+
+
+@pytest.mark.parametrize("flags", ["d.csv", "d.dta", "d.dta --cause 1", "d.dta --cause relapse --censored alive"])
+def test_a_labelled_status_of_competing_events(run, survey, flags):
+    survey = survey.assign(Y=np.exp(-survey["Y"]), AREA=survey["AREA"] - 1)
+    write(survey, "d.dta", {"AREA": {0: "alive", 1: "relapse", 2: "dead"}})
+    survey.to_csv("d.csv", index=False)
+    found = coefficients(run(f"fit {flags} --target Y,AREA --family fine_gray {FIT} --model m.json"))
+    expected = lp.fit_path(survey, ("Y", "AREA"), family=lp.FineGray(), lambdas=[0.02])
+    assert list(found.values()) == pytest.approx(expected.coef())
+    scores = run("evaluate m.json d.dta --json")
+    assert (scores.status, scores.out) == (0, run("evaluate m.json d.csv --json").out)
+
+
+@pytest.mark.parametrize("flag", ["--holdout ILL", "--forward AREA --folds 2"])
+def test_rows_are_split_by_the_codes_of_a_labelled_column(run, survey, flag):
+    name = flag.split()[1]
+    write(survey, "d.sav", {name: LABELS[name]})
+    survey.to_csv("d.csv", index=False)
+    result = run(f"cv d.sav --target Y {flag}")
+    assert (result.status, result.out) == (0, run(f"cv d.csv --target Y {flag}").out)
+
+
 def test_order_takes_the_codes_of_a_labelled_column(run, survey):
     write(survey, "d.sav", LABELS)
     for order in ("AREA", "AREA=1,2,3", "AREA=west,east,Zürich"):
@@ -187,6 +215,20 @@ def test_a_file_that_is_cut_short_is_refused(run, survey, file):
     for size in (30, 400, len(whole) // 160 * 80 + 80, len(whole) - 90):
         Path(file).write_bytes(whole[:size])
         assert f"{file} is cut short or damaged" in run(f"fit {file} --target Y").err
+
+
+def test_a_catalog_labels_a_sas_file(run, survey, monkeypatch):
+    write(survey, "d.xpt", variable_format={"AREA": "AREAF6."})
+    in_words(survey, {"AREA": LABELS["AREA"]}).to_csv("d.csv", index=False)
+    Path("f.sas7bcat").write_text("not a catalog")
+    command = f"fit d.xpt --target Y {FIT} --catalog f.sas7bcat"
+    assert "f.sas7bcat is cut short or damaged" in run(command).err
+    # Only SAS can write a catalog.
+    catalog = SimpleNamespace(value_labels={"AREAF": LABELS["AREA"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda stream: (None, catalog))
+    assert coefficients(run(command)) == coefficients(run(f"fit d.csv --target Y {FIT}"))
+    catalog.value_labels = {"OTHER": LABELS["AREA"]}
+    assert "uses none of the formats" in run(command).err
 
 
 def test_a_transport_file_of_several_tables_is_refused(run, survey):

@@ -316,6 +316,8 @@ def as_trained(reading: ReadingFlags, result: Any) -> ReadingFlags:
     for role, labels in (("y", schema.classes), ("strata", schema.strata)):
         if labels is not None:
             levels |= dict.fromkeys(schema.roles[role] or (), labels.tolist())
+    if (family := fit_of(result).family)._has_competing_events and schema.roles["y"]:
+        levels[schema.roles["y"][-1]] = list(vars(family).values())  # the statuses that the family names
     options["levels"] = levels
     # A model that was fitted in Python or on Parquet may have a level named NA, though no --not-na was remembered.
     with_na = [name for name in levels if NA in levels[name]]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -48,6 +48,7 @@ COLUMNS_PANEL = "Columns"
 CHECK_ONLY_OPTIONS = {"lambdas": [1e100], "n_lambdas": 100, "lambda_min_ratio": None, "progress": False}
 
 USE_DROPPED = ("forward", "by")  # These options may name a column that --drop leaves out of the model.
+USE_CODES = {"forward", "holdout"}  # Of a column with value labels, these options need the codes.
 MIN_CLASS_SIZE = 2  # With two rows in a class, every training fold has one.
 
 
@@ -108,16 +109,22 @@ def train(
     keywords = options.keywords(source.names) | columns.keywords(source.names)
     named = columns.named(source.names) | options.named(source.names)
     named["y"] = dict.fromkeys(target, _kind_of_target(family, target[:1] if separately else target))
+    labels = source.value_labels
+    for flag in USE_CODES & named.keys():
+        named[flag] |= {name: ColumnKind.NUMBERS for name in named[flag] if name in labels}
     orders = parse_orders(columns.order, source.names)
+    if family and family._has_thresholds:
+        orders = {name: [] for name in target if name in labels} | orders
     named["order"] = {name: ColumnKind.CLASSES if name in target else ColumnKind.LABELS for name in orders}
     if ordered_targets := [name for name in target if name in orders]:
         _check_ordered_target(ordered_targets[0], family, has_one_column, columns.event)
     could_be_survival = not separately and len(target) in (2, 3) and (family is None or isinstance(family, Cox))
     if could_be_survival:
-        as_codes = family is not None and codes_are_status(source.value_labels.get(target[-1], {}))
+        as_codes = family is not None and codes_are_status(labels.get(target[-1], {}))
         named["y"][target[-1]] = ColumnKind.NUMBERS if as_codes else ColumnKind.TARGET
     if family and family._has_competing_events:
         named["y"][target[-1]] = ColumnKind.LABELS
+        family = _in_labels(family, labels.get(target[-1], {}))
         if columns.event:
             raise InputError(f"--event is not for the {family.name} family. Give the event's status as --cause.")
     if columns.event and could_be_survival:
@@ -134,13 +141,9 @@ def train(
         kinds |= dict.fromkeys(id_columns(kinds).values(), ColumnKind.LABELS)
     table, errors = source.table(kinds)
     errors += _empty_columns(table, kinds, {error.column for error in errors})
-    table = table.assign(
-        **{name: in_order(table[name], levels, source.value_labels) for name, levels in orders.items()}
-    )
+    table = table.assign(**{name: in_order(table[name], levels, labels) for name, levels in orders.items()})
     if columns.event and not could_be_survival:
-        table = table.assign(
-            **{name: with_positive_class(table[name], columns.event, source.value_labels) for name in target}
-        )
+        table = table.assign(**{name: with_positive_class(table[name], columns.event, labels) for name in target})
     if could_be_survival and (status := check_status(target[-1], table[target[-1]], family is not None)):
         errors.append(status)
         table = table.assign(**{target[-1]: 1.0})  # A placeholder lets the other columns be checked.
@@ -188,6 +191,11 @@ def train(
         raise _with_na_level_hint(group, source.factors_with_na(kinds)) from None
     _remember_reading(result, source, kinds, reading, columns.event)
     return result
+
+
+def _in_labels(family: Any, labels: dict[str, str]) -> Any:
+    """Return a family of competing events with any status that it has as a code replaced by the code's label."""
+    return replace(family, **{name: labels.get(as_label(status), status) for name, status in vars(family).items()})
 
 
 def _remember_reading(

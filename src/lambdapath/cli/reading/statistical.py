@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -85,14 +84,16 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
     """Read the file. Its declared and extended missing values are missing, and its codes are not yet labelled."""
     reader = READERS[file.suffix]
     reading.allow_only(f"a {file.suffix} file", "na", "not_na", "decimal", "thousands", *reader.flags)
-    frame, metadata = _read_frame(reader.function, file, reading)
+    columns, metadata = _read_columns(reader.function, file, reading)
+    first = next(iter(columns.values()))
+    is_index = metadata.column_names[0] == "index" and set(map(type, first)) == {int} and len(set(first)) == len(first)
     label_sets = _label_sets(file, metadata, reading)
     cells, value_labels, missing_codes = {}, {}, {}
     na, not_na = list(reading.na or ()), list(reading.not_na or ())
     for name, stored in zip(match_wanted_names(metadata.column_names, wanted), metadata.column_names, strict=True):
         storage, style = metadata.readstat_variable_types[stored], metadata.original_variable_types[stored] or ""
         dates = next((dates for dates in reader.dates if re.fullmatch(dates.pattern, style, re.IGNORECASE)), None)
-        cells[name] = _cells(frame[stored], storage, dates)
+        cells[name] = _cells(columns.pop(stored), storage, dates)
         label_set = label_sets.get(metadata.variable_to_label.get(stored), {})
         labels, declared = _labels_and_missing_codes(label_set, metadata.missing_ranges.get(stored, ()), storage)
         if labels and (numbers := _as_numeric_labels(cells[name], labels)):
@@ -104,21 +105,20 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
             not_na += [f"{name}={code}" for code in _codes_of(reading.real_values(name), labels)]
             declared += marked
         missing_codes[name] = declared
-    sheet = Sheet(
-        file.name, cells, replace(reading, totals="keep", na=na, not_na=not_na), np.arange(len(frame)), [], {}
-    )
+    reading = replace(reading, totals="keep", na=na, not_na=not_na)
+    sheet = Sheet(file.name, cells, reading, np.arange(len(first)), [], {})
     sheet.header_hint, sheet.value_labels, sheet.missing_codes = "", value_labels, missing_codes
-    if frame.columns[0] == "index" and frame["index"].dtype.kind == "i" and frame["index"].is_unique:
+    if is_index:
         sheet.index_columns = (sheet.names[0],)  # pandas writes this to a Stata file by default.
     return sheet
 
 
-def _read_frame(function: str, file: InputFile, reading: ReadingFlags) -> tuple[pd.DataFrame, Any]:
+def _read_columns(function: str, file: InputFile, reading: ReadingFlags) -> tuple[dict[str, list[Any]], Any]:
     """Return the table and its metadata, unless it is empty, incomplete or too large."""
     import pyreadstat
 
     read = getattr(pyreadstat, function)
-    options = _encoding_option(reading) | {"disable_datetime_conversion": True}
+    options = _encoding_option(reading) | {"disable_datetime_conversion": True, "output_format": "dict"}
     # Only SPSS lets users declare codes as missing, and pyreadstat lists them only if it is asked to keep them.
     listing = {"user_missing": True} if function == "read_sav" else {}
     with _opened(file, reading) as stream:
@@ -131,13 +131,14 @@ def _read_frame(function: str, file: InputFile, reading: ReadingFlags) -> tuple[
     if file.suffix == ".xpt":
         _refuse_several_tables(file)
     with _opened(file, reading) as stream:
-        frame = read(stream, **options)[0]
-    if len(frame) == options.get("row_limit"):
-        raise MemoryError(f"{file} has at least {len(frame):,} rows, which need more memory than is free. {TOO_LARGE}")
-    _check_end(file, len(frame) * sum(metadata.variable_storage_width.values()))
-    if frame.empty:
+        columns = read(stream, **options)[0]
+    n_rows = len(next(iter(columns.values()), ()))
+    if n_rows == options.get("row_limit"):
+        raise MemoryError(f"{file} has at least {n_rows:,} rows, which need more memory than is free. {TOO_LARGE}")
+    _check_end(file, n_rows * sum(metadata.variable_storage_width.values()))
+    if not n_rows:
         raise InputError(f"{file} has no rows of data.")
-    return frame, metadata
+    return columns, metadata
 
 
 def _encoding_option(reading: ReadingFlags) -> dict[str, Any]:
@@ -213,12 +214,11 @@ def _format_name(name: str) -> str:
     return name.upper().rstrip("0123456789.")
 
 
-def _cells(column: pd.Series, storage: str, dates: DateFormat | None) -> Cells:
-    values = pa.array(column, from_pandas=True)
+def _cells(values: list[Any], storage: str, dates: DateFormat | None) -> Cells:
     if storage == "string":
-        text = pc.fill_null(trimmed(values.cast(pa.large_string())), "")
+        text = pc.fill_null(trimmed(values), "")
         return Cells(text, text.to_numpy(zero_copy_only=False))
-    numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = np.array(values, float)
     return _date_cells(numbers, dates) if dates else _number_cells(numbers, is_single=storage == "float")
 
 
