@@ -73,6 +73,7 @@ def test_the_event_is_the_class_that_is_modelled(run, save, predicted, loans, ev
         (f"--target y {ORDER} --drop grade", "Both --drop and --order"),
         (f"--target grade {ORDER} --family poisson", "not fitted as classes"),
         (f"--target grade {ORDER} --event mid", "Both --order and --event"),
+        ("--target y --order x --weights x", "but --weights needs numbers"),
         ("--target grade --event mid", "it names 1 of the 3 values"),
         ("--target y --steps grade", "--order"),
     ],

@@ -259,6 +259,8 @@ def _column_kinds(
         for column, kind in columns.items():
             if column in dropped and name not in ("categorical", *USE_DROPPED):
                 raise InputError("Both --drop and ", Argument(name), f" name {column!r}.")
+            if kind is ColumnKind.NUMBERS and column in named["order"] and name not in ("steps", "forward"):
+                raise InputError(f"--order makes a factor of {column!r}, but ", Argument(name), " needs numbers.")
             if kind not in (None, ColumnKind.PREDICTOR) and kinds[column] is not ColumnKind.LABELS:
                 kinds[column] = kind
     mentioned = {*dropped, *(column for columns in named.values() for column in columns)}

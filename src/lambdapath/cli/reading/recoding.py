@@ -7,7 +7,6 @@ from typing import Any
 from lambdapath._support.vectors import format_list
 from lambdapath.cli.reading.source import ColumnKind, DataFile, ValueLabels, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
-from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
 from lambdapath.inputs.labels import as_label
 
@@ -82,10 +81,10 @@ def in_order(column: Any, typed: list[str], labels: ValueLabels) -> Any:
     by_key = {value_key(level): rank for level, rank in exact.items()}
     ranks = {value: exact.get(as_label(value), by_key.get(value_key(value))) for value in values}
     if unlisted := [as_label(value) for value, rank in ranks.items() if rank is None]:
-        hint = suggestion(unlisted[0], levels) or " List every level, or mark a missing value with --na."
         raise InputError(
-            f"Column {column.name!r} has {format_list(unlisted)}, which ", Argument("order"), f" does not list.{hint}"
-        )
+            f"Column {column.name!r} has {format_list(unlisted)}, which ", Argument("order"), " does not list. It "
+            f"lists {format_list(levels)}. List every level, or mark a missing value with --na.",
+        )  # fmt: skip
     by_rank: dict[Any, Any] = {}
     for value, rank in ranks.items():
         label, other = as_label(value), as_label(by_rank.setdefault(rank, value))
