@@ -49,6 +49,10 @@ def response(kind, eta, seed=0):
         return np.where(rng.random(len(eta)) < expit(eta), "yes", "no")
     if kind in ("multinomial", "grouped"):
         return np.array(["a", "it's b", "c"])[rng.gumbel(np.column_stack([eta, 0 * eta, -eta])).argmax(axis=1)]
+    if kind == "ordinal":
+        return np.array(["1 low", "2 it's fair", "3 high"])[np.digitize(rng.logistic(eta), [-0.3, 1])]
+    if kind == "fine-gray":
+        return np.column_stack([rng.exponential(np.exp(-eta)), rng.choice([0, 1, 1, 1, 2], len(eta))])
     if kind == "efron":
         return np.column_stack([rng.exponential(np.exp(-eta)), rng.random(len(eta)) < 0.8])
     return rng.gamma(2, np.exp(eta)) if kind == "gamma" else rng.poisson(np.exp(eta))

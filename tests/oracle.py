@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import lambdapath as lp
 
@@ -22,8 +22,11 @@ FAMILIES = {
     "efron": "cox",
     "breslow": lp.Cox("breslow"),
     "start-stop": "cox",
+    "fine-gray": lp.FineGray(),
+    "ordinal": "ordinal",
 }
-SURVIVAL = ("efron", "breslow", "start-stop")
+SURVIVAL = ("efron", "breslow", "start-stop", "fine-gray")
+PROFILED = (*SURVIVAL, "ordinal")  # These have no intercept, and need all the rows at once.
 SHARED_NORM = ("responses", "grouped")
 
 
@@ -42,9 +45,13 @@ def make(kind="gaussian", n=80, p=6, seed=0, density=1.0):
         return X, np.where(first < 2, first, rng.logistic(eta) > 0) * 1.0
     if kind in ("multinomial", "grouped"):
         return X, np.where(first < 3, first, rng.gumbel(signals).argmax(axis=1))
+    if kind == "ordinal":
+        return X, np.where(first < 4, first, np.digitize(rng.logistic(eta), [-1, 0, 1.5]))
     if kind in SURVIVAL:
         stop, event = np.ceil(8 * rng.exponential(np.exp(-eta))), (rng.random(n) < 0.7) | (first == 0)
         start = np.floor(stop * rng.random(n) * (rng.random(n) < 0.6))
+        if kind == "fine-gray":
+            event = np.where(first < 3, (first + 1) % 3, event * rng.choice([1, 1, 2], n))
         return X, np.column_stack([start, stop, event] if kind == "start-stop" else [stop, event])
     counts = rng.poisson(np.exp(0.6 * eta)) + (first == 0)
     return X, {"gamma": rng.gamma(2, np.exp(0.6 * eta)), "tweedie": rng.gamma(counts)}.get(kind, counts * 1.0)
@@ -66,8 +73,52 @@ def cox(y, eta, w, efron, strata=None):
     return value, slope
 
 
+def fine_gray(y, eta, w, strata=None):
+    """Returns the derivative of the weighted log partial likelihood, with each risk set's weights written out."""
+    time, status = y.T
+    strata = np.zeros(len(y)) if strata is None else strata
+    slope = w * (status == 1)
+    for stratum in set(strata[w > 0]):
+        inside = (strata == stratum) & (w > 0)
+        uncensored = np.ones(len(y))  # just before each row's time
+        for at in set(time[inside & (status == 0)]):
+            uncensored[time > at] *= 1 - w[inside & (time == at) & (status == 0)].sum() / w[inside & (time >= at)].sum()
+        for row in np.flatnonzero(inside & (status == 1)):
+            at_risk = inside & ((time >= time[row]) | (status > 1))
+            size = w[at_risk] * np.minimum(uncensored[row] / uncensored[at_risk], 1)
+            slope[at_risk] -= w[row] * special.softmax(eta[at_risk] + np.log(size))
+    return slope
+
+
+def cumulative_logit(y, eta, w):
+    """Returns the derivative of the log likelihood at the thresholds that maximize it."""
+    slope, kept = np.zeros(len(y)), w > 0
+    y, eta, w = np.unique(y[kept], return_inverse=True)[1], eta[kept], w[kept] / w.sum()
+
+    def minus_log_likelihood(free):
+        """`free` holds the first threshold, and the logarithms of the distances to the others."""
+        thresholds = np.cumsum([free[0], *np.exp(free[1:])])
+        upper, lower = np.append(thresholds, np.inf)[y] - eta, np.append(-np.inf, thresholds)[y] - eta
+        log_chance = special.log_expit(upper) + special.log_expit(-lower) + np.log(-np.expm1(lower - upper))
+        by_upper, by_lower = (w * np.exp(stats.logistic.logpdf(end) - log_chance) for end in (upper, lower))
+        later = (np.bincount(y, by_upper)[:-1] - np.bincount(y, by_lower)[1:])[::-1].cumsum()[::-1]
+        return -w @ log_chance, -later * np.append(1, np.exp(free[1:])), by_lower - by_upper
+
+    start = special.logit(np.bincount(y, w).cumsum()[:-1]) * (1 + eta.std()) + eta.mean()
+    with np.errstate(all="ignore"):
+        free = np.append(start[0], np.log(np.diff(start)))
+        free = optimize.minimize(lambda x: minus_log_likelihood(x)[:2], free, jac=True, tol=1e-9).x
+        free = optimize.root(lambda x: minus_log_likelihood(x)[1], free, tol=1e-15).x
+        slope[kept] = minus_log_likelihood(free)[2]
+    return slope
+
+
 def residuals(kind, y, eta, w, strata=None):
     """Returns minus each row's weighted derivative of the loss. eta is (rows, outputs)."""
+    if kind == "ordinal":
+        return w.sum() * cumulative_logit(y, eta[:, 0], w)[:, None]
+    if kind == "fine-gray":
+        return fine_gray(y, eta[:, 0], w, strata)[:, None]
     if kind in SURVIVAL:
         return cox(y, eta[:, 0], w, kind != "breslow", strata)[1][:, None]
     if kind in ("multinomial", "grouped"):
@@ -113,7 +164,7 @@ def violations(
     v = np.ones(p) if penalty_factor is None else np.asarray(penalty_factor, float)
     groups = np.arange(p) if groups is None or l1_ratio == 0 else np.asarray(groups)
     mean, constant = w @ X, np.ptp(X[w > 0], axis=0) == 0
-    centred = intercept or kind in SURVIVAL
+    centred = intercept or kind in PROFILED
     sd = np.where(constant, 0 if centred else np.abs(mean), np.sqrt(w @ (X - mean) ** 2))
     fitted, s = (sd > 0) & (v < np.inf), np.where(standardize & (sd > 0), sd, 1)
     min_factor = v[fitted & (v > 0)].min(initial=np.inf)

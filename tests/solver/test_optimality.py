@@ -32,6 +32,7 @@ def test_each_family_with_each_penalty(kind, penalty, store):
         "offset": 0.3 * rng.normal(size=(len(y), *outputs)),
     }
     options |= {"strata": np.arange(len(y)) % 2} if kind in SURVIVAL else {}
+    options |= {"intercept": True} if kind == "ordinal" else {}
     if penalty == "limits" and kind in SHARED_NORM:
         with pytest.raises(ValueError, match="limits are not supported"):
             lp.fit_path(X, y, family=FAMILIES[kind], **options)
@@ -58,6 +59,7 @@ def test_each_family_with_each_penalty(kind, penalty, store):
 def test_random_problems(kind, n, p, seed, l1_ratio, density, store, extras):
     (X, y), rng = make(kind, n, p, seed, density), np.random.default_rng(seed)
     options = {"l1_ratio": l1_ratio, "standardize": "raw" not in extras, "intercept": "origin" not in extras}
+    options["intercept"] |= kind == "ordinal"
     if "duplicates" in extras:
         X[:, -1], X[:, p // 2] = -2 * X[:, 0], X[:, 0] + X[:, p // 3]
     if "weights" in extras:
