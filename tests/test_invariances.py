@@ -16,12 +16,12 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from exported_models import in_duckdb, in_sqlite, predict_from_table, response
-from oracle import FAMILIES, SHARED_NORM, close
+from oracle import FAMILIES, SHARED_NORM, SURVIVAL, close
 
 import lambdapath as lp
 
 KINDS = ["gaussian", "poisson", "logit", "efron", "multinomial", "responses"]
-KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin"]
+KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "ordinal", "fine-gray"]
 LOG_LINKS = ("poisson", "gamma", "tweedie", "negbin")
 GRADES = ["low", "mid", "high", "top"]
 NUMBERS = ["age", "amount", "year", "dose"]
@@ -233,7 +233,7 @@ def test_every_export_reproduces_predict(case, seed, tmp_path):
             assert by_the_equation(block, filled) == pytest.approx(link[i, k], abs=1e-7)
 
     scored = (in_sqlite if seed % 2 else in_duckdb)(cv.to_sql(at), rows)
-    close(scored.iloc[:, -link.shape[1] :].to_numpy(float).reshape(mean.shape), mean, 1e-9)
+    close(scored.iloc[:, -mean[0].size :].to_numpy(float).reshape(mean.shape), mean, 1e-9)
     cv.save(tmp_path / "model.json")
     for copy in (lp.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(cv))):
         np.testing.assert_array_equal(copy.predict(rows, at), mean)
@@ -244,19 +244,20 @@ def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
     cv, rows, kind = case.cv, case.rows, case.kind
     file = (tmp_path / "file",)
     arguments = dict.fromkeys(["report", "save", "to_score_file"], file)
-    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival"], (rows,))
+    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival", "incidence"], (rows,))
     refused = dict.fromkeys(["relativities", "plot_relativities"], kind not in LOG_LINKS)
     refused |= {"survival": kind != "efron", "predict_interval": kind not in ("gaussian", "responses")}
     refused |= {"criteria": kind == "tweedie", "to_score_file": True, "plot_genome": True}
+    refused |= {"incidence": kind != "fine-gray", "thresholds": kind != "ordinal"}
     slow = ["events", "plot", "plot_effects", "plot_events", "plot_relativities", "plot_search", "report", "table"]
     for name in {*dir(cv), *dir(cv.path)}:
         # Each seed tries only one slow method, and pairs it with a different family each time.
         if name.startswith("_") or (name in slow and slow.index(name) != (seed + seed // len(KINDS)) % len(slow)):
             continue
         member = getattr(cv if hasattr(type(cv), name) else cv.path, name)
-        keywords = {"times": [0.5]} if name == "survival" else {}
+        keywords = {"times": [0.5]} if name in ("survival", "incidence") else {}
         if refused.get(name):
-            with pytest.raises(ValueError, match=r"family|genotypes"):
+            with pytest.raises(ValueError, match=r"famil|genotypes"):
                 member(*arguments.get(name, ()), **keywords)
         elif callable(member):
             answer = member(*arguments.get(name, ()), **keywords)
@@ -266,7 +267,7 @@ def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
 
 
 def test_the_estimators_are_the_same_search(case):
-    estimator = lp.PathSurvival if case.kind == "efron" else lp.PathRegressor
+    estimator = lp.PathSurvival if case.kind in SURVIVAL else lp.PathRegressor
     estimator = lp.PathClassifier if case.cv.classes is not None else estimator
     options = {name: value for name, value in case.options.items() if name != "weights"}
     y = case.table[list(case.y) if isinstance(case.y, tuple) else case.y]

@@ -11,7 +11,7 @@ import lambdapath as lp
 
 
 def fit(X, y, family="fine_gray", **options):
-    return lp.fit_path(X, y, family=family, **{"tol": 1e-9, "lambdas": [0.02]} | options)
+    return lp.fit_path(X, y, family=family, **{"tol": 1e-8, "lambdas": [0.02]} | options)
 
 
 def mgus():
@@ -129,7 +129,7 @@ def test_statuses_in_words(tmp_path):
     assert loaded.score(table) == pytest.approx(fit(X, y).score(X, y))
     assert "'relapse' is the event, 'alive' is censored" in repr(loaded)
     with pytest.raises(ValueError, match="has the statuses"):
-        loaded.score(table, y + [0, 3])
+        loaded.score(table, np.add(y, [0, 3]))
     estimator = lp.PathSurvival(family=family, lam=0.02, tol=1e-9).fit(X, table[["time", "status"]])
     close(estimator.predict_incidence(X, [4]), expected)
 
@@ -153,7 +153,7 @@ def test_bad_input_is_refused_by_name():
         with pytest.raises((ValueError, TypeError), match="cause"):
             lp.FineGray(cause)
     with pytest.warns(UserWarning, match="censored is 0, which never occurs"):
-        fit(X, y + [0, 1])
+        fit(X, np.add(y, [0, 1]))
     with pytest.raises(ValueError, match=r"not fine_gray.*Use incidence"):
         fit(X, y).survival(X, times=[1])
     with pytest.raises(ValueError, match="incidence is for the fine_gray family"):

@@ -31,7 +31,7 @@ def awkward(seed):
     X, y = make(kind, n, p, seed)
     difficulties = set(rng.choice(DIFFICULTIES, 3, replace=False))
     options = {"l1_ratio": rng.choice([1, 0.5, 0.02, 0]), "standardize": "raw" not in difficulties}
-    options["intercept"] = "origin" not in difficulties
+    options["intercept"] = "origin" not in difficulties or kind == "ordinal"
     if "duplicates" in difficulties:
         X[:, -1] = X[:, 0] * (1 + 10.0 ** -rng.integers(3, 13) * rng.normal(size=n))
     if "outlier" in difficulties:

@@ -188,11 +188,12 @@ def fit_record(result: lp.Path | lp.CrossValidation) -> dict[str, Any]:
         record["at"] = result.at
         intercepts = np.asarray(result.intercept())
         coefs = result.coef().T[columns]
+        thresholds = result.thresholds() if fit.family._has_thresholds else None
     else:
         path = result
         along_path = ("lambdas", "n_nonzero", "deviance_explained", "converged")
         record = {name: getattr(path, name).tolist() for name in along_path}
-        intercepts = path.intercepts.T
+        intercepts, thresholds = path.intercepts.T, fit.solution.thresholds
         coefs = fit.solution.coefs_on(columns).T
         coefs = coefs[:, 0] if fit.n_outputs == 1 else coefs
     labels = [str(label) for label in fit_of(path).output_labels]
@@ -205,6 +206,9 @@ def fit_record(result: lp.Path | lp.CrossValidation) -> dict[str, Any]:
         record["classes"] = path.classes.tolist()
     record["l1_ratio"] = path.l1_ratio
     record["intercept"] = by_output(intercepts)
+    if thresholds is not None:  # JSON has no infinity.
+        by_class = np.where(np.isfinite(thresholds), thresholds.astype(object), np.array(None)).T.tolist()
+        record["thresholds"] = dict(zip(map(str, fit.prediction_labels), by_class, strict=False))
     record["coefficients"] = {
         fit.encoder.name(j): by_output(values) for j, values in zip(columns.tolist(), coefs, strict=True)
     }

@@ -129,8 +129,9 @@ class Explanation:
     def intercept(self, listed: EffectList) -> str:
         """Give the intercept, and describe the row for which it is the whole prediction."""
         fit, effects = self._fit, listed.effects
-        if not fit.family._has_intercept:
-            return "This family has no intercept: its effects compare one row with another."
+        outcome = fit.family._describe_outcome(fit.schema.classes)
+        if not (fit.family._has_intercept or fit.family._has_thresholds):
+            return f"{outcome} This family has no intercept: its effects compare one row with another.".lstrip()
         main = [effect for effect in effects.coded.values() if isinstance(effect, MainEffect)]
         shapes = {effect.shape for effect in main}
         centred = [effect for effect in main if effect.shape is Shape.LINE and effect.base_value != 0]
@@ -148,6 +149,8 @@ class Explanation:
         where = f", with {joined(given)}" if given else ""
         noun = "Intercept" if fit.settings.intercept else "No intercept was fitted. Starting point"
         text = f"{noun}: {self._intercept_text(effects.base)}{where}."
+        if fit.family._has_thresholds:
+            text = f"{outcome} Starting point: {self._intercept_text(effects.base)}{where}."
         if has_numbers:
             typical = effects.base + float(effects.coefs[plain] @ fit.means[plain])
             text += f" With the numeric variables at their means it is {self._intercept_text(typical)}."
@@ -182,8 +185,11 @@ class Explanation:
     def _intercept_text(self, eta: float) -> str:
         """Format a value of η, with the prediction that it gives if the link is not the identity."""
         fit = self._fit
-        if fit.n_outputs > 1 or fit.family._inverse_link is IDENTITY:
+        if fit.n_outputs > 1 or fit.family._inverse_link is IDENTITY or len(fit.prediction_labels) > MAX_OUTPUTS:
             return format_number(eta)
+        if fit.family._has_thresholds:
+            chances = fit.family.mean(self._model.against_thresholds(np.array([[eta]])))[0]
+            return f"{format_number(eta)} (chances of {', '.join(format_number(chance, 3) for chance in chances)})"
         per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
         return f"{format_number(eta)} (a prediction of {format_number(fit.family.mean(np.array([[eta]])).item())}{per})"
 

@@ -296,6 +296,10 @@ def coefficients_by_rule(fit: Fit, choices: dict[str, tuple[float, float]], outp
     if fit.family._has_intercept:
         intercepts = [format_number(listed.effects.intercept, COEFFICIENT_DIGITS) for listed in lists]
         rows.append(["(intercept)", *intercepts, ""])
+    if fit.family._has_thresholds:
+        thresholds = np.concatenate([point.thresholds for point in points]).T
+        for label, values in zip(fit.prediction_labels[:MAX_LISTED], thresholds, strict=False):
+            rows.append([f"(threshold after {label})", *(format_number(t, COEFFICIENT_DIGITS) for t in values), ""])
     for k in order[:MAX_LISTED]:
         curve = path.curves.item(k)
         if path.bundled[k]:
