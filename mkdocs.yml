@@ -63,6 +63,8 @@ nav:
           - guide/from-scikit-learn.md
       - Setting up a model:
           - guide/families.md
+          - guide/ordered-classes.md
+          - guide/competing-risks.md
           - guide/penalties.md
           - guide/data-frames.md
           - guide/terms.md

@@ -144,7 +144,7 @@ def assert_matches_separate_searches(X, y, found, outer, at, rows=(), **options)
         alone = cv.evaluate(X[test], y[test], at, unseen="average", **given)
         np.testing.assert_allclose(found.predictions[test], alone.predictions, 1e-5, 1e-7)
         separate.append(alone.scores)
-        if cv.path.family.name == "cox":
+        if cv.path.family.name in ("cox", "fine_gray"):
             whole, part = (
                 cv.evaluate(X[subset], y[subset], at).scores * subset.sum() for subset in (train | test, train)
             )

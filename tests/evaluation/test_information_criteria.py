@@ -83,7 +83,8 @@ def test_every_family_follows_the_formula(kind, p, l1_ratio, grouped):
             lam * l1_ratio * size**0.5 * (np.eye(len(b)) - np.outer(b, b) / (b @ b)) / (b @ b) ** 0.5
         )
     active = np.ix_(*[(beta.ravel() != 0) | (column == 0)] * 2)
-    assert path.df[3] == pytest.approx(np.trace(np.linalg.pinv((G + P)[active], 1e-9) @ G[active]), abs=1e-3)
+    trace = np.trace(np.linalg.pinv((G + P)[active], 1e-9) @ G[active])
+    assert path.df[3] == pytest.approx(trace + (len(np.unique(y)) - 1 if kind == "ordinal" else 0), abs=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"penalty_factor": {"area": 0}}, {"lambdas": [0.1, 1e-3, 0]}])

@@ -137,7 +137,7 @@ def test_a_custom_family_reaches_the_built_in_answer(tmp_path):
     np.testing.assert_array_equal(lp.load(tmp_path / "model.json", family=Squares()).predict(X), custom.predict(X))
 
 
-@pytest.mark.parametrize("kind", SURVIVAL)
+@pytest.mark.parametrize("kind", ["efron", "breslow", "start-stop"])
 def test_cox_deviance_is_the_partial_likelihood(kind):
     X, y = make(kind)
     path = lp.fit_path(X, y, family=FAMILIES[kind], lambdas=[9, 0.01])

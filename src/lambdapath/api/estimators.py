@@ -511,6 +511,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         The penalty strength λ (scikit-learn's `alpha`), or the rule that chooses it. "min" and "1se" cross-validate.
     family : str or Family, optional
         By default "binomial" for two classes and "multinomial" for more. ``Binomial("probit")`` changes the link.
+        "ordinal" is for ordered classes, whose order a categorical y can declare.
     metric : str or callable, optional
         The score that chooses λ, such as "auc" or "error_rate".
     l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
@@ -822,7 +823,7 @@ class PathSurvival(_PathEstimator):
     lam : float or {"min", "1se", "aicc", "bic", "ebic"}, default "min"
         The penalty strength λ (scikit-learn's `alpha`), or the rule that chooses it. "min" and "1se" cross-validate.
     family : str or Family, default "cox"
-        ``Cox(ties="breslow")`` changes how tied times are handled.
+        ``Cox(ties="breslow")`` changes how tied times are handled, and ``FineGray(cause=1)`` is for competing risks.
     metric : str or callable, optional
         The score that chooses λ, such as "c_index".
     strata : str, optional

@@ -168,7 +168,7 @@ def assess(
     gamma : float, optional
         For a relaxed fit, the blend to use in place of the one that the rule chooses.
     times : float or array_like, optional
-        For the Cox family, the times at which to compute the Brier score, the AUC and the calibration.
+        For Cox and Fine-Gray, the times at which to compute the Brier score, the AUC and the calibration.
     subjects : array_like or str, optional
         The subject of each (start, stop) row, which `times` requires. Each subject must have only one row.
     by : str, list of str, dict or table, optional

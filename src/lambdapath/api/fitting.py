@@ -124,9 +124,10 @@ def fit_path(
     y : array_like, str or tuple of str
         The response, or the names of the columns of X that hold it. Class labels may be of any type. The Gaussian
         family takes a column for each of several responses, and Cox takes (time, event) or (start, stop, event).
+        Fine-Gray takes (time, status).
     family : str or Family, default "gaussian"
-        The distribution of y: "gaussian", "binomial", "multinomial", "poisson", "gamma" or "cox"; a family with
-        parameters, such as `Binomial("probit")`, `Tweedie(1.5)` or `NegativeBinomial(2)`; or your own `Family`.
+        The distribution of y: "gaussian", "binomial", "multinomial", "ordinal", "poisson", "gamma" or "cox"; a family
+        with parameters, such as `Binomial("probit")`, `Tweedie(1.5)` or `FineGray(cause=2)`; or your own `Family`.
     l1_ratio : float, default 1.0
         The elastic-net mixing parameter α, from 0 (ridge) to 1 (the lasso). glmnet calls it `alpha`.
     standardize : bool or "numbers", default True
@@ -165,7 +166,7 @@ def fit_path(
         For a family with a log link, each row's exposure, such as its time at risk. The model is fitted to y / exposure
         with the weights multiplied by the exposure, and predictions are multiplied back.
     strata : array_like or str, optional
-        For the Cox family, a label for each row. Each stratum has a separate baseline hazard.
+        For Cox and Fine-Gray, a label for each row. Each stratum has a separate baseline hazard.
     penalty_factor : array_like, dict, AdaptiveLasso or callable, optional
         A multiplier of each column's penalty: 0 leaves the column unpenalized, and `inf` leaves it out. The default is
         1, and unlike glmnet's the values are not rescaled. A dict gives them by name, where a variable's name covers
@@ -371,8 +372,8 @@ def cv_path(
         The score on held-out rows. The default is "deviance", which is the mean squared error for the Gaussian. But it
         is "mae" for Huber, "pinball" for a quantile, and "log_loss" where θ or the Tweedie power is estimated. Most
         families also take "mse", "rmse", "mae", "r2" and "gini". Classes take "error_rate" and "brier", two classes
-        "auc" and "average_precision", and Cox "c_index". A function of `(y, prediction, weights)` must return a number
-        for which lower is better.
+        "auc" and "average_precision", and ordered ones "rps". Survival and ordinal models take "c_index". A function of
+        `(y, prediction, weights)` must return a number for which lower is better.
     seed : int or None, default 0
         The seed of the shuffle, so that every run has the same folds. None gives new folds on each run.
     stop_early : bool, optional

@@ -533,7 +533,7 @@ class Result:
         weights, offset, exposure, strata : array_like or str, optional
             A value for each row. By default each is read from the column of X that held it in training.
         times : float or array_like, optional
-            For a Cox model, the times at which to compute the Brier score, the AUC and the calibration.
+            For a Cox or Fine-Gray model, the times at which to compute the Brier score, the AUC and the calibration.
         subjects : array_like or str, optional
             The subject of each (start, stop) row, which `times` requires. Each subject must have only one row.
         by : str, list of str, dict or table, optional

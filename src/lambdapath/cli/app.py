@@ -68,7 +68,7 @@ from lambdapath.presentation.evaluation import intervals_summary
 from lambdapath.selection.rules import DEFAULT_RULE, RULES, read_rule
 
 TEST_PANEL = "A test file"
-BRIER_TIMES_HELP = "For cox: the times at which to compute the Brier score and calibration."
+BRIER_TIMES_HELP = "For cox and fine_gray: the times at which to compute the Brier score and calibration."
 BY_HELP = options_of(AssessOptions)["by"].metadata["help"]
 USER_ERROR = 2  # Typer exits with the same status for a bad option.
 
