@@ -51,7 +51,7 @@ def make(kind="gaussian", n=80, p=6, seed=0, density=1.0):
         stop, event = np.ceil(8 * rng.exponential(np.exp(-eta))), (rng.random(n) < 0.7) | (first == 0)
         start = np.floor(stop * rng.random(n) * (rng.random(n) < 0.6))
         if kind == "fine-gray":
-            event = np.where(first < 3, (first + 1) % 3, event * rng.choice([1, 1, 2], n))
+            event = np.where(first < 3, (first + 1) % 3, event * (1 + (rng.logistic(eta) < -1)))
         return X, np.column_stack([start, stop, event] if kind == "start-stop" else [stop, event])
     counts = rng.poisson(np.exp(0.6 * eta)) + (first == 0)
     return X, {"gamma": rng.gamma(2, np.exp(0.6 * eta)), "tweedie": rng.gamma(counts)}.get(kind, counts * 1.0)

@@ -47,7 +47,7 @@ def test_halves_are_complementary_and_keep_groups_together():
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_every_family_finds_its_signals_in_any_storage(kind):
-    X, y = make(kind, n=900 if kind == "fine-gray" else 300, p=18, density=0.7)
+    X, y = make(kind, n=300, p=18, density=0.7)
     found = lp.stability(X, y, family=FAMILIES[kind], pairs=4)
     assert set() < set(found.selected) <= {"x0", "x1", "x2"}
     assert found.table["frequency"].sum() == 3
