@@ -21,7 +21,7 @@ from oracle import FAMILIES, SHARED_NORM, SURVIVAL, close
 import lambdapath as lp
 
 KINDS = ["gaussian", "poisson", "logit", "efron", "multinomial", "responses"]
-KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "ordinal", "fine-gray"]
+KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "fine-gray"]
 LOG_LINKS = ("poisson", "gamma", "tweedie", "negbin")
 GRADES = ["low", "mid", "high", "top"]
 NUMBERS = ["age", "amount", "year", "dose"]

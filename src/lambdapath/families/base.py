@@ -234,7 +234,7 @@ class Family:
         return () if self._unknown_settings else ("deviance",)
 
     def _own_metric(self, name: str, outcome: Outcome) -> RowMetric | None:
-        """Prepare to score these rows, if the metric is one that depends on the family's settings."""
+        """Prepare to score these rows, if the metric is the family's own, or depends on its settings."""
         return None
 
     @classmethod

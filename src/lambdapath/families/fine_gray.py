@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from lambdapath._support.types import Array, Floats, Ints, Mask
-from lambdapath._support.vectors import as_numbers, format_list, reject_where
+from lambdapath._support.vectors import (
+    as_numbers,
+    distinct_labels,
+    format_list,
+    label_codes,
+    missing_mask,
+    reject_where,
+)
 from lambdapath.errors import Argument, InputError, InputTypeError, NoOptimumError, PathWarning, warn
 from lambdapath.families.base import FitTotals, Outcome
 from lambdapath.families.cox import (
@@ -173,7 +180,7 @@ class FineGray(SurvivalFamily):
 def _plain(value: Any) -> Status:
     """Return a status as a number if it reads as one, since one reader of files gives 2.0 where another gives "2"."""
     try:
-        number = float(value)
+        number = float({"True": 1, "False": 0}.get(value, value) if isinstance(value, str) else value)
     except (TypeError, ValueError):
         return " ".join(str(value).split())
     return int(number) if number.is_integer() else number
@@ -206,9 +213,10 @@ def _time_and_status(y: Array) -> tuple[Floats, Array]:
 
 def _statuses(status: Array) -> tuple[list[Status], Ints]:
     """Return the distinct statuses, and each row's position among them, which is −1 if it is missing."""
-    import pandas as pd
-
-    codes, distinct = pd.factorize(status, sort=status.dtype.kind != "O")
+    if status.dtype.kind == "O":  # Numbers and words may be mixed, and then cannot be sorted as they are.
+        status = np.where(missing_mask(status), None, status.astype(str))
+    distinct = distinct_labels(status, "y")
+    codes = label_codes(status, distinct, "y")
     found = list(map(_plain, distinct.tolist()))
     is_fraction = np.array([*(isinstance(label, float) for label in found), False])
     reason = "a status is a whole number or a word, and comes after the time"

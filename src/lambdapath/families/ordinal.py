@@ -17,7 +17,7 @@ from lambdapath._support.tiles import thread_slices
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import format_list
 from lambdapath.errors import Argument, MessagePart, NoOptimumError
-from lambdapath.families.base import Likelihood, Outcome, RowWeights
+from lambdapath.families.base import Likelihood, Outcome, RowMetric, RowWeights
 from lambdapath.families.classification import MAX_NAMED_CLASSES, ClassFamily
 from lambdapath.families.cox import FROM_THE_START
 from lambdapath.families.elementwise import exp
@@ -82,6 +82,13 @@ class Ordinal(ClassFamily):
         lower, upper = logits[:, :-1], logits[:, 1:]
         with np.errstate(invalid="ignore"):  # As a product, the difference of two chances loses no digits.
             return np.where(lower == upper, 0.0, -np.expm1(upper - lower) / (1 + exp(upper)) / (1 + exp(-lower)))
+
+    def _own_metric(self, name: str, outcome: Outcome) -> RowMetric | None:
+        if name != "rps":
+            return None
+        # The ranked probability score is the mean Brier score of the cumulative chances (Epstein, 1969).
+        is_at_most = outcome.y.cumsum(axis=1)[:, :-1]
+        return lambda eta: np.square(is_at_most - 1 / (1 + exp(eta))).mean(axis=1)
 
     def _find_classes(self, labels: Array) -> Array:
         classes = super()._find_classes(labels)

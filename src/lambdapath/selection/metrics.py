@@ -150,8 +150,6 @@ class Metric:
         if self.name == "error_rate":
             shares = y if y.shape[1] > 1 else np.hstack([1 - y, y])
             return lambda eta: 1 - shares[np.arange(len(y)), likeliest(family.mean(eta))]
-        if self.name == "rps":  # This is the mean Brier score of the cumulative chances (Epstein, 1969).
-            return lambda eta: np.square((y - family.mean(eta)).cumsum(axis=1)[:, :-1]).mean(axis=1)
         if self.name == "mae":
             return lambda eta: np.abs(y - family.mean(eta)).sum(axis=1)
         # The Brier score is for single trials, so a row with a proportion adds the variance among its trials.
