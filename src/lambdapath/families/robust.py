@@ -25,7 +25,7 @@ MIN_SHARE, MIN_SHARE_IF_TIED = 1e-4, 0.02
 
 # Far from the fit the loss is linear. Newton's method is given this share of the curvature of the quadratic that bounds
 # it there, or a fit with few rows nearby would have no direction. The optimum does not depend on it.
-CURVATURE_FLOOR = 1e-2
+CURVATURE_FLOOR = 0.3
 
 WIDTH_FACTOR, MAX_WIDTH_SHARE = 0.5, 0.25  # See `Quantile._width_for`.
 WIDTH_TOLERANCE = 0.3  # The fit hardly depends on the width, so a rough one will do.

@@ -6,7 +6,7 @@ the unpenalized fit. Otherwise it is the lasso whose approximate leave-one-out l
 at random, so their order does not matter.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,11 +22,13 @@ from lambdapath.problem.specification import ColumnRules, Specification
 LASSO_RATIOS = 0.7 ** np.arange(33)  # The lasso's λ, as shares of lambda_max.
 # These lead to a practically unpenalized fit. Unlike λ = 0, it has an optimum even if a level has no events.
 UNPENALIZED_RATIOS = np.array([1e-1, 1e-2, 1e-4])
-BATCH = 3  # The lasso solves this many λ at a time.
-PATIENCE = 2  # It ends once this many in a row are no better than the best.
+# The least of many noisy losses favours a fit that has been lucky, so Kim and Gu (2004) inflate the effect of leaving a
+# row out. Here it grows by this share of the log of the number of candidates for each column that was selected.
+CAUTION = 0.07
 MAX_DF_SHARE = 0.6  # The leverages cannot be trusted with more degrees of freedom than this share of the rows.
 UNPENALIZED_TOLERANCE = 1e-3
 LASSO_TOLERANCE = 2.0  # This over √rows is about twice the relative standard error of a scale.
+FLAT_SHARE = 0.05  # Once most columns are in, the lasso ends if its loss moves by less than this share of that.
 MAX_LEVERAGE_STEPS, LEVERAGE_TOLERANCE = 50, 1e-9
 
 
@@ -39,9 +41,9 @@ class LassoPilot(Pilot):
         self.outcome, self.response_sd = sample.outcome, sample.response.variance.item(0) ** 0.5
         self._sample, self._rules, self._spec, self._describe = sample, rules, spec, describe
         n_rows = sample.summary.rows
-        n_columns = np.count_nonzero((rules.factor < np.inf) & (sample.summary.variance > 0))
+        self._n_columns = np.count_nonzero((rules.factor < np.inf) & (sample.summary.variance > 0))
         # Fitting p columns biases a variance by a share p / n, and its standard error is a share √(2 / n).
-        self._has_few_columns = n_columns**2 <= 2 * n_rows
+        self._has_few_columns = self._n_columns**2 <= 2 * n_rows
         self.tolerance = UNPENALIZED_TOLERANCE if self._has_few_columns else LASSO_TOLERANCE / n_rows**0.5
 
     def fit(self, family: Family) -> PilotFit:
@@ -51,42 +53,40 @@ class LassoPilot(Pilot):
             if not self._has_few_columns:
                 return self._best_lasso(problem)
             solution = problem.solve(np.unique(problem.lambda_max * UNPENALIZED_RATIOS)[::-1])[0]
-        eta = self._predictors(solution[len(solution) - 1])[:, 0]
+        eta = self._predictor(solution[len(solution) - 1])
         return PilotFit(eta, eta, np.zeros_like(eta))
 
     def _best_lasso(self, problem: Problem) -> PilotFit:
-        best, least, n_worse = None, np.inf, 0
-        for eta, df in self._lasso_path(problem):
-            fit, loss = self._leave_one_out(problem, eta, df)
-            n_worse += 1
+        run = PathRun(problem, np.unique(problem.lambda_max * LASSO_RATIOS)[::-1])
+        best, least, loss = None, np.inf, np.inf
+        while len(run.remaining):
+            point, previous = run.advance(1), loss
+            df = point.n_nonzero.item() + self._spec.fits_intercept
+            fit, loss = self._leave_one_out(problem.family, self._predictor(point), df)
             if best is None or loss < least:
-                best, least, n_worse = fit, loss, 0
-            if n_worse >= PATIENCE and (least < np.inf or df > MAX_DF_SHARE * len(eta)):
+                best, least = fit, loss
+            is_clearly_worse = loss > least * (1 + self.tolerance) or df > MAX_DF_SHARE * len(fit.eta)
+            is_flat = 2 * df > self._n_columns and abs(loss - previous) < FLAT_SHARE * self.tolerance * least
+            if is_clearly_worse or is_flat:
                 break
         assert best is not None
         return best
 
-    def _lasso_path(self, problem: Problem) -> Iterator[tuple[Floats, int]]:
-        """Yield the linear predictor and the degrees of freedom at each λ, for as long as they are wanted."""
-        run = PathRun(problem, np.unique(problem.lambda_max * LASSO_RATIOS)[::-1])
-        while len(run.remaining):
-            solution = run.advance(min(BATCH, len(run.remaining)))
-            yield from zip(self._predictors(solution).T, solution.n_nonzero + self._spec.fits_intercept, strict=True)
+    def _predictor(self, point: Solution) -> Floats:
+        eta = self._sample.matrix.times(point.columns, point.coefs[:, 0].T, point.intercepts[:, 0])
+        return (eta if self.outcome.offset is None else eta + self.outcome.offset)[:, 0]
 
-    def _predictors(self, solution: Solution) -> Floats:
-        eta = self._sample.matrix.times(solution.columns, solution.coefs[:, 0].T, solution.intercepts[:, 0])
-        return eta if self.outcome.offset is None else eta + self.outcome.offset
-
-    def _leave_one_out(self, problem: Problem, eta: Floats, df: int) -> tuple[PilotFit, float]:
-        """Return the fit with its leverages, and the loss that its rows would have if each were left out in turn."""
-        y, weights, family = self.outcome.y[:, 0], self.outcome.weights, problem.family
+    def _leave_one_out(self, family: Family, eta: Floats, df: int) -> tuple[PilotFit, float]:
+        """Return the fit with its leverages, and about the loss that its rows would have if each were left out."""
+        y, weights = self.outcome.y[:, 0], self.outcome.weights
         curvature = weights * family.curvature(y, eta)
-        variance = _variance_of_fit(curvature, min(df, MAX_DF_SHARE * len(y)))
+        variance = _variance_of_fit(curvature, df) if df <= MAX_DF_SHARE * len(y) else np.inf
         if variance == np.inf:
-            return PilotFit(eta, eta, np.full(len(y), min(df / len(y), MAX_DF_SHARE))), np.inf
-        left_out = eta + variance * weights * family.gradient(y, eta)
-        loss = float(weights @ family.deviance(y, left_out)) if df <= MAX_DF_SHARE * len(y) else np.inf
-        return PilotFit(eta, left_out, 1 - 1 / (1 + variance * curvature)), loss
+            return PilotFit(eta, eta, np.zeros_like(eta)), np.inf
+        move = variance * weights * family.gradient(y, eta)
+        caution = 1 + CAUTION * np.log((self._n_columns + 1) / max(df, 1))
+        fit = PilotFit(eta, eta + move, 1 - 1 / (1 + variance * curvature))
+        return fit, float(weights @ family.deviance(y, eta + caution * move))
 
 
 def _variance_of_fit(curvature: Floats, df: float) -> float:
