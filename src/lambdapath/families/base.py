@@ -465,6 +465,10 @@ class Likelihood:
         """Return the Hessian in η at one point, whose `eta` is (rows, outputs)."""
         return self._curvature(eta if self.outcome.offset is None else eta + self.outcome.offset)
 
+    def exact_curvature(self, eta: Floats) -> RowWeights:
+        """Do the same, for a family whose `curvature` departs from the truth in order to steer the solver."""
+        return self.curvature(eta)
+
     def to_row_weights(self, eta: Floats) -> None:
         """Overwrite η, which is (rows, outputs, points), with `RowWeights.diagonal` at each point."""
         if isinstance(kernel := self.kernel, native.SingleOutputLoss):

@@ -11,17 +11,18 @@ from typing import NamedTuple, TypeVar
 from lambdapath._support.types import Floats
 from lambdapath.families.base import Family, Outcome
 
-MAX_PILOT_FITS = 30
+MAX_PILOT_FITS = 12
 
 Fixed = TypeVar("Fixed", bound=Family)
 
 
 class PilotFit(NamedTuple):
-    """A fit of the training rows that is about as complex as they can support. Each field has a value per row."""
+    """A fit of the training rows that is about as complex as they can support. Each array has a value per row."""
 
     eta: Floats  # The linear predictor, including the offset.
     left_out: Floats  # The same, approximately, if the row had been left out of the fit.
     leverage: Floats  # The share of the row's noise that the fit has absorbed. It is 0 where that is negligible.
+    df: int  # The number of nonzero coefficients.
 
 
 class Pilot(ABC):

@@ -5,6 +5,7 @@ residuals of a pilot fit, so that the units and the origin of y do not matter.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,22 +13,26 @@ import numpy as np
 from lambdapath._support import cost_model
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
-from lambdapath.families.base import Family, Likelihood, Outcome, RowMetric, check_setting
+from lambdapath.families.base import Family, Likelihood, Outcome, RowMetric, RowWeights, check_setting
 from lambdapath.families.elementwise import exp
 from lambdapath.families.pilot import Pilot, PilotFit
 
 NORMAL_MAD = 0.6744897501960817  # The median absolute deviation of the standard normal distribution.
 SHARE_ROUNDING = 1e-12  # Shares of the weight that differ by less than this are equal.
+HEAVY_TIE = 0.3  # A value with this share of the weight does not count in the spread of y.
 
 # If enough rows can be fitted exactly, the residuals' spread shrinks to 0 and the loss gets a corner. A learned setting
 # is therefore at least a share of y's own spread. That share grows with the weight on y's most common value.
-MIN_SHARE, MIN_SHARE_IF_TIED = 1e-4, 0.02
+MIN_SHARE, MIN_SHARE_IF_TIED = 1e-4, 2e-3
 
-# Far from the fit the loss is linear. Newton's method is given this share of the curvature of the quadratic that bounds
-# it there, or a fit with few rows nearby would have no direction. The optimum does not depend on it.
-CURVATURE_FLOOR = 0.3
+# Far from the fit the loss is linear. Newton's method is given a share of the curvature of the quadratic that bounds it
+# there, or a fit with few rows nearby would have no direction. A Hessian that serves many λ gets the larger share,
+# since rows come nearer meanwhile. The optimum depends on neither.
+ROUGH_FLOOR, EXACT_FLOOR = 0.2, 1e-4
 
-WIDTH_FACTOR, MAX_WIDTH_SHARE = 0.5, 0.25  # See `Quantile._width_for`.
+# `Quantile._width_for` explains these.
+SAMPLING_FACTOR, OVERFIT_FACTOR, MAX_REACH, MAX_SHARE = 0.5, 0.4, 0.5, 0.7
+MIN_FIRST_WIDTH = 0.03  # A share of y's spread. The ties in a rounded y would make the first pilot needlessly sharp.
 WIDTH_TOLERANCE = 0.3  # The fit hardly depends on the width, so a rough one will do.
 
 
@@ -44,6 +49,26 @@ def robust_sd(residuals: Floats, weights: Floats) -> float:
     return weighted_quantiles(np.abs(residuals), weights, [0.5]).item() / NORMAL_MAD
 
 
+def _most_common(y: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the value with the most weight, and its share of the weight."""
+    values, which = np.unique(y, return_inverse=True)
+    totals = np.bincount(which, weights)
+    return values[totals.argmax()], totals.max() / totals.sum()
+
+
+class _Floored(Likelihood):
+    """A compiled loss whose curvature has one floor for steering, and a lower one where it should be exact."""
+
+    def __init__(
+        self, family: Family, outcome: Outcome, kernel: Callable[[float], native.CompiledLoss], row_cost: float
+    ) -> None:
+        super().__init__(family, outcome, kernel(ROUGH_FLOOR), row_cost)
+        self._exact = Likelihood(family, outcome, kernel(EXACT_FLOOR), row_cost)
+
+    def exact_curvature(self, eta: Floats) -> RowWeights:
+        return self._exact.curvature(eta)
+
+
 class _Robust(Family):
     """A loss of the residual whose slope is bounded."""
 
@@ -52,13 +77,14 @@ class _Robust(Family):
 
     def _centre_and_spread(self, y: Floats, weights: Floats) -> tuple[float, float]:
         median, centre = weighted_quantiles(y, weights, [0.5, self._quantile_level or 0.5]).tolist()
-        differs = y != median  # Without this, a y that is mostly 0 would have no spread.
+        mode, share = _most_common(y, weights)
+        differs = (y != median) & ((y != mode) | (share < HEAVY_TIE))  # A y that is mostly 0 still has a spread.
         return centre, robust_sd(y[differs] - median, weights[differs]) if differs.any() else 0.0
 
     def _least_setting(self, pilot: Pilot) -> float:
         y, weights = pilot.outcome.y[:, 0], pilot.outcome.weights
-        tied = np.bincount(np.unique(y, return_inverse=True)[1], weights).max() / weights.sum()
-        spread = pilot.response_sd or abs(y.item(0)) or 1.0
+        tied = _most_common(y, weights)[1]
+        spread = pilot.response_sd or MIN_SHARE * (abs(y.item(0)) or 1.0)
         return float(spread * max(MIN_SHARE, MIN_SHARE_IF_TIED * tied))
 
 
@@ -143,8 +169,10 @@ class Huber(_Robust):
     def _bind(self, outcome: Outcome) -> Likelihood:
         if not self._keeps_loss_of(Huber):
             return Likelihood(self, outcome)
-        kernel = native.HuberLoss(outcome.y.ravel(), self._threshold, CURVATURE_FLOOR, outcome.weights)
-        return Likelihood(self, outcome, kernel, cost_model.SQUARED_LOSS)
+        y, weights = outcome.y.ravel(), outcome.weights
+        return _Floored(
+            self, outcome, lambda floor: native.HuberLoss(y, self._threshold, floor, weights), cost_model.SQUARED_LOSS
+        )
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return response
@@ -252,37 +280,45 @@ class Quantile(_Robust):
     def _learn(self, pilot: Pilot) -> "Quantile":
         y, weights, least = pilot.outcome.y[:, 0], pilot.outcome.weights, self._least_setting(pilot)
 
-        def around(eta: Floats | float) -> Quantile:
-            return replace(self, width=max(self._width_for(y - eta, weights), least))
+        first = max(self._width_for(y, weights, 0, 0), MIN_FIRST_WIDTH * pilot.response_sd, least)
 
-        return pilot.settle(
-            around(0.0), lambda fit: around(fit.left_out), lambda family: family._known(family.width), WIDTH_TOLERANCE
-        )
+        def estimate(fit: PilotFit) -> Quantile:
+            width = self._width_for(y - fit.left_out, weights, fit.df, fit.df - fit.leverage.sum())
+            return replace(self, width=max(min(width, max(first, pilot.response_sd)), least))
 
-    def _width_for(self, residuals: Floats, weights: Floats) -> float:
-        """Return the width for these residuals. The rule is ours.
+        start = replace(self, width=first)
+        return pilot.settle(start, estimate, lambda family: family._known(family.width), WIDTH_TOLERANCE)
 
-        Let t be the smaller tail's share, and f the residuals' density at the quantile. A width h moves the share below
-        the fit by about 1.6 (h f)² / t, while its sampling error is √(t / n). So h f is set in proportion to
-        t (n t)^(−1/4). Measuring 1 / f at the quantile itself keeps the width small where y is dense, as at the low end
-        of a skewed y.
+    def _width_for(self, residuals: Floats, weights: Floats, df: int, n_drawn_in: float) -> float:
+        """Return the width for the residuals of a fit with these degrees of freedom. The rule is ours.
+
+        Let t be the smaller tail's share, and f the residuals' density at the quantile. A width h takes a share of
+        about 1.6 (h f)² / t out of that tail. This is kept below the sampling error, √(t / n), plus the share that
+        overfitting adds to the tail for new rows, which is about (½ − t) df / n (Bai et al., 2021). Measuring f at the
+        quantile itself keeps the width small where y is dense, as at the low end of a skewed y.
         """
         n = weights.sum() ** 2 / (weights @ weights)
         tail = min(self.level, 1 - self.level)
-        share = tail * min(WIDTH_FACTOR * (n * tail) ** -0.25, MAX_WIDTH_SHARE)
-        reach = max(2 * share, 2 / n)
-        levels = [max(self.level - reach, 0.0), min(self.level + reach, 1.0)]
-        low, high = weighted_quantiles(residuals, weights, levels)
-        return float(share * (high - low) / (levels[1] - levels[0]))
+        share = SAMPLING_FACTOR * tail * (n * tail) ** -0.25  # This is h f.
+        # f is measured over more rows than the fit has drawn to itself, and without the very last of them.
+        reach = max(min(2 * share, MAX_REACH * tail), (2 + n_drawn_in) / n)
+        outer = min(max(tail - reach, MAX_REACH * tail, 1.5 / n), 0.25) if reach > MAX_REACH * tail else tail - reach
+        inner = min(outer + 2 * reach, 1 - outer)
+        ends = weighted_quantiles(residuals if self.level < 0.5 else -residuals, weights, [outer, inner])
+        share = min((share**2 + OVERFIT_FACTOR * tail * (0.5 - tail) * df / n) ** 0.5, MAX_SHARE * tail)
+        return float(share * np.ptp(ends) / (inner - outer))
 
     def _bind(self, outcome: Outcome) -> Likelihood:
         if not self._keeps_loss_of(Quantile):
             return Likelihood(self, outcome)
         y, width = outcome.y.ravel(), self._known(self.width)
         rising, falling, minima = (np.full(len(y), width * x) for x in (1 - self.level, self.level, self._entropy))
-        floor = CURVATURE_FLOOR * width * min(self.level, 1 - self.level)
-        kernel = native.SoftplusLoss(y, rising, falling, minima, width, floor, outcome.weights)
-        return Likelihood(self, outcome, kernel, cost_model.SOFTPLUS_LOSS)
+        slope = width * min(self.level, 1 - self.level)
+
+        def kernel(floor: float) -> native.SoftplusLoss:
+            return native.SoftplusLoss(y, rising, falling, minima, width, floor * slope, outcome.weights)
+
+        return _Floored(self, outcome, kernel, cost_model.SOFTPLUS_LOSS)
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return f"the median of {response}" if self.level == 0.5 else f"the {self.level:g} quantile of {response}"

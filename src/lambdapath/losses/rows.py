@@ -90,6 +90,7 @@ class RowLoss(InMemoryLoss):
         self.design: Design = matrix.design(scaling.columns, scaling.centre, scaling.scale)
         self.likelihood: Likelihood = family._bind(outcome)
         self.start = start
+        self._unit = scaling.response_sd or 1.0  # The size of η, if it is in the units of y.
         self._column_rms = np.append(1.0, scaling.rms)
         self.layout = scaling.layout
         self.centred = scaling.centred
@@ -175,7 +176,7 @@ class RowLoss(InMemoryLoss):
 
         If they must be `exact`, those of a custom family are checked numerically, and all are kept away from zero.
         """
-        weights = self.likelihood.curvature(eta)
+        weights = self.likelihood.exact_curvature(eta) if exact else self.likelihood.curvature(eta)
         if not exact or self.quadratic or self.rows_interact or self.n_outputs > 1:
             return weights
         family = self.likelihood.family
@@ -193,7 +194,7 @@ class RowLoss(InMemoryLoss):
         if np.isfinite(measured).all() and not error <= CURVATURE_TOLERANCE * measured.sum() + rounding:
             second = measured
         # Where the loss is linear, a row still needs some curvature to give a direction. A line search sets the length.
-        floor = np.abs(slopes[:, 0]).min(axis=1) / (MAX_NEWTON_STEP * max(size, 1.0))
+        floor = np.abs(slopes[:, 0]).min(axis=1) / (MAX_NEWTON_STEP * max(size, self._unit))
         return RowWeights(np.fmax(second, floor)[None])
 
     # What particular quadratic methods ask for
@@ -239,8 +240,9 @@ class RowLoss(InMemoryLoss):
             return LevelTrend(np.zeros(len(levels)), np.zeros(len(levels)), 0.0)
         eta = self.predictor(coordinates, beta[:, None])
         columns = self.layout.column[levels]
-        below, above = (self.likelihood.curvature(eta[:, :, 0] + step).magnitude for step in (-TREND_STEP, TREND_STEP))
-        growth = np.log(above / below) / (2 * TREND_STEP) if 0 < below < np.inf and 0 < above < np.inf else 0.0
+        step = TREND_STEP * self._unit
+        below, above = (self.likelihood.curvature(eta[:, :, 0] + move).magnitude for move in (-step, step))
+        growth = np.log(above / below) / (2 * step) if 0 < below < np.inf and 0 < above < np.inf else 0.0
         self.likelihood.evaluate(eta, self.design.all_rows)
         residuals = eta[:, 0]
         centred = self.design.transposed_times(columns, residuals)[:, 0]
@@ -263,7 +265,7 @@ class RowLoss(InMemoryLoss):
     # The null model, and separation
 
     def scales(self, intercepts: Floats) -> NullScales:
-        return null_scales(*self.null_sums(intercepts), intercepts, self.quadratic)
+        return null_scales(*self.null_sums(intercepts), intercepts, self.quadratic, self._unit)
 
     def null_sums(self, intercepts: Floats) -> tuple[float, float]:
         """Return the weighted sums of the rows' squared residuals and of their curvature, with only intercepts."""

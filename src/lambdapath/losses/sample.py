@@ -56,8 +56,8 @@ def null_start(family: Family, response: Moments, offsets: Floats | None, classe
     return start - start[-1] if len(start) > 1 else start
 
 
-def null_scales(squares: float, curvature: float, intercepts: Floats, quadratic: bool) -> NullScales:
+def null_scales(squares: float, curvature: float, intercepts: Floats, quadratic: bool, unit: float = 1.0) -> NullScales:
     """Turn the sums from `RowLoss.null_sums` into the scales of the null model's residuals and curvature."""
     sd = squares**0.5
-    rounding = 0 if quadratic else PERFECT_FIT_TOLERANCE * curvature * (1 + np.abs(intercepts).max())
-    return NullScales(sd if sd > rounding else 0.0, curvature or sd / MAX_NEWTON_STEP)
+    rounding = 0 if quadratic else PERFECT_FIT_TOLERANCE * curvature * (unit + np.abs(intercepts).max())
+    return NullScales(sd if sd > rounding else 0.0, curvature or sd / (MAX_NEWTON_STEP * unit), unit)

@@ -246,7 +246,7 @@ def _weight_roots(weights: RowWeights) -> Floats:
 
 def _row_weights(sample: RowSample, point: Solution) -> RowWeights:
     eta = sample.matrix.times(point.columns, point.coefs[0].T, point.intercepts[0])
-    return sample.family._bind(sample.outcome.normalized()).curvature(eta)
+    return sample.family._bind(sample.outcome.normalized()).exact_curvature(eta)
 
 
 def _design(problem: Problem, columns: Ints) -> Design:

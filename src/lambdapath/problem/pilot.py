@@ -40,6 +40,7 @@ class LassoPilot(Pilot):
     ) -> None:
         self.outcome, self.response_sd = sample.outcome, sample.response.variance.item(0) ** 0.5
         self._sample, self._rules, self._spec, self._describe = sample, rules, spec, describe
+        self._latest: Solution | None = None
         n_rows = sample.summary.rows
         self._n_columns = np.count_nonzero((rules.factor < np.inf) & (sample.summary.variance > 0))
         # Fitting p columns biases a variance by a share p / n, and its standard error is a share √(2 / n).
@@ -52,41 +53,43 @@ class LassoPilot(Pilot):
         with runtime.without_progress():
             if not self._has_few_columns:
                 return self._best_lasso(problem)
-            solution = problem.solve(np.unique(problem.lambda_max * UNPENALIZED_RATIOS)[::-1])[0]
-        eta = self._predictor(solution[len(solution) - 1])
-        return PilotFit(eta, eta, np.zeros_like(eta))
+            lambdas = np.unique(problem.lambda_max * UNPENALIZED_RATIOS)[::-1]
+            solution = problem.solve(lambdas[-1:] if self._latest else lambdas, self._latest)[0]
+        self._latest = solution[len(solution) - 1]
+        return self._as_fitted(self._latest)
 
     def _best_lasso(self, problem: Problem) -> PilotFit:
         run = PathRun(problem, np.unique(problem.lambda_max * LASSO_RATIOS)[::-1])
         best, least, loss = None, np.inf, np.inf
         while len(run.remaining):
-            point, previous = run.advance(1), loss
-            df = point.n_nonzero.item() + self._spec.fits_intercept
-            fit, loss = self._leave_one_out(problem.family, self._predictor(point), df)
+            previous = loss
+            fit, loss = self._leave_one_out(problem.family, self._as_fitted(run.advance(1)))
             if best is None or loss < least:
                 best, least = fit, loss
-            is_clearly_worse = loss > least * (1 + self.tolerance) or df > MAX_DF_SHARE * len(fit.eta)
-            is_flat = 2 * df > self._n_columns and abs(loss - previous) < FLAT_SHARE * self.tolerance * least
+            is_clearly_worse = loss > least * (1 + self.tolerance) or fit.df > MAX_DF_SHARE * len(fit.eta)
+            is_flat = 2 * fit.df > self._n_columns and abs(loss - previous) < FLAT_SHARE * self.tolerance * least
             if is_clearly_worse or is_flat:
                 break
         assert best is not None
         return best
 
-    def _predictor(self, point: Solution) -> Floats:
+    def _as_fitted(self, point: Solution) -> PilotFit:
+        """Describe a point as though it had absorbed no noise."""
         eta = self._sample.matrix.times(point.columns, point.coefs[:, 0].T, point.intercepts[:, 0])
-        return (eta if self.outcome.offset is None else eta + self.outcome.offset)[:, 0]
+        eta = (eta if self.outcome.offset is None else eta + self.outcome.offset)[:, 0]
+        return PilotFit(eta, eta, np.zeros_like(eta), point.n_nonzero.item() + self._spec.fits_intercept)
 
-    def _leave_one_out(self, family: Family, eta: Floats, df: int) -> tuple[PilotFit, float]:
-        """Return the fit with its leverages, and about the loss that its rows would have if each were left out."""
-        y, weights = self.outcome.y[:, 0], self.outcome.weights
+    def _leave_one_out(self, family: Family, fit: PilotFit) -> tuple[PilotFit, float]:
+        """Add the leverages to a fit. Also return about the loss that its rows would have if each were left out."""
+        y, weights, eta = self.outcome.y[:, 0], self.outcome.weights, fit.eta
         curvature = weights * family.curvature(y, eta)
-        variance = _variance_of_fit(curvature, df) if df <= MAX_DF_SHARE * len(y) else np.inf
+        variance = _variance_of_fit(curvature, fit.df) if fit.df <= MAX_DF_SHARE * len(y) else np.inf
         if variance == np.inf:
-            return PilotFit(eta, eta, np.zeros_like(eta)), np.inf
+            return fit, np.inf
         move = variance * weights * family.gradient(y, eta)
-        caution = 1 + CAUTION * np.log((self._n_columns + 1) / max(df, 1))
-        fit = PilotFit(eta, eta + move, 1 - 1 / (1 + variance * curvature))
-        return fit, float(weights @ family.deviance(y, eta + caution * move))
+        caution = 1 + CAUTION * np.log((self._n_columns + 1) / max(fit.df, 1))
+        loss = float(weights @ family.deviance(y, eta + caution * move))
+        return fit._replace(left_out=eta + move, leverage=1 - 1 / (1 + variance * curvature)), loss
 
 
 def _variance_of_fit(curvature: Floats, df: float) -> float:

@@ -50,6 +50,7 @@ class NullScales(NamedTuple):
 
     residual: float  # The standard deviation of the rows' residuals, or 0 for a perfect fit.
     curvature: float  # The second derivative along a standardized column.
+    unit: float = 1.0  # The spread of y if η is in its units, for a loss that is not quadratic.
 
 
 class PassCost(NamedTuple):

@@ -94,7 +94,7 @@ class NullFit:
     @property
     def moderate_moves(self) -> Floats:
         """The change in each coefficient that moves η by the residuals' size, or by `MODERATE_MOVE`."""
-        return (self.scales.residual if self.loss.quadratic else MODERATE_MOVE) / self.rms
+        return (self.scales.residual if self.loss.quadratic else MODERATE_MOVE * self.scales.unit) / self.rms
 
     def lambda_max(self, penalty: Penalty) -> float:
         if self.scales.residual == 0:
