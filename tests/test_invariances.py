@@ -53,6 +53,9 @@ class Case:
         )
         eta = 0.7 * (table["age"] < 28) * (table["sex"] == "m") + 0.5 * np.sin(table["dose"])
         eta += 0.4 * (table["town"] == "b") + 0.1 * (table["year"] - 2018) + 0.3 * (table["grade"] > "mid")
+        self.finds_pairs = seed % 3 == 1 and kind not in (*SHARED_NORM, "multinomial")
+        if self.finds_pairs:  # So few rows show only a strong interaction.
+            eta += np.sign(table["dose"]) * np.where(table["sex"] == "m", 1.2, -1.2)
         if self.options["missing"] != "error":
             for name in rng.choice([*NUMBERS, *FACTORS], 3, replace=False):
                 table[name] = table[name].mask(rng.random(n) < 0.08)
@@ -93,6 +96,8 @@ class Case:
         self.options["terms"] = self.one_of(None, named, named, "smooth")
         if self.rng.random() < 0.7:
             self.options["interactions"] = [pairs[k] for k in self.rng.choice(len(pairs), 2, replace=False)]
+        if self.finds_pairs:
+            self.options["interactions"] = "auto"
         if self.options["terms"] is named and self.kind not in (*SHARED_NORM, "multinomial"):
             named["amount"] = type(named["amount"])(3, self.one_of(None, "increasing"))
 
@@ -141,7 +146,7 @@ def test_covariates_beside_x_are_the_same_columns(case, seed):
     store = [lambda table: table, np.asarray, sp.csc_array][seed % 3]
     X, known = store(case.table[of_x]), case.table.drop(columns=of_x)
     # Naming a covariate penalizes it, as in the one table.
-    penalized = ["age", *FACTORS, *map(":".join, case.options.get("interactions", ()))]
+    penalized = ["age", *FACTORS, *map(":".join, () if case.finds_pairs else case.options.get("interactions", ()))]
     factors = dict.fromkeys(penalized, 1) | case.options.get("penalty_factor", {})
     cv = case.search(X, covariates=known, penalty_factor=factors, feature_names=of_x if seed % 3 else None)
     close(cv.mean, case.cv.mean, REFIT_TOL)
@@ -315,7 +320,7 @@ def test_inference_stability_and_assessment_do_not_depend_on_names_or_units(case
             warnings.filterwarnings("ignore", ".*missing")
             first, second = (lp.infer(table, case.y, on="sex", **options) for table in (case.table, moved))
         close(first, second, 1e-3)
-    elif seed % 2 and options["l1_ratio"] > 0:
+    elif seed % 2 and options["l1_ratio"] > 0 and not case.finds_pairs:
         first, second = (lp.stability(table, case.y, pairs=2, **options) for table in (case.table, moved))
         pd.testing.assert_frame_equal(first.table, second.table)
     else:

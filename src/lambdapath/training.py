@@ -229,8 +229,8 @@ class Training(ABC):
         """Pose the problem on these rows. Unless `rules` are given, they are read from the options."""
         encoder, whole = self.encoder, self.whole.encoder
         factor, found = options.per_column.penalty_factor, None
-        if rules is None and callable(factor) and (found := self.call(factor)) is None:
-            raise InputTypeError("The penalty_factor function returned None, and must return a factor for each column.")
+        if rules is None and callable(factor):
+            found = self.called_factors(factor)
         if options.family._unknown_settings:
             options = replace(options, objective=replace(options.objective, family=self._learn(options, sample, found)))
         if isinstance(sample, RowSample) and sample.family is not self.family:
@@ -240,6 +240,12 @@ class Training(ABC):
                 found = factor._factors(sample, options, encoder, whole)
             rules = read_rules(options, encoder, whole, sample.n_outputs, found, self.level_outcomes)
         return TrainingProblem(sample, rules, options, encoder.describe)
+
+    def called_factors(self, function: Callable[[Any, Any], Any]) -> Any:
+        """Return what the user's `penalty_factor` function gives for these rows."""
+        if (found := self.call(function)) is None:
+            raise InputTypeError("The penalty_factor function returned None, and must return a factor for each column.")
+        return found
 
     def _learn(self, options: Options, sample: Sample, factors: Any) -> Family:
         """Return the family with the settings that it learns, once, from these rows.

@@ -274,8 +274,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         Columns to treat as factors, besides those of text.
     terms : dict or str, optional
         Nonlinear effects by column name, or "steps" or "smooth" for all numeric columns, as for `fit_path`.
-    interactions : list of pairs or "all", optional
-        The pairs of columns that may interact.
+    interactions : list of pairs, "auto" or "all", optional
+        The pairs of columns that may interact. With "auto", each fit finds them from its own rows.
     feature_names : list of str, optional
         Names for the columns of an array.
     unseen : {"error", "average", "warn"}, default "warn"

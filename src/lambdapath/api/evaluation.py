@@ -343,6 +343,7 @@ def stability(
     backend_for(X, device).require_in_memory("stability")
     options = Options.read(given)
     stability_options = read_group(StabilityOptions, given)
+    _refuse_found_pairs(options, "stability", "its bound needs the same candidates in every half")
     if options.objective.l1_ratio == 0:
         raise InputError("stability needs ", Argument("l1_ratio"), " above 0: ridge keeps every column.")
     with runtime.running(options.machine.n_threads, options.machine.progress):
@@ -461,6 +462,7 @@ def infer(
     X, y, given = split_arguments(locals())
     backend_for(X, device).require_in_memory("infer")
     options = Options.read(given)
+    _refuse_found_pairs(options, "infer", "its intervals do not allow for that search")
     infer_options = read_group(InferOptions, given)
     if not options.family._supports_inference:
         raise InputError(f"infer is for the gaussian, binomial and poisson families, not {options.family.name}.")
@@ -478,6 +480,11 @@ def infer(
             warn_about_count_weights(options.family, "the intervals")
         estimates = estimate_effects(training, infer_options.on, panel, options)
         return _interval_table(estimates, infer_options.level, options.family)
+
+
+def _refuse_found_pairs(options: Options, function: str, reason: str) -> None:
+    if options.encoding.finds_pairs:
+        raise InputError(f"{function} does not take ", Use(interactions="auto"), f": {reason}. Name the pairs instead.")
 
 
 def _interval_table(estimates: list[Estimate], level: float, family: Family) -> "pd.DataFrame":

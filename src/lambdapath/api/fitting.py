@@ -196,9 +196,10 @@ def fit_path(
         Nonlinear effects, as in `{"age": Steps(10), "year": "line", "*": "smooth"}`. Each value is a `Steps`, a
         `Smooth`, "steps", "smooth" or "line". The key "*" stands for every other numeric variable with more than two
         values, and `terms="steps"` is short for `{"*": "steps"}`.
-    interactions : list of pairs or "all", optional
+    interactions : list of pairs, "auto" or "all", optional
         The pairs of variables that may interact, as in `[("age", "sex")]`. Their products are penalized more than the
-        main effects, so an additive model is preferred where it fits as well.
+        main effects, so an additive model is preferred where it fits as well. With "auto", each fit finds the pairs
+        that its additive model most lacks, from its own rows, and finds none if there is no evidence for any.
     feature_names : list of str, optional
         Names for the columns of an array or a sparse matrix. The default names are "x0", "x1" and so on.
     tol : float, default 1e-4

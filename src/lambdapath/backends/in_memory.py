@@ -18,8 +18,9 @@ from lambdapath._support.runtime import cached_property
 from lambdapath._support.shared_passes import each_sharing_reads
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.backends.base import Backend, RowFunction, row_values
+from lambdapath.backends.pairs import with_found_pairs
 from lambdapath.designs import JoinedMatrix, Matrix
-from lambdapath.errors import Argument, InputError
+from lambdapath.errors import Argument, InputError, Use
 from lambdapath.families import FitTotals, Outcome
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.encoding import Encoder
@@ -134,11 +135,16 @@ class MemoryTraining(Training):
         plan: Encoder,
         whole: "MemoryTraining | None" = None,
         rows: Callable[[], Ints] | None = None,
+        search_options: Options | None = None,
     ) -> None:
-        """`rows` is a function that lists the rows, so that a thousand folds need not each store a list."""
+        """`rows` is a function that lists the rows, so that a thousand folds need not each store a list.
+
+        If there are `search_options`, the encoder gets the interactions that a fit with those options lacks.
+        """
         super().__init__(dataset.family, plan, whole)
         self.dataset = dataset
         self._rows = rows
+        self._search_options = search_options
         self._cached_matrix: Matrix | None = None
         self._caches_matrix = whole is None
         self._cached_moments: dict[MemoryTraining, MomentSample] = {}
@@ -151,13 +157,29 @@ class MemoryTraining(Training):
         imputed = np.empty(0, np.int64)
         if schema.imputes:
             imputed = dataset.values.take(np.flatnonzero(dataset.usable)).numbers_with_missing()
-        training = cls(dataset, plan_encoder(schema, options, len(rows), imputed))
+        plan = plan_encoder(schema, options, len(rows), imputed)
+        if plan.finds_pairs and (n_outputs := dataset.family._n_outputs(dataset.outcome.y)) > 1:
+            message = f" needs a model with one output, and this {dataset.family.name} model has {n_outputs}. "
+            raise InputError(Use(interactions="auto"), message + "Name the pairs instead.")
+        training = cls(dataset, plan, search_options=options if plan.finds_pairs else None)
         check_names(training.encoder)
         return training
 
     def subset(self, rows: Callable[[], Ints]) -> Self:
         """Return the training data of a separate fit on some of the rows, which will learn its encoder from those."""
-        return type(self)(self.dataset, self.encoder, self.whole, rows)
+        return type(self)(self.dataset, self.encoder, self.whole, rows, self._search_options)
+
+    def restricted(self, rows: Ints) -> "MemoryTraining":
+        """Return the training data of a whole separate search on some of the rows."""
+        return MemoryTraining(self.dataset.restricted(rows), self.encoder, search_options=self._search_options)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self._search_options is None:
+            return self._plan.fit(self)
+        additive = MemoryTraining(self.dataset, self._plan.as_given, rows=self._rows)
+        whole = additive.encoder if self is self.whole else self.whole.encoder.as_given
+        return replace(with_found_pairs(additive, whole, self._search_options), finds_pairs=True)
 
     def for_dataset(self, dataset: Dataset) -> Self:
         """Return a twin for the same rows with another response. It shares the encoding and the encoded matrix."""

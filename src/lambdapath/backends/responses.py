@@ -47,7 +47,8 @@ class ResponseFolds:
 
     def __iter__(self) -> Iterator[Prepared]:
         """Yield every response, in an order that keeps those of one group together."""
-        if not isinstance(self.backend, InMemory):
+        # A response that finds its own interactions has its own columns, and so shares nothing.
+        if not isinstance(self.backend, InMemory) or self.options.encoding.finds_pairs:
             yield from ((name, partial(self._alone, name)) for name in self.responses.by_name)
             return
         self._in_memory, self._plan = self.backend, FoldPlan.read(self.fold_options)

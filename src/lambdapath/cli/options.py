@@ -44,6 +44,7 @@ HELP_OVERRIDES = {
 TERMS_PANEL = "Terms"
 TERMS = {"steps": Steps, "smooth": Smooth}
 ALL = "all"
+PAIR_RULES = (["auto"], [ALL])  # These values of --interact name no columns.
 Names = list[str] | None
 
 
@@ -219,7 +220,9 @@ class TermFlags:
         Names,
         _term_option("The maximum number of knots, as in age=15, or the knots, as in age=21,25,40.", "COLUMN=NUMBERS"),
     ] = None
-    interact: Annotated[Names, _term_option("Interactions, such as age:sex, or 'all'.", "COLUMN:COLUMN")] = None
+    interact: Annotated[
+        Names, _term_option("Pairs such as age:sex, 'auto' to find them, or 'all'.", "COLUMN:COLUMN")
+    ] = None
     standardize_numbers: Annotated[
         bool,
         typer.Option(
@@ -239,14 +242,14 @@ class TermFlags:
         for name in TERMS:
             if not _is_all(getattr(self, name), columns):
                 named[name] = dict.fromkeys(split_names(getattr(self, name), columns), ColumnKind.NUMBERS)
-        if not _is_all(self.interact, ()):
+        if self.interact not in PAIR_RULES:
             named["interact"] = {name: ColumnKind.PREDICTOR for pair in self._pairs(columns) for name in pair}
         return named
 
     def keywords(self, columns: Collection[str]) -> dict[str, Any]:
         keywords: dict[str, Any] = {"standardize": "numbers"} if self.standardize_numbers else {}
         if self.interact:
-            keywords["interactions"] = ALL if _is_all(self.interact, ()) else self._pairs(columns)
+            keywords["interactions"] = self.interact[0] if self.interact in PAIR_RULES else self._pairs(columns)
         return keywords
 
     def terms(self, columns: Collection[str], table: Any, predictors: list[str]) -> Any:
@@ -284,7 +287,9 @@ class TermFlags:
         for typed in self.interact or ():
             for text in [typed] if _colon_splits(typed, columns) else split_names([typed]):
                 if ":" not in text:
-                    raise InputError(Argument("interact"), f" takes pairs such as age:sex, or all, not {text!r}.")
+                    raise InputError(
+                        Argument("interact"), f" takes pairs such as age:sex, or else auto or all alone, not {text!r}."
+                    )
                 pairs.append((_colon_splits(text, columns) or _colon_splits(text, None))[0])
         return pairs
 

@@ -186,7 +186,7 @@ def assess(
         train = folds.train(f, weighted)
         _check_fold(dataset, train, test[weighted[test]], name, times)
         progress.expect(-procedure.expected_points)
-        training = MemoryTraining(dataset.restricted(train), whole.encoder)
+        training = whole.restricted(train)
         try:
             resolver, validation, fits = procedure.search(training)
             model = resolver.model(*procedure.choose_point(resolver, validation))

@@ -119,6 +119,15 @@ class _ColumnReader:
     encoder: Encoder
     full: Encoder
 
+    @property
+    def as_given(self) -> "_ColumnReader":
+        """The reader of the columns that the user can name, which leaves out any interactions that were found."""
+        return _ColumnReader(self.encoder.as_given, self.full.as_given)
+
+    def padded(self, values: Array, default: Any) -> Array:
+        """Extend the values of the columns of `as_given` to those of the interactions that were found."""
+        return np.append(values, np.full(self.encoder.width - len(values), default, values.dtype))
+
     def require(self, good: Mask, values: Floats, name: str, rule: str) -> None:
         if not good.all():
             bad = int(good.argmin())
@@ -129,6 +138,10 @@ class _ColumnReader:
 
         If `for_covariates` is given, the covariates have that value unless they are named or listed.
         """
+        if self.encoder.finds_pairs and not (self.encoder is self.full and np.shape(value) == (self.full.width,)):
+            named = self.as_given.numbers(value, name, default, for_covariates)
+            is_scalar = value is not None and _by_name(value) is None and not np.ndim(value)
+            return self.padded(named, value if is_scalar else default)
         if value is None and (for_covariates is None or not self.full.schema.covariates):
             return np.full(self.encoder.width, default)
         mapping = _by_name(value)
@@ -157,7 +170,7 @@ class _ColumnReader:
 
     def _covers_columns(self, value: Any) -> bool:
         """Return whether penalty factors are given for the columns themselves, and not for whole terms."""
-        full = self.full
+        full = self.full.as_given
         if not np.ndim(value):
             return bool(value == 0)
         by_term = (len(full.covariate_terms), full.schema.n_variables - len(full.schema.covariates))
@@ -246,7 +259,7 @@ def named_groups(options: Options, encoder: Encoder, full: Encoder) -> dict[str,
     """Return the columns of each group that the user has labelled. The encoders are as in `read_rules`."""
     given, groups = options.per_column.groups, dict[str, list[int]]()
     if given is not None and not isinstance(given, str):
-        for column, label in enumerate(_group_labels(given, _ColumnReader(encoder, full))):
+        for column, label in enumerate(_group_labels(given, _ColumnReader(encoder, full).as_given)):
             if label is not None:
                 groups.setdefault(str(label), []).append(column)
     return groups
@@ -261,7 +274,9 @@ def _read_groups(value: Any, columns: _ColumnReader, ungrouped: Mask) -> tuple[I
     curves = [span for basis, span in encoder.spans() if isinstance(basis, SplineBasis) and not basis.sign]
     if value is None and not curves:
         return None, np.ones(encoder.width)
-    labels = np.full(encoder.width, None) if value is None else _group_labels(value, columns)
+    labels = (
+        np.full(encoder.width, None) if value is None else columns.padded(_group_labels(value, columns.as_given), None)
+    )
     labels[ungrouped] = None
     curve_groups = []
     for span in curves:
@@ -273,7 +288,7 @@ def _read_groups(value: Any, columns: _ColumnReader, ungrouped: Mask) -> tuple[I
         firsts[j] = first_of_label.setdefault(labels[j], j)
     groups = (firsts == np.arange(encoder.width)).cumsum()[firsts] - 1
     # A level with no weight does not count in its group's size, unless the caller listed this fit's columns one by one.
-    listed = encoder is columns.full and _by_name(value) is None and np.shape(value) == (encoder.width,)
+    listed = encoder is columns.full and _by_name(value) is None and np.shape(value) == (encoder.as_given.width,)
     sizes = np.bincount(groups, encoder.present | listed)[groups]
     for span in curve_groups:
         sizes[span] = CURVE_WEIGHT**2

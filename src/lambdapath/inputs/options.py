@@ -157,6 +157,10 @@ class EncodingOptions:
     interactions: Any = option(None, check.unchecked, CliForm.PYTHON_ONLY)
     feature_names: list[str] | None = option(None, check.as_names, CliForm.PYTHON_ONLY)
 
+    @property
+    def finds_pairs(self) -> bool:
+        return isinstance(self.interactions, str) and self.interactions == "auto"
+
 
 @dataclass(frozen=True)
 class AccuracyOptions:

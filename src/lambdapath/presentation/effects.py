@@ -155,7 +155,7 @@ def _numeric_items(effect: MainEffect, unit: str) -> list[EffectItem]:
     if effect.slope is not None:
         items = [EffectItem("", effect.slope, unit, effect.counts[1, : effect.bins.missing].sum())]
     else:
-        x = _round_numbers(effect.bins.centres[KNOWN_BINS][1:])
+        x = _round_numbers(np.unique(effect.bins.centres[KNOWN_BINS]))
         items = [
             EffectItem(f"at {format_value(at)}", value) for at, value in zip(x, effect.at(x).tolist(), strict=True)
         ]

@@ -109,7 +109,7 @@ class Equation:
     def _shape(effects: Effects, bins: Bins) -> Shape:
         effect = effects[bins.variable.position]
         assert isinstance(effect, MainEffect)
-        return effect.shape
+        return Shape.BANDS if effect.shape is Shape.CURVE and bins.origins is None else effect.shape
 
     def _named_coefs(self, bins: Bins, shape: Shape, lines: Ints, table: Floats) -> tuple[list[str], Floats]:
         """Rewrite polynomial pieces as coefficients of named expressions, such as "[age ≥ 30]".

@@ -280,10 +280,13 @@ def describe_terms(fit: Fit) -> list[str]:
     kinds = {
         "Steps": [term for term, shape in shapes.items() if shape in (Shape.BANDS, Shape.RANKS)],
         "Smooths": [term for term, shape in shapes.items() if shape is Shape.CURVE],
-        "Interactions": list(fit.encoder.interactions_by_term),
     }
     name = fit.encoder.term_name
-    return [f"{kind}: {list_names([name(term) for term in terms])}." for kind, terms in kinds.items() if terms]
+    lines = [f"{kind}: {list_names([name(term) for term in terms])}." for kind, terms in kinds.items() if terms]
+    pairs = list(map(name, fit.encoder.interactions_by_term))
+    if fit.encoder.finds_pairs:
+        return [*lines, f"Interactions found: {', '.join(pairs) or 'none'}."]
+    return [*lines, f"Interactions: {list_names(pairs)}."] if pairs else lines
 
 
 def describe_folds(summary: ModelSummary) -> str:

@@ -6,7 +6,7 @@ equation, the SQL and the figures of `presentation/` all read these. `Contributi
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -90,7 +90,8 @@ class MainEffect:
     """The effect of one variable.
 
     It is 0 in the `base` bin of a factor or of steps, and at the `base_value` of a line or a curve. `shift` is the
-    constant that was moved into the model's base to make it so.
+    constant that was moved into the model's base to make it so. A curve that enters an interaction by bands has
+    `jumps`, the cuts at which it need not be continuous.
     """
 
     pieces: PiecewisePolynomial
@@ -99,6 +100,7 @@ class MainEffect:
     base: int | None = None
     base_value: float = np.nan
     shift: float = 0.0
+    jumps: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def bins(self) -> Bins:
@@ -139,7 +141,7 @@ class MainEffect:
             return table.item(0, 1)
         inner = table[INNER_RANGES, 1:]
         is_straight = self.shape is Shape.CURVE and not inner[:, 1:].any() and (inner[:, 0] == inner[0, 0]).all()
-        return inner.item(0) if is_straight else None
+        return inner.item(0) if is_straight and not len(self.jumps) else None
 
     def at(self, x: Floats) -> Floats:
         return self.pieces.of_numbers(x)[:, 0]
@@ -169,21 +171,26 @@ class MainEffect:
         bins = Bins(self.bins.variable, x, np.append(x[0], x))
         table = np.zeros((len(bins), 2, 1))
         table[:, 0, 0] = np.concatenate([y[:1], y, self.values[UNSEEN:]])
-        np.divide(np.diff(y), np.diff(x), out=table[INNER_RANGES, 1, 0], where=np.diff(x) > 0)
+        np.divide(self._just_below(x[1:]) - y[:-1], np.diff(x), out=table[INNER_RANGES, 1, 0], where=np.diff(x) > 0)
         return replace(self, pieces=PiecewisePolynomial((bins,), table))
+
+    def _just_below(self, x: Floats) -> Floats:
+        """Return the limit of the effect from the left, which differs from its value only at a jump."""
+        indices = self.bins.cuts.searchsorted(x)
+        return self.pieces.at([indices], [self.bins.distances(x, indices)])[:, 0]
 
     def _corners(self) -> list[int]:
         """Choose, by bisection, the cut points between which the curve is close enough to its chords."""
         ends = self.distribution.bins.cuts
         x = np.interp(np.arange(2 * len(ends) - 1) / 2, np.arange(len(ends)), ends)  # The cuts and their midpoints.
-        y = self.at(x)
+        y, arriving = self.at(x), self._just_below(ends)
         allowed = CHORD_TOLERANCE * np.ptp(y[1::2][self.distribution.counts[0, INNER_RANGES] > 0])
         corners = [0]
-        pending = [len(ends) - 1]
+        pending = [len(ends) - 1, *ends.searchsorted(self.jumps)[::-1].tolist()]
         while pending:
             first, last = corners[-1], pending[-1]
-            span = slice(2 * first, 2 * last + 1)
-            chord = np.interp(x[span], ends[[first, last]], y[[2 * first, 2 * last]])
+            span = slice(2 * first, 2 * last)
+            chord = np.interp(x[span], ends[[first, last]], [y[2 * first], arriving[last]])
             if last == first + 1 or np.abs(y[span] - chord).max() <= allowed:
                 corners.append(pending.pop())
             else:
@@ -324,6 +331,11 @@ def _fitted_effect(
     if distribution.shape is Shape.BANDS:
         cuts = [pieces.bins[axis].cuts[pieces.changes(axis)] for pieces, axis in [(parts[0], 0), *interactions]]
         bins = bins.merged(np.isin(bins.cuts, np.concatenate(cuts)))
+    jumps = np.empty(0)
+    for pieces, axis in interactions if distribution.shape is Shape.CURVE else ():
+        if pieces.bins[axis].origins is None:
+            bands = pieces.bins[axis].merged(pieces.changes(axis))
+            bins, jumps = bins.refined(bands), np.union1d(jumps, bands.cuts)
     if distribution.shape is Shape.LINE and not interactions:
         base_value = 0.0
     elif distribution.shape in (Shape.LINE, Shape.CURVE):
@@ -333,9 +345,8 @@ def _fitted_effect(
     else:
         totals = bins.totals(distribution.bins, distribution.counts[0] if weights is None else weights)
         base = int(totals[KNOWN_BINS].argmax())
-    return MainEffect(
-        PiecewisePolynomial.total(bins, parts), distribution, fit.schema.is_imputed(position), base, base_value
-    )
+    pieces = PiecewisePolynomial.total(bins, parts)
+    return MainEffect(pieces, distribution, fit.schema.is_imputed(position), base, base_value, jumps=jumps)
 
 
 def _measured_from_base(effect: MainEffect, parts: list[PiecewisePolynomial]) -> MainEffect:

@@ -10,7 +10,7 @@ from lambdapath._support.shared_passes import SharedPasses
 from lambdapath._support.types import Ints
 from lambdapath.backends.dask.collection import Collection, Partition, add_results, run_pass, sum_partitions
 from lambdapath.backends.dask.worker import PartitionRequest, PassTask
-from lambdapath.errors import InputError, InputErrorGroup
+from lambdapath.errors import InputError, InputErrorGroup, Use
 from lambdapath.families import Family
 from lambdapath.inputs.encoding.plan import check_names, plan_encoder
 from lambdapath.inputs.options import EncodingOptions, Options
@@ -39,6 +39,8 @@ class PartitionedData:
     """
 
     def __init__(self, X: Any, values: dict[str, Any], options: Options, folds: FoldPlan | None = None) -> None:
+        if options.encoding.finds_pairs:
+            raise InputError("Dask input does not support ", Use(interactions="auto"), ". Name the pairs instead.")
         self.collection = Collection(X, values)
         self.family = options.family
         self.shared = SharedPasses(self.answer)

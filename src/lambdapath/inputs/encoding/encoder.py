@@ -36,6 +36,8 @@ from lambdapath.inputs.encoding.basis import (
     UnivariateBasis,
 )
 from lambdapath.inputs.encoding.interactions import InteractionBasis, LinearBasis
+from lambdapath.inputs.encoding.smooth import SplineBasis
+from lambdapath.inputs.encoding.steps import NumericSteps
 from lambdapath.inputs.schema import MISSING_LEVEL, Schema
 from lambdapath.inputs.values import NumberTotals, Values
 
@@ -62,6 +64,7 @@ class Encoder:
     fills: Floats = field(default_factory=lambda: np.empty(0))  # the training mean of each of those
     pairs: tuple[tuple[int, int], ...] = ()  # the positions of the variables that interact
     optional: tuple[int, ...] = ()  # the variables that become plain in a fit that sees at most two values
+    finds_pairs: bool = False  # whether each fit searches its rows for interactions, which `fit` does not do
 
     def fit(self, rows: TrainingRows) -> "Encoder":
         """Learn knots, centres and means from these rows alone. Plain variables without missing values need no pass."""
@@ -73,16 +76,36 @@ class Encoder:
         main = [
             basis.placed(summaries.get(basis.variable.position, NumericSummary()), rows) for basis in self.main_bases
         ]
-        main = _fit_bases(main, rows)
-        by_position = {basis.variable.position: basis for basis in main if not isinstance(basis, MissingIndicator)}
-        margins = {
-            j: by_position[j].as_margin()
-            if j in by_position
-            else LinearBasis(self.schema.variable(j), summaries[j].mean)
-            for j in {position for pair in self.pairs for position in pair}
-        }
-        products = _fit_bases([InteractionBasis(margins[first], margins[second]) for first, second in self.pairs], rows)
-        return replace(self, bases=(*main, *products), fills=fills)
+        additive = replace(self, bases=tuple(_fit_bases(main, rows)), fills=fills)
+        paired = sorted({position for pair in self.pairs for position in pair})
+        margins = {j: basis.as_margin() for j, basis in zip(paired, additive.margins(paired, rows), strict=True)}
+        return additive.with_interactions([InteractionBasis(margins[j], margins[k]) for j, k in self.pairs], rows)
+
+    def margins(self, positions: list[int], rows: TrainingRows) -> list[UnivariateBasis]:
+        """Return the fitted basis of each of these variables, or a centred line for one that is plain."""
+        bases = {basis.variable.position: basis for basis in self.main_bases if not isinstance(basis, MissingIndicator)}
+        if plain := sorted(set(positions) - bases.keys()):
+            means = rows.total(_number_totals, np.array(plain)).summaries()[:, 0].tolist()
+            bases |= {j: LinearBasis(self.schema.variable(j), mean) for j, mean in zip(plain, means, strict=True)}
+        return [bases[j] for j in positions]
+
+    def with_interactions(self, interactions: list[InteractionBasis], rows: TrainingRows) -> "Encoder":
+        """Fit these interactions to the rows, and put them after the main effects."""
+        main, steps = (
+            self.main_bases,
+            [side for pair in interactions for side in pair.margins if isinstance(side, NumericSteps)],
+        )
+        for k, basis in enumerate(main):
+            if isinstance(basis, SplineBasis) and (
+                knots := [side.knots for side in steps if side.variable == basis.variable]
+            ):
+                main[k] = basis.with_band_knots(np.unique(np.concatenate(knots)), rows)
+        return replace(self, bases=(*main, *_fit_bases(interactions, rows)))
+
+    @cached_property
+    def as_given(self) -> "Encoder":
+        """The encoder without any interactions that were found. The user's options refer to its columns."""
+        return replace(self, bases=tuple(self.main_bases), finds_pairs=False) if self.finds_pairs else self
 
     def transform(self, values: Values) -> Matrix:
         fills = None  # Without imputation, a missing value can only be in a dropped row.
@@ -118,7 +141,8 @@ class Encoder:
     @property
     def is_fixed(self) -> bool:
         """Whether the columns are known before any row is read, as for complete plain variables and factors."""
-        return not (len(self.imputed) or self.pairs) and all(isinstance(basis, FactorBasis) for basis in self.bases)
+        is_learned = len(self.imputed) or self.pairs or self.finds_pairs
+        return not is_learned and all(isinstance(basis, FactorBasis) for basis in self.bases)
 
     def has_columns_of(self, other: "Encoder") -> bool:
         """Return whether another fit of the same encoder gives the same matrix."""
@@ -266,7 +290,6 @@ class Encoder:
     def _summaries(self, rows: TrainingRows) -> tuple[dict[int, NumericSummary], Floats]:
         """Return the summaries that the bases need, by position, and the mean of each imputed variable."""
         wanted = {basis.variable.position for basis in self.main_bases if basis.needs_summary}
-        wanted |= set(self.plain[np.isin(self.plain, self.pairs)].tolist())
         positions = np.array(sorted(wanted | set(self.imputed.tolist())), np.int64)
         found = rows.total(_number_totals, positions).summaries() if len(positions) else np.empty((0, 3))
         summaries = {j: NumericSummary(*found[positions.searchsorted(j)].tolist()) for j in wanted}

@@ -112,7 +112,7 @@ class InteractionBasis(Basis):
 
     @property
     def key(self) -> Hashable:
-        return self.left.key, self.right.key, self.left_centre.tobytes(), self.right_centre.tobytes()
+        return self.name, self.left.key, self.right.key, self.left_centre.tobytes(), self.right_centre.tobytes()
 
     @property
     def present(self) -> Mask:

@@ -100,6 +100,16 @@ class Bins:
         origins = None if self.origins is None else self.origins[np.append(True, kept)]
         return Bins(self.variable, self.cuts[kept], origins, self.limits[kept])
 
+    def refined(self, other: "Bins") -> "Bins":
+        """Add the cuts of `other`, with their thresholds. A range that starts at a new cut has its origin there."""
+        assert self.origins is not None
+        cuts = np.union1d(self.cuts, other.cuts)
+        origins, limits = cuts.copy(), cuts.copy()
+        origins[cuts.searchsorted(self.cuts)], limits[cuts.searchsorted(self.cuts)] = self.origins[1:], self.limits
+        limits[cuts.searchsorted(other.cuts)] = other.limits
+        # A threshold may pass a cut that differs from its own only by rounding.
+        return Bins(self.variable, cuts, np.append(self.origins[0], origins), np.minimum.accumulate(limits[::-1])[::-1])
+
     def _by_bin(self, for_ranges: Floats, otherwise: float) -> Floats:
         return np.append(for_ranges[: self.n_ranges], np.full(len(self) - self.n_ranges, otherwise))
 

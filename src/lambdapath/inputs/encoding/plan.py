@@ -12,7 +12,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Ints
-from lambdapath.errors import Argument, InputError, InputTypeError
+from lambdapath.errors import Argument, InputError, InputTypeError, Use
 from lambdapath.inputs.arguments import choice, suggestion
 from lambdapath.inputs.encoding.basis import FactorBasis, MissingIndicator, UnivariateBasis
 from lambdapath.inputs.encoding.encoder import Encoder
@@ -45,7 +45,9 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
         raise InputError(
             message + "the class probabilities add up to 1, so they cannot all rise or all fall.", column=name
         )
-    pairs = _read_pairs(encoding.interactions, schema, terms, n_rows)
+    pairs = [] if encoding.finds_pairs else _read_pairs(encoding.interactions, schema, terms, n_rows)
+    if encoding.finds_pairs and schema.variants is not None:
+        raise InputError(Use(interactions="auto"), " is not available for genotypes. Name the pairs of covariates.")
     main = {
         position: _basis(schema.variable(position), terms.get(position), not options.objective.intercept)
         for position in schema.factors.keys() | terms.keys()
@@ -58,7 +60,8 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
     plain = np.delete(np.arange(schema.n_variables), list(main))
     # A term that was given to every variable at once is dropped from any that proves to be binary.
     optional = tuple(j for j in general if j not in schema.factors)
-    return Encoder(schema, plain, tuple(bases), plain[np.isin(plain, imputed)], pairs=tuple(pairs), optional=optional)
+    settings: dict[str, Any] = {"pairs": tuple(pairs), "optional": optional, "finds_pairs": encoding.finds_pairs}
+    return Encoder(schema, plain, tuple(bases), plain[np.isin(plain, imputed)], **settings)
 
 
 def _basis(variable: Variable, term: Term | None, no_intercept: bool) -> UnivariateBasis:
@@ -126,7 +129,7 @@ def _read_pairs(given: Any, schema: Schema, terms: dict[int, Term], n_rows: int)
     if given is None:
         return []
     if isinstance(given, str):
-        choice(given, "interactions", ["all"])
+        choice(given, "interactions", ["auto", "all"])
         eligible = [j for j in range(schema.n_codable) if not (j in terms and terms[j].sign)]
         widths = _max_margin_widths(schema, terms)[eligible]
         _check_memory(len(eligible) * (len(eligible) - 1) // 2, (widths.sum() ** 2 - widths @ widths) / 2, n_rows)
@@ -134,7 +137,7 @@ def _read_pairs(given: Any, schema: Schema, terms: dict[int, Term], n_rows: int)
     pairs: dict[frozenset[int], tuple[int, int]] = {}
     for pair in given if np.iterable(given) else [given]:
         if np.shape(pair) != (2,):
-            message = f" must be 'all' or a list of pairs, as in [('age', 'sex')], but has {pair!r}."
+            message = f" must be 'auto', 'all' or a list of pairs, as in [('age', 'sex')], but has {pair!r}."
             raise InputError(Argument("interactions"), message)
         first, second = (_position(name, "interactions", schema) for name in pair)
         if first == second:

@@ -52,6 +52,9 @@ class SplineBasis(UnivariateBasis):
 
     Any outliers lie beyond the knots at `low` and `high`. A missing value is imputed to `centre`, which is the mean of
     x after it is clipped to those two.
+
+    `band_knots` are those of any steps with which the variable enters an interaction. They change no column, but the
+    rows are counted on each side of them.
     """
 
     term: Smooth
@@ -60,6 +63,7 @@ class SplineBasis(UnivariateBasis):
     high: float = 0.0
     centre: float = 0.0
     curves: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    band_knots: Floats = field(default_factory=lambda: np.empty(0))
 
     is_indicators = False
     needs_summary = True
@@ -89,6 +93,7 @@ class SplineBasis(UnivariateBasis):
         """Ranges so narrow that every curve is nearly straight in each. Their origins are their midpoints."""
         n_segments = (len(self.knots) - 1) * SEGMENTS_PER_KNOT
         ends = np.interp(np.arange(n_segments + 1) / SEGMENTS_PER_KNOT, np.arange(len(self.knots)), self.knots)
+        ends = np.sort(np.append(ends, np.setdiff1d(self.band_knots, ends[:-1])))
         middles = np.concatenate([ends[:1], (ends[1:] + ends[:-1]) / 2, ends[-1:]])
         return Bins(self.variable, np.append(ends[:-1], just_above(ends[-1])), middles)
 
@@ -103,6 +108,10 @@ class SplineBasis(UnivariateBasis):
         # The margin's upper limit must be one of this basis's cuts, and the last cut is just above the last knot.
         high = just_above(self.high) if self.high == self.knots[-1] else self.high
         return LinearBasis(self.variable, self.centre, self.low, high)
+
+    def with_band_knots(self, knots: Floats, rows: TrainingRows) -> Self:
+        basis = replace(self, band_knots=knots)
+        return replace(basis, counts=rows.total(partial(UnivariateBasis.training_sums, basis)))
 
     def scales(self, standardize: bool | str) -> Floats:
         if not standardize:
@@ -127,7 +136,7 @@ class SplineBasis(UnivariateBasis):
         if (low, high) != (summary.low, summary.high):
             total, weight = rows.total(_clipped_sum, position, low, high)
             centre = float(np.clip(total / weight, low, high))
-        return replace(self, knots=knots, low=low, high=high, centre=centre)
+        return replace(self, knots=knots, low=low, high=high, centre=centre, band_knots=np.empty(0))
 
     def training_sums(self, values: Values, weights: Floats) -> list[Floats]:
         x, totals = values.distribution(self.variable.position, weights)

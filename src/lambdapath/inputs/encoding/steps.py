@@ -73,15 +73,18 @@ class StepBasis(UnivariateBasis):
         median = int(np.searchsorted(weights.cumsum(), (0.5 - SHARE_TOLERANCE) * weights.sum()))
         return replace(self, counts=sums, filled_band=bands.item(median))
 
-    def as_margin(self) -> Self:
+    def as_margin(self, max_knots: int = MAX_INTERACTION_KNOTS) -> Self:
         """Keep a few of the knots. They are a subset, so the main effect can fit whatever the margin can."""
         knots = np.flatnonzero(self.present)
-        if self.width <= MAX_INTERACTION_KNOTS:
+        if self.width <= max_knots:
             return self
         weights = np.add.reduceat(self.cell_totals(self.counts[0]), np.append(0, knots + 1))
-        cuts = quantile_cuts(weights, MAX_INTERACTION_KNOTS, finer_tails=True)
-        kept = knots[cuts - 1] if len(knots) else np.arange(1)
-        return replace(self.with_knots(kept), filled_band=int(np.searchsorted(kept, self.filled_band)))
+        cuts = quantile_cuts(weights, max_knots, finer_tails=True)
+        return self.starting_at(1 + (knots[cuts - 1] if len(knots) else np.arange(1)))
+
+    def starting_at(self, bands: Ints) -> Self:
+        """Return coarser steps, with a knot only at the start of each of these bands."""
+        return replace(self.with_knots(bands - 1), filled_band=int(np.searchsorted(bands, self.filled_band, "right")))
 
     def totals_by_bin(self, overall: Floats, by_column: Floats, missing: Floats | None) -> Floats:
         totals = np.zeros((len(self.bins), len(overall)))

@@ -143,6 +143,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "df": fit.df,
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.totals.items())],
         "duplicates": fit.duplicates,
+        **({"finds_pairs": True} if fit.encoder.finds_pairs else {}),
         **({"groups": fit.groups} if fit.groups else {}),
         "histograms": [{"variable": j, **histogram._asdict()} for j, histogram in fit.histograms.by_position.items()],
         "gap_rows": None if fit.missing_counts is None else list(fit.missing_counts.items()),
@@ -154,6 +155,7 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
     """Build the fit from a record that has been migrated from a file of this `version`."""
     family = _read_family(record["family"], given, version)
     encoder = read_encoder(read_schema(record["schema"]), record["bases"])
+    encoder = replace(encoder, finds_pairs=typed(record.get("finds_pairs", False), bool, "path.finds_pairs"))
     width = encoder.width
     by_column = {name: read_array(record[name], kind, (width,)) for name, kind in COLUMN_ARRAYS.items()}
     require(np.isfinite(by_column["means"] + by_column["deviations"]).all(), "a column's mean or deviation")

@@ -4,7 +4,7 @@ The names of those fields, and of the schema's, are therefore keys of the saved 
 """
 
 import math
-from dataclasses import fields, replace
+from dataclasses import Field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ KINDS: dict[str, type[Basis]] = {
     "product": InteractionBasis,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
+_OPTIONAL_ARRAY = "band_knots"  # This field of a smooth is saved only if it is not empty.
 
 
 # A schema has these keys only if it has covariates, or if X is genotypes.
@@ -98,7 +99,12 @@ def basis_record(basis: Basis) -> dict[str, Any]:
             return {"knots": value.knots, "monotone": value.monotone}
         return np.array(value) if isinstance(value, float) else value
 
-    return {"kind": _NAMES[type(basis)]} | {item.name: written(getattr(basis, item.name)) for item in fields(basis)}
+    names = [item.name for item in fields(basis) if item.name != _OPTIONAL_ARRAY or len(getattr(basis, item.name))]
+    return {"kind": _NAMES[type(basis)]} | {name: written(getattr(basis, name)) for name in names}
+
+
+def _recorded_fields(kind: type[Basis], record: dict[str, Any]) -> list[Field[Any]]:
+    return [item for item in fields(kind) if item.name != _OPTIONAL_ARRAY or item.name in record]
 
 
 def read_encoder(schema: Schema, records: list[dict[str, Any]]) -> Encoder:
@@ -117,7 +123,7 @@ def read_encoder(schema: Schema, records: list[dict[str, Any]]) -> Encoder:
 
 def _check_types(record: dict[str, Any], what: str = "a basis") -> None:
     """Check the record of a basis against the types of its class's fields."""
-    for item in fields(KINDS[typed(record["kind"], str, f"the kind of {what}")]):
+    for item in _recorded_fields(KINDS[typed(record["kind"], str, f"the kind of {what}")], record):
         value, kind, description = record[item.name], item.type, f"{item.name} of {what}"
         if kind in (float, Floats):
             typed(value, dict, description)
@@ -148,7 +154,7 @@ def _read_basis(record: dict[str, Any], schema: Schema) -> Basis:
         require(not np.isnan(array[0] if name == "counts" else array).any(), f"a basis's {name}")
         return array if array.ndim else array.item()
 
-    basis = kind(**{item.name: read(item.name, record[item.name]) for item in fields(kind)})
+    basis = kind(**{item.name: read(item.name, record[item.name]) for item in _recorded_fields(kind, record)})
     _check_consistency(basis)
     return basis
 
@@ -166,6 +172,7 @@ def _check_consistency(basis: Basis) -> None:
     if isinstance(basis, SplineBasis):
         n_splines = basis.multiplicities.sum() - DEGREE - 1
         require(len(basis.curves) == n_splines and np.isfinite(basis.curves).all(), "a smooth")
+        require(((basis.knots[0] < basis.band_knots) & (basis.band_knots <= basis.knots[-1])).all(), "a smooth's bands")
     sides: Any = basis.margins if isinstance(basis, InteractionBasis) else [basis]
     if not isinstance(basis, LinearBasis):
         n_bins = math.prod(len(side.bins) for side in sides)
