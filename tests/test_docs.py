@@ -101,7 +101,7 @@ def test_examples(page, tmp_path, monkeypatch, capsys, program):
     if UPDATING:
         page.write_text(updated, "utf-8")
         for report in tmp_path.glob("*.html"):
-            if f"images/{report.stem}.png" in updated:
+            if f"images/{report.stem}.png" in updated and not report.with_suffix(".png").exists():
                 photograph(report, program("chromium"))
         for figure in tmp_path.glob("*.png"):
             if f"images/{figure.name}" in updated:

@@ -98,6 +98,18 @@ def test_the_change_in_a_number_is_realistic(said, tmp_path):
     assert said(lp.load(tmp_path / "model.json")) == text
 
 
+def test_variables_that_seldom_change_alone_are_marked(said, tmp_path):
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 300))
+    table = pd.DataFrame({"hits": 1e6 + a, "tries": -a - 0.3 * b, "age": c, "y": 9 * b + c + noise})
+    lp.fit_path(table.assign(age=np.where(c > 2, np.nan, c)), "y", lambdas=[0], missing="impute").save(
+        tmp_path / "model.json"
+    )
+    text = said(lp.load(tmp_path / "model.json"))
+    assert "In the data, tries is closely tied to hits" in text
+    assert "tied to tries" in text
+    assert "tied to age" not in text
+
+
 def test_ratios_are_percentages_or_multiples(said):
     table = pd.DataFrame({"town": ["a", "b"] * 20})
     for rates, words in (([4, 5], "25% higher where town is b than"), ([6, 2], "67% lower"), ([1, 7], "7.00 times")):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.values import Values
 
@@ -17,6 +18,8 @@ MIN_ROWS = 100  # The subsample has this many rows even if it then exceeds MAX_E
 MAX_BINS = 24
 SHARE_DIGITS = 4
 TYPICAL_SHARE = 0.1  # This share of the weight lies below the low typical value, and as much above the high one.
+CLOSE_CORRELATION = 0.8
+MAX_CORRELATED = 5
 TAIL_SHARE = 0.01  # A histogram leaves out a tail with this share of the weight,
 MAX_TAIL_LENGTH = 0.5  # if it is longer than this fraction of the range between the tails.
 # Multiples of this number spread evenly over (0, 1), so the subsample follows no period in the rows.
@@ -26,7 +29,7 @@ GOLDEN_RATIO = (5**0.5 - 1) / 2
 class Histogram(NamedTuple):
     """Bins of equal width from `low` to `high`, with each bin's share of the total weight.
 
-    The bins leave out a long, thin tail. Files that were saved without the last two fields have None for them.
+    The bins leave out a long, thin tail. Files that were saved without the last three fields have None for them.
     """
 
     low: float
@@ -34,6 +37,7 @@ class Histogram(NamedTuple):
     shares: list[float]
     typical: list[float] | None = None  # a low and a high value, which differ unless the sample is constant
     extremes: list[float] | None = None  # the lowest and the highest value
+    correlated: list[int] | None = None  # the variables that are closely correlated with this one, the closest first
 
     @property
     def whole_range(self) -> tuple[float, float]:
@@ -71,6 +75,25 @@ class RowSubsample:
     def only(self, positions: Ints) -> "RowSubsample":
         return RowSubsample(positions, self.values[:, self.positions.searchsorted(positions)], self.weights)
 
+    def correlated(self, k: int) -> list[int] | None:
+        """Return the variables closely correlated with the k-th, or None if there are too many to compare them all."""
+        if len(self.positions) > MAX_ENTRIES // MIN_ROWS:
+            return None
+        sizes = np.abs(self._standardized[:, k] @ self._standardized).round(SHARE_DIGITS)
+        sizes[k] = 0
+        closest = np.argsort(-sizes, kind="stable")[:MAX_CORRELATED]
+        return self.positions[closest[sizes[closest] >= CLOSE_CORRELATION]].tolist()
+
+    @cached_property
+    def _standardized(self) -> Floats:
+        """The weighted columns, centred and of length 1, or 0 if they are constant. A missing value is at the mean."""
+        weights = self.weights[:, None] * ~np.isnan(self.values)
+        shifted = np.nan_to_num(self.values.astype(float) - np.fmin.reduce(self.values))
+        with np.errstate(invalid="ignore"):
+            shifted /= shifted.max(axis=0)  # This keeps the squares from overflowing.
+            centred = np.sqrt(weights) * (shifted - (weights * shifted).sum(axis=0) / weights.sum(axis=0))
+            return np.nan_to_num(centred / np.linalg.norm(centred, axis=0))
+
 
 def subsample_rows(n_rows: int, n_variables: int, parts: int = 1) -> Ints:
     wanted = math.ceil(max(MAX_ENTRIES // max(n_variables, 1), MIN_ROWS) / parts)
@@ -88,9 +111,10 @@ class Histograms:
 
     def get(self, position: int) -> Histogram | None:
         if position not in self._binned and (subsample := self._subsample):
-            k = subsample.positions.searchsorted(position)
+            k = int(subsample.positions.searchsorted(position))
             if position in subsample.positions[k : k + 1]:
-                self._binned[position] = _binned(subsample.values[:, k].astype(float), subsample.weights)
+                found = _binned(subsample.values[:, k].astype(float), subsample.weights)
+                self._binned[position] = found and found._replace(correlated=subsample.correlated(k))
         return self._binned.get(position)
 
     @property

@@ -146,6 +146,10 @@ class Findings:
         output = int(np.argmax([listed.sizes[terms[0]] for listed in self._lists]))
         if found := self.comparisons[output].get(terms[0]):
             sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
+        if tied := self._tied(terms[0]):
+            sentences.append(
+                f"In the data, {self._term_name(terms[0])} is closely tied to {joined(tied)}, so read their effects together."
+            )
         return [*sentences, uses]
 
     def headings(self) -> list[str]:
@@ -181,6 +185,8 @@ class Findings:
         if not self.has_lines:
             return []
         notes = ["These are patterns in the data, not proof of cause."]
+        if any(self._tied(term) for terms in self.comparisons for term in terms):
+            notes.append("Closely tied variables seldom change alone, and their effects can offset each other.")
         if model.lam > 0 and model.gamma > 0 and fit.penalized[model.solution.columns].any():
             notes.append("Effects may be understated, since the fit shrinks them to guard against chance.")
         notes.append(
@@ -297,6 +303,12 @@ class Findings:
         )
         return f"{opening} {format_exp(abs(found.change))[1:]} times as high {higher} as {lower}."
 
+    def _tied(self, term: int) -> list[str]:
+        """Name the model's variables that are so correlated with this one that it seldom changes without them."""
+        histogram = self._fit.histograms.get(term)
+        correlated = (histogram and histogram.correlated) or []
+        return [self._fit.schema.name(j) for j in correlated if j in self._model.variables][:N_NAMED]
+
     def _partners(self, term: int) -> list[str]:
         pair = self._fit.encoder.interactions_by_term.get(term)
         positions = [variable.position for variable in pair[0].variables] if pair else [term]
@@ -321,6 +333,7 @@ class Findings:
             change = _signed(found.change, DIGITS)
         others = [] if found.condition else self._partners(term)
         remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
+        remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = " → ".join(self._predictions(found)) if self.has_predictions else ""
         bar = found.change / width if 0 < width < math.inf else 0.0

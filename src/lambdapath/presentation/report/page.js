@@ -159,13 +159,15 @@ const cardsCue = html("span");
 
 function renderCards(outputs, view) {
   const width = Math.min(CARD.width, widthFor("cards") - CARD.padding);
+  // Classes have one scale, but each response has its own units.
+  const common = data.outputNoun === "class" ? extent(state.step.outputs.flatMap(({ range }) => range)) : null;
   const groups = outputs.map((output) => {
     const model = modelAt(state.step.id, output);
     const found = new Set(model.entries.filter((entry) => entry.items.some((item) => view.matches(item.label))).map((entry) => entry.name));
     const matching = model.panels.filter((panel) => found.has(panel.title) || [panel.title, ...panel.labels].some(view.matches));
     const shown = matching.slice(0, view.printing ? MAX_CARDS : state.cards);
     const subject = outputs.length > 1 ? `, for ${data.outputs[output]}` : "";
-    return { model, matching, shown, cards: shown.map((panel) => card(panel, subject, model.range, width)) };
+    return { model, matching, shown, cards: shown.map((panel) => card(panel, subject, common ?? model.range, width)) };
   });
   byId("cards").replaceChildren(...groups.flatMap((group) => group.cards));
   const shown = groups.flatMap((group) => group.shown);
@@ -173,7 +175,7 @@ function renderCards(outputs, view) {
   const total = groups.reduce((sum, group) => sum + group.model.nEffects, 0);
   const sentences = total ? [] : ["No variable has an effect."];
   if (groups.some((group) => group.shown.length > 1))
-    sentences.push(`The charts${outputs.length > 1 ? ` of each ${data.outputNoun}` : ""} share one scale.`);
+    sentences.push(`The charts${outputs.length > 1 && !common ? " of each response" : ""} share one scale.`);
   if (shown.some((panel) => panel.histogram || panel.shares))
     sentences.push(`Grey bars and percentages are shares of the ${data.weightName}.`);
   if (charted < total) sentences.push(`Effects with a chart: ${charted} of ${formatCount(total)}.`);

@@ -145,7 +145,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "duplicates": fit.duplicates,
         **({"finds_pairs": True} if fit.encoder.finds_pairs else {}),
         **({"groups": fit.groups} if fit.groups else {}),
-        "histograms": [{"variable": j, **histogram._asdict()} for j, histogram in fit.histograms.by_position.items()],
+        "histograms": [_histogram_record(*pair) for pair in fit.histograms.by_position.items()],
         "gap_rows": None if fit.missing_counts is None else list(fit.missing_counts.items()),
         "file_options": fit.file_options,
     }
@@ -245,12 +245,18 @@ def _read_totals(record: dict[str, Any], family: Family, encoder: Encoder, n_poi
     }
 
 
+def _histogram_record(position: int, histogram: Histogram) -> dict[str, Any]:
+    return {"variable": position} | {name: value for name, value in histogram._asdict().items() if value is not None}
+
+
 def _read_histogram(record: dict[str, Any]) -> Histogram:
-    pairs = {
-        name: typed(record.get(name), ([float], None), f"a histogram's {name}") for name in ("typical", "extremes")
+    layouts = {"typical": [float], "extremes": [float], "correlated": [int]}
+    optional = {
+        name: typed(record.get(name), (layout, None), f"a histogram's {name}") for name, layout in layouts.items()
     }
-    require(all(pair is None or len(pair) == 2 for pair in pairs.values()), "a histogram")
-    return Histogram(float(record["low"]), float(record["high"]), [float(share) for share in record["shares"]], **pairs)
+    require(all(optional[name] is None or len(optional[name]) == 2 for name in ("typical", "extremes")), "a histogram")
+    shares = [float(share) for share in record["shares"]]
+    return Histogram(float(record["low"]), float(record["high"]), shares, **optional)
 
 
 def _read_family(record: dict[str, Any], given: Family | None, version: int) -> Family:
