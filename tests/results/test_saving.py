@@ -153,6 +153,7 @@ def test_a_missing_key_or_a_wrong_type_anywhere_is_refused_on_loading(name, poli
         node[key] = kept
     # A file without `cv` is a path, one without an exposure is a model without one, and `standardize` may be text.
     optional = {(key, "removed") for key in ("cv", "exposure", "balance", "unpenalized")}
+    optional = [*optional, *((key, "removed") for key in ("typical", "extremes", "correlated"))]
     assert accepted <= {*optional, ("standardize", "1")}
 
 

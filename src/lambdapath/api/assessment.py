@@ -117,7 +117,7 @@ class Assessment:
 
         sections = [summary.section() for summary in assessment_summaries(self._record)]
         for section, panels in zip(sections, (score_panels(self._record), by_panels(self._record)), strict=False):
-            section.blocks.extend(html_figure(draw, name) for name, draw in panels.items())
+            section.blocks[1:1] = [html_figure(draw, name) for name, draw in panels.items()]  # They precede the table.
         return sections
 
 

@@ -316,18 +316,23 @@ def _base_label(effect: MainEffect) -> str:
     return band_label(effect.bins, range(effect.base, effect.base + 1))
 
 
+def _steps(effect: MainEffect) -> Floats:
+    """Return the values at which an effect steps: the start of each band, or where a curve jumps."""
+    bins = effect.bins
+    return bins.limits if effect.base is not None else bins.limits[np.isin(bins.cuts, effect.jumps)]
+
+
 def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
     """Return the values of a numeric variable at which its effects must be evaluated in order to draw them."""
     first = effects[0]
-    steps = (
-        np.unique(np.concatenate([effect.bins.limits for effect in effects])) if first.base is not None else np.empty(0)
-    )
+    steps = np.unique(np.concatenate([_steps(effect) for effect in effects]))
     low, high = _drawn_range(fit, first, steps)
+    x = [low, high, *steps, *np.nextafter(steps, -np.inf)]
     if first.shape is not Shape.CURVE:
-        return np.union1d([low, high], [*steps, *np.nextafter(steps, -np.inf)])
+        return np.unique(x)
     cuts = first.distribution.bins.cuts  # These cuts are dense where the rows are, which is where the curve can bend.
     dense = cuts[np.linspace(0, len(cuts) - 1, CURVE_POINTS).astype(int)].clip(low, high)
-    return np.union1d(np.linspace(low, high, CURVE_POINTS), dense)
+    return np.unique([*x, *np.linspace(low, high, CURVE_POINTS), *dense])
 
 
 def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: int, sort: bool = True) -> Ints:
