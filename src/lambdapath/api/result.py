@@ -44,9 +44,10 @@ from lambdapath.presentation.explanation import Explanation
 from lambdapath.presentation.formatting import MAX_DIGITS, encodable, title, weight_name
 from lambdapath.presentation.genome import write_score_file
 from lambdapath.presentation.paths import PathEvents, curve_view, path_view, points_to_show, rule_marks
-from lambdapath.presentation.sql import model_to_sql
+from lambdapath.presentation.sql import DIALECTS, SQL_UNSEEN_CHOICES, ScoringQuery, SqlWriter
 from lambdapath.presentation.summary import ModelSummary
 from lambdapath.presentation.tables import coefficient_table, effects_table, relativities_table, selected_coefficients
+from lambdapath.results.baseline import Baseline, baseline_times
 from lambdapath.results.model import DEFAULT_THRESHOLD, FittedModel, PredictionRequest
 from lambdapath.results.records import Fit, GridIndex, Validation
 from lambdapath.results.resolver import Resolver
@@ -995,7 +996,9 @@ class Result:
         """
         return Explanation(self._summary(at), self._model(at, gamma)).text()
 
-    def equation(self, at: At = None, *, gamma: float | None = None, digits: int = 6) -> str:
+    def equation(
+        self, at: At = None, *, gamma: float | None = None, digits: int = 6, times: Numbers | None = None
+    ) -> str:
         """Write out the fitted equation.
 
         Parameters
@@ -1006,6 +1009,8 @@ class Result:
             The blend of a relaxed fit, as for `coef`.
         digits : int, default 6
             The minimum number of significant digits. More are shown where fewer would not reproduce the predictions.
+        times : float or array_like, optional
+            For a survival model, the times at which to give the baseline, from which absolute risks follow.
 
         Returns
         -------
@@ -1013,7 +1018,8 @@ class Result:
             The equation of the linear predictor η, and how the prediction follows from it.
         """
         digits = min(integer(digits, "digits"), MAX_DIGITS)
-        return Equation(self._fit, self._model(at, gamma).solution, digits).text()
+        model = self._model(at, gamma)
+        return Equation(self._fit, model, digits, self._baseline(model, times)).text()
 
     def to_sql(
         self,
@@ -1023,8 +1029,12 @@ class Result:
         gamma: float | None = None,
         keep: str | Sequence[str] = (),
         kind: Literal["response", "link"] = "response",
+        dialect: Literal["duckdb", "sqlite", "postgres", "mysql", "snowflake", "bigquery", "spark", "tsql"]
+        | None = None,
+        unseen: Literal["error", "average"] = "error",
+        times: Numbers | None = None,
     ) -> str:
-        """Write the model as one SQL query, which runs on SQLite, DuckDB and PostgreSQL.
+        """Write the model as one SQL query.
 
         Parameters
         ----------
@@ -1038,12 +1048,19 @@ class Result:
             Columns to copy to the result, such as a key.
         kind : {"response", "link"}, default "response"
             Whether to compute the mean of y or the linear predictor.
+        dialect : {"duckdb", "sqlite", "postgres", "mysql", "snowflake", "bigquery", "spark", "tsql"}, optional
+            The database to write for. By default the query runs on any of the first three.
+        unseen : {"error", "average"}, default "error"
+            What to do with a level that was not seen in training. A query cannot raise an error, so "error" gives that
+            row NULL. "average" gives the level the weighted mean effect of the factor's levels.
+        times : float or array_like, optional
+            For a survival model, each time t adds the column `survival_t`, or `incidence_t` for competing risks. It is
+            NULL in a stratum whose follow-up ended sooner.
 
         Returns
         -------
         str
-            A SELECT that gives each row's `prediction`. It is NULL for an unseen level, and for a missing value that
-            the model does not impute.
+            A SELECT that gives each row's `prediction`. It is NULL for a row that `predict` would refuse.
 
         Examples
         --------
@@ -1060,7 +1077,10 @@ class Result:
         if not parts:
             raise InputTypeError(Argument("table"), " must name a table.")
         choice(kind, "kind", ("response", "link"))
-        return model_to_sql(self._fit, self._model(at, gamma), parts, _names(keep, "keep"), kind)
+        averages = choice(unseen, "unseen", SQL_UNSEEN_CHOICES) == "average"
+        sql = SqlWriter(None if dialect is None else choice(dialect, "dialect", DIALECTS))
+        model, kept = self._model(at, gamma), list(dict.fromkeys(_names(keep, "keep")))
+        return ScoringQuery(sql, self._fit, model, kept, kind, averages, self._baseline(model, times)).text(parts)
 
     def to_score_file(self, file: FileName, at: At = None, *, gamma: float | None = None) -> None:
         """Write the weights of a model of genotypes as a scoring file, with the columns of the PGS Catalog.
@@ -1165,6 +1185,12 @@ class Result:
 
     def _model(self, at: float | str | None, gamma: float | None) -> FittedModel:
         return self._resolver.model(*self._resolve(at, gamma))
+
+    def _baseline(self, model: FittedModel, times: Numbers | None) -> Baseline | None:
+        if times is None:
+            return None
+        checked = baseline_times(times, self._fit.family)
+        return Baseline.of(self._fit.family, self._resolver.fit_totals(model), checked)
 
     def _response(self, y: Any, method: str) -> Any:
         """Return y, or else the names of the columns that held it in training."""

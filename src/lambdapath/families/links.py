@@ -55,6 +55,7 @@ LOGISTIC = InverseLink(
 )
 NORMAL = InverseLink("Φ(η)", _normal_in_sql, flat_beyond=((-30, 0), (9, 1)))
 GUMBEL = InverseLink("1 - exp(-exp(η))", _gumbel_in_sql, flat_beyond=((-700, 0), (4, 1)))
+GUMBEL_TAIL = InverseLink("exp(-exp(η))", lambda eta: f"EXP(-EXP({eta}))", flat_beyond=((-40, 1), (6.5, 0)))
 SOFTMAX = replace(EXPONENTIAL, words="exp(η) / the sum of exp(η) over the classes", ratio=None, across_outputs=True)
 
 

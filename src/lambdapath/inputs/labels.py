@@ -106,12 +106,12 @@ class Labels:
         by_key: dict[Any, int] = {}
         if not position.keys() >= set(self.labels):
             for level, k in position.items():
-                by_key[_comparison_key(level)] = UNSEEN if _comparison_key(level) in by_key else k
-        aliases = _boolean_aliases(position)
+                by_key[comparison_key(level)] = UNSEEN if comparison_key(level) in by_key else k
+        aliases = boolean_aliases(position)
         codes = [
             position[label]
             if label in position
-            else by_key.get(_comparison_key(label), aliases.get(label.casefold(), UNSEEN))
+            else by_key.get(comparison_key(label), aliases.get(label.casefold(), UNSEEN))
             for label in self.labels
         ]
         narrowest = np.min_scalar_type(UNSEEN - len(position))
@@ -128,7 +128,7 @@ class Labels:
         unseen = self._labels_in(rows)
         levels = [level for level in variable.level_positions if level != MISSING_LEVEL]
         hint = suggestion(unseen[0], levels) or f" Its levels in the model are {format_list(levels)}."
-        is_boolean = bool(_boolean_aliases(variable.level_positions))
+        is_boolean = bool(boolean_aliases(variable.level_positions))
         advice: list[MessagePart] = [" Pass ", Use(unseen="average"), " to give them the factor's mean effect."]
         if len(unseen) == len(self.labels) and (len(unseen) > 1 or is_boolean):
             advice = [
@@ -159,16 +159,16 @@ class Labels:
 def match_classes(values: Array, classes: Array) -> Array:
     """Replace each value of y that is a class written in another way, such as "1.0" for "1", by that class."""
     known = classes.tolist()
-    by_key = {_comparison_key(label): label for label in known}
+    by_key = {comparison_key(label): label for label in known}
     if len(by_key) < len(known):
         return values
     matches = {
-        value: by_key.get(_comparison_key(as_label(value)), value) for value in set(values[~missing_mask(values)])
+        value: by_key.get(comparison_key(as_label(value)), value) for value in set(values[~missing_mask(values)])
     }
     return np.array([matches.get(value, value) for value in values.tolist()], object)
 
 
-def _boolean_aliases(positions: dict[str, int]) -> dict[str, int]:
+def boolean_aliases(positions: dict[str, int]) -> dict[str, int]:
     """If the levels are a pair such as no and yes, map every way to write such a pair to the level's index."""
     if len(positions) - (MISSING_LEVEL in positions) == 2:
         levels = {level.casefold(): k for level, k in positions.items() if level != MISSING_LEVEL}
@@ -178,7 +178,7 @@ def _boolean_aliases(positions: dict[str, int]) -> dict[str, int]:
     return {}
 
 
-def _comparison_key(label: str) -> Any:
+def comparison_key(label: str) -> Any:
     """Return a key that survives a file reader's turning "01" into 1, True into "TRUE", or float32 into float64."""
     truth = {"true": 1.0, "false": 0.0}
     number = truth.get(label.casefold(), as_float(label))

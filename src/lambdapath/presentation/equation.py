@@ -16,6 +16,7 @@ from lambdapath.presentation.formatting import (
     EXACT_DIGITS,
     MAX_DIGITS,
     PrintableText,
+    align_table,
     capitalized,
     digits_for_spread,
     format_number,
@@ -26,13 +27,15 @@ from lambdapath.presentation.formatting import (
     round_trip_digits,
     wrapped,
 )
-from lambdapath.problem.solution import Solution
+from lambdapath.results.baseline import Baseline
+from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import Effects, Interaction, MainEffect, Shape, Slopes
 
 INDENT = "    "
 CONSTANT = ""  # the name of the expression that is always 1
 ROUNDING_TOL = 1e-13  # A term below this fraction of the largest term is rounding error.
+MAX_UNCENTRED = 6  # Beyond this log hazard, a baseline survival is too near 0 or 1 to read.
 SPARE_DIGITS = 1  # A term gets extra digits once it exceeds the scale of η by more than this many powers of ten.
 
 
@@ -42,9 +45,11 @@ class Equation:
     Large terms that cancel get extra digits, so that the sum is about as precise as `digits` suggests.
     """
 
-    def __init__(self, fit: Fit, point: Solution, digits: int) -> None:
+    def __init__(self, fit: Fit, model: FittedModel, digits: int, baseline: Baseline | None = None) -> None:
         self._fit = fit
-        self._effects = [Effects.of(fit, point, output) for output in range(fit.n_outputs)]
+        self._model = model
+        self._baseline = baseline
+        self._effects = [Effects.of(fit, model.solution, output) for output in range(fit.n_outputs)]
         self._digits = digits
         self._magnitudes: dict[str, float] = {}  # the typical size of each expression that a coefficient multiplies
 
@@ -53,7 +58,8 @@ class Equation:
         for output in range(self._fit.n_outputs):
             lines += [*self._output_lines(output), ""]
         remarks = self._remarks(has_conditions=any("× [" in line for line in lines))
-        return PrintableText("\n".join([*map(printable, lines), *map(wrapped, remarks)]))
+        baseline = self._baseline_lines(self._baseline) if self._baseline else []
+        return PrintableText("\n".join([*map(printable, lines), *map(wrapped, remarks), *baseline]))
 
     def _output_lines(self, output: int) -> list[str]:
         fit, effects = self._fit, self._effects[output]
@@ -175,6 +181,32 @@ class Equation:
                 f"'= {MISSING_LEVEL}' hold, and all else that is made from it is 0."
             )
         return remarks
+
+    def _baseline_lines(self, baseline: Baseline) -> list[str]:
+        """Tabulate the baseline survival. If η = 0 is far from the data, it is the survival at a typical η instead."""
+        known = baseline.log_hazards[np.isfinite(baseline.log_hazards)]
+        centre = -round(known.max()) if len(known) and abs(known.max()) > MAX_UNCENTRED else 0
+        power = f"S0(t) ^ exp{_minus('η', centre, MAX_DIGITS) if centre else '(η)'}"
+        if baseline.curve == "survival":
+            heading = f"The chance of surviving beyond time t is {power}, where"
+        else:
+            heading = f"The chance of the event by time t is 1 - {power}, where"
+        strata = self._fit.schema.strata
+        rows = [["t", "S0(t)"]]
+        for hazards in np.exp(baseline.log_hazards + centre).tolist():
+            times = [_plain(time, EXACT_DIGITS) for time in baseline.times]
+            rows += map(list, zip(times, map(self._survival, hazards), strict=True))
+        if strata is not None:
+            labels = [role_name(self._fit, "strata"), *map(str, strata.repeat(len(baseline.times)))]
+            rows = [[label, *row] for label, row in zip(labels, rows, strict=True)]
+        return ["", heading, *(INDENT + line for line in align_table(rows, labels=3))]
+
+    def _survival(self, hazard: float) -> str:
+        """Format exp(−hazard), with enough digits for its distance from 1."""
+        if math.isnan(hazard):
+            return "unknown, as follow-up ended sooner"
+        nines = max(-math.ceil(math.log10(hazard)), 0) if hazard else 0
+        return _plain(math.exp(-hazard), min(self._digits + nines, MAX_DIGITS))
 
     def _term(self, coef: float, name: str, scale: float) -> str:
         if math.isnan(coef):
