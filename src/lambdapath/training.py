@@ -188,6 +188,10 @@ class Training(ABC):
         """Return the sum of `function(values, weights, *arguments)` over the partitions of the rows."""
 
     @abstractmethod
+    def total_with_outcome(self, function: Callable[[Any, Outcome], Any]) -> Any:
+        """Return the sum of `function(values, outcome)` over the partitions of the rows."""
+
+    @abstractmethod
     def distribution(self, variable: Variable) -> tuple[Floats, Floats]:
         """Return a numeric variable's sorted distinct values, and the total weight of each."""
 

@@ -4,6 +4,7 @@ Its methods check their arguments, turn `at` and `gamma` into a `FittedModel` th
 `results/`, `evaluation/` or `presentation/`. pandas and Matplotlib are imported on first use, since they load slowly.
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from lambdapath._support import runtime
-from lambdapath._support.files import FileName, replacing
+from lambdapath._support.files import FileName, check_writable, replacing
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import as_numbers, format_list, reject_where
 from lambdapath.api.assessment import Assessment
@@ -44,6 +45,7 @@ from lambdapath.presentation.explanation import Explanation
 from lambdapath.presentation.formatting import MAX_DIGITS, encodable, title, weight_name
 from lambdapath.presentation.genome import write_score_file
 from lambdapath.presentation.paths import PathEvents, curve_view, path_view, points_to_show, rule_marks
+from lambdapath.presentation.spreadsheet import write_sheets
 from lambdapath.presentation.sql import DIALECTS, SQL_UNSEEN_CHOICES, ScoringQuery, SqlWriter
 from lambdapath.presentation.summary import ModelSummary
 from lambdapath.presentation.tables import coefficient_table, effects_table, relativities_table, selected_coefficients
@@ -1081,6 +1083,52 @@ class Result:
         sql = SqlWriter(None if dialect is None else choice(dialect, "dialect", DIALECTS))
         model, kept = self._model(at, gamma), list(dict.fromkeys(_names(keep, "keep")))
         return ScoringQuery(sql, self._fit, model, kept, kind, averages, self._baseline(model, times)).text(parts)
+
+    def to_workbook(
+        self, file: FileName, at: At = None, *, gamma: float | None = None, times: Numbers | None = None
+    ) -> None:
+        """Write the model as an Excel workbook of rounded tables, from which it can be applied by hand.
+
+        The first sheet says how to apply the tables, and how closely they reproduce the predictions. Each variable in
+        the model has a sheet, with the weight and the observed and fitted values of the training rows. Each interaction
+        has a two-way grid. A loaded model gives the same tables, but only the totals that its file kept.
+
+        Parameters
+        ----------
+        file : str or path
+            Where to write. Its name must end in ".xlsx".
+        at : float or str, optional
+            The λ or the rule that chooses it, as for `coef`.
+        gamma : float, optional
+            The blend of a relaxed fit, as for `coef`.
+        times : float or array_like, optional
+            For a survival model, the times at which to list the baseline. By default they are a round grid.
+
+        Raises
+        ------
+        DataChangedError
+            If the training data have changed since the fit.
+
+        Examples
+        --------
+        >>> import lambdapath as lp
+        >>> import pandas as pd
+        >>> cars = pd.DataFrame({"area": ["city", "city", "town"], "claims": [3, 5, 2]})
+        >>> lp.fit_path(cars, "claims", family="poisson", lambdas=[0.1]).to_workbook("tariff.xlsx")
+        >>> pd.read_excel("tariff.xlsx", "area", header=3).iloc[:, :4]
+          Level  Relativity  Rows  Observed
+        0  city      1.0000     2         4
+        1  town      0.5451     1         2
+        """
+        from lambdapath import __version__
+        from lambdapath.presentation.workbook.sheets import Workbook
+
+        if check_writable(file) and not os.fspath(file).lower().endswith(".xlsx"):
+            raise InputError(f"Cannot write {os.fspath(file)!r}: the name of a workbook must end in .xlsx.")
+        checked = None if times is None else baseline_times(times, self._fit.family)
+        book = Workbook(self._resolver, self._summary(at), self._model(at, gamma), checked, __version__)
+        with replacing(file) as draft:
+            write_sheets(book.sheets(), draft)
 
     def to_score_file(self, file: FileName, at: At = None, *, gamma: float | None = None) -> None:
         """Write the weights of a model of genotypes as a scoring file, with the columns of the PGS Catalog.

@@ -202,6 +202,9 @@ class MemoryTraining(Training):
         rows = self.rows
         return function(self.dataset.values.take(rows), self.dataset.outcome.weights[rows], *arguments)
 
+    def total_with_outcome(self, function: Callable[[Any, Outcome], Any]) -> Any:
+        return function(*self.dataset.take(self.rows))
+
     def distribution(self, variable: Variable) -> tuple[Floats, Floats]:
         return self.total(lambda values, weights: values.distribution(variable.position, weights))
 

@@ -1,17 +1,9 @@
 """Writing tables as CSV, Parquet or xlsx. Values are kept exact, and no cell can run as a spreadsheet formula."""
 
 import csv
-import datetime
-import errno
-import io
-import math
-import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,6 +15,7 @@ from lambdapath.cli.reading import PARQUET
 from lambdapath.cli.reading.containers import COMPRESSIONS
 from lambdapath.errors import InputError
 from lambdapath.presentation.formatting import printable
+from lambdapath.presentation.spreadsheet import SHEET_ROWS, Sheet, write_sheets
 
 SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 WRITTEN_COMPRESSIONS = (".gz", ".bz2", ".xz")
@@ -30,12 +23,6 @@ MISSING_TEXT = "NA"
 BATCH_ROWS = 2**16  # This many rows are converted to Python objects at a time.
 FORMULA_SIGNS = ("=", "+", "-", "@")
 SIGNED_NUMBER = re.compile(r"[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?")
-
-# The limits of a spreadsheet.
-SHEET_ROWS = 2**20 - 1  # below the header
-CELL_CHARACTERS = 2**15 - 1
-CELL_DIGITS = 15
-NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}  # besides the control characters
 
 
 def is_text(file: Path | None) -> bool:
@@ -114,9 +101,6 @@ def _write_parquet(parts: Iterator[Any], file: Path) -> None:
 
 
 def _write_workbook(parts: Iterable[Any], file: Path) -> None:
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
-
     tables = []
     n_rows = 0
     for part in parts:
@@ -124,57 +108,4 @@ def _write_workbook(parts: Iterable[Any], file: Path) -> None:
         n_rows += len(part)
         if n_rows > SHEET_ROWS:
             raise InputError(f"A sheet holds only {SHEET_ROWS:,} rows. Write CSV or Parquet.")
-    rows = [[_for_sheet(value) for value in row] for row in _rows(tables)]
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("Sheet1")
-    with _closing_sheet(sheet):
-        for row in rows:
-            cells = [WriteOnlyCell(sheet, value) for value in row]
-            for cell in cells:
-                if isinstance(cell.value, str):
-                    cell.data_type = "s"  # A string cell is never a formula.
-            sheet.append(cells)
-    buffer = io.BytesIO()  # After a failed write to disk, a ZipFile prints a traceback when it is collected.
-    book.save(buffer)
-    file.write_bytes(buffer.getbuffer())
-
-
-@contextmanager
-def _closing_sheet(sheet: Any) -> Iterator[None]:
-    """Close the sheet, which openpyxl writes to the temporary folder. Report an I/O error as one about that folder."""
-    try:
-        yield
-        sheet.close()
-    except Exception as error:
-        # Where lxml is installed it writes the file, and raises an error of its own, such as "IO_ENOSPC".
-        if not isinstance(error, OSError) and not str(error).startswith("IO_"):
-            raise
-        with suppress(Exception):  # A sheet that is left open prints a traceback when it is collected.
-            sheet.close()
-        code = getattr(error, "errno", None) or getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
-        raise OSError(code, os.strerror(code), tempfile.gettempdir()) from None
-
-
-def _for_sheet(value: Any) -> Any:
-    """Convert to text any value that a spreadsheet cell cannot hold exactly."""
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    if value is None or _fits_a_cell(value):
-        return value
-    text = printable(str(value)).translate(NOT_IN_XML)
-    if len(text) > CELL_CHARACTERS:
-        raise InputError(
-            f"A sheet's cell holds only {CELL_CHARACTERS:,} characters, and the one that starts {text[:20]!r} has "
-            f"{len(text):,}. Write CSV or Parquet."
-        )
-    return text
-
-
-def _fits_a_cell(value: Any) -> bool:
-    if isinstance(value, float):
-        return math.isfinite(value)
-    if isinstance(value, int | Decimal):
-        return len(Decimal(value).as_tuple().digits) <= CELL_DIGITS
-    if isinstance(value, datetime.datetime | datetime.time):
-        return value.tzinfo is None
-    return isinstance(value, datetime.date | datetime.timedelta)
+    write_sheets([Sheet("Sheet1", list(map(list, _rows(tables))))], file)

@@ -113,9 +113,7 @@ def relativities_table(resolver: Resolver, model: FittedModel) -> "pd.DataFrame"
     if not {Shape.LEVELS, Shape.RANKS, Shape.BANDS} & set(term_shapes(fit).values()):
         message = "Relativities are for factors and steps, and this model has none. Pass a table with text, or use "
         raise InputError(message, Argument("categorical"), " or ", Argument("terms"), ".")
-    fit_totals = resolver.fit_totals(model)
-    totals = np.column_stack([fit_totals[name] for name in TOTALS])
-    by_bin = _totals_by_bin(fit, totals)
+    by_bin = stored_totals(resolver, model)[1]
     effects = Effects.of(fit, model.solution, 0, weights={position: sums[:, 0] for position, sums in by_bin.items()})
     tables = [_relativity_lines(effects[position], sums) for position, sums in by_bin.items()]
     return pd.concat(tables, ignore_index=True)
@@ -142,11 +140,11 @@ def _relativity_lines(effect: MainEffect | Interaction, totals: Floats) -> "pd.D
     return pd.DataFrame(columns)
 
 
-def _totals_by_bin(fit: Fit, totals: Floats) -> dict[int, Floats]:
-    """Return the totals in each bin of each factor or step term, by the variable's position.
-
-    Row 0 of `totals` covers all training rows, and the later rows cover the encoder's `level_columns` in turn.
-    """
+def stored_totals(resolver: Resolver, model: FittedModel) -> tuple[Floats, dict[int, Floats]]:
+    """Return the `TOTALS` of all rows, and of each bin of each factor or step term, by the variable's position."""
+    fit, fit_totals = resolver.fit, resolver.fit_totals(model)
+    # Row 0 covers all training rows, and the later rows cover the encoder's `level_columns` in turn.
+    totals = np.column_stack([fit_totals[name] for name in TOTALS])
 
     def of_columns(columns: slice) -> Floats:
         first = 1 + int(fit.encoder.level_columns.searchsorted(columns.start))
@@ -157,7 +155,7 @@ def _totals_by_bin(fit: Fit, totals: Floats) -> dict[int, Floats]:
         missing = of_columns(indicator[0][1])[0] if indicator else None
         if (by_bin := basis.totals_by_bin(totals[0], of_columns(span), missing)) is not None:
             by_position[position] = by_bin
-    return by_position
+    return totals[0], by_position
 
 
 def effects_table(fit: Fit, point: Solution) -> "pd.DataFrame":

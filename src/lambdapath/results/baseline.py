@@ -29,9 +29,10 @@ class Baseline:
         check_follow_up(times, follow_up, follow_up.argmax(keepdims=True), "the training rows")
         log_hazards = np.empty((len(follow_up), len(times)))
         ends = totals["strata"].searchsorted(np.arange(len(follow_up) + 1))
+        reached = times + TIE_SHARE * totals["times"].max()
         for stratum, hazards in enumerate(log_hazards):
             events = slice(ends[stratum], ends[stratum + 1])
-            passed = totals["times"][events].searchsorted(times + TIE_SHARE * totals["times"].max(), "right")
+            passed = totals["times"][events].searchsorted(reached, "right")
             hazards[:] = np.append(-np.inf, totals["fitted"][events])[passed]
         log_hazards[times > follow_up[:, None] * (1 + TIE_SHARE)] = np.nan
         return cls(getattr(family, "_curve_name", "survival"), times, log_hazards)

@@ -250,8 +250,18 @@ class Effects:
     coded: dict[int, MainEffect | Interaction]
 
     @classmethod
-    def of(cls, fit: Fit, solution: Solution, output: int, weights: Mapping[int, Floats] | None = None) -> "Effects":
-        """Rearrange a solution. A variable's base is its heaviest level or band, by `weights` if they include it."""
+    def of(
+        cls,
+        fit: Fit,
+        solution: Solution,
+        output: int,
+        weights: Mapping[int, Floats] | None = None,
+        base_values: Mapping[int, float] | None = None,
+    ) -> "Effects":
+        """Rearrange a solution. A variable's base is its heaviest level or band, by `weights` if they include it.
+
+        `base_values` may set the base of a line or a curve.
+        """
         encoder = fit.encoder
         coefs = np.zeros(encoder.width)
         coefs[solution.columns] = solution.coefs[0, output]
@@ -264,12 +274,13 @@ class Effects:
             for basis, span in encoder.spans_by_term[term]
         }
         interactions: dict[int, list[tuple[PiecewisePolynomial, int]]] = {
-            j: [] for j in [*expanded, *(weights or ())] if j not in pairs
+            j: [] for j in [*expanded, *(weights or ()), *(base_values or ())] if j not in pairs
         }
         for pieces in pairs.values():
             for axis, bins in enumerate(pieces.bins):
                 interactions.setdefault(bins.variable.position, []).append((pieces, axis))
         main = {j: _fitted_effect(fit, j, coefs, interactions[j], (weights or {}).get(j)) for j in interactions}
+        main |= {j: replace(main[j], base_value=value) for j, value in (base_values or {}).items()}
 
         base = intercept = solution.intercepts.item(0, output)
         parts = {position: [effect.pieces] for position, effect in main.items()}

@@ -155,6 +155,9 @@ class PartitionedTraining(Training):
             return self._level_counts
         return self.data.ask(PartitionRequest(worker.apply_to_values, (function, arguments), fold=self.fold))
 
+    def total_with_outcome(self, function: Callable[..., Any]) -> Any:
+        return self.data.ask(PartitionRequest(worker.apply_to_rows, (function,), fold=self.fold))
+
     def distribution(self, variable: Variable) -> tuple[Floats, Floats]:
         raise learned_knots_error(variable)
 

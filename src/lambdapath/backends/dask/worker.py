@@ -124,6 +124,10 @@ def apply_to_values(part: PartitionRows, function: Callable[..., Any], arguments
     return function(part.values, part.outcome.weights, *arguments)
 
 
+def apply_to_rows(part: PartitionRows, function: Callable[..., Any]) -> Any:
+    return function(part.values, part.outcome)
+
+
 def summarize(part: PartitionRows) -> tuple[Moments, Moments, Floats | None, int]:
     """Return the summaries that a `PartitionedSample` is made from."""
     outcome = part.loss_outcome

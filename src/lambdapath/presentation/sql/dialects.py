@@ -99,7 +99,7 @@ _NAMED = [
     Dialect(
         "snowflake",
         max_name_bytes=255,
-        as_text="CAST(x AS VARCHAR) COLLATE 'utf8'",
+        as_text="CAST(x AS VARCHAR) COLLATE ''",
         is_number="ABS(TRY_CAST(TRIM(CAST(x AS VARCHAR)) AS DOUBLE)) < CAST('inf' AS DOUBLE)",  # NaN exceeds infinity.
         casts_booleans=False,
         has_double_literals=False,
@@ -119,7 +119,7 @@ _NAMED = [
         max_columns=4096,
         as_text="CAST(x AS NVARCHAR(MAX)) COLLATE Latin1_General_100_BIN2",
         # Blank text would be cast to 0.
-        is_number="TRY_CAST(NULLIF(TRIM(CAST(x AS VARCHAR)), '') AS DOUBLE) IS NOT NULL",
+        is_number="TRY_CAST(NULLIF(TRIM(CAST(x AS NVARCHAR(4000))), '') AS DOUBLE) IS NOT NULL",
         single_spaced=None,
         active_characters=r"\\(?=[\r\n])|\$(?=\()",
     ),

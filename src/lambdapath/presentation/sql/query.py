@@ -265,7 +265,9 @@ class ScoringQuery:
         if len(values) == 1 and table[0, 1:].any():
             return values[0]
         cases = [f"WHEN {x} IS NULL THEN {values.get(bins.missing, 'NULL')}"]
-        cases += [f"WHEN {x} < {sql.number(_cut(limit))} THEN {values[k]}" for k, limit in enumerate(bins.limits.tolist())]
+        cases += [
+            f"WHEN {x} < {sql.number(_cut(limit))} THEN {values[k]}" for k, limit in enumerate(bins.limits.tolist())
+        ]
         return case([*cases, f"ELSE {values[bins.n_ranges - 1]}"], depth)
 
 

@@ -1,0 +1,200 @@
+"""The lines at which a table lists a variable: its levels, its bands, or a grid of round values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import ROUND_FLOOR, Context, Decimal
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from lambdapath._support.types import Floats, Ints
+from lambdapath.inputs.encoding import Bins
+from lambdapath.inputs.encoding.steps import shortest_decimal
+from lambdapath.inputs.schema import Variable
+from lambdapath.presentation.effects import deviation_of, number_range
+from lambdapath.presentation.formatting import band_label, round_trip_digits
+from lambdapath.presentation.spreadsheet import CELL_DIGITS
+from lambdapath.results.records import Fit
+from lambdapath.results.term_effects import Distribution
+
+ROUND_STEPS = (1, 2, 5, 10)  # times a power of ten
+CENTRAL_DEVIATIONS = 3  # A grid is even within this many standard deviations of the mean.
+END_DIGITS = 2  # The end of a curve is rounded outwards, to this many more digits than the grid's step has.
+PROBES = 16  # A curve is compared with its chord at this many points in each interval, as well as at its own cuts.
+MAX_HALVINGS = 20  # of one interval of a grid
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One variable's lines in a table. Each is one of `bins`, by which the training rows are counted."""
+
+    bins: Bins
+    lines: Ints
+    # For a number, the value at which each of its ranges is evaluated. A table interpolates between them if `is_grid`.
+    points: Floats = field(default_factory=lambda: np.empty(0))
+    is_grid: bool = False
+    extends: bool = False  # whether the effect goes on as a straight line beyond the grid, or else stays constant
+    is_whole: bool = False  # whether the grid is fine enough only for whole numbers
+
+    @classmethod
+    def of_bins(cls, bins: Bins, fills_missing: bool) -> Self:
+        return cls(bins, bins.listed(fills_missing), np.append(-np.inf, bins.limits)[: bins.n_ranges])
+
+    @classmethod
+    def of_grid(cls, variable: Variable, points: Floats, fills_missing: bool, extends: bool, is_whole: bool) -> Self:
+        """A training row counts at its nearest point."""
+        middles = np.maximum((points[:-1] + points[1:]) / 2, np.nextafter(points[:-1], np.inf))
+        bins = Bins(variable, middles)
+        return cls(bins, bins.listed(fills_missing), points, True, extends, is_whole)
+
+    @property
+    def name(self) -> str:
+        return self.bins.variable.name
+
+    @property
+    def grid(self) -> list[float]:
+        """The points as they are shown. The two on either side of a jump are shown as the same value."""
+        shown = list(map(shown_cut, self.points.tolist()))
+        for k in np.flatnonzero(np.nextafter(self.points[:-1], np.inf) == self.points[1:]).tolist():
+            shown[k] = shown[k + 1]
+        return shown
+
+    @property
+    def labels(self) -> list[str | float]:
+        numbers = self.grid if self.is_grid else []
+        others = self.lines[len(numbers) :].tolist()
+        return [*numbers, *(band_label(self.bins, range(k, k + 1), rounded=False) for k in others)]
+
+    def located(self, bins: Bins, points: Floats | None = None) -> tuple[Ints, Floats]:
+        """Find each line among an effect's own bins, with its distance from the origin. Other `points` may be given."""
+        if not bins.n_ranges:
+            return self.lines, np.zeros(len(self.lines))
+        x = self.points if points is None else points
+        indices = bins.of_numbers(x)
+        distances = bins.distances(x, indices) if self.is_grid else np.zeros(len(x))
+        n_missing = len(self.lines) - len(self.points)
+        return np.append(indices, [bins.missing] * n_missing).astype(np.int64), np.append(distances, [0.0] * n_missing)
+
+    def probes(self, cuts: Floats) -> Floats:
+        """Return the values at which to measure the error of interpolation, given the cuts of the true effect."""
+        return _probes(self.points, cuts, self.is_whole) if self.is_grid else self.points
+
+    def interpolated(self, table: Floats, x: Floats) -> Floats:
+        """Read a table at `x` along its first axis. The line for a missing value stays last."""
+        if not self.is_grid:
+            return table
+        position = np.interp(x, self.points, np.arange(len(self.points)))
+        below = position.astype(np.int64)
+        share = (position - below).reshape(-1, *[1] * (table.ndim - 1))
+        between = table[below] + share * (table[(below + 1).clip(max=len(self.points) - 1)] - table[below])
+        return np.concatenate([between, table[len(self.points) :]])
+
+
+def shown_cut(cut: float) -> float:
+    """Shorten a cut to what a cell can hold. It is rounded down, so that a value equal to it stays above it."""
+    cut = shortest_decimal(cut)
+    return cut if round_trip_digits(cut) <= CELL_DIGITS else float(Context(CELL_DIGITS, ROUND_FLOOR).plus(Decimal(cut)))
+
+
+def round_step(least: float) -> Decimal:
+    """Return the smallest round step that is at least `least`."""
+    power = Decimal(10) ** math.floor(math.log10(least))
+    return next(step * power for step in ROUND_STEPS if step * power >= least * (1 - 1e-9))
+
+
+def multiples(step: Decimal, low: float, high: float) -> list[float]:
+    """List the multiples of `step` from `low` to `high`."""
+    first, last = math.ceil(Decimal(repr(low)) / step), math.floor(Decimal(repr(high)) / step)
+    return [float(k * step) for k in range(first, last + 1)]
+
+
+@dataclass(frozen=True)
+class NumberRange:
+    """Where a numeric variable's training values lie, as far as the fit recorded it."""
+
+    low: float
+    high: float
+    centre: float
+    deviation: float
+    is_whole: bool
+
+    @classmethod
+    def of(cls, fit: Fit, position: int) -> Self:
+        low, high = number_range(fit, position)
+        distribution = Distribution.of(fit, position)
+        histogram = fit.histograms.by_position.get(position)
+        is_whole = fit.schema.is_variant(position) or bool(histogram and histogram.low % 1 == 0.5 == histogram.high % 1)
+        if len(knots := distribution.bins.cuts):
+            low, high = knots[0], np.nextafter(knots[-1], -np.inf)
+        elif is_whole:  # A histogram of integers overhangs their range by half a unit.
+            low, high = math.ceil(low), math.floor(high)
+        is_whole = is_whole and low % 1 == high % 1 == 0
+        return cls(float(low), float(high), distribution.centre, deviation_of(fit, position), is_whole)
+
+    def step(self, intervals: int) -> Decimal:
+        """Return a round step that divides the central range into at most about this many intervals."""
+        low, high = self._central
+        return round_step(max((high - low) / intervals, self.is_whole) or abs(low) or 1.0)
+
+    def unit(self, intervals: int) -> float:
+        """Return the power of ten at or below the `step`."""
+        return float(Decimal(10) ** self.step(intervals).adjusted())
+
+    def base_value(self, intervals: int) -> float:
+        """Return a round value near the centre."""
+        step = self.step(intervals)
+        return float(np.clip(float(round(Decimal(self.centre) / step) * step), *self.ends(step / 10**END_DIGITS)))
+
+    def ends(self, step: Decimal) -> tuple[float, float]:
+        """Round the range outwards to multiples of `step`."""
+        low, high = (Decimal(repr(shortest_decimal(end))) / step for end in (self.low, self.high))
+        return float(math.floor(low) * step), float(math.ceil(high) * step)
+
+    def grid(self, intervals: int, extends: bool) -> list[float]:
+        """Return even steps over the central range, and the ends. A line's ends can be rounder than a curve's."""
+        step = self.step(intervals)
+        low, high = self.ends(step if extends else step / 10**END_DIGITS)
+        reach = float(step) / 2
+        inner = multiples(step, max(self._central[0] - reach, low), min(self._central[1] + reach, high))
+        return sorted({low, *inner, high if high > low or not extends else low + float(step)})
+
+    @property
+    def _central(self) -> tuple[float, float]:
+        reach = CENTRAL_DEVIATIONS * self.deviation
+        low, high = np.clip([self.centre - reach, self.centre + reach], self.low, self.high).tolist()
+        return low, high
+
+
+def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, is_whole: bool) -> Floats:
+    """Add round points to a grid until no chord is over 1 from the `curve`, which has a column for each output."""
+
+    def between(low: float, high: float, depth: int) -> list[float]:
+        ends = np.array([low, high])
+        x = _probes(ends, cuts, is_whole)
+        first, last = curve(ends)
+        error = np.abs(first + np.outer((x - low) / (high - low), last - first) - curve(x)).max(initial=0)
+        if error <= 1 or depth == MAX_HALVINGS or np.nextafter(low, np.inf) == high:
+            return []
+        middle = _roundest(low + (high - low) / 4, high - (high - low) / 4)
+        if not low < middle < high:
+            return []
+        return [*between(low, middle, depth + 1), middle, *between(middle, high, depth + 1)]
+
+    return np.union1d(points, [x for low, high in pairwise(points.tolist()) for x in between(low, high, 0)])
+
+
+def _roundest(low: float, high: float) -> float:
+    """Return the number with the fewest digits in a range. Among those, prefer a final 5, and then the middle."""
+    step = Decimal(10) ** math.ceil(math.log10(high - low))
+    while not (found := multiples(step, low, high) or multiples(step / 2, low, high)):
+        step /= 10
+    return found[(len(found) - 1) // 2]
+
+
+def _probes(points: Floats, cuts: Floats, is_whole: bool) -> Floats:
+    even = np.interp(np.arange(PROBES * (len(points) - 1) + 1) / PROBES, np.arange(len(points)), points)
+    x = np.append(even, cuts)
+    x = np.unique(x.round() if is_whole else x)
+    return x[(points[0] <= x) & (x <= points[-1])]

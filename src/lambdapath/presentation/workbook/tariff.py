@@ -1,0 +1,242 @@
+"""A model as rounded tables, with a bound on the error in η that comes from rounding and from interpolating."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.types import Floats, Ints
+from lambdapath.errors import InputError
+from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
+from lambdapath.presentation.effects import EffectList
+from lambdapath.presentation.workbook.axes import Axis, NumberRange, refined
+from lambdapath.results.model import FittedModel
+from lambdapath.results.records import Fit
+from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Effects, Shape
+
+DECIMALS = 4  # of a ratio near 1, or of an effect whose scale is 1
+MAX_TABLES_AT_DECIMALS = 20  # More tables get another decimal, since their errors add up.
+BASE_DIGITS = 6
+SLOPE_DECIMALS = 4  # A slope has this many more, since it is multiplied by many units.
+CURVE_TOLERANCE = 1e-3  # Interpolation may miss a curve by this much, on the scale of η.
+PROBE_MARGIN = 1.02  # An error may be this much larger between the values at which it was measured.
+INTERVALS = 16  # The even part of a variable's grid has at most about this many,
+PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
+MAX_LOG_RATIO = 25.0  # If an effect is larger, the tables show effects, since ratios would be unreadable.
+
+MAX_LINE_SHEETS = 40  # If there are more plain numeric variables, they share one sheet.
+MAX_SHEETS = 250
+MAX_NUMBERS = 50_000  # With its observed and fitted values, a number takes about a fifth of a millisecond to write.
+MAX_SLOPES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One variable's or interaction's effects, with an axis for each variable and a last one for the outputs."""
+
+    term: int
+    axes: tuple[Axis, ...]
+    numbers: Floats  # as they are shown
+    errors: Floats  # the largest error in η, for each output
+    base: int | None = None  # for one variable, the line at which the effect is nil
+
+    @property
+    def name(self) -> str:
+        return " × ".join(axis.name for axis in self.axes)
+
+    @property
+    def positions(self) -> list[int]:
+        return [axis.bins.variable.position for axis in self.axes]
+
+
+class SlopeTable(NamedTuple):
+    """Many plain numeric variables. Each adds its number × (x − base value) / unit, or multiplies by that power."""
+
+    positions: Ints
+    ranges: list[NumberRange]
+    base_values: Floats
+    units: Floats
+    fills: Floats
+    numbers: Floats  # (variables, outputs)
+    errors: Floats
+
+
+class Tariff:
+    """The tables of one model. Their numbers are ratios if `in_ratios`, and otherwise effects on η."""
+
+    def __init__(self, fit: Fit, model: FittedModel) -> None:
+        self.fit, self.model = fit, model
+        listed = [EffectList(fit, model, output) for output in range(fit.n_outputs)]
+        terms = np.unique(np.concatenate([outputs.effects.terms for outputs in listed]))
+        coded = {term for outputs in listed for term in outputs.effects.coded}
+        plain = np.setdiff1d(terms, list(coded))
+        many = plain if len(plain) > MAX_LINE_SHEETS else plain[:0]
+        terms = np.setdiff1d(terms, many).tolist()
+        refuse_above(MAX_SHEETS, len(terms), "sheets")
+        refuse_above(MAX_SLOPES, len(many) * fit.n_outputs, "slopes")
+
+        shapes = {j: Distribution.of(fit, j) for j in terms if j < fit.schema.n_variables}
+        self._ranges = {j: NumberRange.of(fit, j) for j in shapes if shapes[j].shape in (Shape.LINE, Shape.CURVE)}
+        self._base_values = {j: extent.base_value(INTERVALS) for j, extent in self._ranges.items()}
+        # Outputs merge their bands differently, and only the heaviest of the finest bands is a base that suits all.
+        weights = {j: _heaviest(shapes[j]) for j in shapes if fit.n_outputs > 1 and j not in self._ranges}
+        self._effects = [Effects.of(fit, model.solution, k, weights, self._base_values) for k in range(fit.n_outputs)]
+
+        # With an identity link, η is in the units of y, and the largest effect sets the scale of the rounding.
+        sizes = np.array([outputs.sizes.max(initial=0) or abs(outputs.effects.base) or 1.0 for outputs in listed])
+        self._scales = np.ones(len(sizes)) if fit.family._ratio_name or fit.family._is_classifier else sizes
+        exponents = np.floor(np.log10(self._scales)).astype(np.int64)
+        self.decimals = DECIMALS + (len(terms) > MAX_TABLES_AT_DECIMALS) - exponents
+
+        axes = {term: (self._main_axis(term),) if term in shapes else self._pair_axes(term) for term in terms}
+        size = sum(math.prod(len(axis.lines) for axis in pair) for pair in axes.values())
+        refuse_above(MAX_NUMBERS, size * fit.n_outputs, "numbers in its tables")
+        exact = {term: self._evaluated(term, axes[term]) for term in terms}
+        slopes = self._slope_table(many)
+        self.base = np.array([effects.base for effects in self._effects])
+        self.base += (slopes.base_values / slopes.units) @ slopes.numbers
+
+        parts = [*exact.values(), slopes.numbers, self.bases[np.isfinite(self.bases)]]
+        largest = max(np.abs(part).max(initial=0) for part in parts)
+        self.in_ratios = bool(fit.family._ratio_name) and largest < MAX_LOG_RATIO
+        self.tables = [self._table(term, axes[term], exact[term]) for term in terms]
+        self.slopes = self._rounded_slopes(slopes) if len(many) else None
+
+    @property
+    def bases(self) -> Floats:
+        """What the tables' effects are added to: η at the bases, less each threshold if the classes are ordered.
+
+        A survival model's is in its baseline instead.
+        """
+        if self.fit.family._predicts_survival:
+            return np.empty(0)
+        return self.model.against_thresholds(self.base[None])[0]
+
+    @property
+    def errors(self) -> Floats:
+        """The largest error in η, for each output."""
+        base_error = 10.0 ** (1 - BASE_DIGITS) / 2 if self.in_ratios else 10.0**-self.decimals / 2
+        parts = [*self.tables, *([self.slopes] if self.slopes else [])]
+        return sum((part.errors for part in parts), np.zeros(self.fit.n_outputs) + base_error)
+
+    def shown(self, effects: Floats, extra_decimals: int = 0) -> Floats:
+        """Round effects, (..., outputs), to the numbers that are shown. A small ratio keeps its significant digits."""
+        values = np.exp(effects) if self.in_ratios else effects
+        zeros = (-1 - np.floor(np.log10(values))).clip(0) if self.in_ratios else 0
+        decimals = np.broadcast_to(self.decimals + extra_decimals + zeros, values.shape).astype(np.int64)
+        rounded = map(round, values.ravel().tolist(), decimals.ravel().tolist())
+        return np.fromiter(rounded, float).reshape(values.shape) + 0.0
+
+    def slope(self, position: int) -> tuple[float, float]:
+        """Return the slope of a straight line for the first output, and a round number of units to quote it for."""
+        return self._pieces(position)[0].table.item(0, 1, 0), self._ranges[position].unit(INTERVALS)
+
+    def _as_effects(self, numbers: Floats) -> Floats:
+        return np.log(numbers) if self.in_ratios else numbers
+
+    def _pieces(self, term: int) -> dict[int, PiecewisePolynomial]:
+        """Return a term's effect on each output that it has one on."""
+        return {k: effects.coded[term].pieces for k, effects in enumerate(self._effects) if term in effects.coded}
+
+    def _cuts(self, term: int, axis: int) -> Floats:
+        return np.unique(np.concatenate([pieces.bins[axis].cuts for pieces in self._pieces(term).values()]))
+
+    def _bands(self, term: int, axis: int, finest: Bins) -> Axis:
+        bins = finest.merged(np.isin(finest.cuts, self._cuts(term, axis))) if finest.n_ranges else finest
+        return Axis.of_bins(bins, self.fit.schema.imputes)
+
+    def _main_axis(self, position: int) -> Axis:
+        runtime.check_interrupt()
+        finest = Distribution.of(self.fit, position).bins
+        if position not in self._ranges:
+            return self._bands(position, 0, finest)
+        extent = self._ranges[position]
+        # Where an interaction bands the variable, its own curve may jump. It is listed on both sides of each jump.
+        pairs = [effect.pieces for effects in self._effects for effect in effects.coded.values()]
+        margins = [bins for pieces in pairs if len(pieces.bins) > 1 for bins in pieces.bins]
+        jumps = [
+            x for bins in margins if bins.variable == finest.variable and bins.origins is None for x in bins.limits
+        ]
+        points = [*extent.grid(INTERVALS, extends=not len(finest.cuts)), self._base_values[position]]
+        points = [x for x in points if not np.isclose(x, jumps, 1e-6, 0).any()] + [
+            *jumps,
+            *np.nextafter(jumps, -np.inf),
+        ]
+        pieces = self._pieces(position)
+
+        def curve(x: Floats) -> Floats:
+            return np.hstack([part.of_numbers(x) for part in pieces.values()]) / (CURVE_TOLERANCE * self._scales)
+
+        x = refined(np.unique(points), curve, self._cuts(position, 0), extent.is_whole)
+        is_curve = len(finest.cuts) > 0
+        fills = self.fit.schema.is_imputed(position)
+        return Axis.of_grid(finest.variable, x, fills, not is_curve, extent.is_whole and is_curve)
+
+    def _pair_axes(self, term: int) -> tuple[Axis, ...]:
+        axes = []
+        for k, margin in enumerate(self.fit.encoder.interactions_by_term[term][0].margins):
+            bins, position = margin.bins, margin.variable.position
+            if bins.origins is None:
+                axes.append(self._bands(term, k, bins))
+                continue
+            extent, extends = self._ranges[position], not len(bins.cuts)
+            if not extends:
+                extent = replace(extent, low=bins.cuts.item(0), high=min(bins.cuts.item(-1), extent.high))
+            x = np.union1d(extent.grid(PAIR_INTERVALS, extends), [self._base_values[position]])
+            axes.append(Axis.of_grid(bins.variable, x, self.fit.schema.imputes, extends, is_whole=False))
+        return tuple(axes)
+
+    def _evaluated(self, term: int, axes: tuple[Axis, ...], points: list[Floats] | None = None) -> Floats:
+        """Evaluate a term at each combination of the axes' lines, or of other `points` on them."""
+        by_output = {}
+        for output, pieces in self._pieces(term).items():
+            found = list(map(Axis.located, axes, pieces.bins, points or [None] * len(axes)))
+            indices, distances = (np.meshgrid(*parts, indexing="ij") for parts in zip(*found, strict=True))
+            values = pieces.at([part.ravel() for part in indices], [part.ravel() for part in distances])
+            by_output[output] = values.reshape(indices[0].shape)
+        return np.stack([by_output.get(k, np.zeros(indices[0].shape)) for k in range(self.fit.n_outputs)], axis=-1)
+
+    def _table(self, term: int, axes: tuple[Axis, ...], exact: Floats) -> Table:
+        numbers = self.shown(exact)
+        probes = [axis.probes(self._cuts(term, k)) for k, axis in enumerate(axes)]
+        read = self._as_effects(numbers)
+        for k, (axis, x) in enumerate(zip(axes, probes, strict=True)):
+            read = axis.interpolated(read.swapaxes(0, k), x).swapaxes(0, k)
+        errors = np.abs(read - self._evaluated(term, axes, probes)).reshape(-1, self.fit.n_outputs).max(axis=0)
+        base = None
+        if len(axes) == 1:
+            effect = self._effects[0].coded[term]
+            base = axes[0].lines.searchsorted(effect.base_in(axes[0].bins)[0])  # type: ignore[union-attr]
+        return Table(term, axes, numbers, errors * PROBE_MARGIN, None if base is None else int(base))
+
+    def _slope_table(self, positions: Ints) -> SlopeTable:
+        """Tabulate exact slopes, each per power of ten near its variable's standard deviation."""
+        ranges = [NumberRange.of(self.fit, j) for j in positions.tolist()]
+        units = np.array([extent.unit(INTERVALS) for extent in ranges])
+        in_model = self.model.plain.searchsorted(positions)
+        base_values = np.array([extent.base_value(INTERVALS) for extent in ranges])
+        numbers = self.model.slopes[in_model, :, 0] * units[:, None]
+        return SlopeTable(positions, ranges, base_values, units, self.model.fills[in_model], numbers, np.empty(0))
+
+    def _rounded_slopes(self, exact: SlopeTable) -> SlopeTable:
+        numbers = self.shown(exact.numbers, SLOPE_DECIMALS)
+        places = DECIMALS + SLOPE_DECIMALS - np.log10(exact.units).round().astype(np.int64)
+        fills = np.fromiter(map(round, exact.fills.tolist(), places.tolist()), float)
+        ends = np.array([[extent.low, extent.high] for extent in exact.ranges])
+        reach = np.abs(ends - exact.base_values[:, None]).max(axis=1) / exact.units
+        errors = reach @ np.abs(self._as_effects(numbers) - exact.numbers)
+        errors += (np.abs(fills - exact.fills) / exact.units) @ np.abs(exact.numbers)
+        return exact._replace(fills=fills, numbers=numbers, errors=errors)
+
+
+def _heaviest(distribution: Distribution) -> Floats:
+    return 1.0 * (np.arange(len(distribution.bins)) == distribution.counts[0, KNOWN_BINS].argmax())
+
+
+def refuse_above(
+    limit: int, count: int, what: str, remedy: str = "Use a larger λ, or write the table of effects as CSV."
+) -> None:
+    if count > limit:
+        raise InputError(f"This model's workbook would have {count:,} {what}, and the limit is {limit:,}. {remedy}")
