@@ -121,15 +121,31 @@ def in_duckdb(query, rows):
         return database.execute(query).df()
 
 
-def in_postgres(connection, query, rows):
-    types = {"float32": "REAL", "floating": "DOUBLE PRECISION", "integer": "BIGINT", "boolean": "BOOLEAN"}
-    columns = []
+def column_types(rows):
+    types = {"float32": "FLOAT4", "floating": "DOUBLE PRECISION", "integer": "BIGINT", "boolean": "BOOLEAN"}
     for name, values in rows.items():
         kind = "float32" if values.dtype == np.float32 else pd.api.types.infer_dtype(values.dropna().tolist())
-        columns.append(f"{sql.Identifier(name).as_string()} {types.get(kind, 'TEXT')}")
+        yield name, types.get(kind, "TEXT")
+
+
+def plain_rows(rows):
+    return list(rows.astype(object).where(rows.notna(), None).itertuples(index=False, name=None))
+
+
+def in_postgres(connection, query, rows):
+    columns = [f"{sql.Identifier(name).as_string()} {kind}" for name, kind in column_types(rows)]
     connection.execute(f"DROP TABLE IF EXISTS data; CREATE TABLE data ({', '.join(columns)})")
     with connection.cursor().copy("COPY data FROM STDIN") as copy:
-        for row in rows.astype(object).where(rows.notna(), None).itertuples(index=False):
+        for row in plain_rows(rows):
             copy.write_row(row)
     found = connection.execute(query)
     return pd.DataFrame(found.fetchall(), columns=[column.name for column in found.description])
+
+
+def in_mariadb(connection, query, rows):
+    columns = [f"`{name.replace('`', '``')}` {kind}" for name, kind in column_types(rows)]
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE OR REPLACE TABLE data ({', '.join(columns)})")
+        cursor.executemany(f"INSERT INTO data VALUES ({', '.join(['%s'] * len(columns))})", plain_rows(rows))
+        cursor.execute(query)
+        return pd.DataFrame(list(cursor.fetchall()), columns=[column[0] for column in cursor.description])

@@ -17,6 +17,7 @@ import pytest
 import scipy.sparse as sp
 from exported_models import in_duckdb, in_sqlite, predict_from_table, response
 from oracle import FAMILIES, SHARED_NORM, SURVIVAL, close
+from workbook_reader import apply_workbook, read_sheets
 
 import lambdapath as lp
 
@@ -237,8 +238,16 @@ def test_every_export_reproduces_predict(case, seed, tmp_path):
             filled = row | {name: fill for name, fill in filled.items() if pd.isna(row[name])}
             assert by_the_equation(block, filled) == pytest.approx(link[i, k], abs=1e-7)
 
-    scored = (in_sqlite if seed % 2 else in_duckdb)(cv.to_sql(at), rows)
+    scored = (in_sqlite if seed % 2 else in_duckdb)(
+        cv.to_sql(at, dialect=[None, "sqlite", "duckdb", None][seed % 4]), rows
+    )
     close(scored.iloc[:, -mean[0].size :].to_numpy(float).reshape(mean.shape), mean, 1e-9)
+    cv.to_workbook(tmp_path / "model.xlsx", at)
+    read, allowed = apply_workbook(tmp_path / "model.xlsx", rows)
+    errors = read + offset - link
+    if "Base value" not in str(read_sheets(tmp_path / "model.xlsx")["Summary"]) or read.shape != link.shape:
+        errors -= (errors.max(axis=0) + errors.min(axis=0)) / 2  # The constant is in a baseline or in the thresholds.
+    assert (np.abs(errors) <= allowed).all()
     cv.save(tmp_path / "model.json")
     for copy in (lp.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(cv))):
         np.testing.assert_array_equal(copy.predict(rows, at), mean)
@@ -250,6 +259,8 @@ def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
     file = (tmp_path / "file",)
     arguments = dict.fromkeys(["report", "save", "to_score_file"], file)
     arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival", "incidence"], (rows,))
+    arguments = dict.fromkeys(["report", "save", "to_score_file"], file) | {"to_workbook": (tmp_path / "model.xlsx",)}
+    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival"], (rows,))
     refused = dict.fromkeys(["relativities", "plot_relativities"], kind not in LOG_LINKS)
     refused |= {"survival": kind != "efron", "predict_interval": kind not in ("gaussian", "responses")}
     refused |= {"criteria": kind == "tweedie", "to_score_file": True, "plot_genome": True}

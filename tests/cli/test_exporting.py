@@ -8,6 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from workbook_reader import apply_workbook
 
 import lambdapath as lp
 
@@ -32,9 +33,22 @@ def test_effects_and_sql_use_the_rule_in_at(run, cv):
     assert "WHEN '=SUM(A1)' THEN" in Path("model.sql").read_text()
 
     assert run(f"fit {FIT} --at 0.001 --effects effects.xlsx").status == 0
-    cells = {cell.value: cell.data_type for cell in openpyxl.load_workbook("effects.xlsx").active["B"]}
+    cells = {cell.value: cell.data_type for cell in openpyxl.load_workbook("effects.xlsx")["area"]["A"]}
     assert cells["=SUM(A1)"] == "s"
-    np.testing.assert_allclose(pd.read_excel("effects.xlsx")["effect"], cv.effects(0.001)["effect"], atol=1e-4)
+    rows = pd.read_csv("data.csv").assign(years=1)
+    eta, allowed = apply_workbook("effects.xlsx", rows)
+    np.testing.assert_allclose(eta[:, 0], cv.predict(rows, 0.001, "link"), atol=allowed[0] + 1e-4)
+
+
+def test_a_saved_model_is_exported_with_its_times(run, save, staff):
+    save(staff.assign(left=np.arange(150) % 3 > 0).to_csv(index=False))
+    flags = "--times 40000,50000 --dialect mysql --unseen average --table hr.staff --keep age,grade --sql"
+    assert run(f"cv data.csv --target salary,left --family cox --model m.json {flags} first.sql").status == 0
+    assert run(f"export m.json --effects risk.xlsx {flags} second.sql").status == 0
+    options = {"dialect": "mysql", "unseen": "average", "keep": ["age", "grade"], "times": [4e4, 5e4]}
+    expected = lp.load("m.json").to_sql(table=("hr", "staff"), **options) + "\n"
+    assert Path("first.sql").read_text("utf-8") == Path("second.sql").read_text("utf-8") == expected
+    assert pd.read_excel("risk.xlsx", "Baseline", header=3)["Time"].tolist() == [4e4, 5e4]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +58,11 @@ def test_effects_and_sql_use_the_rule_in_at(run, cv):
         (f"fit {FIT} --sql model.sql --at min", "needs no folds"),
         (f"fit {FIT} --at 0.1", "--at is for"),
         (f"cv {FIT} --effects effects.doc", ".xlsx"),
+        (f"cv {FIT} --sql model.sql --dialect oracle", "--dialect must be one of 'duckdb', 'sqlite'"),
+        (f"cv {FIT} --dialect mysql", "--dialect is for --sql"),
+        (f"cv {FIT} --sql model.sql --unseen warn", "--unseen must be one of 'error', 'average'"),
+        (f"cv {FIT} --effects effects.csv --times 1", "--times is for"),
+        ("export m.json", "Name a file to write"),
         (f"cv {FIT} --effects data.csv", "part of the input"),
     ],
 )

@@ -79,4 +79,6 @@ def mariadb(program):
             return pymysql.connect(host="127.0.0.1", port=port, user="tester")
 
         with serving(command, run_options, connect, pymysql.OperationalError) as connection:
+            connection.query("CREATE DATABASE scoring CHARACTER SET utf8mb4")
+            connection.select_db("scoring")
             yield connection

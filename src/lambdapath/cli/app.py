@@ -22,7 +22,9 @@ from lambdapath.cli.messages import note, print_problem
 from lambdapath.cli.options import LibraryFlags, library_options
 from lambdapath.cli.outputs import (
     PANEL,
+    UNSEEN_HELP,
     DisplayFlags,
+    ExportFlags,
     JsonFlag,
     OutputFlags,
     assessment_record,
@@ -34,7 +36,6 @@ from lambdapath.cli.overlap import refuse_shared_people
 from lambdapath.cli.parsing import option, parse_numbers, possible_names, split_names, with_groups
 from lambdapath.cli.predicting import (
     ABSENT_HELP,
-    UNSEEN_HELP,
     AbsentFlag,
     GammaFlag,
     ModelFile,
@@ -52,7 +53,6 @@ from lambdapath.errors import Argument, InputError
 from lambdapath.families import BUILT_IN
 from lambdapath.inputs.arguments import choice, number
 from lambdapath.inputs.diagnostics import as_float
-from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.options import (
     FIT_GROUPS,
     AssessOptions,
@@ -80,6 +80,9 @@ StabilityFlags = Annotated[LibraryFlags, library_options(StabilityOptions, *FIT_
 InferFlags = Annotated[
     LibraryFlags,
     library_options(InferOptions, *FIT_GROUPS, without=NOT_FOR_INFER, families=INFER_FAMILIES, adaptive=False),
+]
+SavedAtFlag = Annotated[
+    str | None, typer.Option(help="A rule such as min or 1se, or a λ on the grid. By default, the model's rule.")
 ]
 ReportFlag = Annotated[Path | None, option("Write the model's HTML report, with these scores in it.", PANEL, "FILE")]
 
@@ -110,28 +113,26 @@ def cv(
         list[str] | None, option("The test set's covariates, if they are not in --covar.", TEST_PANEL, "FILE")
     ] = None,
     absent: Annotated[str | None, option(ABSENT_HELP, TEST_PANEL, "WORD")] = None,
-    times: Annotated[list[str] | None, option(BRIER_TIMES_HELP, TEST_PANEL, "NUMBERS")] = None,
     by: Annotated[list[str] | None, option(BY_HELP, TEST_PANEL, "COLUMNS")] = None,
-    unseen: Annotated[str | None, option(UNSEEN_HELP, TEST_PANEL, "WORD")] = None,
 ) -> None:
     """Fit a path, and choose λ by cross-validation."""
     at = read_rule(at, "at")
     for_genotypes = {"test_bfile": test_bfile, "test_covar": test_covar, "absent": absent}
-    for name, value in ({"times": times, "by": by, "unseen": unseen} | for_genotypes).items():
+    for name, value in ({"by": by} | for_genotypes).items():
         if value and test is None:
             raise InputError(Argument(name), " is for --test.")
         if value and name in for_genotypes and not reading.bfile:
             raise InputError(Argument(name), " is for --bfile.")
-    model_choice = {"at": at, "gamma": None, "unseen": choice(unseen or "error", "unseen", UNSEEN_CHOICES)}
+    model_choice = {"at": at, "gamma": None, "unseen": outputs.unseen or "error"}
     model_choice["absent"] = choice(absent or "error", "absent", ABSENT_CHOICES)
-    brier_times = parse_numbers(times or [], "times")
+    brier_times = parse_numbers(outputs.times or [], "times")
     # The test file takes its number format and missing-value markers from the model, so it may be of another file type.
     test_reading = replace(reading, **dict.fromkeys(VALUE_OPTIONS))  # type: ignore[arg-type]
     values = {name: value for name in VALUE_OPTIONS if (value := getattr(reading, name))}
     test_reading = replace(
         test_reading, bfile=test_bfile or reading.bfile, covar=test_covar or reading.covar, remembered=values
     )
-    outputs.check(reading, data, *([test, *test_reading.other_inputs] if test else []))
+    outputs.check(reading, data, *([test, *test_reading.other_inputs] if test else []), has_test=bool(test))
     # Open the test files first, so that a wrong file name does not waste a fit.
     test_source = open_source(test, test_reading, possible_names(columns.target)) if test else None
     if test_source:
@@ -240,9 +241,7 @@ def evaluate(
     data: DataPath,
     display: DisplayFlags,
     reading: ReadingFlags,
-    at: Annotated[
-        str | None, typer.Option(help="A rule such as min or 1se, or a λ on the grid. By default, the model's rule.")
-    ] = None,
+    at: SavedAtFlag = None,
     gamma: GammaFlag = None,
     times: Annotated[list[str] | None, typer.Option(help=BRIER_TIMES_HELP, metavar="NUMBERS")] = None,
     subjects: Annotated[
@@ -264,6 +263,15 @@ def evaluate(
     display.deliver(assessment, assessment_record)
     if report:
         _write_report(result, report, model_choice["at"], gamma, assessment)
+
+
+def export(model: ModelFile, outputs: ExportFlags, at: SavedAtFlag = None, gamma: GammaFlag = None) -> None:
+    """Write a saved model as a workbook, a table of effects, SQL or a report."""
+    if not outputs.files:
+        raise InputError("Name a file to write, with --effects, --sql, --report, --plot or --score-file.")
+    outputs.check_files([str(model)])
+    result = load_model(model)
+    outputs.write(result, resolve_at(result, at), gamma)
 
 
 def stability(
@@ -300,7 +308,7 @@ def _write_report(result: Any, file: Path, at: Any, gamma: float | None, assessm
     note(f"Saved the report to {file}")
 
 
-COMMANDS = (demo, cv, each, fit, predict, assess, evaluate, stability, infer)
+COMMANDS = (demo, cv, each, fit, predict, export, assess, evaluate, stability, infer)
 
 app = typer.Typer(
     help="Fast, certified lasso, ridge and elastic-net paths.",

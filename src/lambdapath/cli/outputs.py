@@ -17,15 +17,21 @@ from lambdapath._support.files import check_writable, replacing
 from lambdapath.api.assessment import Assessment, Stability
 from lambdapath.api.result import fit_of
 from lambdapath.cli.messages import note
-from lambdapath.cli.parsing import option
+from lambdapath.cli.parsing import option, parse_numbers, split_names
 from lambdapath.cli.reading import ReadingFlags
 from lambdapath.cli.reading.containers import archive_of
 from lambdapath.cli.reading.recognition import format_of_name
 from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.arguments import choice
+from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.presentation.formatting import counted, printable
+from lambdapath.presentation.sql import DIALECTS, SQL_UNSEEN_CHOICES
 from lambdapath.presentation.tables import coefficients_by_rule
 
-PANEL = "Output"
+PANEL, SQL_PANEL = "Output", "SQL"
+TIMES_HELP = "For survival: the times at which a test file is scored, and the query and the workbook give risks."
+UNSEEN_HELP = "What to do with a level that the model has not seen: error, average or warn."
+DIALECT_HELP = f"The database: {', '.join(DIALECTS)}. By default, any of the first three."
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 DOTS_PER_INCH = 150
 
@@ -34,18 +40,25 @@ PlotFlag = Annotated[Path | None, option("Save the figure, as PNG, PDF or SVG.",
 
 
 @dataclass(frozen=True)
-class OutputFlags:
-    """What to print for a fit, and which files to write."""
+class ExportFlags:
+    """Which files to write from a fitted model."""
 
-    model: Annotated[Path | None, option("Save the model, as JSON.", PANEL, "FILE")] = None
     report: Annotated[Path | None, option("Write an interactive HTML report.", PANEL, "FILE")] = None
     plot: PlotFlag = None
-    effects: Annotated[Path | None, option("Write the model as a table of effects: CSV or xlsx.", PANEL, "FILE")] = None
-    sql: Annotated[Path | None, option('Write a SELECT that predicts for a table named "data".', PANEL, "FILE")] = None
-    score_file: Annotated[
-        Path | None, option("With --bfile: write the variants' weights for plink2 --score.", PANEL, "FILE")
+    effects: Annotated[
+        Path | None, option("Write the model as a table of effects (CSV) or as a workbook (xlsx).", PANEL, "FILE")
     ] = None
-    json: JsonFlag = False
+    score_file: Annotated[
+        Path | None, option("For genotypes: write the variants' weights for plink2 --score.", PANEL, "FILE")
+    ] = None
+    times: Annotated[list[str] | None, option(TIMES_HELP, PANEL, "NUMBERS")] = None
+    unseen: Annotated[str | None, option(UNSEEN_HELP, PANEL, "WORD")] = None
+    sql: Annotated[Path | None, option("Write a SELECT that predicts each row of a table.", SQL_PANEL, "FILE")] = None
+    dialect: Annotated[str | None, option(DIALECT_HELP, SQL_PANEL, "WORD")] = None
+    table: Annotated[str | None, option("The table, as NAME or SCHEMA.NAME. By default, data.", SQL_PANEL, "NAME")] = (
+        None
+    )
+    keep: Annotated[list[str] | None, option("Columns to copy to the result.", SQL_PANEL, "COLUMNS")] = None
 
     @property
     def files(self) -> dict[str, Path]:
@@ -55,10 +68,12 @@ class OutputFlags:
     def needs_one_model(self) -> bool:
         return bool(self.effects or self.sql or self.score_file)
 
-    def check(self, reading: ReadingFlags, *inputs: str) -> None:
+    @property
+    def _has_workbook(self) -> bool:
+        return self.effects is not None and self.effects.suffix.lower() == ".xlsx"
+
+    def check_files(self, inputs: list[str], has_test: bool = False) -> None:
         """Check the output files. Call this before any work, so that a bad name does not waste a fit."""
-        if self.score_file and not reading.bfile:
-            raise InputError(Argument("score_file"), " is for ", Argument("bfile"), ".")
         if self.plot and self.plot.suffix.lower() not in FIGURE_SUFFIXES:
             raise InputError(Argument("plot"), " must be a .png, .pdf or .svg file.")
         if self.effects:
@@ -71,7 +86,57 @@ class OutputFlags:
                     Argument(name), f" writes plain text, but the name {file} says that it is {claimed}. Choose "
                     "another ending."
                 )  # fmt: skip
-        check_outputs([*inputs, *reading.other_inputs], list(self.files.values()))
+        for name in ("dialect", "table", "keep"):
+            if getattr(self, name) is not None and not self.sql:
+                raise InputError(Argument(name), " is for --sql.")
+        if self.times and not (has_test or self.sql or self._has_workbook):
+            raise InputError(Argument("times"), " is for --test, --sql or a workbook in --effects.")
+        if self.unseen and not (has_test or self.sql):
+            raise InputError(Argument("unseen"), " is for --test or --sql.")
+        choice(self.unseen or "error", "unseen", UNSEEN_CHOICES if has_test else SQL_UNSEEN_CHOICES)
+        if self.dialect is not None:
+            choice(self.dialect, "dialect", DIALECTS)
+        parse_numbers(self.times or [], "times")
+        check_outputs(inputs, list(self.files.values()))
+
+    def write(self, result: Any, at: Any, gamma: float | None = None, tested: Assessment | None = None) -> None:
+        times = parse_numbers(self.times or [], "times") or None
+        if self.report:
+            result.report(self.report, at, gamma=gamma, assessment=tested)
+        if self._has_workbook:
+            result.to_workbook(self.effects, at, gamma=gamma, times=times)
+        elif self.effects:
+            import pyarrow as pa
+
+            from lambdapath.cli.writing import write_table
+
+            table = pa.Table.from_pandas(result.effects(at, gamma=gamma), preserve_index=False)
+            write_table([table], self.effects, missing="")  # Unused cells are blank, since a level may be called NA.
+        if self.sql:
+            unseen = "error" if self.unseen in (None, "error") else "average"  # A query cannot warn.
+            options = {"keep": split_names(self.keep), "dialect": self.dialect, "unseen": unseen, "times": times}
+            query = result.to_sql(at, (self.table or "data").split("."), gamma=gamma, **options)
+            with replacing(self.sql) as draft:
+                draft.write_text(query + "\n", "utf-8", newline="")
+        if self.score_file:
+            result.to_score_file(self.score_file, at, gamma=gamma)
+        if self.plot:
+            save_figure(result, self.plot)
+        for name, file in self.files.items():
+            note(f"Saved the {name.replace('_', ' ')} to {file}")
+
+
+@dataclass(frozen=True)
+class OutputFlags(ExportFlags):
+    """What to print for a fit, and which files to write."""
+
+    model: Annotated[Path | None, option("Save the model, as JSON.", PANEL, "FILE")] = None
+    json: JsonFlag = False
+
+    def check(self, reading: ReadingFlags, *inputs: str, has_test: bool = False) -> None:
+        if self.score_file and not reading.bfile:
+            raise InputError(Argument("score_file"), " is for ", Argument("bfile"), ".")
+        self.check_files([*inputs, *reading.other_inputs], has_test)
 
     def deliver(self, result: Any, at: Any = None, test: Callable[[], Assessment] | None = None) -> None:
         """Print and write everything. The model is saved first, so that a bad file in `test` does not lose the fit."""
@@ -82,24 +147,7 @@ class OutputFlags:
             print(as_json(result, tested), flush=True)
         else:
             print(summary(result) + (f"\n\n{tested!r}" if tested else ""), flush=True)
-        if self.report:
-            result.report(self.report, at, assessment=tested)
-        if self.effects:
-            import pyarrow as pa
-
-            from lambdapath.cli.writing import write_table
-
-            # Unused cells are blank, since a level may be called NA.
-            write_table([pa.Table.from_pandas(result.effects(at), preserve_index=False)], self.effects, missing="")
-        if self.sql:
-            with replacing(self.sql) as draft:
-                draft.write_text(result.to_sql(at) + "\n", "utf-8", newline="")
-        if self.score_file:
-            result.to_score_file(self.score_file, at)
-        if self.plot:
-            save_figure(result, self.plot)
-        for name, file in self.files.items():
-            note(f"Saved the {name.replace('_', ' ')} to {file}")
+        self.write(result, at, tested=tested)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import typer
 import lambdapath as lp
 from lambdapath.api.result import fit_of, variables_in_use
 from lambdapath.cli.messages import format_problem, note
-from lambdapath.cli.outputs import check_outputs
+from lambdapath.cli.outputs import UNSEEN_HELP, check_outputs
 from lambdapath.cli.parsing import option, parse_numbers, possible_names, split_names
 from lambdapath.cli.reading import ColumnKind, DataFile, ReadingFlags, open_source
 from lambdapath.cli.reading.source import GENOTYPES_PANEL, NA, on_lines
@@ -29,7 +29,6 @@ from lambdapath.inputs.sources import covariate_table
 from lambdapath.presentation.formatting import format_number
 from lambdapath.selection.rules import RULES
 
-UNSEEN_HELP = "What to do with a level that the model has not seen: error, average or warn."
 ModelFile = Annotated[Path, typer.Argument(help="A file that --model saved.")]
 GammaFlag = Annotated[
     float | None, typer.Option(help="For a relaxed fit: 1 is the penalized fit, and 0 is its unpenalized refit.")

@@ -165,6 +165,14 @@ class Equation:
         prediction = fit.family._describe_prediction(response_name(fit), fit.schema.classes)
         mean = link.words if link else f"{type(fit.family).__name__}.mean(η)"
         remarks = [f"{capitalized(prediction)} is {mean}."]
+        if (thresholds := self._model.thresholds) is not None:
+            cuts = [self._number(cut, 1.0, 1.0) for cut in thresholds.tolist()]
+            listed = "; ".join(
+                f"t = {cut} for {label}" for cut, label in zip(cuts, fit.prediction_labels, strict=False)
+            )
+            remarks = [
+                f"The chance that {response_name(fit)} is in a class or below is 1 / (1 + exp(η - t)): {listed}."
+            ]
         if has_conditions:
             remarks.append("A condition in square brackets is 1 where it holds, and 0 elsewhere.")
         plain = {j for effects in self._effects for j in effects.terms.tolist() if j not in effects.coded}

@@ -1,4 +1,4 @@
-"""A survival model's baseline at chosen times, from which the equation, the SQL and the workbook give absolute risks."""
+"""A survival model's baseline at chosen times, from which the exports give absolute risks."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +35,7 @@ class Baseline:
             passed = totals["times"][events].searchsorted(reached, "right")
             hazards[:] = np.append(-np.inf, totals["fitted"][events])[passed]
         log_hazards[times > follow_up[:, None] * (1 + TIE_SHARE)] = np.nan
-        return cls(getattr(family, "_curve_name", "survival"), times, log_hazards)
+        return cls(family._curve_name, times, log_hazards)
 
     @property
     def link(self) -> InverseLink:

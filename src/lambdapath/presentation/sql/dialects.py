@@ -151,7 +151,8 @@ class SqlWriter:
 
     def result_name(self, name: str) -> str:
         """Return the nearest name that the database allows for a new column."""
-        return self.truncated(re.sub(self.dialect.illegal_in_results, "_", self.truncated(name)))
+        illegal = "|".join(filter(None, [self.dialect.illegal_in_results, self.dialect.unsafe_in_names]))
+        return re.sub(illegal, "_", self.truncated(name))
 
     def truncated(self, name: str) -> str:
         return name.encode()[: self.dialect.max_name_bytes].decode(errors="ignore")

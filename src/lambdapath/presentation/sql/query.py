@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,6 +65,12 @@ class ScoringQuery:
             shares = {f"share_{k}": self._inverse_link(link, f"({eta} - largest)") for k, eta in enumerate(etas)}
             query = self._adding(self._adding(query, shares), {"total": _sum(list(shares))})
             results, ranked = [f"{share} / total" for share in shares], etas
+        elif self.model.thresholds is not None and self.kind != "link":
+            cuts = map(sql.number, self.model.thresholds.clip(-ALMOST_INFINITE, ALMOST_INFINITE))
+            above = {f"above_{k}": self._inverse_link(link, f"(eta_0 - {cut})") for k, cut in enumerate(cuts)}
+            chances = {f"chance_{k}": f"{a} - {b}" for k, (a, b) in enumerate(pairwise(["1", *above, "0"]))}
+            query = self._adding(self._adding(query, above), chances)
+            results = ranked = list(chances)
         else:
             factor = "exposure * " if "exposure" in carried else ""
             results, ranked = [factor + self._inverse_link(link, eta) for eta in etas], []
@@ -71,7 +78,7 @@ class ScoringQuery:
         outputs = dict(zip(self.keep, self._kept, strict=True))
         added = {}
         if ranked:
-            added["prediction"] = _of_largest(ranked, [sql.text(str(label)) for label in self.fit.output_labels])
+            added["prediction"] = _of_largest(ranked, [sql.text(str(label)) for label in self.fit.prediction_labels])
         added |= dict(zip(names, results, strict=True))
         if baseline := self.baseline:
             for k, name in enumerate(baseline.column_names):
@@ -97,7 +104,7 @@ class ScoringQuery:
 
     def _prediction_names(self) -> list[str]:
         """Name the prediction columns. They are numbered if a database could not tell the labels apart."""
-        labels = self.fit.output_labels
+        labels = self.fit.output_labels if self.kind == "link" else self.fit.prediction_labels
         if len(labels) == 1:
             return ["prediction"]
         names = [self.sql.result_name(f"prediction_{label}") for label in labels]

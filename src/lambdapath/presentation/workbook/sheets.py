@@ -143,7 +143,8 @@ class Workbook:
             return f"The result is {family._describe_ratio(*subject)}. The chance is odds / (1 + odds)."
         if in_ratios or link is IDENTITY:
             return f"The result is {prediction}."
-        return f"The result is η. {capitalized(prediction)} is {link.words if link else f'{type(family).__name__}.mean(η)'}."
+        mean = link.words if link else f"{type(family).__name__}.mean(η)"
+        return f"The result is η. {capitalized(prediction)} is {mean}."
 
     def _precision_rows(self) -> list[Row]:
         tariff = self._tariff
@@ -296,7 +297,7 @@ class Workbook:
             f"{capitalized(baseline.curve)} at the base": _rounded(chances, MEAN_DIGITS),
         }
         chance = "of surviving beyond a time is " if is_survival else "of the event by a time is 1 − "
-        note = f"The chance {chance}exp(−r × cumulative hazard), where r is the {self._fit.family._ratio_name} against the base."
+        note = f"The chance {chance}exp(−r × cumulative hazard), where r comes from the steps in the summary."
         sheet = _table_sheet(BASELINE, f"Baseline {baseline.curve}", [note], _table_rows(labels, columns), len(labels))
         if strata is None and len(time) > 1:
             x_range = 0.0, baseline.times.max().item()
