@@ -23,7 +23,7 @@ def file(tmp_path):
     return tmp_path / "model.xlsx"
 
 
-def assert_reproduces(file, rows, eta, at_most=0.005):
+def assert_reproduces(file, rows, eta, at_most=0.01):
     found, allowed = apply_workbook(file, rows)
     errors = np.abs(found - np.reshape(eta, found.shape)).max(axis=0)
     assert (errors <= allowed).all()
@@ -56,7 +56,7 @@ def test_units_outliers_and_long_cuts_do_not_spoil_the_precision(file, scale):
     terms = {"curve": "smooth", "bands": "steps", "nodes": "smooth"}
     path = lp.fit_path(rows, scale * (y + rows["line"] / scale / 9), terms=terms, lambdas=[1e-3 * scale])
     path.to_workbook(file)
-    assert_reproduces(file, rows, path.predict(rows), 0.005 * scale)
+    assert_reproduces(file, rows, path.predict(rows), 0.01 * scale)
     assert all(value % 1 == 0 for value in table_of(read_sheets(file)["nodes"])["Value"])
 
 

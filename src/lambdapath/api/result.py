@@ -1117,8 +1117,8 @@ class Result:
         >>> lp.fit_path(cars, "claims", family="poisson", lambdas=[0.1]).to_workbook("tariff.xlsx")
         >>> pd.read_excel("tariff.xlsx", "area", header=3).iloc[:, :4]
           Level  Relativity  Rows  Observed
-        0  city      1.0000     2         4
-        1  town      0.5451     1         2
+        0  city       1.000     2         4
+        1  town       0.545     1         2
         """
         from lambdapath import __version__
         from lambdapath.presentation.workbook.sheets import Workbook

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lambdapath.errors import InputError
-from lambdapath.presentation.formatting import COLOURS, printable
+from lambdapath.presentation.formatting import COLOURS, PALE, printable
 
 # The limits of a spreadsheet.
 SHEET_ROWS = 2**20 - 1  # below the header
@@ -31,6 +31,7 @@ DARK, TINT, RULE = "1F3864", "DDE6F3", "808080"
 LINE_POINTS = 15  # the height of a line of text
 CHART_CENTIMETRES = (15.0, 7.5)
 CHART_ROWS = 15
+MARGIN_INCHES = 0.5
 
 
 class Cell(NamedTuple):
@@ -113,10 +114,10 @@ def _styles() -> list[Any]:
         return NamedStyle(name, Font(**{"name": "Calibri", "size": 11} | font), **look)
 
     def heading(name: str, side: str) -> Any:
-        alignment = Alignment(side, "center", wrap_text=True)
-        return style(name, {"bold": True, "color": "FFFFFF"}, fill=PatternFill("solid", DARK), alignment=alignment)
+        look = {"fill": PatternFill("solid", DARK), "alignment": Alignment(side)}
+        return style(name, {"bold": True, "color": "FFFFFF"}, **look)
 
-    left, tinted = Alignment("left", "top"), PatternFill("solid", TINT)
+    left, tinted = Alignment("left"), PatternFill("solid", TINT)
     return [
         style("sheet title", {"bold": True, "size": 15, "color": DARK}),
         style("section", {"bold": True, "size": 12, "color": DARK}),
@@ -173,6 +174,7 @@ def _lay_out(page: Any, sheet: Sheet) -> None:
     page.page_setup.fitToHeight = 0  # A sheet is one page wide, and as many long as it needs.
     page.page_setup.paperSize = 9  # A4
     page.page_setup.orientation = "landscape" if sheet.is_landscape else "portrait"
+    page.page_margins.left = page.page_margins.right = page.page_margins.top = MARGIN_INCHES
     page.oddFooter.left.text, page.oddFooter.right.text = "&A", "Page &P of &N"
     for k, chart in enumerate(sheet.charts):
         corner = f"{get_column_letter(len(sheet.widths) + 2)}{chart.heading_row + 1 + k * CHART_ROWS}"
@@ -182,6 +184,7 @@ def _lay_out(page: Any, sheet: Sheet) -> None:
 def _drawn(page: Any, chart: Chart) -> Any:
     from openpyxl.chart import LineChart, Reference, ScatterChart, Series
     from openpyxl.chart.shapes import GraphicalProperties
+    from openpyxl.drawing.line import LineProperties
 
     drawn = ScatterChart() if chart.x_range else LineChart()
     x = Reference(page, 1, chart.heading_row + 1, 1, chart.last_row)
@@ -189,11 +192,15 @@ def _drawn(page: Any, chart: Chart) -> Any:
         y = Reference(page, column, chart.heading_row, column, chart.last_row)
         series = Series(y, x if chart.x_range else None, title_from_data=True)
         series.smooth = False
-        series.graphicalProperties.solidFill = series.graphicalProperties.line.solidFill = colour[1:]
+        series.graphicalProperties.line.solidFill = colour[1:]
         series.graphicalProperties.line.width = 19_050  # 1.5 points
         series.marker.symbol, series.marker.size = "circle", 5
         series.marker.graphicalProperties = GraphicalProperties(solidFill=colour[1:])
         drawn.series.append(series)
+    if len(chart.columns) > 1:  # The first is drawn as larger points, which the second cannot hide.
+        drawn.series[0].graphicalProperties = GraphicalProperties(ln=LineProperties(noFill=True))
+        drawn.series[0].marker.size = 9
+    drawn.y_axis.majorGridlines.spPr = GraphicalProperties(ln=LineProperties(solidFill=PALE[1:]))
     if chart.x_range:
         drawn.x_axis.scaling.min, drawn.x_axis.scaling.max = chart.x_range
         drawn.x_axis.majorGridlines, drawn.y_axis.crosses = None, "min"

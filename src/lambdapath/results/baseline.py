@@ -26,7 +26,7 @@ class Baseline:
     @classmethod
     def of(cls, family: Family, totals: FitTotals, times: Floats) -> "Baseline":
         follow_up = totals["follow_up"]
-        check_follow_up(times, follow_up, follow_up.argmax(keepdims=True), "the training rows")
+        check_follow_up(times, follow_up, follow_up.argmax(0, keepdims=True), "the training rows")
         log_hazards = np.empty((len(follow_up), len(times)))
         ends = totals["strata"].searchsorted(np.arange(len(follow_up) + 1))
         reached = times + TIE_SHARE * totals["times"].max()

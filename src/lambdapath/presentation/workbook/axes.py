@@ -21,7 +21,7 @@ from lambdapath.results.term_effects import Distribution
 
 ROUND_STEPS = (1, 2, 5, 10)  # times a power of ten
 CENTRAL_DEVIATIONS = 3  # A grid is even within this many standard deviations of the mean.
-END_DIGITS = 2  # The end of a curve is rounded outwards, to this many more digits than the grid's step has.
+END_STEP = Decimal("0.01")  # The ends of a curve are rounded outwards, to about this share of the grid's step.
 PROBES = 16  # A curve is compared with its chord at this many points in each interval, as well as at its own cuts.
 MAX_HALVINGS = 20  # of one interval of a grid
 
@@ -67,11 +67,10 @@ class Axis:
         others = self.lines[len(numbers) :].tolist()
         return [*numbers, *(band_label(self.bins, range(k, k + 1), rounded=False) for k in others)]
 
-    def located(self, bins: Bins, points: Floats | None = None) -> tuple[Ints, Floats]:
-        """Find each line among an effect's own bins, with its distance from the origin. Other `points` may be given."""
+    def located(self, bins: Bins, x: Floats) -> tuple[Ints, Floats]:
+        """Find each line among an effect's own bins, with its distance from the origin. A number's lines are at `x`."""
         if not bins.n_ranges:
             return self.lines, np.zeros(len(self.lines))
-        x = self.points if points is None else points
         indices = bins.of_numbers(x)
         distances = bins.distances(x, indices) if self.is_grid else np.zeros(len(x))
         n_missing = len(self.lines) - len(self.points)
@@ -145,7 +144,7 @@ class NumberRange:
     def base_value(self, intervals: int) -> float:
         """Return a round value near the centre."""
         step = self.step(intervals)
-        return float(np.clip(float(round(Decimal(self.centre) / step) * step), *self.ends(step / 10**END_DIGITS)))
+        return float(np.clip(float(round(Decimal(self.centre) / step) * step), *self.ends(_fine(step))))
 
     def ends(self, step: Decimal) -> tuple[float, float]:
         """Round the range outwards to multiples of `step`."""
@@ -155,7 +154,7 @@ class NumberRange:
     def grid(self, intervals: int, extends: bool) -> list[float]:
         """Return even steps over the central range, and the ends. A line's ends can be rounder than a curve's."""
         step = self.step(intervals)
-        low, high = self.ends(step if extends else step / 10**END_DIGITS)
+        low, high = self.ends(step if extends else _fine(step))
         reach = float(step) / 2
         inner = multiples(step, max(self._central[0] - reach, low), min(self._central[1] + reach, high))
         return sorted({low, *inner, high if high > low or not extends else low + float(step)})
@@ -183,6 +182,10 @@ def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, is_
         return [*between(low, middle, depth + 1), middle, *between(middle, high, depth + 1)]
 
     return np.union1d(points, [x for low, high in pairwise(points.tolist()) for x in between(low, high, 0)])
+
+
+def _fine(step: Decimal) -> Decimal:
+    return Decimal(10) ** (step * END_STEP).adjusted()
 
 
 def _roundest(low: float, high: float) -> float:

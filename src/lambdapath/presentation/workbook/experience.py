@@ -75,7 +75,8 @@ def _named(sums: Floats) -> Experience:
 def _stored(resolver: Resolver, tariff: Tariff) -> tuple[Experience, list[Experience]]:
     """A fit keeps the rows and weight of its levels and bands, and under a log link their totals too."""
     fit = tariff.fit
-    overall, by_position = Experience(), {}
+    overall = Experience()
+    by_position: dict[int, Floats] = {}
     if fit.family.log_link and fit.has_totals:
         totals, by_position = stored_totals(resolver, tariff.model)
         overall = _named(np.append(fit.settings.n_rows, totals))

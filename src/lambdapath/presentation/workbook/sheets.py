@@ -31,7 +31,7 @@ from lambdapath.results.resolver import Resolver
 
 SUMMARY, BASELINE, SLOPES = "Summary", "Baseline", "Slopes"
 HEADING_ROW = 4  # A table starts below its title, its note and a blank row.
-NUMBER_WIDTH, MAX_LABEL_WIDTH, MIN_NOTE_WIDTH = 13, 45, 80  # in characters
+NUMBER_WIDTH, MAX_LABEL_WIDTH, MIN_NOTE_WIDTH = 11, 45, 72  # in characters
 SUMMARY_WIDTHS = [30.0, 30.0, 12.0, 12.0, 12.0, 14.0]
 MAX_CHARTED_LINES = 60
 MAX_LEFT_OUT = 100  # The summary names this many of the variables that have no effect.
@@ -57,7 +57,7 @@ class Workbook:
         self._overall, self._experience = experience_of(resolver, tariff)
         fixed = [SUMMARY, *[BASELINE] * bool(self._baseline), *[SLOPES] * bool(tariff.slopes)]
         self._names = sheet_names([*fixed, *(table.name for table in tariff.tables)])[len(fixed) :]
-        self._noun = fit.family._ratio_name if tariff.in_ratios else "effect"
+        self._noun = (tariff.in_ratios and fit.family._ratio_name) or "effect"
         self._nil = int(tariff.in_ratios)
         self._weight = weight_name(fit, with_offset=fit.family.log_link)
 
@@ -211,7 +211,7 @@ class Workbook:
             "Convergence": f"{'Certified' if model.solution.converged[0] else 'NOT converged'}: {kkt}",
             "Software": f"lambdapath {self._version}",
         }
-        return [[Cell(label, "label"), Paragraph(text)] for label, text in facts.items()]
+        return [[Cell(label, "paragraph"), Paragraph(text)] for label, text in facts.items()]
 
     # The tables
 
@@ -232,8 +232,9 @@ class Workbook:
             other.name for other in self._tariff.tables if other is not table and table.term in other.positions
         ]:
             notes.append(f"This variable is also in {list_names(partners)}.")
-        sheet = _table_sheet(name, axis.name, notes, rows, len(labels))
-        if 1 < len(axis.lines) <= MAX_CHARTED_LINES and len(self._fit.prediction_labels) == 1:
+        sheet = _table_sheet(name, axis.name, notes, rows)
+        is_readable = axis.is_grid or len(axis.lines) <= MAX_CHARTED_LINES
+        if is_readable and len(axis.lines) > 1 and len(self._fit.prediction_labels) == 1:
             last = HEADING_ROW + (len(axis.points) if axis.is_grid else len(axis.lines))
             x_range = (axis.grid[0], axis.grid[-1]) if axis.is_grid else None
             sheet.charts.append(Chart(capitalized(self._noun), [len(labels) + 1], HEADING_ROW, last, x_range))
@@ -261,7 +262,7 @@ class Workbook:
             f"This {self._noun} applies in addition to those of the two variables, and is {self._nil} at their bases."
         ]
         notes += [note for axis in table.axes for note in self._axis_notes(axis)]
-        sheet = _table_sheet(name, table.name, notes, rows[:-1], 1)
+        sheet = _table_sheet(name, table.name, notes, rows[:-1])
         sheet.heading_row = None
         return sheet
 
@@ -280,7 +281,7 @@ class Workbook:
         columns |= {"From": [extent.low for extent in slopes.ranges], "To": [extent.high for extent in slopes.ranges]}
         operation = "^" if self._tariff.in_ratios else "×"
         note = f"Each variable x has the {self._noun} ({self._noun} per unit) {operation} ((x − base value) / unit)."
-        return _table_sheet(SLOPES, "Numeric variables", [note], _table_rows(labels, columns), len(labels))
+        return _table_sheet(SLOPES, "Numeric variables", [note], _table_rows(labels, columns))
 
     def _baseline_sheet(self, baseline: Baseline) -> Sheet:
         is_survival, strata = baseline.curve == "survival", self._fit.schema.strata
@@ -298,7 +299,7 @@ class Workbook:
         }
         chance = "of surviving beyond a time is " if is_survival else "of the event by a time is 1 − "
         note = f"The chance {chance}exp(−r × cumulative hazard), where r comes from the steps in the summary."
-        sheet = _table_sheet(BASELINE, f"Baseline {baseline.curve}", [note], _table_rows(labels, columns), len(labels))
+        sheet = _table_sheet(BASELINE, f"Baseline {baseline.curve}", [note], _table_rows(labels, columns))
         if strata is None and len(time) > 1:
             x_range = 0.0, baseline.times.max().item()
             sheet.charts.append(Chart(capitalized(baseline.curve), [3], HEADING_ROW, HEADING_ROW + len(time), x_range))
@@ -390,24 +391,24 @@ def _table_rows(labels: dict[str, Row], numbers: dict[str, Row]) -> list[Row]:
     return [_headings(list(labels), list(numbers)), *map(list, zip(*labels.values(), *numbers.values(), strict=True))]
 
 
-def _table_sheet(name: str, heading: str, notes: list[str], rows: list[Row], n_labels: int) -> Sheet:
+def _table_sheet(name: str, heading: str, notes: list[str], rows: list[Row]) -> Sheet:
     """Put a title and notes above some rows, and size the columns to what they hold."""
     widths = [float(NUMBER_WIDTH)] * max(map(len, rows))
     for row in rows:
         for k, cell in enumerate(row):
             if isinstance(cell, Cell) and cell.value is not None:
-                wraps = cell.style == "number heading"
-                widths[k] = max(widths[k], min(2 + _length(cell, wraps), MAX_LABEL_WIDTH))
-    widths[n_labels - 1] += max(MIN_NOTE_WIDTH - sum(widths), 0)
+                widths[k] = max(widths[k], min(2 + _length(cell), MAX_LABEL_WIDTH))
+    if sum(widths) < MIN_NOTE_WIDTH:  # A blank column makes room for the notes.
+        widths.append(MIN_NOTE_WIDTH - sum(widths))
     above: list[Sequence[Any]] = [[Cell(heading, "sheet title")], [Paragraph(" ".join(notes))], []]
     return Sheet(name, [*above, *rows], widths, HEADING_ROW, is_landscape=sum(widths) > 2 * MIN_NOTE_WIDTH)
 
 
-def _length(cell: Cell, wraps: bool) -> int:
+def _length(cell: Cell) -> int:
     """Estimate how many characters a cell needs. A number that does not fit would be shown as ###."""
     if cell.number_format:
         return len(f"{cell.value:,.{len(cell.number_format.partition('.')[2])}f}")
-    return max(map(len, str(cell.value).split()), default=0) if wraps else len(str(cell.value))
+    return len(str(cell.value))
 
 
 def _as_base(cell: Cell | None) -> Cell:

@@ -20,7 +20,7 @@ DECIMALS = 4  # of a ratio near 1, or of an effect whose scale is 1
 MAX_TABLES_AT_DECIMALS = 20  # More tables get another decimal, since their errors add up.
 BASE_DIGITS = 6
 SLOPE_DECIMALS = 4  # A slope has this many more, since it is multiplied by many units.
-CURVE_TOLERANCE = 1e-3  # Interpolation may miss a curve by this much, on the scale of η.
+CURVE_TOLERANCE = 2e-3  # Interpolation may miss a curve by this much, on the scale of η.
 PROBE_MARGIN = 1.02  # An error may be this much larger between the values at which it was measured.
 INTERVALS = 16  # The even part of a variable's grid has at most about this many,
 PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
@@ -118,8 +118,8 @@ class Tariff:
     def errors(self) -> Floats:
         """The largest error in η, for each output."""
         base_error = 10.0 ** (1 - BASE_DIGITS) / 2 if self.in_ratios else 10.0**-self.decimals / 2
-        parts = [*self.tables, *([self.slopes] if self.slopes else [])]
-        return sum((part.errors for part in parts), np.zeros(self.fit.n_outputs) + base_error)
+        errors = self.slopes.errors if self.slopes else np.zeros(self.fit.n_outputs)
+        return sum((table.errors for table in self.tables), errors + base_error)
 
     def shown(self, effects: Floats, extra_decimals: int = 0) -> Floats:
         """Round effects, (..., outputs), to the numbers that are shown. A small ratio keeps its significant digits."""
@@ -192,7 +192,7 @@ class Tariff:
         """Evaluate a term at each combination of the axes' lines, or of other `points` on them."""
         by_output = {}
         for output, pieces in self._pieces(term).items():
-            found = list(map(Axis.located, axes, pieces.bins, points or [None] * len(axes)))
+            found = list(map(Axis.located, axes, pieces.bins, points or [axis.points for axis in axes]))
             indices, distances = (np.meshgrid(*parts, indexing="ij") for parts in zip(*found, strict=True))
             values = pieces.at([part.ravel() for part in indices], [part.ravel() for part in distances])
             by_output[output] = values.reshape(indices[0].shape)
