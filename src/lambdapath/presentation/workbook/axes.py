@@ -123,10 +123,12 @@ class NumberRange:
     def of(cls, fit: Fit, position: int) -> Self:
         low, high = number_range(fit, position)
         distribution = Distribution.of(fit, position)
-        histogram = fit.histograms.by_position.get(position)
+        histogram = fit.histograms.get(position)
         is_whole = fit.schema.is_variant(position) or bool(histogram and histogram.low % 1 == 0.5 == histogram.high % 1)
         if len(knots := distribution.bins.cuts):
             low, high = knots[0], np.nextafter(knots[-1], -np.inf)
+        elif histogram and histogram.extremes:
+            low, high = histogram.extremes
         elif is_whole:  # A histogram of integers overhangs their range by half a unit.
             low, high = math.ceil(low), math.floor(high)
         is_whole = is_whole and low % 1 == high % 1 == 0
