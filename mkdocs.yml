@@ -89,6 +89,7 @@ nav:
       - tutorials/salaries.md
       - tutorials/insurance.md
       - tutorials/survival.md
+      - tutorials/forecast.md
       - tutorials/genes.md
       - tutorials/polygenic-score.md
   - Reference:

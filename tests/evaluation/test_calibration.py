@@ -69,6 +69,7 @@ def test_bands_are_named_by_their_ends():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(N) // 2, "D")
     by = {"n": np.arange(N) + 10**6, "day": days, "text": days.strftime("%d/%m/%Y"), "few": np.arange(N) % 11 / 2}
     by |= {"none": np.full(N, np.nan), "zoned": "zoned", "label": ["week 10", "week 9"] * (N // 2)}
+    by["weekday"] = days.day_name()
     levels = (
         fitted("size").evaluate(NEW.assign(zoned=days.tz_localize("Asia/Tokyo")), by=by).by.groupby("variable")["level"]
     )
@@ -76,6 +77,7 @@ def test_bands_are_named_by_their_ends():
         "n": "1,000,000 to 1,000,059",
         **dict.fromkeys(["day", "text", "zoned"], "2024-01-01 to 2024-01-30"),
         "few": "0",
+        "weekday": "Monday",
         "label": "week 9",
         "none": "(missing)",
     }

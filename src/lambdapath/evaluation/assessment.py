@@ -375,12 +375,13 @@ def ranking_curves(
     roc = {}
     shares = np.arange(1, 101) / 100
     for y, mean in zip(outcome.y.T, means.T, strict=True):
-        squares = np.square(weights * (y - weights @ y / weights.sum()))
-        sums = tied_sums(-mean, weights * y, weights, squares)
-        positives, weight, scatter = (np.append(0, part.cumsum()) for part in sums)
+        centred = y - weights @ y / weights.sum()
+        sums = tied_sums(-mean, weights * y, weights, *(weights**2 * centred**power for power in range(3)))
+        positives, weight, *moments = (np.append(0, part.cumsum()) for part in sums)
         reached = shares * weight[-1]
-        top = np.interp(reached, weight, scatter)
-        se = np.sqrt(top * (1 / shares - 1) ** 2 + (scatter[-1] - top).clip(0)) / weight[-1]
+        top = np.array([np.interp(reached, weight, moment) for moment in moments])
+        rest = np.array(moments)[:, -1:] - top
+        se = np.sqrt(_scatter(*top) * (1 / shares - 1) ** 2 + _scatter(*rest)) / weight[-1]
         lifts.append({"share": shares, "observed": np.interp(reached, weight, positives) / reached, "se": se})
         negatives = weight - positives
         if has_two_classes and outcome.y.min() < 1 and outcome.y.max() > 0:
@@ -404,6 +405,11 @@ def curves_by_risk(outcome: Outcome, eta: Floats, name: str) -> "pd.DataFrame":
         curve = incidence if name == "incidence" else 1 - incidence
         tables.append({"time": times[kept], name: curve[kept], "se": between})
     return _stacked(tables, "group", list(range(len(tables))))
+
+
+def _scatter(weight: Floats, total: Floats, squares: Floats) -> Floats:
+    """Return the weighted sum of squares about the mean."""
+    return (squares - total**2 / np.where(weight > 0, weight, np.inf)).clip(0)
 
 
 def _thinned(length: int) -> Ints:

@@ -1,5 +1,6 @@
 """The columns that `by=` names, and their division into the levels or bands in which a model is checked."""
 
+import calendar
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,8 @@ from lambdapath.inputs.times import read_row_times
 from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value
 
 N_BANDS = 10
+_NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
+CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
 
 
 class ByColumn(NamedTuple):
@@ -115,8 +118,10 @@ def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
 
 
 def _natural_order(label: str) -> tuple[float, str]:
-    """Sort numbers by their value, and put "week 9" before "week 10"."""
-    return as_float(label) or 0, re.sub(r"\d+", lambda digits: digits[0].zfill(MAX_DIGITS), label)
+    """Sort numbers by their value, days and months by the calendar, and "week 9" before "week 10"."""
+    return as_float(label) or CALENDAR.get(label.casefold(), 0), re.sub(
+        r"\d+", lambda digits: digits[0].zfill(MAX_DIGITS), label
+    )
 
 
 def _on_a_scale(distinct: Array) -> Array | None:
