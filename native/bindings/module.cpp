@@ -233,7 +233,7 @@ void bind_losses(nb::module_& m) {
     nb::class_<OrdinalRows>(m, "OrdinalRows")
         .def(nb::init<Indices, Indices, Vector>(), "order"_a, "starts"_a, "weights"_a)
         .def("profile_thresholds", profile_thresholds, "eta"_a, "first_point"_a, "end_point"_a, "thresholds"_a,
-             "loss"_a, WithoutGil());
+             "loss"_a.none(), WithoutGil());
     m.def("concordant_weight", concordant_weight, WithoutGil());
 }
 

@@ -33,7 +33,7 @@ struct Sums {
 };
 
 // Adds N packs of rows, from row i on, to the sums of weight * log(1 + e^z) and its derivatives in z, where z is
-// sign * (eta - threshold). If Full, it also adds the derivative in eta to `residuals`, and otherwise it skips the loss.
+// sign * (eta - threshold). Only if Full does it sum the loss, and add the derivative in eta to `residuals`.
 template <bool Full, int N, class V>
 ALWAYS_INLINE void add_packs(const double* eta, const double* weights, double* residuals, Index i, double threshold,
                              double sign, Sums<V>& sums) {
@@ -62,7 +62,8 @@ FLATTEN NOINLINE Sums<double> logistic_sums(const double* eta, const double* wei
                                             Index end, double threshold, double sign) {
     constexpr Index step = exp_interleave * lanes;
     Sums<Pack> packs;
-    for (; i + step <= end; i += step) add_packs<Full, exp_interleave>(eta, weights, residuals, i, threshold, sign, packs);
+    for (; i + step <= end; i += step)
+        add_packs<Full, exp_interleave>(eta, weights, residuals, i, threshold, sign, packs);
     for (; i + lanes <= end; i += lanes) add_packs<Full, 1>(eta, weights, residuals, i, threshold, sign, packs);
     Sums<double> sums{sum_lanes(packs.loss), sum_lanes(packs.slope), sum_lanes(packs.curvature)};
     for (; i < end; ++i) add_packs<Full, 1>(eta, weights, residuals, i, threshold, sign, sums);
@@ -87,8 +88,8 @@ public:
         for (Index k = count - 1; k >= 0; --k) logits[k] = std::log(logits[k] / (above += class_weights[k + 1]));
     }
 
-    // Sets `thresholds` and `residuals` for a sorted eta, and returns the loss. That is NaN if there is no minimum.
-    double minimize(const double* sorted_eta, double* sorted_residuals) {
+    // Sets `thresholds` for a sorted eta, to NaN if there is no minimum. The residuals are only a work space.
+    void minimize(const double* sorted_eta, double* sorted_residuals) {
         eta = sorted_eta;
         residuals = sorted_residuals;
         const double spread = start();
@@ -101,17 +102,17 @@ public:
                 break;
             if (size <= last_step) {
                 for (Index k = 0; k < count; ++k) correction[k] = thresholds[k] - guess[k];
-                return evaluate<true>();
+                return;
             }
         }
         std::fill(correction.begin(), correction.end(), 0.0);
-        std::fill(thresholds.begin(), thresholds.end(), nan);
-        std::fill_n(residuals, n, nan);
-        return nan;
+        std::fill(thresholds.begin(), thresholds.end(), std::numeric_limits<double>::quiet_NaN());
     }
 
+    // Sets the residuals at the thresholds that were last found, and returns the loss.
+    double loss() { return evaluate<true>(); }
+
 private:
-    static constexpr double nan = std::numeric_limits<double>::quiet_NaN();
     const OrdinalRows& rows;
     const Index n, count;
     const double* eta = nullptr;
@@ -207,7 +208,7 @@ private:
 }  // namespace
 
 void profile_thresholds(const OrdinalRows& rows, const MatrixOut& eta, Index first_point, Index end_point,
-                        const MatrixOut& thresholds, const VectorOut& loss) {
+                        const MatrixOut& thresholds, const std::optional<VectorOut>& loss) {
     const Index n = length(rows.order);
     const AlignedBuffer<double> columns(n * (1 + std::min(points_per_block, end_point - first_point)));
     Profiler profiler(rows);
@@ -219,10 +220,11 @@ void profile_thresholds(const OrdinalRows& rows, const MatrixOut& eta, Index fir
             for (Index j = 0; j < width; ++j) columns.data[(j + 1) * n + i] = row[j];
         }
         for (Index j = 0; j < width; ++j) {
-            loss(first + j) = profiler.minimize(columns.data + (j + 1) * n, columns.data + j * n);
+            profiler.minimize(columns.data + (j + 1) * n, columns.data + j * n);
+            if (loss) (*loss)(first + j) = profiler.loss();
             std::copy(profiler.thresholds.begin(), profiler.thresholds.end(), &thresholds(first + j, 0));
         }
-        for (Index i = 0; i < n; ++i) {
+        for (Index i = 0; loss && i < n; ++i) {
             double* row = &eta(rows.order(i), first);
             for (Index j = 0; j < width; ++j) row[j] = columns.data[j * n + i];
         }

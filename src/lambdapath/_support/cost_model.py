@@ -18,6 +18,7 @@ STORED_ENTRY = 500.0  # Allocating a large Hessian and copying into it, per entr
 FACTORING = 0.5  # A Cholesky factorization of size m, per m³.
 ELIMINATING = 0.4  # The same factorization in large blocks.
 EIGENPROBLEM = 25.0  # A symmetric eigendecomposition of size m, per m³.
+MAX_ROWS_FOR_ROOT = 2000  # Decomposing a larger Hessian in η would take one LAPACK call too long for Ctrl-C.
 ACTIVE_SET_SOLVE = 60.0  # The active-set method at one λ, per nonzero coefficient and working-set coordinate.
 REDUCED_SOLVE = 8.0  # The same method with most coefficients eliminated, in the same units.
 REDUCED_COEFFICIENT = 1e4  # Its further cost per working-set coordinate, for the coefficients that remain.

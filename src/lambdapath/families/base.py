@@ -481,7 +481,7 @@ class Likelihood:
                 eta[:, :, point] = self.curvature(eta[:, :, point]).diagonal.T
 
     def thresholds(self, eta: Floats) -> Floats:
-        """Return the thresholds of ordered classes at each point of `eta`, (rows, points), which is overwritten."""
+        """Return the thresholds of ordered classes at each point of `eta`, which is (rows, points)."""
         raise NotImplementedError
 
     def separable_below(self) -> float:

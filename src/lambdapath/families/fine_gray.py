@@ -214,7 +214,7 @@ def _time_and_status(y: Array) -> tuple[Floats, Array]:
 def _statuses(status: Array) -> tuple[list[Status], Ints]:
     """Return the distinct statuses, and each row's position among them, which is −1 if it is missing."""
     if status.dtype.kind == "O":  # Numbers and words may be mixed, and then cannot be sorted as they are.
-        status = np.where(missing_mask(status), None, status.astype(str))
+        status = np.where(missing_mask(status), status, status.astype(str))
     distinct = distinct_labels(status, "y")
     codes = label_codes(status, distinct, "y")
     found = list(map(_plain, distinct.tolist()))

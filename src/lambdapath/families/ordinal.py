@@ -189,11 +189,11 @@ class ProfileLikelihood(Likelihood):
         self._rows = native.OrdinalRows(self._order, self._starts, outcome.weights[self._order])
 
     def thresholds(self, eta: Floats) -> Floats:
-        """Return the best thresholds, (points, classes − 1), and overwrite `eta`, which is (rows, points).
+        """Return the best thresholds, (points, classes − 1), for an `eta` of (rows, points).
 
         An absent class lies between equal thresholds, which are infinite if it is at an end.
         """
-        found = self._profile(eta if self.outcome.offset is None else eta + self.outcome.offset)[1]
+        found = self._profile(eta if self.outcome.offset is None else eta + self.outcome.offset)
         ends = np.full((len(found), 1), np.inf)
         return np.hstack([-ends, found, ends])[:, self._n_present_up_to[:-1]]
 
@@ -208,24 +208,26 @@ class ProfileLikelihood(Likelihood):
         return above_lowest, highest[self._class[above_lowest] - 1]
 
     def _evaluate(self, eta: Floats, rows: slice) -> Floats:
-        return self._profile(eta[:, 0])[0]
+        loss = np.empty(eta.shape[2])
+        self._profile(eta[:, 0], loss)
+        return loss
 
-    def _profile(self, eta: Floats) -> tuple[Floats, Floats]:
-        """Return each point's loss and thresholds, and overwrite `eta`, (rows, points), with its derivative."""
+    def _profile(self, eta: Floats, loss: Floats | None = None) -> Floats:
+        """Return each point's thresholds. Given `loss`, fill it in, and overwrite `eta` with its derivative."""
         n_points = eta.shape[1]
-        loss, thresholds = np.empty(n_points), np.empty((n_points, len(self._class_weights) - 1))
+        thresholds = np.empty((n_points, len(self._class_weights) - 1))
         runtime.parallel_map(
             lambda points: self._rows.profile_thresholds(eta, points.start, points.stop, thresholds, loss),
             thread_slices(n_points, eta.size * self.row_cost),
         )
-        return loss, thresholds
+        return thresholds
 
     def _curvature(self, eta: Floats) -> RowWeights:
         """Return the Hessian in η, less what the thresholds take up: diag(h) − C T⁻¹ C'.
 
         T is the Hessian in the thresholds, and C holds each row's curvature in the two thresholds of its class.
         """
-        thresholds = self._profile(eta.copy())[1][0]
+        thresholds = self._profile(np.ascontiguousarray(eta))[0]
         n, count = len(eta), len(thresholds)
         beside = self._class[:, None] + [-1, 0]
         tails = exp(-np.abs(eta - np.append(thresholds, np.inf)[beside]))  # An end class has one infinite threshold.

@@ -19,7 +19,6 @@ from lambdapath.families import RowWeights
 from lambdapath.solver.interfaces import ArrowBlocks, InMemoryCurvature, RowSpace
 from lambdapath.solver.scaling import Layout
 
-MAX_ROWS_FOR_ROOT = 2000  # Factoring a larger W would take one LAPACK call too long for Ctrl-C to wait for.
 DENSE_TILE_ENTRIES = 2 * BLOCK_ENTRIES  # The entries of Z that a multinomial Hessian makes dense at a time.
 RANK_TOLERANCE = 1e-13  # An eigenvalue below this fraction of the largest is taken as zero.
 
@@ -127,7 +126,7 @@ class InteractingHessian(RowHessian):
         )
 
     def dense_columns(self, coordinates: Ints) -> Floats:
-        if self.design.n_rows > MAX_ROWS_FOR_ROOT:
+        if self.design.n_rows > cost_model.MAX_ROWS_FOR_ROOT:
             return super().dense_columns(coordinates)  # With this many rows, W's diagonal is a fair approximation.
         return self.design.transposed_times(self.layout.column[coordinates], self._root)
 

@@ -17,7 +17,6 @@ from lambdapath.designs.moments import column_moments
 from lambdapath.families import BUILT_IN, Family, Likelihood, Outcome, RowWeights
 from lambdapath.losses import classes
 from lambdapath.losses.hessian import (
-    MAX_ROWS_FOR_ROOT,
     InteractingHessian,
     MultiOutputHessian,
     RowHessian,
@@ -99,7 +98,9 @@ class RowLoss(InMemoryLoss):
         self.coupled = self.n_outputs > 1 and not self.quadratic
         self.rows_interact = self.likelihood.rows_interact
         # For a small Cox model the Hessian's diagonal in η is so poor a guide that even sparse columns are made dense.
-        self.has_dense_columns = self.design.is_dense or (self.rows_interact and self.n_rows <= MAX_ROWS_FOR_ROOT)
+        self.has_dense_columns = self.design.is_dense or (
+            self.rows_interact and self.n_rows <= cost_model.MAX_ROWS_FOR_ROOT
+        )
         self.has_stored_columns = self.design.has_compressed_columns
         is_sparse = self.has_stored_columns and not self.has_dense_columns
         self.rounded_entry_bytes = 0.0 if is_sparse else self.design.rounded_entry_bytes

@@ -133,6 +133,15 @@ class RiskSetDescent(DenseDescent):
 
     fresh_curvature = False
 
+    @classmethod
+    def cost(cls, shape: ProblemShape) -> MethodCost | None:
+        cost, n = super().cost(shape), shape.loss.n_rows
+        if cost is None or n > cost_model.MAX_ROWS_FOR_ROOT:
+            return cost
+        # The columns are multiplied by a square root of the Hessian in η, which takes an eigendecomposition.
+        root = cost_model.EIGENPROBLEM * n**3 + cost_model.DENSE_ENTRY * n**2 * shape.size
+        return cost._replace(refresh=cost.refresh + root)
+
     def _columns(self, coordinates: Ints) -> Floats:
         return self.context.in_memory_curvature.dense_columns(coordinates)
 
