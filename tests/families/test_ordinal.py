@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 from scipy.stats import somersd
 
 import lambdapath as lp
+from lambdapath.families import Outcome
 
 LEVELS = ["Low", "Medium", "High"]
 
@@ -198,3 +199,17 @@ def test_damaged_thresholds_are_refused(damage, tmp_path):
     file.write_text(json.dumps(document))
     with pytest.raises(ValueError, match="thresholds"):
         lp.load(file)
+
+
+@pytest.mark.parametrize("size", [0.01, 3, 300])
+def test_the_thresholds_are_found_for_any_linear_predictor(size):
+    """At the best thresholds, adding a constant to η has no effect, so the derivatives sum to zero."""
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        z = rng.normal(size=rng.integers(20, 200))
+        cuts = np.sort([0, *rng.normal(size=rng.integers(30))])
+        y = np.digitize(z + 10 ** rng.uniform(-3, 1) * rng.normal(size=len(z)), cuts)
+        outcome = Outcome(np.eye(len(cuts) + 1)[y], 10 ** rng.uniform(-rng.choice([0, 10]), 0, len(z))).normalized()
+        eta = np.outer(size * z, [1, 0.9, -1, 0])[:, None] + rng.choice([0, 1000])
+        assert np.isfinite(lp.Ordinal()._bind(outcome).evaluate(eta, slice(None))).all()
+        assert np.abs(eta.sum(axis=0)).max() < 1e-12
