@@ -39,6 +39,17 @@ def unpacked(study):
     return study.people[["age", "sex", "height"]].join(pd.DataFrame(study.counts).add_prefix("rs"))
 
 
+def test_times_and_levels_to_check_by_follow_their_people(study):
+    days = pd.date_range("2020-01-01", periods=N)
+    people = study.people.assign(enrolled=days)[20:].sample(frac=1, random_state=0)
+    options = SHORT | {"covariates": people, "forward": "enrolled", "outer": 2, "at": AT}
+    found = lp.assess(study.genotypes, "height", by=["sex", "enrolled"], **options)
+    scored = study.people.assign(predicted=found.predictions).dropna()
+    assert scored.index.tolist() == list(range(63, N))
+    close(found.by[:2][["observed", "predicted"]], scored.groupby("sex")[["height", "predicted"]].mean())
+    assert found.by["level"][2].startswith(str(days[63].date()))
+
+
 @pytest.mark.parametrize("store", [lambda table: table, pl.from_pandas])
 def test_people_in_only_one_of_the_two_are_left_out_and_counted(study, store):
     people = study.people.assign(part=np.arange(N) % 3)

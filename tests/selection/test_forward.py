@@ -147,6 +147,11 @@ def test_bad_times_and_options_are_named(times, options, message):
         fold_ids(list(times), **options)
 
 
+def test_a_class_that_first_occurs_later_is_named(table):
+    with pytest.raises(ValueError, match=r"fold 0.*'new'.*With fewer folds"):
+        lp.cv_path(table, "shop", family="multinomial", forward="day", **GRID)
+
+
 def test_assess_says_when_its_first_period_is_too_short(table):
     with pytest.raises(ValueError, match=r"forward \('day'\) has 24 distinct times. The first outer.*folds=\d"):
         lp.assess(table.assign(day=table["day"].dt.to_period("M")), "y", forward="day")

@@ -20,7 +20,7 @@ from lambdapath.inputs.labels import CategoryOrder, DistinctValues, Labels
 from lambdapath.inputs.new_rows import open_new
 from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, Schema
 from lambdapath.inputs.tables import as_table
-from lambdapath.inputs.times import read_row_times
+from lambdapath.inputs.times import is_quantity, read_row_times
 from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value
 
 N_BANDS = 10
@@ -71,7 +71,9 @@ def read_by(by: Any, X: Any, covariates: Any, schema: Schema, n_rows: int) -> di
             places[people.in_genotypes] = np.arange(len(values))
             values = values[places]
         if factor := schema.factors.get(schema.positions.get(name, -1)):
-            order = order or CategoryOrder(factor.levels or (), factor.ranked)
+            levels = [level for level in factor.level_positions if level != MISSING_LEVEL]
+            is_declared = factor.ranked or levels != sorted(levels)
+            order = order or CategoryOrder(tuple(levels) if is_declared else (), factor.ranked)
         columns[name] = ByColumn(values, order)
     return columns
 
@@ -156,6 +158,8 @@ def _told_apart(values: Array) -> list[str]:
         import pandas as pd
 
         return pd.TimedeltaIndex(values).astype(str).tolist()
+    if values.dtype.kind != "M" and not is_quantity(values):
+        return [f"{value:.0f}" for value in values]
     if values.dtype.kind == "M":
         choices = (np.datetime_as_string(values, unit).tolist() for unit in ("D", "m", "s", "ns"))
     else:

@@ -217,6 +217,8 @@ class Search:
         except InputError as error:
             needs_remedy = isinstance(error, NoOptimumError) and not error.remedy
             remedy: list[MessagePart] = [_RARE_OUTCOME_REMEDY] if needs_remedy else []
+            if isinstance(error, NoOptimumError) and "forward" in folded.whole.encoder.schema.roles:
+                remedy += [" With fewer ", Argument("folds"), ", the earliest of them trains on a longer period."]
             raise error.within(f"the training rows of {name}").adding(*remedy) from None
         if end < len(self._grid) and folded.may_pause(fold, added.fit.solution.coefs[-1].size):
             self._paused[fold] = problem, run
