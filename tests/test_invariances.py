@@ -22,7 +22,7 @@ from workbook_reader import apply_workbook, read_sheets
 import lambdapath as lp
 
 KINDS = ["gaussian", "poisson", "logit", "efron", "multinomial", "responses"]
-KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "fine-gray"]
+KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "fine-gray", "ordinal"]
 LOG_LINKS = ("poisson", "gamma", "tweedie", "negbin")
 GRADES = ["low", "mid", "high", "top"]
 NUMBERS = ["age", "amount", "year", "dose"]

@@ -1,12 +1,15 @@
 """A workbook's rounded tables give the model's predictions, to the precision that it states."""
 
+import re
 import zipfile
 
+import array_api_strict as xp
 import dask.dataframe as dd
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from exported_models import AT, GRADES, TERMS, model, people
 from oracle import close, make
 from scipy.special import logit
@@ -108,6 +111,11 @@ def test_a_baseline_gives_absolute_risks(file, family):
     hazards = baseline.loc[rows["owner"].astype(str)].to_numpy(float)
     free = path.survival(rows, times=[0.5, 1]) if family == "cox" else 1 - path.incidence(rows, times=[0.5, 1])
     assert np.abs(np.log(hazards) + eta - np.log(-np.log(free))).max() <= allowed
+    text = path.equation(times=[0.5, 1])
+    printed = {tuple(line.split()[:2]): float(line.split()[2]) for line in text.splitlines()[-4:]}
+    centre = re.search(r"S0\(t\) \^ exp\(η(.*)\)", text)[1].replace(" ", "")
+    power = np.exp(path.predict(rows, kind="link") + float(centre or 0))
+    close([printed[str(owner), "1"] for owner in rows["owner"]] ** power, free[:, 1], 1e-4)
     town = table_of(sheets["town"])
     assert town["Observed"].sum() == (rows["status"] == 1).sum()
     assert town["Fitted"].sum() == pytest.approx(town["Observed"].sum(), rel=1e-3)
@@ -140,6 +148,18 @@ def test_many_numbers_share_a_sheet_and_an_empty_model_has_only_a_summary(file):
         path.to_workbook(file, at)
         assert list(read_sheets(file)) == names
         assert_reproduces(file, rows, path.predict(X, at, "link"), 1e-4)
+
+
+def test_the_storage_of_x_does_not_change_the_tables(file):
+    X, y = make()
+    tables = []
+    for stored in (X, sp.csc_array(X), xp.asarray(X, device=xp.Device("device1"))):
+        lp.fit_path(stored, y, lambdas=[0.1], tol=1e-9).to_workbook(file)
+        tables.append(read_sheets(file)["x0"])
+    assert tables[0] == tables[1] == tables[2]
+    counts = np.random.default_rng(0).choice([0, 1, 2, -9], (80, 3))
+    lp.fit_path(lp.Genotypes.from_array(counts), y, lambdas=[1e-3]).to_workbook(file)
+    assert table_of(read_sheets(file)["x0"])["Rows"].tolist() == [sum(counts[:, 0] == k) for k in (0, 1, 2, -9)]
 
 
 def test_huge_effects_are_not_shown_as_ratios(file):

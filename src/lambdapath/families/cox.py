@@ -249,15 +249,12 @@ class SurvivalFamily(Family):
         what = f"Survival for {len(eta):,} rows at {len(times):,} times"
         runtime.require_memory(SURVIVAL_BYTES * len(eta) * len(times), what, "Give fewer rows or times at once.")
         curves = np.full((len(eta), len(times)), np.nan)
-        tie = TIE_SHARE * baseline["times"].max()
         for stratum in np.unique(strata[strata >= 0]):
-            in_stratum = baseline["strata"] == stratum
             rows = strata == stratum
-            steps = np.concatenate([[-np.inf], baseline["fitted"][in_stratum]])
-            hazard = steps[np.searchsorted(baseline["times"][in_stratum], times + tie, "right")]
+            hazard = log_hazard_at(baseline, stratum, times)
             with np.errstate(all="ignore"):
                 if entries is not None:
-                    before = steps[np.searchsorted(baseline["times"][in_stratum], entries[rows] + tie, "right"), None]
+                    before = log_hazard_at(baseline, stratum, entries[rows, None])
                     hazard = np.where(before >= hazard, -np.inf, hazard + np.log1p(-np.exp(before - hazard)))
                 curves[rows] = np.exp(-np.exp(eta[rows] + hazard))
         return curves
@@ -273,10 +270,9 @@ class SurvivalFamily(Family):
         strata = outcome.stratum_codes
         tie, expected = TIE_SHARE * baseline["times"].max(), np.zeros(len(linear))
         for stratum in np.unique(strata):
-            in_stratum, rows = baseline["strata"] == stratum, strata == stratum
-            steps = np.append(-np.inf, baseline["fitted"][in_stratum])
-            reached = np.searchsorted(baseline["times"][in_stratum], outcome.y[rows, :EVENT] + tie, "right")
-            expected[rows] = np.diff(np.exp(steps[reached] + linear[rows]))[:, 0]
+            rows = strata == stratum
+            hazards = log_hazard_at(baseline, stratum, outcome.y[rows, :EVENT])
+            expected[rows] = np.diff(np.exp(hazards + linear[rows]))[:, 0]
         events = outcome.y[:, EVENT] * ~(outcome.y[:, STOP] > baseline["follow_up"][strata] + tie)
         return events[:, None], expected[:, None]
 
@@ -370,6 +366,13 @@ class Cox(SurvivalFamily):
     @property
     def _ratio_name(self) -> str:
         return "hazard ratio"
+
+
+def log_hazard_at(baseline: FitTotals, stratum: int, times: Floats) -> Floats:
+    """Look up one stratum's log cumulative baseline hazard, which is −inf before its first event."""
+    events = slice(*baseline["strata"].searchsorted([stratum, stratum + 1]))
+    passed = baseline["times"][events].searchsorted(times + TIE_SHARE * baseline["times"].max(), "right")
+    return np.append(-np.inf, baseline["fitted"][events])[passed]
 
 
 def longest_follow_up(stops: Floats, strata: Ints) -> Floats:

@@ -9,7 +9,7 @@ from lambdapath._support.types import Floats
 from lambdapath._support.vectors import as_numbers, reject_where
 from lambdapath.errors import Argument, InputError
 from lambdapath.families import Family, FitTotals
-from lambdapath.families.cox import TIE_SHARE, check_follow_up
+from lambdapath.families.cox import TIE_SHARE, check_follow_up, log_hazard_at
 from lambdapath.families.links import GUMBEL, GUMBEL_TAIL, InverseLink
 
 
@@ -27,13 +27,7 @@ class Baseline:
     def of(cls, family: Family, totals: FitTotals, times: Floats) -> "Baseline":
         follow_up = totals["follow_up"]
         check_follow_up(times, follow_up, follow_up.argmax(0, keepdims=True), "the training rows")
-        log_hazards = np.empty((len(follow_up), len(times)))
-        ends = totals["strata"].searchsorted(np.arange(len(follow_up) + 1))
-        reached = times + TIE_SHARE * totals["times"].max()
-        for stratum, hazards in enumerate(log_hazards):
-            events = slice(ends[stratum], ends[stratum + 1])
-            passed = totals["times"][events].searchsorted(reached, "right")
-            hazards[:] = np.append(-np.inf, totals["fitted"][events])[passed]
+        log_hazards = np.array([log_hazard_at(totals, stratum, times) for stratum in range(len(follow_up))])
         log_hazards[times > follow_up[:, None] * (1 + TIE_SHARE)] = np.nan
         return cls(family._curve_name, times, log_hazards)
 

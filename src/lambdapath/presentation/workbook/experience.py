@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdapath._support.types import Floats
+from lambdapath._support.types import Floats, Ints
 from lambdapath.families import FitTotals, Outcome
 from lambdapath.inputs.encoding import Bins
 from lambdapath.inputs.values import Values
@@ -57,9 +57,17 @@ def _sums(
     for bins in all_bins:
         cells = np.zeros(len(weights), np.int64)
         for part in bins:
-            cells = cells * len(part) + part.of_rows(values).astype(np.int64) % len(part)
+            cells = cells * len(part) + _bin_of_each_row(part, values)
         sums.append(np.column_stack([np.bincount(cells, column, math.prod(map(len, bins))) for column in columns]))
     return np.vstack(sums)
+
+
+def _bin_of_each_row(bins: Bins, values: Values) -> Ints:
+    if not bins.n_ranges:
+        return bins.of_rows(values).astype(np.int64) % len(bins)
+    # Unlike `Bins.of_rows`, this can read a column of an X that is on a device.
+    x = values.dense_rows(np.array([bins.variable.position]), np.arange(len(values)))[:, 0].astype(float)
+    return np.where(np.isnan(x), bins.missing, bins.of_numbers(x))
 
 
 def _listed(table: Table, sums: Floats) -> Floats:

@@ -278,7 +278,7 @@ class Workbook:
         if any(map(schema.is_imputed, positions)):
             fills = zip(positions, slopes.fills.tolist(), strict=True)
             columns["x if missing"] = [fill if schema.is_imputed(j) else None for j, fill in fills]
-        columns |= {"From": [extent.low for extent in slopes.ranges], "To": [extent.high for extent in slopes.ranges]}
+        columns |= {"From": slopes.ends[:, 0].tolist(), "To": slopes.ends[:, 1].tolist()}
         operation = "^" if self._tariff.in_ratios else "×"
         note = f"Each variable x has the {self._noun} ({self._noun} per unit) {operation} ((x − base value) / unit)."
         return _table_sheet(SLOPES, "Numeric variables", [note], _table_rows(labels, columns))

@@ -55,7 +55,7 @@ class SlopeTable(NamedTuple):
     """Many plain numeric variables. Each adds its number × (x − base value) / unit, or multiplies by that power."""
 
     positions: Ints
-    ranges: list[NumberRange]
+    ends: Floats  # (variables, 2), the range within which `errors` holds
     base_values: Floats
     units: Floats
     fills: Floats
@@ -218,14 +218,14 @@ class Tariff:
         in_model = self.model.plain.searchsorted(positions)
         base_values = np.array([extent.base_value(INTERVALS) for extent in ranges])
         numbers = self.model.slopes[in_model, :, 0] * units[:, None]
-        return SlopeTable(positions, ranges, base_values, units, self.model.fills[in_model], numbers, np.empty(0))
+        ends = np.array([extent.ends(extent.step(INTERVALS)) for extent in ranges])
+        return SlopeTable(positions, ends, base_values, units, self.model.fills[in_model], numbers, np.empty(0))
 
     def _rounded_slopes(self, exact: SlopeTable) -> SlopeTable:
         numbers = self.shown(exact.numbers, SLOPE_DECIMALS)
         places = DECIMALS + SLOPE_DECIMALS - np.log10(exact.units).round().astype(np.int64)
         fills = np.fromiter(map(round, exact.fills.tolist(), places.tolist()), float)
-        ends = np.array([[extent.low, extent.high] for extent in exact.ranges])
-        reach = np.abs(ends - exact.base_values[:, None]).max(axis=1) / exact.units
+        reach = np.abs(exact.ends - exact.base_values[:, None]).max(axis=1) / exact.units
         errors = reach @ np.abs(self._as_effects(numbers) - exact.numbers)
         errors += (np.abs(fills - exact.fills) / exact.units) @ np.abs(exact.numbers)
         return exact._replace(fills=fills, numbers=numbers, errors=errors)
