@@ -90,8 +90,8 @@ def test_the_change_in_a_number_is_realistic(said, tmp_path):
     path = lp.fit_path(table, "price", lambdas=[0])
     path.save(tmp_path / "model.json")
     text = said(path)
-    assert "puts predicted price 80 higher where age is 64 than where it is 24" in text
-    assert "flag 0 → 1 −9 " in text
+    assert "raises predicted price by 80 where age is 64, compared with 24" in text
+    assert "flag 0 → 1 -9 " in text
     assert "debt 0 → 500 +5 " in text
     assert "has not been scored on rows that it did not see" in text
     assert "shrinks" not in text
@@ -110,16 +110,27 @@ def test_variables_that_seldom_change_alone_are_marked(said, tmp_path):
     assert "tied to age" not in text
 
 
+def test_a_constant_column_that_stands_for_the_intercept_drives_nothing(said):
+    table = pd.DataFrame({"one": 1.0, "flag": [0, 1] * 10})
+    text = said(lp.fit_path(table, 9 + table["flag"], intercept=False, lambdas=[0]))
+    assert "depend most on flag." in text
+    assert "flag 0 → 1 +1 9 → 10 These are" in text
+
+
 def test_ratios_are_percentages_or_multiples(said):
     table = pd.DataFrame({"town": ["a", "b"] * 20})
-    for rates, words in (([4, 5], "25% higher where town is b than"), ([6, 2], "67% lower"), ([1, 7], "7.00 times")):
+    for rates, words in (
+        ([4, 5], "raises predicted n by 25% where town is b"),
+        ([6, 2], "by 67%"),
+        ([1, 7], "by 7.00"),
+    ):
         assert words in said(lp.fit_path(table.assign(n=rates * 20), "n", family="poisson", lambdas=[0]))
 
 
 def test_an_effect_of_missing_values_alone_is_stated(said):
     x = np.tile([1.0, 2, 2, 1, np.nan], 20)
     path = lp.fit_path(pd.DataFrame({"x": x}), 5.0 * np.isnan(x), missing="indicate", lambdas=[0.01])
-    assert "higher where x is missing than where it is 1" in said(path)
+    assert "where x is missing, compared with 1" in said(path)
 
 
 def test_the_source_of_each_score_is_named(said):

@@ -152,6 +152,8 @@ def _from_search(summary: ModelSummary, model: FittedModel) -> Accuracy:
         ]
     if any(RULES[rule].needs_folds for rule in summary.rules_for(model)) and len(curve.lambdas) > 1:
         notes.append("The same scores chose this model, so they tend to be optimistic.")
+    if validation.metric == "deviance" and summary.fit.family._predicts_survival and not summary.has_no_clear_gain:
+        notes.append("Even a useful survival model often lowers the deviance by only a few percent.")
     if summary.has_no_clear_gain:
         notes.append(f"No model in the search was clearly better than {baseline}.")
     return Accuracy(source, scores, notes)
@@ -195,4 +197,4 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
 def _percent(share: float) -> str:
     """Write a whole percentage, with a decimal where rounding could hide a small amount or make it look complete."""
     percent = 100 * share
-    return f"{percent + 0.0:,.{1 if 0 < abs(percent) < 10 or 99 < percent < 100 else 0}f}%".replace("-", "−")
+    return f"{percent + 0.0:,.{1 if 0 < abs(percent) < 10 or 99 < percent < 100 else 0}f}%"

@@ -87,6 +87,10 @@ class EffectList:
         used = fit.encoder.using(model.solution.columns)[0]
         plain = fit.encoder.plain_columns[used]
         self.sizes[fit.encoder.plain[used]] = np.abs(effects.coefs[plain]) * fit.deviations[plain]
+        # Without an intercept a constant column can be in the model, and its "deviation" is then its size.
+        for term in fit.encoder.plain[used][fit.deviations[plain] == np.abs(fit.means[plain])].tolist():
+            if (histogram := fit.histograms.get(term)) and histogram.extremes and not np.ptp(histogram.extremes):
+                self.sizes[term] = 0
         for term in effects.coded.keys() & fit.encoder.spans_by_term.keys():
             self.sizes[term] = effect_sizes(fit, term, model.solution)[0, output]
 

@@ -8,12 +8,14 @@ those rows are compared, so a finding holds for any family, with or without inte
 import math
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from lambdapath._support.types import Floats
 from lambdapath.families.links import IDENTITY
+from lambdapath.inputs.encoding import PiecewisePolynomial
 from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.effects import EffectList, missing_item, ranked_terms, unpenalized_terms
 from lambdapath.presentation.formatting import (
@@ -22,6 +24,7 @@ from lambdapath.presentation.formatting import (
     digits_for_spread,
     format_exp,
     format_number,
+    format_signed,
     joined,
     list_names,
     output_title,
@@ -35,13 +38,13 @@ from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Interactio
 
 MAX_TERMS = 6  # The findings cover this many terms of a single output,
 MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
-N_NAMED = 3  # The opening sentence names this many terms.
+N_NAMED = 3  # The opening sentence names this many variables.
 CURVE_POINTS = 13
 RARE_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
 MISSING = "missing"
 DIGITS = 3
 MAX_DECIMALS = 3  # of a percentage
-MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as "times", and not as a percentage.
+MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as a multiple, and not as a percentage.
 MIN_PERCENT_RATIO = 0.05  # So is the inverse of a smaller one.
 
 
@@ -76,20 +79,23 @@ class TypicalRow:
         self._terms = [basis.pieces(coefs[:, :, 0]) for basis, coefs in model.parts]
         positions = {bins.variable.position for pieces in self._terms for bins in pieces.bins}
         self.values = {position: _typical_value(Distribution.of(fit, position)) for position in positions}
-        self._plain_part = model.intercepts[:, 0] + model.fills @ model.slopes[:, :, 0]
+        self._effects = [self._evaluate(pieces, {}) for pieces in self._terms]
+        self._eta = sum(self._effects, model.intercepts.T + model.fills @ model.slopes[:, :, 0])
 
     def linear(self, changes: dict[int, Floats]) -> Floats:
         """Return η, (rows, outputs), for rows that have these values of the variables at these positions."""
-        model = self._model
-        count = max(map(len, changes.values()))
-        eta = np.tile(self._plain_part, (count, 1))
+        model, eta = self._model, self._eta
         for position, x in changes.items():
-            for k in np.flatnonzero(model.plain == position):
-                eta += np.nan_to_num(x - model.fills[k])[:, None] * model.slopes[k, :, 0]
-        for pieces in self._terms:
-            positions = [bins.variable.position for bins in pieces.bins]
-            eta += evaluate(pieces, *(changes.get(j, np.array([self.values[j]])) for j in positions))
+            slopes = model.slopes[model.plain == position, :, 0].sum(axis=0)
+            eta = eta + np.outer(np.where(np.isfinite(x), x - model.fills[model.plain == position].sum(), 0), slopes)
+        for pieces, typical in zip(self._terms, self._effects, strict=True):
+            if any(bins.variable.position in changes for bins in pieces.bins):
+                eta = eta + (self._evaluate(pieces, changes) - typical)
         return eta
+
+    def _evaluate(self, pieces: PiecewisePolynomial, changes: dict[int, Floats]) -> Floats:
+        positions = [bins.variable.position for bins in pieces.bins]
+        return evaluate(pieces, *(changes.get(j, np.array([self.values[j]])) for j in positions))
 
 
 def _typical_value(distribution: Distribution) -> float:
@@ -136,19 +142,22 @@ class Findings:
         if not len(self._model.variables):
             return [f"The model uses no variable, of the {fit.schema.n_variables:,} that it was given."]
         uses = f"The model uses {self._count_variables()}."
-        if fit.n_outputs > 1 and not self._is_chance:  # The effects on different responses have different units.
+        # The effects on different responses have different units, and so no order.
+        if not self.has_lines or (fit.n_outputs > 1 and not self._is_chance):
             return [uses]
-        sentences = []
-        terms = ranked_terms(self._lists)[: N_NAMED + 1].tolist()
-        if len(terms) > 1:
-            names = [self._term_name(term) for term in terms[: min(N_NAMED, len(terms) - 1)]]
-            sentences.append(f"The predictions depend most on {joined(names)}.")
+        terms = ranked_terms(self._lists)[: N_NAMED**2].tolist()
+        # These are the variables of as many of the largest terms as can be named without naming them all.
+        leading = [list(dict.fromkeys(names)) for names in accumulate(map(self._positions, terms))]
+        leading = [names for names in leading if len(names) <= min(N_NAMED, len(self._model.variables) - 1)]
+        sentences = (
+            [f"The predictions depend most on {joined(list(map(fit.schema.name, leading[-1])))}."] if leading else []
+        )
         output = int(np.argmax([listed.sizes[terms[0]] for listed in self._lists]))
         if found := self.comparisons[output].get(terms[0]):
             sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
         if tied := self._tied(terms[0]):
             sentences.append(
-                f"In the data, {self._term_name(terms[0])} is closely tied to {joined(tied)}, so read their effects together."
+                f"In the data, {fit.schema.name(terms[0])} is closely tied to {joined(tied)}, so read their effects together."
             )
         return [*sentences, uses]
 
@@ -199,7 +208,7 @@ class Findings:
         return notes
 
     def _leading_terms(self, listed: EffectList, limit: int) -> list[int]:
-        """A variable with no spread is only in an interaction, whose lines cover it."""
+        """Return the largest terms. One with no spread is constant, or only in an interaction, whose lines cover it."""
         return [term for term in listed.terms[:limit].tolist() if listed.sizes[term] > 0]
 
     def _count_variables(self) -> str:
@@ -217,10 +226,9 @@ class Findings:
         variants = some_of(len(used) - in_covariates, schema.n_variables - n_covariates, "variant")
         return f"{variants}, and {some_of(in_covariates, n_covariates, 'covariate')}" if n_covariates else variants
 
-    def _term_name(self, term: int) -> str:
-        if pair := self._fit.encoder.interactions_by_term.get(term):
-            return "the combination of " + " with ".join(variable.name for variable in pair[0].variables)
-        return self._fit.schema.name(term)
+    def _positions(self, term: int) -> list[int]:
+        pair = self._fit.encoder.interactions_by_term.get(term)
+        return [variable.position for variable in pair[0].variables] if pair else [term]
 
     def _compare(self, term: int, output: int) -> Iterator[Comparison]:
         effects = self._lists[output].effects
@@ -281,27 +289,22 @@ class Findings:
 
     def _sentence(self, found: Comparison, term: int, output: int) -> str:
         """Put one comparison into words. It describes the model's predictions, and so claims no cause."""
-        is_general = self._is_linear and not self._partners(term)
-        opening = "Other things being equal" if is_general else "For an otherwise typical row"
-        condition = f" {found.condition}" if found.condition else ""
-        opening = f"{opening}{condition}, the model puts {self._subject(output)}"
-        end, start = f"where {found.variable} is {found.end}", f"where it is {found.start}"
+        is_general = self._is_linear and not (found.condition or self._partners(term))
+        opening = (
+            "Other things being equal" if is_general else f"For an otherwise typical row {found.condition}".strip()
+        )
+        subject, where = self._subject(output), f"where {found.variable} is {found.end}"
         if not self._is_linear:
             before, after = self._predictions(found)
-            return f"{opening} at {after} {end}, against {before} {start}."
-        direction = "higher" if found.change > 0 else "lower"
-        if not found.change:
-            return f"{opening} as high {end} as {start}."
+            return f"{opening}, the model puts {subject} at {after} {where}, and at {before} where it is {found.start}."
+        size, verbs = abs(found.change), ("lowers", "raises")
         if not self._ratio_name:
-            return f"{opening} {format_number(abs(found.change), DIGITS)} {direction} {end} than {start}."
-        if math.log(MIN_PERCENT_RATIO) < found.change < math.log(MAX_PERCENT_RATIO):
-            return f"{opening} {format_number(100 * abs(math.expm1(found.change)), 2)}% {direction} {end} than {start}."
-        higher, lower = (
-            (end, start)
-            if found.change > 0
-            else (f"where {found.variable} is {found.start}", f"where it is {found.end}")
-        )
-        return f"{opening} {format_exp(abs(found.change))[1:]} times as high {higher} as {lower}."
+            amount = format_number(size, DIGITS)
+        elif math.log(MIN_PERCENT_RATIO) < found.change < math.log(MAX_PERCENT_RATIO):
+            amount = f"{format_number(100 * abs(math.expm1(found.change)), 2)}%"
+        else:
+            amount, verbs = format_exp(size).removeprefix("×"), ("divides", "multiplies")
+        return f"{opening}, the model {verbs[found.change > 0]} {subject} by {amount} {where}, compared with {found.start}."
 
     def _tied(self, term: int) -> list[str]:
         """Name the model's variables that are so correlated with this one that it seldom changes without them."""
@@ -310,9 +313,7 @@ class Findings:
         return [self._fit.schema.name(j) for j in correlated if j in self._model.variables][:N_NAMED]
 
     def _partners(self, term: int) -> list[str]:
-        pair = self._fit.encoder.interactions_by_term.get(term)
-        positions = [variable.position for variable in pair[0].variables] if pair else [term]
-        others = partners([listed.effects for listed in self._lists], *positions)
+        others = partners([listed.effects for listed in self._lists], *self._positions(term))
         return list(dict.fromkeys(other.name for other in others))
 
     def _predictions(self, found: Comparison) -> list[str]:
@@ -328,9 +329,9 @@ class Findings:
         if self._ratio_name:
             change = format_exp(found.change)
         elif self._is_chance:
-            change = f"{_signed(100 * found.change, 2)} points"
+            change = f"{format_signed(100 * found.change, 2)} points"
         else:
-            change = _signed(found.change, DIGITS)
+            change = format_signed(found.change, DIGITS)
         others = [] if found.condition else self._partners(term)
         remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
@@ -340,10 +341,6 @@ class Findings:
         return Line(
             found.variable, f"{found.start} → {found.end}", "; ".join(filter(None, remarks)), change, bar, predictions
         )
-
-
-def _signed(value: float, digits: int) -> str:
-    return f"{'+' if value > 0 else '−' if value < 0 else ''}{format_number(abs(value), digits)}"
 
 
 def _widest(effect: MainEffect, choices: Choices, eta: Floats) -> list[int]:

@@ -98,8 +98,8 @@ def digits_for_spread(value: float, spread: float, digits: int = DIGITS) -> int:
     return max(digits, min(digits + math.floor(math.log10(abs(value) / spread)), MAX_DIGITS))
 
 
-def format_signed(value: float) -> str:
-    return f"+{format_number(value)}" if value > 0 else format_number(value)
+def format_signed(value: float, digits: int = DIGITS) -> str:
+    return ("+" if value > 0 else "") + format_number(value, digits)
 
 
 def format_ratio(ratio: float) -> str:

@@ -100,10 +100,8 @@ def typical_range(fit: Fit, position: int) -> Floats:
 def rounded_apart(x: Floats, spread: float) -> Floats:
     """Round values to between a tenth and a hundredth of their spread, but keep two digits of a smaller value."""
     decimals = 1 - math.floor(math.log10(spread))
-    own = [1 - math.floor(math.log10(abs(value))) if value else decimals for value in x]
-    return np.array(
-        [round(value, int(np.clip(d, decimals, decimals + 2))) + 0.0 for value, d in zip(x, own, strict=True)]
-    )
+    own = {value: 1 - math.floor(math.log10(abs(value))) if value else decimals for value in x.tolist()}
+    return np.array([round(value, min(max(own[value], decimals), decimals + 2)) + 0.0 for value in x.tolist()])
 
 
 def _is_flag(fit: Fit, position: int) -> bool:
@@ -146,9 +144,7 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
         ends = line_ends(fit, effect.term)
         if effect.shape is Shape.LINE:
             return ends
-        return numbers(
-            np.union1d(ends.x, rounded_apart(np.linspace(ends.x[0], ends.x[1], points)[1:-1], np.ptp(ends.x)))
-        )
+        return _between(fit, effect.term, np.linspace(ends.x[0], ends.x[1], points)[1:-1])
     bins, weights = (
         (effect.bins, effect.counts[0]) if merged else (effect.distribution.bins, effect.distribution.counts[0])
     )
@@ -163,8 +159,7 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
 
 def bins_of(bins: Bins, x: Floats) -> Ints:
     """Return the bin of each number or level index. NaN stands for a missing value."""
-    known = np.nan_to_num(x, nan=0.0, neginf=-np.inf)
-    return np.where(np.isnan(x), bins.missing, bins.of_numbers(known) if bins.n_ranges else known.astype(np.int64))
+    return np.where(np.isnan(x), bins.missing, bins.of_numbers(x) if bins.n_ranges else x).astype(np.int64)
 
 
 def evaluate(pieces: PiecewisePolynomial, *values: Floats) -> Floats:
@@ -219,7 +214,7 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
     outputs = [listed.effects for listed in lists]
     effects = [effects.main(term) for effects in outputs]
     first = effects[0]
-    notes = _partner_note(outputs, term)
+    notes = _partner_note(fit, outputs, term)
     two_values = _two_values(fit, first)
     missing = np.array([next((item.value for item in missing_item(effect)), np.nan) for effect in effects])
     if first.bins.n_ranges and not two_values:
@@ -257,7 +252,9 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     is_curve = along_axis(across)[0]
     points = numbers(np.empty(0)) if is_curve else _two_values(fit, across) or choices_of(fit, across, merged=False)
     x = _curve_points(fit, [across]) if is_curve else points.x
-    series = _two_values(fit, down) or (choices_of(fit, down) if down.base is not None else _low_to_high(fit, down))
+    series = _two_values(fit, down) or choices_of(fit, down)
+    if down.base is None and not _two_values(fit, down):
+        series = _between(fit, down.term, np.array([down.distribution.centre]))
     joint = over_grid(pair.pieces, series.x, x) if is_swapped else over_grid(pair.pieces, x, series.x).T
     values = joint + _from_reference(fit, across, x) + _from_reference(fit, down, series.x)[:, None]
 
@@ -273,7 +270,7 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     groups = [groups[k] for k in np.sort(np.lexsort([-weights, -importance])[:MAX_SERIES])]
     names = [list_names([series.labels[k] for k in group], limit=MAX_NAMED) for group in groups]
     notes = _omission_note(sum(map(len, groups)), len(series.x), f"values of {down.name}")
-    notes += _partner_note([effects], across.term, down.term)
+    notes += _partner_note(fit, [effects], across.term, down.term)
     kept = [group[0] for group in groups]
     title, against = f"{across.name} by {down.name}", "against both bases"
     if is_curve:
@@ -289,9 +286,11 @@ def _if_known(shares: Floats) -> Floats | None:
     return None if np.isnan(shares).any() else shares
 
 
-def _low_to_high(fit: Fit, effect: MainEffect) -> Choices:
-    ends = typical_range(fit, effect.term)
-    return numbers(np.union1d(ends, rounded_apart(np.array([effect.distribution.centre]), np.ptp(ends))))
+def _between(fit: Fit, position: int, inner: Floats) -> Choices:
+    """Return a variable's typical values, with round values near the `inner` ones. Those of integers are whole."""
+    ends, histogram = typical_range(fit, position), fit.histograms.get(position)
+    is_whole = histogram and histogram.low % 1 == 0.5 and not (ends % 1).any()
+    return numbers(np.union1d(ends, inner.round() if is_whole else rounded_apart(inner, np.ptp(ends))))
 
 
 def _from_reference(fit: Fit, effect: MainEffect, x: Floats) -> Floats:
@@ -364,9 +363,10 @@ def partners(outputs: list[Effects], *positions: int) -> list[MainEffect]:
     return found
 
 
-def _partner_note(outputs: list[Effects], *positions: int) -> list[str]:
+def _partner_note(fit: Fit, outputs: list[Effects], *positions: int) -> list[str]:
     others = partners(outputs, *positions)
-    conditions = list(dict.fromkeys(f"{other.name} is {_base_label(other)}" for other in others))
+    bases = ["at its mean" if _two_values(fit, other) else _base_label(other) for other in others]
+    conditions = list(dict.fromkeys(f"{other.name} is {base}" for other, base in zip(others, bases, strict=True)))
     if len(conditions) > min(MAX_NAMED, len({other.term for other in others})):
         return ["With the variables that it interacts with at their bases."]
     return [f"Where {joined(conditions)}."] if conditions else []

@@ -168,7 +168,7 @@ class EffectFigure:
         if panel.ranges:
             labels = [f"{label}: {values}" for label, values in zip(labels, panel.ranges, strict=True)]
         ax.set_yticks(at, labels, **LITERAL)
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=drawing.ROUND_STEPS))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=drawing.ROUND_STEPS))
         self._effect_axis(ax.xaxis, panel, panel.notes)
         return handles
 

@@ -3,7 +3,7 @@ const CARD = { width: 340, height: 170, padding: 24 };
 const CARD_DIGITS = 3;
 const BAR_SHARE = 0.3; // The largest bar of a histogram takes this fraction of the chart.
 
-const effectText = (effect) => (data.ratioName ? formatExp(effect) : formatSigned(effect, CARD_DIGITS).replace("-", "−"));
+const effectText = (effect) => (data.ratioName ? formatExp(effect) : formatSigned(effect, CARD_DIGITS));
 
 // Return [effect, text] pairs. Ratios are on a log scale, so ×2 lies as far above ×1 as ×0.5 lies below.
 function effectTicks(range) {
