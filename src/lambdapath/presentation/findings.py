@@ -147,18 +147,15 @@ class Findings:
             return [uses]
         terms = ranked_terms(self._lists)[: N_NAMED**2].tolist()
         # These are the variables of as many of the largest terms as can be named without naming them all.
-        leading = [list(dict.fromkeys(names)) for names in accumulate(map(self._positions, terms))]
+        leading = [list(map(fit.schema.name, dict.fromkeys(some))) for some in accumulate(map(self._positions, terms))]
         leading = [names for names in leading if len(names) <= min(N_NAMED, len(self._model.variables) - 1)]
-        sentences = (
-            [f"The predictions depend most on {joined(list(map(fit.schema.name, leading[-1])))}."] if leading else []
-        )
+        sentences = [f"The predictions depend most on {joined(names)}." for names in leading[-1:]]
         output = int(np.argmax([listed.sizes[terms[0]] for listed in self._lists]))
         if found := self.comparisons[output].get(terms[0]):
             sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
         if tied := self._tied(terms[0]):
-            sentences.append(
-                f"In the data, {fit.schema.name(terms[0])} is closely tied to {joined(tied)}, so read their effects together."
-            )
+            name = fit.schema.name(terms[0])
+            sentences.append(f"In the data, {name} is closely tied to {joined(tied)}, so read their effects together.")
         return [*sentences, uses]
 
     def headings(self) -> list[str]:
@@ -304,7 +301,8 @@ class Findings:
             amount = f"{format_number(100 * abs(math.expm1(found.change)), 2)}%"
         else:
             amount, verbs = format_exp(size).removeprefix("×"), ("divides", "multiplies")
-        return f"{opening}, the model {verbs[found.change > 0]} {subject} by {amount} {where}, compared with {found.start}."
+        verb = verbs[found.change > 0]
+        return f"{opening}, the model {verb} {subject} by {amount} {where}, compared with {found.start}."
 
     def _tied(self, term: int) -> list[str]:
         """Name the model's variables that are so correlated with this one that it seldom changes without them."""
