@@ -45,6 +45,10 @@ def response(kind, eta, seed=0):
     rng = np.random.default_rng(seed)
     if kind in ("gaussian", "responses"):
         return rng.normal(eta) if kind == "gaussian" else rng.normal(np.column_stack([eta, -eta]))
+    if kind in ("huber", "quantile"):
+        return eta + rng.standard_t(3, len(eta))
+    if kind == "tweedie":
+        return rng.gamma(rng.poisson(np.exp(eta)))
     if kind in ("logit", "probit", "cloglog"):
         return np.where(rng.random(len(eta)) < expit(eta), "yes", "no")
     if kind in ("multinomial", "grouped"):

@@ -10,6 +10,8 @@ import lambdapath as lp
 FAMILIES = {
     "gaussian": "gaussian",
     "responses": "gaussian",
+    "huber": lp.Huber(1.5, scale=0.8),
+    "quantile": lp.Quantile(0.7, width=0.3),
     "logit": "binomial",
     "probit": lp.Binomial("probit"),
     "cloglog": lp.Binomial("cloglog"),
@@ -27,6 +29,7 @@ FAMILIES = {
 }
 SURVIVAL = ("efron", "breslow", "start-stop", "fine-gray")
 PROFILED = (*SURVIVAL, "ordinal")  # These have no intercept, and need all the rows at once.
+ROBUST = ("huber", "quantile")
 SHARED_NORM = ("responses", "grouped")
 
 
@@ -41,6 +44,8 @@ def make(kind="gaussian", n=80, p=6, seed=0, density=1.0):
     if kind in ("gaussian", "responses"):
         y = signals + rng.normal(size=(n, 3)) + 2
         return X, y[:, 0] if kind == "gaussian" else y
+    if kind in ROBUST:
+        return X, eta + rng.standard_t(3, n) + 2
     if kind in ("logit", "probit", "cloglog"):
         return X, np.where(first < 2, first, rng.logistic(eta) > 0) * 1.0
     if kind in ("multinomial", "grouped"):
@@ -126,6 +131,8 @@ def residuals(kind, y, eta, w, strata=None):
     y, mu = y.reshape(len(y), -1), np.exp(np.minimum(eta, 700))
     normal = stats.norm
     formulas = {
+        "huber": lambda: np.clip(y - eta, -1.2, 1.2),
+        "quantile": lambda: 0.7 - special.expit((eta - y) / 0.3),
         "logit": lambda: y - special.expit(eta),
         "probit": lambda: (
             y * np.exp(normal.logpdf(eta) - normal.logcdf(eta))
@@ -145,6 +152,19 @@ def response_scales(y, w, intercept=True):
     w = w / w.sum()
     sd = np.sqrt(w @ (y - intercept * (w @ y)) ** 2)
     return sd / np.prod(sd) ** (1 / len(sd))
+
+
+def robust_moments(kind, y, w):
+    """Returns the quantile of y that the family predicts, and a robust variance."""
+
+    def quantile(values, shares, level):
+        ends = [np.quantile(values, level + move, weights=shares, method="inverted_cdf") for move in (-1e-12, 1e-12)]
+        return np.mean(ends)
+
+    deviations = np.abs(y - quantile(y, w, 0.5))
+    common = np.array([w[y == value].sum() for value in y])
+    sd = quantile(deviations, w * (deviations > 0) * (common < max(common.max(), 0.3)), 0.5) / stats.norm.ppf(0.75)
+    return quantile(y, w, 0.7 if kind == "quantile" else 0.5), sd**2
 
 
 def relative(violation, slope):
@@ -174,9 +194,12 @@ def violations(
     if kind == "responses":
         unit = response_scales(y if offset is None else y - offset, w, intercept)
         y, offset = y / unit, None if offset is None else offset / unit
-    if scale_y or (scale_y is None and kind in ("gaussian", "responses") and 0 < l1_ratio < 1 and standardize):
+    if scale_y or (scale_y is None and kind in ("gaussian", "responses", *ROBUST) and 0 < l1_ratio < 1 and standardize):
         response = y.reshape(n, -1) - (0 if offset is None else offset.reshape(n, -1))
-        ridge /= np.sqrt((w @ (response - intercept * (w @ response)) ** 2).mean())
+        centre, variance = w @ response, w @ (response - w @ response) ** 2
+        if kind in ROBUST:
+            centre, variance = robust_moments(kind, response[:, 0], w)
+        ridge /= np.sqrt(np.mean(variance + (not intercept) * centre**2))
     lower, upper, found = np.broadcast_to(lower, p), np.broadcast_to(upper, p), []
     for lam, coef, constant_term in zip(path.lambdas, path.coefs, path.intercepts, strict=True):
         coef = np.atleast_2d(coef).T

@@ -16,13 +16,15 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from exported_models import in_duckdb, in_sqlite, predict_from_table, response
-from oracle import FAMILIES, SHARED_NORM, SURVIVAL, close
+from oracle import FAMILIES, ROBUST, SHARED_NORM, SURVIVAL, close
 from workbook_reader import apply_workbook, read_sheets
 
 import lambdapath as lp
 
 KINDS = ["gaussian", "poisson", "logit", "efron", "multinomial", "responses"]
 KINDS += ["gamma", "probit", "grouped", "tweedie", "cloglog", "negbin", "fine-gray", "ordinal"]
+KINDS += ["huber", "quantile"]
+LEARNING = {"huber": "huber", "quantile": lp.Quantile(0.7), "tweedie": "tweedie", "negbin": lp.NegativeBinomial()}
 LOG_LINKS = ("poisson", "gamma", "tweedie", "negbin")
 GRADES = ["low", "mid", "high", "top"]
 NUMBERS = ["age", "amount", "year", "dose"]
@@ -38,7 +40,7 @@ class Case:
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
         self.kind = kind = KINDS[seed % len(KINDS)]
-        self.options = {"family": FAMILIES[kind], "tol": 1e-9, "n_threads": 1}
+        self.options = {"family": (FAMILIES | LEARNING)[kind], "tol": 1e-9, "n_threads": 1}
         self.options["missing"] = self.one_of("error", "drop", "impute", "indicate")
         n = self.one_of(150, 260)
         table = pd.DataFrame(
@@ -164,7 +166,7 @@ def test_names_of_levels_and_units_of_columns_do_not_matter(case):
 
 
 def test_the_units_of_y_do_not_matter(case):
-    if case.kind not in ("gaussian", "responses"):
+    if case.kind not in ("gaussian", "responses", *ROBUST):
         return pytest.skip("Only an identity link is free of the units of y.")
 
     def automatic(table):
@@ -262,8 +264,8 @@ def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
     arguments = dict.fromkeys(["report", "save", "to_score_file"], file) | {"to_workbook": (tmp_path / "model.xlsx",)}
     arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival"], (rows,))
     refused = dict.fromkeys(["relativities", "plot_relativities"], kind not in LOG_LINKS)
-    refused |= {"survival": kind != "efron", "predict_interval": kind not in ("gaussian", "responses")}
-    refused |= {"criteria": kind == "tweedie", "to_score_file": True, "plot_genome": True}
+    refused |= {"survival": kind != "efron", "predict_interval": kind not in ("gaussian", "responses", "huber")}
+    refused |= {"criteria": kind in ("tweedie", *ROBUST), "to_score_file": True, "plot_genome": True}
     refused |= {"incidence": kind != "fine-gray", "thresholds": kind != "ordinal"}
     slow = ["events", "plot", "plot_effects", "plot_events", "plot_relativities", "plot_search", "report", "table"]
     for name in {*dir(cv), *dir(cv.path)}:
@@ -279,7 +281,7 @@ def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
             answer = member(*arguments.get(name, ()), **keywords)
             assert not (isinstance(answer, str) and re.search(r"\bnan\b(?!')", answer))
     scores = cv.evaluate(rows).scores
-    assert scores.loc["deviance", "score"] == pytest.approx(cv.score(rows))
+    assert scores["score"].iloc[0] == pytest.approx(cv.score(rows))
 
 
 def test_the_estimators_are_the_same_search(case):

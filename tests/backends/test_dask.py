@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
-from oracle import FAMILIES, PROFILED, assert_optimal, close, make
+from oracle import FAMILIES, PROFILED, ROBUST, assert_optimal, close, make
 
 import lambdapath as lp
 
@@ -67,7 +67,7 @@ def reads(log):
     return counts
 
 
-@pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind not in PROFILED])
+@pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind not in ROBUST and kind not in PROFILED])
 def test_every_family_on_uneven_partitions(kind):
     (X, y), rng = make(kind, 200, density=0.6), np.random.default_rng(0)
     order = np.argsort(y if y.ndim == 1 else y[:, 0])  # With sorted rows, a partition may hold only one class.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from oracle import FAMILIES, PROFILED, assert_optimal, close, make
+from oracle import FAMILIES, PROFILED, ROBUST, assert_optimal, close, make
 from scipy import special
 from sklearn.model_selection import ShuffleSplit
 
@@ -19,7 +19,7 @@ from lambdapath.cli.app import main
 from lambdapath.errors import InputError
 from lambdapath.families.elementwise import normal_tail
 
-KINDS = [kind for kind in FAMILIES if kind not in PROFILED]
+KINDS = [kind for kind in FAMILIES if kind not in ROBUST and kind not in PROFILED]
 SHORT = {"n_lambdas": 5, "lambda_min_ratio": 0.05}
 TIGHT = SHORT | {"tol": 1e-8}
 PENALTIES = {

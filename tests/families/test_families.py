@@ -4,7 +4,7 @@ import doctest
 
 import numpy as np
 import pytest
-from oracle import FAMILIES, SURVIVAL, close, cox, make, residuals
+from oracle import FAMILIES, ROBUST, SURVIVAL, close, cox, make, residuals
 from scipy.special import expit
 
 import lambdapath as lp
@@ -36,11 +36,11 @@ def test_derivatives_match_differences(kind):
     loss, derivative = evaluate(eta[:, :, None] + direction[:, :, None] * 1e-5 * np.arange(-2, 3))
     close(-derivative[:, :, 2], residuals(kind, y, eta, likelihood.outcome.weights, likelihood.outcome.strata), 1e-12)
     assert (loss[3] - loss[1]) / 2e-5 == pytest.approx((derivative[:, :, 2] * direction).sum(), rel=1e-6)
-    second = likelihood.curvature(eta)
+    second = likelihood.exact_curvature(eta)
     hessian_times = second.times(direction) if second.times else second.diagonal.T * direction
     if second.coupling is not None:
         hessian_times -= second.coupling.T * (second.coupling.T * direction).sum(axis=1, keepdims=True)
-    close(hessian_times, (derivative[:, :, 3] - derivative[:, :, 1]) / 2e-5, 1e-7)
+    close(hessian_times, (derivative[:, :, 3] - derivative[:, :, 1]) / 2e-5, 1e-4 if kind in ROBUST else 1e-7)
     close(evaluate(eta[:, :, None])[0], loss[2], 1e-14)
 
 

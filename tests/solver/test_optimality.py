@@ -78,7 +78,7 @@ def test_random_problems(kind, n, p, seed, l1_ratio, density, store, extras):
 
 
 @pytest.mark.parametrize("penalty", ["lasso", "ridge", "limits", "groups"])
-@pytest.mark.parametrize("kind", ["gaussian", "logit", "poisson", "gamma"])
+@pytest.mark.parametrize("kind", ["gaussian", "logit", "poisson", "gamma", "huber", "quantile", "negbin", "tweedie"])
 def test_agrees_with_cvxpy(kind, penalty):
     cp = pytest.importorskip("cvxpy")
     (X, y), options, lam = make(kind), PENALTIES[penalty], 0.03
@@ -89,6 +89,10 @@ def test_agrees_with_cvxpy(kind, penalty):
         "logit": cp.logistic(eta) - cp.multiply(y, eta),
         "poisson": cp.exp(eta) - cp.multiply(y, eta),
         "gamma": cp.multiply(np.abs(y), cp.exp(-eta)) + eta,
+        "huber": cp.huber(y - eta, 1.2) / 2,
+        "quantile": 0.7 * (y - eta) + 0.3 * cp.logistic((eta - y) / 0.3),
+        "negbin": cp.multiply(np.abs(y) + 2, cp.logistic(eta - np.log(2))) - cp.multiply(y, eta),
+        "tweedie": cp.exp(0.6 * eta) / 0.6 + cp.multiply(np.abs(y), cp.exp(-0.4 * eta)) / 0.4,
     }[kind]
     norms = sum(np.sqrt((groups == g).sum()) * cp.norm(beta[groups == g]) for g in set(groups))
     limits = [b >= options["lower"].clip(-99), b <= options["upper"].clip(max=99)] if penalty == "limits" else []

@@ -626,7 +626,7 @@ class Result:
         family = self._fit.family
         level = fraction(level, "level")
         if family._quantile_level:
-            raise InputError("predict_interval is not for a quantile. Fit one for each end, such as 0.05 and 0.95.")
+            raise InputError("predict_interval is not for the quantile family. Fit one level for each end.")
         if not family._is_location:
             raise InputError(f"predict_interval is for the gaussian and huber families, not {family.name}.")
         if not self._validation:

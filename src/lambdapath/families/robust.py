@@ -31,7 +31,7 @@ MIN_SHARE, MIN_SHARE_IF_TIED = 1e-4, 2e-3
 ROUGH_FLOOR, EXACT_FLOOR = 0.2, 1e-4
 
 # `Quantile._width_for` explains these.
-SAMPLING_FACTOR, OVERFIT_FACTOR, MAX_REACH, MAX_SHARE = 0.5, 0.4, 0.5, 0.7
+SAMPLING_FACTOR, OVERFIT_FACTOR, MAX_REACH, MAX_SHARE = 0.4, 0.4, 0.5, 0.7
 MIN_FIRST_WIDTH = 0.03  # A share of y's spread. The ties in a rounded y would make the first pilot needlessly sharp.
 WIDTH_TOLERANCE = 0.3  # The fit hardly depends on the width, so a rough one will do.
 
@@ -198,8 +198,8 @@ class Quantile(_Robust):
         The quantile's level, strictly between 0 and 1. The default is the median.
     width : float, optional
         The width h, in the units of y. By default each fit learns one from its own rows, which is small enough that
-        the smoothing moves the share below the fit by less than its sampling error. `family.width` of the result has
-        it.
+        the smoothing moves the share below the fit by at most about its sampling error. `family.width` of the result
+        has it.
 
     See Also
     --------

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import pathlib
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -286,8 +286,9 @@ def _read_family(record: dict[str, Any], given: Family | None, version: int) -> 
 
 def _could_become(given: Any, fitted: Family) -> bool:
     """Return whether a fit that was given one family could have ended with the other."""
-    learned = {name: getattr(fitted, name, None) for name in given._unknown_settings}
-    return (replace(given, **learned) if learned else given) == fitted
+    return type(given) is type(fitted) and all(
+        getattr(given, item.name) in (None, getattr(fitted, item.name)) for item in fields(given) if item.compare
+    )
 
 
 def _read_solution(record: dict[str, Any], width: int) -> Solution:
