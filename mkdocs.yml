@@ -63,6 +63,7 @@ nav:
           - guide/from-scikit-learn.md
       - Setting up a model:
           - guide/families.md
+          - guide/outliers-and-quantiles.md
           - guide/ordered-classes.md
           - guide/competing-risks.md
           - guide/penalties.md

@@ -17,13 +17,13 @@ def peak_memory(run):
     return result, resident("VmHWM") - before
 
 
-def best_time(run, budget: float = 3.0) -> float:
+def best_time(run, budget: float = 3.0, clock=time.perf_counter) -> float:
     """Return the shortest time among as many runs as fit in the budget of seconds, up to 500."""
     times = []
     while sum(times) < budget and len(times) < 500:
-        began = time.perf_counter()
+        began = clock()
         run()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     return min(times)
 
 

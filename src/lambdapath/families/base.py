@@ -116,7 +116,7 @@ class Family:
 
     See Also
     --------
-    Binomial, Multinomial, NegativeBinomial, Tweedie, Cox : The built-in families that have settings.
+    Huber, Quantile, Binomial, Multinomial, NegativeBinomial, Tweedie, Cox : The built-in families that have settings.
 
     Notes
     -----
@@ -128,24 +128,25 @@ class Family:
 
     Examples
     --------
-    The pseudo-Huber loss is quadratic near the fit and linear far from it, so an outlier has little effect.
+    An expectile is least squares with more weight on the rows above the fit than on those below.
 
     >>> import numpy as np
     >>> import lambdapath as lp
-    >>> class PseudoHuber(lp.Family):
-    ...     def deviance(self, y, eta):
-    ...         return 2 * (np.hypot(1, y - eta) - 1)
+    >>> class Expectile(lp.Family):
+    ...     def curvature(self, y, eta):
+    ...         return np.where(y > eta, 0.9, 0.1)
     ...
     ...     def gradient(self, y, eta):
-    ...         return (eta - y) / np.hypot(1, y - eta)
+    ...         return self.curvature(y, eta) * (eta - y)
     ...
-    ...     def curvature(self, y, eta):
-    ...         return np.hypot(1, y - eta) ** -3
-    >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> y = 2 * X[:, 0]
-    >>> y[0] = 1000
-    >>> lp.fit_path(X, y, family=PseudoHuber()).coef(0.02).round(1).tolist()
-    [2.0, 0.0, 0.0]
+    ...     def deviance(self, y, eta):
+    ...         return self.curvature(y, eta) * (eta - y) ** 2
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(2000, 3))
+    >>> y = 2 * X[:, 0] + rng.normal(size=2000)
+    >>> path = lp.fit_path(X, y, family=Expectile())
+    >>> round(float(np.mean(y < path.predict(X, 0.01))), 1)
+    0.8
     """
 
     name: ClassVar[str] = "custom"

@@ -263,7 +263,7 @@ class Quantile(_Robust):
 
     @property
     def _metrics(self) -> tuple[str, ...]:
-        return ("pinball", "coverage", "mae", *self._deviance_if_known)
+        return ("pinball", "coverage", *self._deviance_if_known, "mae")
 
     def _own_metric(self, name: str, outcome: Outcome) -> RowMetric | None:
         y = outcome.y

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import pathlib
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np

@@ -1,0 +1,125 @@
+"""Each family's path beside our logistic or Cox path on the same X, and quantile paths beside conquer's.
+
+Times are CPU seconds on one thread, and include learning the family's settings. Run by `make benchmark`.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from measure import best_time, markdown
+from scipy.special import expit
+
+import lambdapath as lp
+
+SHAPES = [(20_000, 100), (5_000, 500), (500, 5_000), (200, 20_000)]
+CORRELATION, N_EFFECTS = 0.3, 20
+BUDGET = 0.5  # seconds for each timing
+
+
+def heavy_tailed(rng, eta):
+    return eta + rng.standard_t(3, len(eta))
+
+
+def counts(rng, eta):
+    return rng.poisson(rng.gamma(2, np.exp(0.5 + 0.5 * eta) / 2))
+
+
+def amounts(rng, eta):
+    mean = np.exp(0.5 + 0.5 * eta)
+    return rng.gamma(1.5 * rng.poisson(mean**0.6), mean**0.4 / 1.5)
+
+
+def event_times(rng, eta, statuses):
+    return np.column_stack([rng.exponential(np.exp(-eta)), rng.choice(statuses, len(eta))])
+
+
+# Each case has its family, a function that draws y from the linear predictor, and the case to compare with.
+CASES = {
+    "logistic": ("binomial", lambda rng, eta: rng.logistic(eta) > 0, None),
+    "Cox": ("cox", lambda rng, eta: event_times(rng, eta, [0, 1, 1]), None),
+    "Huber": ("huber", heavy_tailed, "logistic"),
+    "quantile 0.5": (lp.Quantile(0.5), heavy_tailed, "logistic"),
+    "quantile 0.9": (lp.Quantile(0.9), heavy_tailed, "logistic"),
+    "negative binomial": ("negative_binomial", counts, "logistic"),
+    "Tweedie": ("tweedie", amounts, "logistic"),
+    "ordinal": ("ordinal", lambda rng, eta: np.digitize(rng.logistic(eta), [-1.5, -0.5, 0.5, 1.5]), "logistic"),
+    "Fine-Gray": (lp.FineGray(), lambda rng, eta: event_times(rng, eta, [0, 1, 1, 2]), "Cox"),
+}
+
+
+def simulate(n: int, p: int, case: str):
+    """Return equally correlated columns, and a y whose linear predictor has a standard deviation of 1."""
+    rng = np.random.default_rng(0)
+    X = np.sqrt(1 - CORRELATION) * rng.normal(size=(n, p)) + np.sqrt(CORRELATION) * rng.normal(size=(n, 1))
+    eta = X[:, :N_EFFECTS] @ (-0.9) ** np.arange(N_EFFECTS)
+    return np.asfortranarray(X), CASES[case][1](rng, eta / eta.std())
+
+
+def timed_path(X, y, case: str) -> tuple[float, lp.Path]:
+    def fit():
+        return lp.fit_path(X, y, family=CASES[case][0], n_threads=1, progress=False)
+
+    path = fit()
+    assert path.converged.all()
+    return best_time(fit, BUDGET, time.process_time), path
+
+
+def beside_our_own() -> list[list[str]]:
+    seconds = {case: [timed_path(*simulate(*shape, case), case)[0] for shape in SHAPES] for case in CASES}
+    return [
+        [
+            case,
+            *(f"{ours:.3f}" + (f" ({ours / seconds[base][k]:.1f}×)" if base else "") for k, ours in enumerate(found)),
+        ]
+        for (case, found), (_, _, base) in zip(seconds.items(), CASES.values(), strict=True)
+    ]
+
+
+def quantile_violation(X, y, family: lp.Quantile, lambdas, intercepts, coefs) -> float:
+    """Return the worst violation of the smoothed loss's optimality conditions, as a share of λ."""
+    slopes = (family.level - expit((X @ coefs.T + intercepts - y[:, None]) / family.width)) / len(y)
+    pull = ((X - X.mean(axis=0)) / X.std(axis=0)).T @ slopes
+    off = np.where(coefs.T == 0, np.abs(pull) - lambdas, np.abs(pull - lambdas * np.sign(coefs.T)))
+    return (np.maximum(off.max(axis=0), np.abs(slopes.sum(axis=0))) / lambdas).max()
+
+
+def beside_conquer(n: int, p: int, case: str, rscript: Path, folder: Path) -> list[str]:
+    """Give conquer our λ, kernel and width, so that it has the same objective and nothing to learn."""
+    X, y = simulate(n, p, case)
+    ours, path = timed_path(X, y, case)
+    family = path.family
+    for name, values in {"X": X.T, "y": y, "lambdas": path.lambdas}.items():
+        values.tofile(folder / f"{name}.bin")
+    command = [rscript, Path(__file__).with_suffix(".R"), folder, str(n), str(family.level), str(family.width)]
+    subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    found = np.fromfile(folder / "fit.bin")
+    (theirs, width), fits = found[:2], found[2:].reshape(-1, p + 1)[::-1]
+    assert np.isclose(width, family.width)
+    our_worst = quantile_violation(X, y, family, path.lambdas, path.intercepts, path.coefs)
+    their_worst = quantile_violation(X, y, family, path.lambdas, fits[:, 0], fits[:, 1:])
+    times = [f"{ours:.3f} ({our_worst:.0e})", f"{theirs:.2f} ({their_worst:.0e})", f"**{theirs / ours:.1f}**"]
+    return [f"{family.level}", f"{n:,} × {p:,}", *times]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=Path, required=True)
+    parser.add_argument("parts", nargs="*", default=["ours", "conquer"])
+    arguments = parser.parse_args()
+    if "ours" in arguments.parts:
+        print(markdown(["family", *(f"{n:,} × {p:,}" for n, p in SHAPES)], beside_our_own()), flush=True)
+    if "conquer" in arguments.parts:
+        rscript = arguments.peers.resolve() / "r" / "bin" / "Rscript"
+        with tempfile.TemporaryDirectory() as scratch:
+            cases = [(*shape, case) for case in ("quantile 0.5", "quantile 0.9") for shape in SHAPES]
+            rows = [beside_conquer(*case, rscript, Path(scratch)) for case in cases]
+        print(markdown(["level", "size", "lambdapath", "conquer", "× conquer"], rows))
+
+
+if __name__ == "__main__":
+    main()
