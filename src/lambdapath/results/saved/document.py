@@ -284,11 +284,10 @@ def _read_family(record: dict[str, Any], given: Family | None, version: int) -> 
     return as_family(given)
 
 
-def _could_become(given: Any, fitted: Family) -> bool:
+def _could_become(given: Family, fitted: Any) -> bool:
     """Return whether a fit that was given one family could have ended with the other."""
-    return type(given) is type(fitted) and all(
-        getattr(given, item.name) in (None, getattr(fitted, item.name)) for item in fields(given) if item.compare
-    )
+    names = [item.name for item in fields(fitted) if item.compare and item.name not in given._unknown_settings]
+    return all(getattr(given, name, None) == getattr(fitted, name) for name in names) and type(given) is type(fitted)
 
 
 def _read_solution(record: dict[str, Any], width: int) -> Solution:
