@@ -62,7 +62,7 @@ class RatioLocator(ticker.Locator):
         low, high = np.exp(np.sort(self.axis.get_view_interval()).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
         locator: ticker.Locator = ticker.LogLocator(numticks=5)
         if high < EVEN_RATIO_TICKS_SPAN * low:
-            locator = ticker.MaxNLocator(5, steps=ROUND_STEPS)
+            locator = ticker.MaxNLocator(7, steps=ROUND_STEPS)
         elif high < DENSE_RATIO_TICKS_SPAN * low:
             locator = ticker.LogLocator(subs=(1, 2, 5), numticks=5)
         ticks = np.asarray(locator.tick_values(low, high))
