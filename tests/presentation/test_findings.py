@@ -75,6 +75,9 @@ def test_each_comparison_is_one_that_predict_makes(kind, missing, pairs, monkeyp
                 row[other] = value_of(label, training[other])
             rows = [row | {found.variable: value_of(end, training[found.variable])} for end in (found.start, found.end)]
             predicted, eta = (path.predict(rows, AT, kind).reshape(2, -1)[:, output] for kind in ("response", "link"))
+            if kind == "efron":
+                time = float(re.search(r"by time ([\d.]+),", findings.headings()[1])[1])
+                predicted = 1 - path.survival(rows, AT, times=[time])[:, 0]
             assert [found.before, found.after] == pytest.approx(predicted, rel=1e-6)
             assert found.change == pytest.approx(np.diff(predicted if kind in ("probit", "multinomial") else eta)[0])
             checked.append(found)

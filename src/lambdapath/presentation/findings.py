@@ -7,7 +7,7 @@ those rows are compared, so a finding holds for any family, with or without inte
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -31,10 +31,19 @@ from lambdapath.presentation.formatting import (
     response_name,
     role_name,
 )
-from lambdapath.presentation.panels import Choices, bins_of, choices_of, evaluate, numbers, over_grid, partners
+from lambdapath.presentation.panels import (
+    Choices,
+    bins_of,
+    choices_of,
+    evaluate,
+    numbers,
+    over_grid,
+    partners,
+    rounded_apart,
+)
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
-from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Interaction, MainEffect
+from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Interaction, MainEffect, Shape
 
 MAX_TERMS = 6  # The findings cover this many terms of a single output,
 MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
@@ -108,6 +117,34 @@ def _typical_value(distribution: Distribution) -> float:
     return distribution.centre
 
 
+class Quantity(NamedTuple):
+    """What is predicted for a typical row. `of_linear` gives it from η, and both are (rows, outputs)."""
+
+    name: str
+    is_chance: bool
+    of_linear: Callable[[Floats], Floats]
+
+
+def _quantity(fit: Fit, model: FittedModel) -> Quantity | None:
+    """Choose the prediction to show. There is none if it would depend on a row's stratum, or on an unknown baseline."""
+    family = fit.family
+    if family._has_thresholds:
+        name = f"Chance of {fit.prediction_labels[-1]}"
+        return Quantity(name, True, lambda eta: family.mean(model.against_thresholds(eta))[:, -1:])
+    if not family._predicts_survival:
+        per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
+        return Quantity("Chance" if family._is_classifier else f"Prediction{per}", family._is_classifier, family.mean)
+    if "strata" in fit.schema.roles or model.index is None or model.gamma not in fit.totals:
+        return None
+    baseline = fit.totals[model.gamma] | {"fitted": fit.totals[model.gamma]["fitted"][model.index]}
+    time = min(float(f"{np.median(baseline['times']):.2g}"), baseline["times"].max())
+
+    def risk(eta: Floats) -> Floats:
+        return 1 - family._survival(baseline, eta, np.zeros(len(eta), np.int64), np.array([time]))
+
+    return Quantity(f"Chance of the event by time {format_number(time)}", True, risk)
+
+
 class Findings:
     """The findings about one model. `lists` has the effects of each output."""
 
@@ -116,12 +153,11 @@ class Findings:
         self._row = TypicalRow(fit, model)
         self._ratio_name = fit.family._ratio_name
         self._is_linear = bool(self._ratio_name) or fit.family._inverse_link is IDENTITY
-        self._is_ordered = fit.family._has_thresholds  # Of ordered classes, the chance of the highest is given.
         self._is_forced = unpenalized_terms(fit)[0]
         self._is_chance = fit.family._is_classifier
-        # A prediction without its offset, or without an intercept, may be far from any that the model makes.
-        has_level = fit.family._has_intercept or self._is_ordered
-        self.has_predictions = not self._is_linear or (has_level and "offset" not in fit.schema.roles)
+        # A prediction without its offset may be far from any that the model makes, so it is shown only if it must be.
+        self._has_offset = "offset" in fit.schema.roles
+        self._quantity = None if self._is_linear and self._has_offset else _quantity(fit, model)
         limit = min(MAX_TERMS, -(-MAX_TERMS_IN_ALL // len(lists)))
         self.comparisons = [
             {term: list(self._compare(term, output)) for term in self._leading_terms(listed, limit)}
@@ -160,15 +196,9 @@ class Findings:
 
     def headings(self) -> list[str]:
         """Return the headings of the columns for the change and for the predictions."""
-        fit = self._fit
-        change = f"Change in {self._subject()}" if self._ratio_name else "Change in the prediction"
-        if self._is_chance and not self._ratio_name:
-            change = "Change in the chance"
-        quantity = "Chance" if self._is_chance else "Prediction"
-        if self._is_ordered:
-            quantity += f" of {fit.prediction_labels[-1]}"
-        per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
-        return [change, *([f"{quantity}{per}, for a typical row"] if self.has_predictions else [])]
+        change = "the chance" if self._is_chance else "the prediction"
+        predictions = [f"{self._quantity.name}, for a typical row"] if self._quantity else []
+        return [f"Change in {self._subject() if self._ratio_name else change}", *predictions]
 
     def groups(self) -> list[tuple[str, list[Line]]]:
         """Return the lines of each output, under its title if there are several."""
@@ -197,7 +227,7 @@ class Findings:
             notes.append("Effects may be understated, since the fit shrinks them to guard against chance.")
         notes.append(
             "Each line changes one variable in a typical row, which has a common or central value of each"
-            f"{', and no offset' if self.has_predictions and 'offset' in fit.schema.roles else ''}."
+            f"{', and no offset' if self._quantity and self._has_offset else ''}."
         )
         shown, total = sum(map(len, self.comparisons)), sum(len(listed.terms) for listed in self._lists)
         order = "The lines are ranked by their effect over all rows"
@@ -231,12 +261,7 @@ class Findings:
         effects = self._lists[output].effects
         effect = effects[term]
         if isinstance(effect, MainEffect):
-            choices = self._choices(effect)
-            eta = self._row.linear({term: choices.x})[:, output]
-            if not np.ptp(eta) and effect.bins.n_ranges:
-                choices = self._with_rare_values(effect, choices)
-                eta = self._row.linear({term: choices.x})[:, output]
-            yield self._comparison(effect, choices.take(_widest(effect, choices, eta)), output)
+            yield self._comparison(effect, self._two_values(effect, output), output)
             return
         mains = [effects.main(bins.variable.position) for bins in effect.bins]
         all_choices = list(map(self._choices, mains))
@@ -253,24 +278,26 @@ class Findings:
         choices = choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear)
         return choices._replace(labels=[MISSING if label == MISSING_LEVEL else label for label in choices.labels])
 
-    def _with_rare_values(self, effect: MainEffect, choices: Choices) -> Choices:
-        """Add the values at which a numeric variable can still have an effect, if it has none over its usual ones."""
-        if missing_item(effect):
-            return Choices([choices.labels[0], MISSING], np.array([choices.x[0], np.nan]), np.full(2, np.nan))
-        if effect.base is not None or not len(effect.bins.cuts):
-            return choices
-        ends = np.array(
-            [float(f"{x:.{digits_for_spread(x, np.ptp(choices.x), DIGITS)}g}") for x in effect.bins.cuts[[0, -1]]]
-        )
-        return numbers(np.union1d(choices.x, ends))
+    def _two_values(self, effect: MainEffect, output: int) -> Choices:
+        """Choose the values of a variable to compare. A missing value is one if it gives most of the spread."""
+        choices = self._choices(effect)
+        for item in missing_item(effect) if effect.bins.n_ranges else ():
+            share = item.rows / self._fit.settings.n_rows
+            if 2 * share * (1 - share) * item.value**2 > self._lists[output].sizes[effect.term] ** 2:
+                k = np.nan_to_num(choices.shares).argmax()
+                return Choices([choices.labels[k], MISSING], np.array([choices.x[k], np.nan]), np.full(2, np.nan))
+        eta = self._row.linear({effect.term: choices.x})[:, output]
+        if not np.ptp(eta) and effect.shape is Shape.CURVE:  # The curve is flat except in its tails.
+            choices = numbers(np.union1d(choices.x, rounded_apart(effect.bins.cuts[[0, -1]], np.ptp(choices.x))))
+            eta = self._row.linear({effect.term: choices.x})[:, output]
+        return choices.take(_widest(effect, choices, eta))
 
     def _comparison(
         self, effect: MainEffect, ends: Choices, output: int, held: dict[int, Floats] | None = None
     ) -> Comparison:
         eta = self._row.linear({effect.term: ends.x, **(held or {})})
         with np.errstate(over="ignore"):
-            predictions = self._fit.family.mean(self._model.against_thresholds(eta))
-        before, after = predictions[:, -1 if self._is_ordered else output].tolist()
+            before, after = self._quantity.of_linear(eta)[:, output].tolist() if self._quantity else (np.nan, np.nan)
         change = eta.item(1, output) - eta.item(0, output) if self._is_linear else after - before
         start, end = ends.labels
         return Comparison(effect.name, start, end, "", change, before, after)
@@ -317,7 +344,7 @@ class Findings:
     def _predictions(self, found: Comparison) -> list[str]:
         """Format the two predictions, with enough digits to show their difference."""
         values, difference = (found.before, found.after), abs(found.after - found.before)
-        if not self._is_chance:
+        if not (self._quantity and self._quantity.is_chance):
             return [format_number(value, max(digits_for_spread(value, difference, 2), DIGITS)) for value in values]
         finest = 100 * min(difference or 1, *values, *(1 - value for value in values))
         decimals = min(max(math.ceil(math.log10(2 / max(finest, 10**-MAX_DECIMALS))), 0), MAX_DECIMALS)
@@ -334,7 +361,7 @@ class Findings:
         remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
-        predictions = " → ".join(self._predictions(found)) if self.has_predictions else ""
+        predictions = " → ".join(self._predictions(found)) if self._quantity else ""
         bar = found.change / width if 0 < width < math.inf else 0.0
         return Line(
             found.variable, f"{found.start} → {found.end}", "; ".join(filter(None, remarks)), change, bar, predictions

@@ -10,7 +10,7 @@ function effectTicks(range) {
   if (!data.ratioName) return ticks(range, 3).map((effect) => [effect, tickText(effect)]);
   const decades = range.map((effect) => effect / Math.LN10);
   const ratios =
-    decades[1] - decades[0] > 2 ? ticks(decades, 3).map((power) => 10 ** power) : roundValues(decades, 0.55);
+    decades[1] - decades[0] > 2 ? ticks(decades, 3).map((power) => 10 ** power) : roundValues(decades, 0.7);
   return ratios
     .filter((ratio) => ratio > 0 && ratio < Infinity)
     .map((ratio) => [Math.log(ratio), `×${formatNumber(ratio, TICK_DIGITS)}`]);
