@@ -251,10 +251,15 @@ void bind_penalty(nb::module_& m) {
     m.attr("N_STATISTICS") = int{N_STATISTICS};
     using In = const Vector&;
     nb::class_<Penalty>(m, "CompiledPenalty")
-        .def(nb::init<In, In, In, In, const Indices&, In, In, In, In, In>(), nb::kw_only(), "l1"_a, "l2"_a, "lower"_a,
-             "upper"_a, "group"_a, "slope_l1"_a, "slope_l2"_a, "floor"_a, "ceiling"_a, "rounding"_a)
+        .def(nb::init<In, In, In, In, In, const Indices&, In, In, In, In, In>(), nb::kw_only(), "l1"_a, "l2"_a,
+             "member_l1"_a, "lower"_a, "upper"_a, "group"_a, "slope_l1"_a, "slope_l2"_a, "floor"_a, "ceiling"_a,
+             "rounding"_a)
         .def_ro("grouped", &Penalty::has_groups)
         .def("take", &Penalty::take, "indices"_a)
+        .def(
+            "set_taper", [](Penalty& penalty, double start, double end) { penalty.taper = Taper{start, end}; },
+            "start"_a, "end"_a)
+        .def("tangent", &Penalty::tangent, "beta"_a)
         .def("confine", &Penalty::confine, "limits"_a)
         .def("assess", &Penalty::assess, "statistics"_a, "beta"_a, "gradient"_a, "working"_a, "violations"_a,
              WithoutGil())

@@ -83,6 +83,8 @@ constexpr double max_overshoot = 1e3;
 constexpr Index min_candidates = 6, free_per_candidate = 8;
 // Between full checks, a held coefficient is checked only if its gradient is within this share of its threshold.
 constexpr double watched_slack_share = 0.15;
+// With a taper, violators compete to stay, so the worst enter nearly one at a time, as they would on a continuous path.
+constexpr Index free_per_tapered_candidate = 16;
 // A coefficient is rounded to zero if that changes its gradient by less than this share of both the tolerance and the
 // default tolerance.
 constexpr double zeroing_share = 1e-5, default_tolerance = 1e-4;
@@ -112,6 +114,10 @@ class ActiveSetSearch {
     std::vector<char> is_free;
     std::vector<int> rows, violators;
     Cholesky::Candidates pending_block;
+    // The conjugate gradients of `tapered_step` keep these, in the order of `free`. `product` is the last step times
+    // the factored matrix. Setting `last_rate` to 0 restarts them.
+    std::vector<double> last_step, last_residual, product;
+    double last_rate = 0;
 
 public:
     std::vector<double> beta;
@@ -156,7 +162,7 @@ public:
         for (Index steps = 0; steps < max_steps + max_steps_per_coefficient * m; ++steps) {
             check_interrupt(10.0 * m * m);
             if (state.refinements > state.cholesky.size() / size_per_solve) refactor();
-            if (newton_step() && !free_violators()) break;
+            if ((penalty.taper ? tapered_step() : newton_step()) && !free_violators()) break;
         }
         for (int j : free) {  // Rounding must not leave a coefficient nonzero at its threshold.
             const double slope = std::abs(beta[j]) * (sqrt_diagonal[j] * sqrt_diagonal[j] + lambda * penalty[j].l2);
@@ -168,7 +174,12 @@ public:
 
 private:
     double allowed_violation(int j) const { return tolerance * penalty[j].violation_scale(lambda, maxima); }
-    double penalty_slope(int j) const { return lambda * (penalty[j].l1 * sign[j] + penalty[j].l2 * beta[j]); }
+    double slope_share(int j) const {
+        return penalty.taper ? penalty.taper->share(std::abs(beta[j]), penalty[j].l1) : 1;
+    }
+    double penalty_slope(int j) const {
+        return lambda * (penalty[j].l1 * slope_share(j) * sign[j] + penalty[j].l2 * beta[j]);
+    }
     bool has_threshold(int j) const { return lambda * penalty[j].l1 > 0; }
     bool can_move(int j) const { return beta[j] != 0 && beta[j] > penalty[j].lower && beta[j] < penalty[j].upper; }
     double breakpoint(int j, double direction) const { return direction > 0 ? highest[j] : lowest[j]; }
@@ -220,6 +231,7 @@ private:
             is_free[free[i]] = false;
         }
         if (positions.empty()) return;
+        last_rate = 0;
         free.erase(std::remove_if(free.begin(), free.end(), [&](int j) { return !is_free[j]; }), free.end());
         state.cholesky.remove(positions, threads);
     }
@@ -227,6 +239,7 @@ private:
     // Tries the candidates in order, and frees those that are linearly independent of the free ones.
     void try_to_free(const std::vector<int>& candidates, bool force = false) {
         const Index count = static_cast<Index>(candidates.size());
+        last_rate = 0;
         const auto is_unpenalized = [&](int j) { return lambda == 0 || !penalty[j].is_penalized(); };
         Cholesky::Acceptance acceptance = force ? Cholesky::Acceptance::all : Cholesky::Acceptance::independent;
         if (!force && std::all_of(candidates.begin(), candidates.end(), is_unpenalized))
@@ -308,6 +321,99 @@ private:
         }
     }
 
+    double distance_to_breakpoint(int i) const {
+        return step[i] == 0 ? INFINITY : (breakpoint(free[i], step[i]) - beta[free[i]]) / step[i];
+    }
+
+    // Drops the coefficients that the step would take past a breakpoint at once, such as new ones that head the wrong
+    // way.
+    void drop_blocked() {
+        drop([&](int i) { return distance_to_breakpoint(i) <= 0; });
+    }
+
+    // Returns the first minimum along the step of a tapered objective, or `limit` if that comes sooner. The slope is
+    // piecewise linear: the curvature is lower by a constant for each coefficient that lies within its taper.
+    double first_minimum(double slope, double curvature, double limit) const {
+        const auto [start, end] = *penalty.taper;
+        std::vector<std::pair<double, double>> kinks;  // Each has a length, and the change of curvature there.
+        for (size_t i = 0; i < free.size(); ++i) {
+            const int j = free[i];
+            if (!has_threshold(j) || step[i] == 0) continue;
+            const double rate = sign[j] * step[i], concavity = lambda * rate * rate / (end - start);
+            const auto [enters, leaves] = std::minmax(
+                {(start * penalty[j].l1 - std::abs(beta[j])) / rate, (end * penalty[j].l1 - std::abs(beta[j])) / rate});
+            if (leaves <= 0 || enters >= limit) continue;
+            if (enters > 0)
+                kinks.emplace_back(enters, -concavity);
+            else
+                curvature -= concavity;
+            if (leaves < limit) kinks.emplace_back(leaves, concavity);
+        }
+        kinks.emplace_back(limit, 0);
+        std::make_heap(kinks.begin(), kinks.end(), std::greater<>());  // Usually only the first few are reached.
+        for (double length = 0; !kinks.empty(); kinks.pop_back()) {
+            std::pop_heap(kinks.begin(), kinks.end(), std::greater<>());
+            const auto [next, change] = kinks.back();
+            if (curvature > 0 && slope + curvature * (next - length) >= 0)
+                return std::min(length - slope / curvature, next);
+            slope += curvature * (next - length);
+            curvature += change;
+            length = next;
+        }
+        return limit;
+    }
+
+    // Takes a step of nonlinear conjugate gradients (Polak and Ribiere, 1969) on a tapered objective. The factorization
+    // leaves out the concave term, so the first direction is that of a reweighted lasso (Zou and Li, 2008). A step
+    // never climbs over a ridge of the objective. Returns whether the free coefficients are stationary.
+    bool tapered_step() {
+        update_maxima();
+        if (!has_unconverged()) return true;
+        if (state.shift != lambda && penalty.has_ridge) ++state.refinements;
+        const int n_free = static_cast<int>(free.size());
+        step.assign(state.cholesky.padded_size(), 0.0);
+        for (int i = 0; i < n_free; ++i) step[i] = residual[free[i]];
+        state.cholesky.solve(step.data(), threads);
+
+        for (auto* vector : {&last_step, &last_residual, &product}) vector->resize(n_free);
+        double rate = 0, overlap = 0;
+        for (int i = 0; i < n_free; ++i) {
+            rate += residual[free[i]] * step[i];
+            overlap += last_residual[i] * step[i];
+        }
+        const double momentum = last_rate > 0 ? std::max((rate - overlap) / last_rate, 0.0) : 0;
+        const double shift_error = penalty.has_ridge ? state.shift - lambda : 0;
+        double slope = 0, norm_squared = 0, curvature = 0, limit = INFINITY;
+        for (int i = 0; i < n_free; ++i) {
+            last_residual[i] = residual[free[i]];
+            last_step[i] = step[i] += momentum * last_step[i];
+            product[i] = last_residual[i] + momentum * product[i];
+            slope -= last_residual[i] * step[i];
+            norm_squared += product[i] * step[i];
+            curvature += (product[i] - shift_error * penalty[free[i]].l2 * step[i]) * step[i];
+            limit = std::min(distance_to_breakpoint(i), limit);
+        }
+        last_rate = rate;
+        if (limit <= 0) {
+            drop_blocked();
+            return false;
+        }
+        const double length = first_minimum(slope, curvature, limit);
+        if (!(length > 0 && length < INFINITY)) return true;  // Rounding has hidden the next step.
+
+        drift += length * std::sqrt(std::abs(norm_squared));
+        for (int i = 0; i < n_free; ++i) {
+            const int j = free[i];
+            const double before = beta[j], share_before = slope_share(j);
+            beta[j] = distance_to_breakpoint(i) <= length ? breakpoint(j, step[i]) : before + length * step[i];
+            moved[j] += beta[j] - before;
+            residual[j] -= length * (product[i] - shift_error * penalty[j].l2 * step[i]) +
+                           lambda * penalty[j].l1 * sign[j] * (slope_share(j) - share_before);
+        }
+        if (length == limit) drop_blocked();
+        return false;
+    }
+
     // Takes Newton's step on the free set, as far as the first breakpoint. Returns whether it was a full step.
     bool newton_step() {
         const int n_free = static_cast<int>(free.size());
@@ -331,15 +437,15 @@ private:
             const int j = free[i];
             const double target = beta[j] + best_length * step[i];
             if ((target > lowest[j] && target < highest[j]) || step[i] == 0) continue;
-            const double distance = (breakpoint(j, step[i]) - beta[j]) / step[i];
+            const double distance = distance_to_breakpoint(i);
             overshoot += std::pow(sqrt_diagonal[j] * (best_length - distance) * step[i], 2);
             if (distance <= step_length) {
                 step_length = distance;
                 blocker = i;
             }
         }
-        if (blocker >= 0 && step_length <= 0) {  // Newly freed coefficients that head the wrong way all leave together.
-            drop([&](int i) { return step[i] != 0 && (breakpoint(free[i], step[i]) - beta[free[i]]) / step[i] <= 0; });
+        if (blocker >= 0 && step_length <= 0) {
+            drop_blocked();
             return false;
         }
         const bool clips =
@@ -391,29 +497,36 @@ private:
         if (drift > 0) multiply_rows(hessian, rows, moved.data(), gradient.data(), current.data(), threads);
         violators.clear();
         for (int j : rows) {
-            residual[j] = penalty[j].signed_violation(lambda, beta[j], drift > 0 ? current[j] : gradient[j]);
+            const double relief = std::copysign(lambda * penalty[j].l1 * (1 - slope_share(j)), beta[j]);
+            residual[j] = penalty[j].signed_violation(lambda, beta[j], (drift > 0 ? current[j] : gradient[j]) - relief);
             const bool curved = sqrt_diagonal[j] > 0 || lambda * penalty[j].l2 > 0;
             if (curved && std::abs(residual[j]) > allowed_violation(j)) violators.push_back(j);
         }
         return !n_unchecked;
     }
 
+    void update_maxima() {
+        maxima = {};
+        for (Index j = 0; j < m && penalty.has_ridge; ++j)
+            if (penalty[j].is_penalized()) maxima.include(penalty[j].l2, beta[j]);
+    }
+
+    bool has_unconverged() const {
+        return std::any_of(free.begin(), free.end(),
+                           [&](int j) { return residual[j] != 0 && std::abs(residual[j]) > allowed_violation(j); });
+    }
+
     // Frees the worst violators. Returns whether another step is needed.
     bool free_violators() {
-        bool unconverged = false;
-        if (penalty.has_ridge) {
-            maxima = {};
-            for (Index j = 0; j < m; ++j)
-                if (penalty[j].is_penalized()) maxima.include(penalty[j].l2, beta[j]);
-        }
-        for (int j : free)
-            unconverged = unconverged || (residual[j] != 0 && std::abs(residual[j]) > allowed_violation(j));
+        update_maxima();
+        const bool unconverged = has_unconverged();
         const bool complete = find_violators(watched_slack_share);
         if (violators.empty() && !complete && !unconverged) find_violators(1);
         if (violators.empty() && unconverged && state.shift != lambda) ++state.refinements;
         if (violators.empty()) return unconverged;
 
-        keep_worst_violators(std::max<size_t>(min_candidates, free.size() / free_per_candidate));
+        keep_worst_violators(penalty.taper ? 1 + free.size() / free_per_tapered_candidate
+                                           : std::max<size_t>(min_candidates, free.size() / free_per_candidate));
         for (int j : violators) set_sign(j, beta[j] != 0 ? beta[j] : residual[j]);
         sort_by_rank(violators);
         const size_t before = free.size();

@@ -3,6 +3,8 @@
 // signs fixed, stops at the first that reaches zero or a bound, drops it or adds KKT violators, and repeats. The
 // Cholesky factorization is updated as coefficients enter and leave, so the result is exact and correlation costs
 // nothing extra.
+//
+// If the penalty has a taper, the objective is not convex, and the same factorization preconditions a local descent.
 #pragma once
 
 #include "quadratic/cholesky.hpp"

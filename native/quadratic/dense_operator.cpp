@@ -420,7 +420,7 @@ void DenseOperator::update_grams(const Penalty& penalty, Index point, ThreadPool
                     const auto found = known.find(block);
                     grams[id] = found == known.end() ? gram_of(block) : std::move(found->second);
                     for (Index k = 0; k < size; k += penalty[block[k]].size)
-                        gram_bounds.fit(block[k], penalty[block[k]].size, [&](Index a, Index b) {
+                        gram_bounds.fit(block[k], penalty[block[k]], [&](Index a, Index b) {
                             const double entry =
                                 grams[id][(k + a) * size + k + b] * (a == b ? 1 + energy_precision : 1);
                             return entry * columns.norm(block[k + a]) * columns.norm(block[k + b]);

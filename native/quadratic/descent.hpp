@@ -118,6 +118,7 @@ class Descent {
                 slope = multiply_add(z[c], axes[k * count + c], slope);
             }
             rotated[k] = bound[k] * along - slope;
+            if (term.member_l1 > 0) rotated[k] = soft_threshold(rotated[k], batch.lambda * term.member_l1);
             squares = multiply_add(current[k], current[k], squares);
         }
         minimize_group_block(rotated.data(), bound, count, threshold, ridge, sqrt_of(squares));
@@ -155,7 +156,8 @@ class Descent {
                 }
                 displacement.move(j, count, z);
             } else if (sum_lanes(abs_of(*current)) == 0) {
-                const Batch margin = (term.gradient_norm(gradient_at) - batch.lambda * term.l1) / violation_scale;
+                const Batch norm = term.gradient_norm(batch.lambda, gradient_at);
+                const Batch margin = (norm - batch.lambda * term.l1) / violation_scale;
                 group->skip_until = drift - max_over_points(if_less(zero, unconverged, margin, -INFINITY)) / 2;
             }
         }

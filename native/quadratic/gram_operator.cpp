@@ -106,7 +106,7 @@ public:
 GramOperator::GramOperator(const StridedMatrix& h, const Penalty& penalty) : hessian(h) {
     bounds.resize(penalty.size());
     for (Index j = 0; j < penalty.size(); j += penalty[j].size)
-        bounds.fit(j, penalty[j].size, [&](Index a, Index b) { return h(j + a, j + b); });
+        bounds.fit(j, penalty[j], [&](Index a, Index b) { return h(j + a, j + b); });
 }
 
 DescentResult GramOperator::minimize(const Penalty& penalty, const Models& models, Index first, Index count,

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "quadratic/batch.hpp"
+#include "quadratic/penalty.hpp"
 
 // Nearly diagonalizes the symmetric k x k matrix `a` in place, by Jacobi rotations. `axes` must start as the identity,
 // and its rows become the new basis. The test for convergence uses correlations, so the columns' units do not matter.
@@ -53,10 +54,11 @@ public:
         bases.resize(size);
     }
 
-    // Bounds the k x k block whose entries are entry(a, b). A group's norm is the same in any orthonormal basis, and in
-    // the block's eigenvectors Gershgorin's bound is almost exact.
+    // Bounds a group's block, whose entries are entry(a, b). A group's norm is the same in any orthonormal basis, and
+    // in the block's eigenvectors Gershgorin's bound is almost exact. A sparse group must keep the standard basis.
     template <class Entry>
-    void fit(Index first, Index k, Entry entry) {
+    void fit(Index first, const PenaltyTerm& term, Entry entry) {
+        const Index k = term.size;
         bases[first].clear();
         if (k == 1) {
             diagonal[first] = entry(0, 0);
@@ -68,7 +70,7 @@ public:
             variances[i] = block[i * k + i];
         }
         std::vector<double>& basis = bases[first];
-        if (k <= max_rotated_size) {
+        if (k <= max_rotated_size && term.member_l1 == 0) {
             basis.resize(k * k);
             for (Index i = 0; i < k; ++i) basis[i * k + i] = 1;
             diagonalize(block.data(), basis.data(), k);

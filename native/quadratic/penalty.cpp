@@ -24,16 +24,33 @@ ALWAYS_INLINE auto entries(V, const double* first, Index stride) {
     return [=](Index k) { return load_as(V{}, first + k * stride); };
 }
 
+// Finds the lambda at which a sparse group's gradient_norm falls to lambda * l1. Their difference is convex and
+// decreasing, so Newton's method rises to the root from 0.
+template <class Gradient>
+double sparse_group_entry(const PenaltyTerm& term, Gradient gradient) {
+    constexpr int max_steps = 100;
+    double lambda = 0;
+    for (int steps = 0; steps < max_steps; ++steps) {
+        const double norm = term.gradient_norm(lambda, gradient);
+        double sum = 0;
+        for (Index k = 0; k < term.size; ++k) sum += std::abs(soft_threshold(gradient(k), lambda * term.member_l1));
+        const double next = lambda + (norm - lambda * term.l1) / (term.member_l1 * sum / norm + term.l1);
+        if (!(next > lambda)) break;
+        lambda = next;
+    }
+    return lambda;
+}
+
 }  // namespace
 
-Penalty::Penalty(const Vector& l1, const Vector& l2, const Vector& lower, const Vector& upper, const Indices& group,
-                 const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling,
-                 const Vector& rounding) {
+Penalty::Penalty(const Vector& l1, const Vector& l2, const Vector& member_l1, const Vector& lower, const Vector& upper,
+                 const Indices& group, const Vector& slope_l1, const Vector& slope_l2, const Vector& floor,
+                 const Vector& ceiling, const Vector& rounding) {
     terms.reserve(length(l1));
     for (Index j = 0; j < length(l1); ++j) {
         const auto label = static_cast<std::int32_t>(group(j));
-        terms.push_back(
-            {l1(j), l2(j), lower(j), upper(j), slope_l1(j), slope_l2(j), floor(j), ceiling(j), rounding(j), label, 1});
+        terms.push_back({l1(j), l2(j), lower(j), upper(j), member_l1(j), slope_l1(j), slope_l2(j), floor(j), ceiling(j),
+                         rounding(j), label, 1});
     }
     count_groups();
 }
@@ -44,6 +61,16 @@ Penalty Penalty::take(const Indices& indices) const {
     for (Index c = 0; c < length(indices); ++c) taken.terms.push_back(terms[indices(c)]);
     taken.count_groups();
     return taken;
+}
+
+Penalty Penalty::tangent(const Vector& beta) const {
+    Penalty convex = *this;
+    convex.taper.reset();
+    for (Index j = 0; j < size(); j += terms[j].size) {
+        const double share = taper.value().share(std::sqrt(dot(&beta(j), &beta(j), terms[j].size)), terms[j].l1);
+        for (Index k = j; k < j + terms[j].size; ++k) convex.terms[k].l1 *= share;
+    }
+    return convex;
 }
 
 void Penalty::count_groups() {
@@ -73,8 +100,9 @@ FLATTEN void Penalty::assess(const StridedMatrixOut& statistics, const StridedMa
     for (Index j = 0; j < size(); j += terms[j].size) {
         const PenaltyTerm& term = terms[j];
         const bool is_inactive = always_zero(width, [&](auto v, Index l) {
-            const auto gradient_norm = term.gradient_norm(entries(v, &gradient(j, 0) + l, gradient.stride(0)));
-            auto sum = max_of(v, gradient_norm - load_as(v, lambda + l) * term.l1);
+            const auto at = load_as(v, lambda + l);
+            const auto gradient_norm = term.gradient_norm(at, entries(v, &gradient(j, 0) + l, gradient.stride(0)));
+            auto sum = max_of(v, gradient_norm - at * term.l1);
             for (Index k = j; k < j + term.size; ++k) sum += abs_of(load_as(v, &beta(k, 0) + l));
             return sum;
         });
@@ -82,11 +110,13 @@ FLATTEN void Penalty::assess(const StridedMatrixOut& statistics, const StridedMa
         groups_to_check.push_back(j);
         for_each_vector(width, [&](auto v, Index l) {
             MaxCoefficients<decltype(v)> maxima{load_as(v, max_magnitudes + l), load_as(v, max_weighted + l)};
-            auto squares = v, nan = load_as(v, nan_flags + l);  // Comparisons alone would let a NaN pass as optimal.
+            auto squares = v, members = v;
+            auto nan = load_as(v, nan_flags + l);  // Comparisons alone would let a NaN pass as optimal.
             for (Index k = j; k < j + term.size; ++k) {
                 const auto b = load_as(v, &beta(k, 0) + l);
                 if (term.is_penalized()) maxima.include(term.l2, b);
                 squares = multiply_add(b, b, squares);
+                members += abs_of(b) * term.member_l1;
                 // The product is 0 unless an entry is NaN or infinite.
                 nan += (b + load_as(v, &gradient(k, 0) + l)) * 0.0;
             }
@@ -95,7 +125,7 @@ FLATTEN void Penalty::assess(const StridedMatrixOut& statistics, const StridedMa
             write(max_weighted + l, maxima.weighted);
             write(nan_flags + l, nan);
             if (term.is_penalized())
-                write(penalty + l, load_as(v, penalty + l) + norm * (norm * (term.l2 / 2) + term.l1));
+                write(penalty + l, load_as(v, penalty + l) + norm * (norm * (term.l2 / 2) + term.l1) + members);
         });
     }
 
@@ -153,7 +183,7 @@ FLATTEN void Penalty::may_enter(const Vector& lambdas, const ScreeningBound& gra
             term.size == 1 ? *column_norms : std::sqrt(dot(column_norms, column_norms, term.size));
         const bool stays_zero =
             term.is_fixed() || always_zero(width, [&](auto v, Index l) {
-                const auto gradient_norm = term.gradient_norm([&](Index k) {
+                const auto gradient_norm = term.gradient_norm(load_as(v, &lambdas(l)), [&](Index k) {
                     auto sum = v;
                     for (Index d = 0; d < n_directions; ++d)
                         sum = multiply_add(load_as(v, &gradient.combination(d, l)), gradient.products(j + k, d), sum);
@@ -168,8 +198,11 @@ FLATTEN void Penalty::may_enter(const Vector& lambdas, const ScreeningBound& gra
 
 void Penalty::entry_lambdas(const Array<const double, 1, Layout::strided>& gradient, const VectorOut& out) const {
     for (Index j = 0; j < size(); j += terms[j].size) {
-        const double gradient_norm = terms[j].gradient_norm([&](Index k) { return gradient(j + k); });
-        const double entry = gradient_norm > 0 ? gradient_norm / terms[j].l1 : 0;
+        const auto of_group = [&](Index k) { return gradient(j + k); };
+        const double gradient_norm = terms[j].gradient_norm(0.0, of_group);
+        const double entry = !(gradient_norm > 0)     ? 0
+                             : terms[j].member_l1 > 0 ? sparse_group_entry(terms[j], of_group)
+                                                      : gradient_norm / terms[j].l1;
         for (Index k = j; k < j + terms[j].size; ++k) out(k) = entry;
     }
 }

@@ -2,6 +2,7 @@
 // formulas are templates, so that they serve one point, a pack of points, or a batch.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "simd/loops.hpp"
@@ -33,11 +34,17 @@ struct MaxCoefficients {
     }
 };
 
+template <class V>
+ALWAYS_INLINE V soft_threshold(V x, V amount) {
+    return max_of(x - amount, V{}) + min_of(x + amount, V{});
+}
+
 // One coefficient's part of the penalty. A group's penalty is lambda (l1 |beta| + l2 |beta|^2 / 2), where |beta| is its
 // Euclidean norm. A group of several coefficients has no bounds, unless it is fixed at 0. Methods that concern a whole
 // group are called on its first term.
 struct PenaltyTerm {
     double l1, l2, lower, upper;
+    double member_l1;  // A sparse group adds lambda times this for each member's absolute value. It is 0 if size is 1.
     double slope_l1, slope_l2, floor, ceiling;  // These define `violation_scale`.
     double rounding;                            // The rounding error that is allowed in its entry of the gradient.
     std::int32_t group, size;                   // `size` is the group's size, and is set only on its first coefficient.
@@ -65,9 +72,15 @@ struct PenaltyTerm {
     // Returns the b that minimizes curvature b^2 / 2 - linear b plus the penalty, by soft thresholding and clipping.
     template <class V>
     ALWAYS_INLINE V coordinate_minimum(V lambda, V curvature, V linear) const {
-        const V zero{}, threshold = lambda * l1, total_curvature = curvature + lambda * l2;
-        const V shrunk = (max_of(linear - threshold, zero) + min_of(linear + threshold, zero)) / total_curvature;
+        const V zero{}, total_curvature = curvature + lambda * l2;
+        const V shrunk = soft_threshold(linear, lambda * l1) / total_curvature;
         return if_less(zero, total_curvature, min_of(max_of(shrunk, V(lower)), V(upper)), zero);
+    }
+
+    // Returns the slope of member_l1 |beta|, which is taken as 0 at zero.
+    template <class V>
+    ALWAYS_INLINE V member_slope(V beta) const {
+        return if_less(V{}, beta, V(member_l1), if_less(beta, V{}, V(-member_l1), V{}));
     }
 
     // Returns a group's KKT violation, which is the norm of its smallest subgradient. beta(k) and gradient(k) give the
@@ -80,25 +93,31 @@ struct PenaltyTerm {
         for (Index k = 0; k < size; ++k) squares = multiply_add(beta(k), beta(k), squares);
         const V penalty_rate = lambda * (if_less(zero, squares, V(l1) / sqrt_of(squares), zero) + l2);
         for (Index k = 0; k < size; ++k) {
+            V signed_slope = multiply_add(penalty_rate, beta(k), gradient(k));
+            if (member_l1 > 0)
+                signed_slope = if_less(zero, abs_of(beta(k)), signed_slope + lambda * member_slope(beta(k)),
+                                       soft_threshold(signed_slope, lambda * member_l1));
             // this[k] is the term of the group's k-th member. Its `rounding` is subtracted because a huge column's
             // rounding error would otherwise swamp the test of the tiny columns in its group.
-            const V slope = max_of(abs_of(multiply_add(penalty_rate, beta(k), gradient(k))) - this[k].rounding, zero);
+            const V slope = max_of(abs_of(signed_slope) - this[k].rounding, zero);
             slope_squares = multiply_add(slope, slope, slope_squares);
         }
         return max_of(sqrt_of(slope_squares) - if_less(zero, squares, zero, lambda * l1), zero);
     }
 
-    // Returns the norm of a group's gradient in the feasible directions. A zero group enters when this exceeds
-    // lambda * l1.
-    template <class Gradient>
-    ALWAYS_INLINE auto gradient_norm(Gradient gradient) const {
-        using V = decltype(gradient(0));
+    // Returns the norm of a group's gradient in the feasible directions, beyond its members' own thresholds. A zero
+    // group enters when this exceeds lambda * l1.
+    template <class V, class Gradient>
+    ALWAYS_INLINE V gradient_norm(V lambda, Gradient gradient) const {
         if (size == 1) {
             if (lower < 0 && upper > 0) return abs_of(gradient(0));
             return is_fixed() ? V{} : upper > 0 ? -gradient(0) : gradient(0);
         }
         V squares{};
-        for (Index k = 0; k < size && !is_fixed(); ++k) squares = multiply_add(gradient(k), gradient(k), squares);
+        for (Index k = 0; k < size && !is_fixed(); ++k) {
+            const V excess = member_l1 > 0 ? soft_threshold(gradient(k), lambda * member_l1) : gradient(k);
+            squares = multiply_add(excess, excess, squares);
+        }
         return sqrt_of(squares);
     }
 
@@ -107,14 +126,26 @@ struct PenaltyTerm {
     template <class From, class To>
     ALWAYS_INLINE auto change(From from, To to) const {
         using V = decltype(from(0));
-        V before{}, after{}, growth{};
+        V before{}, after{}, growth{}, members{};
         for (Index k = 0; k < size; ++k) {
             before = multiply_add(from(k), from(k), before);
             after = multiply_add(to(k), to(k), after);
             growth = multiply_add(to(k) - from(k), to(k) + from(k), growth);
+            if (member_l1 > 0) members += abs_of(to(k)) - abs_of(from(k));
         }
         const V norms = sqrt_of(before) + sqrt_of(after);
-        return growth * (if_less(V{}, norms, V(l1) / norms, V{}) + l2 / 2);
+        return growth * (if_less(V{}, norms, V(l1) / norms, V{}) + l2 / 2) + members * member_l1;
+    }
+};
+
+// Makes the l1 term concave, as in MCP and SCAD. Its slope is whole until |beta| / l1 reaches `start`, and then falls
+// linearly, to 0 at `end`. Both are for one particular lambda.
+struct Taper {
+    double start, end;
+
+    // Returns the share of the slope that is left at this magnitude.
+    double share(double magnitude, double l1) const {
+        return l1 > 0 ? std::clamp((end - magnitude / l1) / (end - start), 0.0, 1.0) : 1;
     }
 };
 
@@ -137,14 +168,18 @@ class Penalty {
 public:
     // These say whether any group has several members, and whether any l2 is positive.
     bool has_groups = false, has_ridge = false;
+    std::optional<Taper> taper;  // Only the active-set method and `tangent` read this.
 
-    Penalty(const Vector& l1, const Vector& l2, const Vector& lower, const Vector& upper, const Indices& group,
-            const Vector& slope_l1, const Vector& slope_l2, const Vector& floor, const Vector& ceiling,
-            const Vector& rounding);
+    Penalty(const Vector& l1, const Vector& l2, const Vector& member_l1, const Vector& lower, const Vector& upper,
+            const Indices& group, const Vector& slope_l1, const Vector& slope_l2, const Vector& floor,
+            const Vector& ceiling, const Vector& rounding);
 
     Index size() const { return static_cast<Index>(terms.size()); }
     const PenaltyTerm& operator[](Index j) const { return terms[j]; }
     Penalty take(const Indices& indices) const;
+
+    // Returns the convex penalty that has the tapered one's slopes at beta. It measures violations on the same scale.
+    Penalty tangent(const Vector& beta) const;
 
     // Tightens the bounds, so that no |beta[j]| exceeds limits[j].
     void confine(const Vector& limits) {

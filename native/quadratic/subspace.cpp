@@ -24,6 +24,7 @@ ModelBatch::ModelBatch(const Models& models, const Penalty& penalty, Index first
         for (Index k = j; k < j + term.size && term.l1 > 0; ++k)
             alignment = multiply_add(expansion_point[k], beta[k], alignment);
         for (Index k = j; k < j + term.size; ++k) {
+            if (term.member_l1 > 0) alignment = expansion_point[k] * beta[k];
             const Batch guess =
                 if_less(zero, alignment, min_of(max_of(expansion_point[k], term.lower), term.upper), zero);
             beta[k] = if_less(zero, is_new, guess, beta[k]);

@@ -178,20 +178,22 @@ class SubspaceSearch {
         Batch step_squares{}, beta_squares{};
         for (Index first = 0; first < penalty.size(); first += penalty[first].size) {
             const PenaltyTerm& term = penalty[first];
-            const Batch is_held = unconverged - batch.is_free(term, first);
-            const bool is_any_held = any_less(zero, is_held);
+            const Batch is_group_held = unconverged - batch.is_free(term, first);
             Batch squares{}, radial[subspace_depth] = {};
             for (Index j = first; j < first + term.size; ++j) squares = multiply_add(beta[0][j], beta[0][j], squares);
             // The slope of lambda l1 |beta| is `rate` times beta. Its curvature is `rate` too, except along beta.
             const Batch norm = term.size == 1 ? abs_of(beta[0][first]) : sqrt_of(squares);
             const Batch rate = if_less(zero, norm, batch.lambda * term.l1 / norm, zero), ridge = batch.lambda * term.l2;
             for (Index j = first; j < first + term.size; ++j) {
-                for (size_t a = 0; a < iterates.size() && is_any_held; ++a) {
+                const Batch is_held =
+                    term.member_l1 > 0 ? if_less(zero, abs_of(beta[0][j]), is_group_held, unconverged) : is_group_held;
+                for (size_t a = 0, end = any_less(zero, is_held) ? iterates.size() : 0; a < end; ++a) {
                     Batch& earlier = iterates[a].beta[j];
                     earlier_moves[a].add_if_nonzero(j, if_less(zero, is_held, beta[0][j] - earlier, zero));
                     earlier = if_less(zero, is_held, beta[0][j], earlier);
                 }
-                const Batch slope = multiply_add(rate + ridge, beta[0][j], batch.gradient[j]);
+                Batch slope = multiply_add(rate + ridge, beta[0][j], batch.gradient[j]);
+                if (term.member_l1 > 0) slope += batch.lambda * term.member_slope(beta[0][j]);
                 // A little is added, since the curvature along a direction that leaves the loss alone is only rounding.
                 const Batch curvature =
                     multiply_add(op.bounds.diagonal[j], min_curvature_share, term.size == 1 ? ridge : ridge + rate);
@@ -249,8 +251,9 @@ class SubspaceSearch {
                 alignment = multiply_add(batch.beta[j], multiply_add(step[j], length, batch.beta[j]), alignment);
             for (Index j = first; j < first + term.size; ++j) {
                 const Batch scaled = step[j] * length, unclipped = batch.beta[j] + scaled;
-                const Batch value =
-                    term.size == 1 ? batch.clipped(term, j, scaled) : if_less(Batch{}, alignment, unclipped, Batch{});
+                const Batch value = term.size == 1 || term.member_l1 > 0
+                                        ? batch.clipped(term, j, scaled)
+                                        : if_less(Batch{}, alignment, unclipped, Batch{});
                 moves.add_if_nonzero(j, value - unclipped);
                 step[j] = std::exchange(batch.beta[j], value);
             }

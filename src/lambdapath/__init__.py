@@ -22,6 +22,7 @@ from lambdapath.families import (
 )
 from lambdapath.inputs.genotypes import Genotypes, read_plink
 from lambdapath.inputs.terms import Smooth, Steps
+from lambdapath.penalties import MCP, SCAD, SparseGroup
 from lambdapath.selection.rules import select_lambda
 from lambdapath.training import AdaptiveLasso
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 __all__ = [
+    "MCP",
+    "SCAD",
     "AdaptiveLasso",
     "Assessment",
     "Binomial",
@@ -53,6 +56,7 @@ __all__ = [
     "PathSurvival",
     "Quantile",
     "Smooth",
+    "SparseGroup",
     "Stability",
     "Steps",
     "TooLargeError",

@@ -26,6 +26,7 @@ from lambdapath.inputs.histograms import RowSubsample
 from lambdapath.inputs.options import AccuracyOptions, AlgorithmOptions, GridOptions, ObjectiveOptions, Options
 from lambdapath.inputs.schema import Variable
 from lambdapath.losses import RowSample, Sample
+from lambdapath.penalties import PenaltyForm
 from lambdapath.problem.pilot import LassoPilot
 from lambdapath.problem.problem import Problem
 from lambdapath.problem.solution import Solution
@@ -45,6 +46,7 @@ def specification_of(options: Options) -> Specification:
     return Specification(
         family=objective.family,
         l1_ratio=objective.l1_ratio,
+        penalty=objective.penalty,
         intercept=objective.intercept,
         scale_y=objective.divides_ridge,
         standardize_y=objective.standardize_y,
@@ -111,7 +113,7 @@ class AdaptiveLasso:
         """Return the penalty factor of each column of `encoder`. The options refer to the columns of `whole`."""
         ridge = replace(
             options,
-            objective=replace(options.objective, l1_ratio=0.0, scale_y=False),
+            objective=replace(options.objective, l1_ratio=0.0, penalty=PenaltyForm(), scale_y=False),
             grid=GridOptions(n_lambdas=PILOT_POINTS),
             algorithm=AlgorithmOptions(),
             accuracy=AccuracyOptions(options.accuracy.tol),

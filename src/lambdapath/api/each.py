@@ -29,6 +29,7 @@ from lambdapath.api.signatures import (
     NewData,
     Numbers,
     PenaltyFactor,
+    PenaltyLike,
     ResponseValues,
     RowValues,
     SolverName,
@@ -217,6 +218,7 @@ def cv_each(
     at: RuleName = "min",
     family: FamilyLike = "gaussian",
     l1_ratio: Numbers = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -267,7 +269,7 @@ def cv_each(
         (time, event) for Cox.
     folds, holdout, forward, fold_groups, repeats, metric, seed, stop_early, at, l1_ratio, relax
         Each response's search, as for `cv_path`.
-    family, standardize, scale_y, standardize_y, intercept
+    family, penalty, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `fit_path`.

@@ -36,6 +36,7 @@ from lambdapath.api.signatures import (
     Names,
     Numbers,
     PenaltyFactor,
+    PenaltyLike,
     RowValues,
     SolverName,
     Standardize,
@@ -88,11 +89,6 @@ class _PathEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = self.missing != "error"
         tags.target_tags.required = True
         return tags
-
-    @property
-    def penalty(self) -> str:
-        """The kind of penalty, "l1" or "l2". With "l1", `SelectFromModel` keeps every nonzero coefficient."""
-        return "l1" if np.any(self.model_.l1_ratio if hasattr(self, "model_") else self.l1_ratio) else "l2"
 
     def _check_X(self, X: Any, reset: bool) -> Any:
         """Validate X as scikit-learn does, except that a table keeps its names and its text columns."""
@@ -221,6 +217,10 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         The response's distribution, such as "poisson", "gamma" or ``Tweedie(1.5)``.
     l1_ratio : float or list of float, default 1.0
         1 is the lasso and 0 is ridge. Cross-validation chooses among a list.
+    penalty : MCP, SCAD, SparseGroup or str, default "l1"
+        What replaces the lasso term. `MCP` and `SCAD` do not shrink large coefficients, and each fit is then a
+        stationary point. `SparseGroup` selects both groups and their members. "mcp", "scad" and "sparse_group" have
+        the default settings.
     standardize : bool or "numbers", default True
         Whether each column is penalized per standard deviation. "numbers" gives every indicator the same scale.
     scale_y : bool, optional
@@ -339,6 +339,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         lam: float | RuleName = "min",
         family: FamilyLike = "gaussian",
         l1_ratio: Numbers = 1.0,
+        penalty: PenaltyLike = "l1",
         standardize: Standardize = True,
         scale_y: bool | None = None,
         standardize_y: bool = True,
@@ -514,7 +515,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         "ordinal" is for ordered classes, whose order a categorical y can declare.
     metric : str or callable, optional
         The score that chooses λ, such as "auc" or "error_rate".
-    l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
+    l1_ratio, penalty, standardize, intercept, relax, penalty_factor, lower, upper, groups
         The objective, as for `PathRegressor`.
     folds, cv, holdout, forward, fold_groups, repeats, seed, stop_early
         The folds and the search, as for `PathRegressor`.
@@ -552,6 +553,7 @@ class PathClassifier(ClassifierMixin, _PathEstimator):  # type: ignore[misc]
         lam: float | RuleName = "min",
         family: FamilyLike | None = None,
         l1_ratio: Numbers = 1.0,
+        penalty: PenaltyLike = "l1",
         standardize: Standardize = True,
         intercept: bool = True,
         relax: bool = False,
@@ -828,7 +830,7 @@ class PathSurvival(_PathEstimator):
         The score that chooses λ, such as "c_index".
     strata : str, optional
         The name of a column, each of whose values has its own baseline hazard. Pass an array to `fit` instead.
-    l1_ratio, standardize, intercept, relax, penalty_factor, lower, upper, groups
+    l1_ratio, penalty, standardize, intercept, relax, penalty_factor, lower, upper, groups
         The objective, as for `PathRegressor`.
     folds, cv, holdout, forward, fold_groups, repeats, seed, stop_early
         The folds and the search, as for `PathRegressor`.
@@ -867,6 +869,7 @@ class PathSurvival(_PathEstimator):
         lam: float | RuleName = "min",
         family: FamilyLike = "cox",
         l1_ratio: Numbers = 1.0,
+        penalty: PenaltyLike = "l1",
         standardize: Standardize = True,
         intercept: bool = True,
         relax: bool = False,

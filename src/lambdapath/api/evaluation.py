@@ -24,6 +24,7 @@ from lambdapath.api.signatures import (
     Names,
     Numbers,
     PenaltyFactor,
+    PenaltyLike,
     RowValues,
     SolverName,
     Standardize,
@@ -66,7 +67,7 @@ NOT_FOR_STABILITY = _NO_PATH | {
 }
 NOT_FOR_INFER = (
     dict.fromkeys(
-        [*options_of(GridOptions, AlgorithmOptions), "l1_ratio", "scale_y", "standardize", "standardize_y"],
+        [*options_of(GridOptions, AlgorithmOptions), "l1_ratio", "penalty", "scale_y", "standardize", "standardize_y"],
         "it sets its own penalties",
     )
     | dict.fromkeys(["lower", "upper"], "the refit behind an interval has no limits")
@@ -114,6 +115,7 @@ def assess(
     stop_early: bool | None = None,
     family: FamilyLike = "gaussian",
     l1_ratio: Numbers = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -176,7 +178,7 @@ def assess(
         column keeps its use, as a predictor or otherwise. A dict or a table gives values that X does not hold.
     folds, holdout, forward, fold_groups, repeats, metric, seed, stop_early, l1_ratio, relax
         The search within each outer fold, as for `cv_path`.
-    family, standardize, scale_y, standardize_y, intercept
+    family, penalty, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `fit_path`.
@@ -247,6 +249,7 @@ def stability(
     seed: int | None = 0,
     family: FamilyLike = "gaussian",
     l1_ratio: float = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -297,7 +300,7 @@ def stability(
         A label for each row, such as its subject. Rows that share a label go to the same half.
     seed : int or None, default 0
         The seed of the splits. None gives new splits on each run.
-    family, l1_ratio, standardize, scale_y, standardize_y, intercept
+    family, l1_ratio, penalty, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio
         The grid of λ, as for `fit_path`.

@@ -28,6 +28,7 @@ from lambdapath.api.signatures import (
     Names,
     Numbers,
     PenaltyFactor,
+    PenaltyLike,
     RowValues,
     SolverName,
     Standardize,
@@ -70,6 +71,7 @@ def fit_path(
     *,
     family: FamilyLike = "gaussian",
     l1_ratio: float = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -130,6 +132,10 @@ def fit_path(
         with parameters, such as `Binomial("probit")`, `Tweedie(1.5)` or `FineGray(cause=2)`; or your own `Family`.
     l1_ratio : float, default 1.0
         The elastic-net mixing parameter α, from 0 (ridge) to 1 (the lasso). glmnet calls it `alpha`.
+    penalty : MCP, SCAD, SparseGroup or str, default "l1"
+        What replaces the lasso term. `MCP` and `SCAD` do not shrink large coefficients, and each fit is then a
+        stationary point. `SparseGroup` selects both groups and their members. "mcp", "scad" and "sparse_group" have
+        the default settings.
     standardize : bool or "numbers", default True
         Whether to penalize each coefficient per standard deviation of its column, so that units do not matter.
         "numbers" standardizes numeric columns but gives every indicator the scale ½, so that a rare level needs more
@@ -303,6 +309,7 @@ def cv_path(
     at: RuleName = "min",
     family: FamilyLike = "gaussian",
     l1_ratio: Numbers = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -390,7 +397,7 @@ def cv_path(
         the result describes the best value.
     relax : bool, default False
         Whether to also search the relaxed lasso's `gamma`, over 0, 0.25, 0.5, 0.75 and 1.
-    family, standardize, scale_y, standardize_y, intercept
+    family, penalty, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `fit_path`.
@@ -583,6 +590,7 @@ def compare_starts(
     *,
     family: FamilyLike = "gaussian",
     l1_ratio: float = 1.0,
+    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -625,7 +633,7 @@ def compare_starts(
         The predictors, as for `fit_path`.
     y : array_like, str or tuple of str
         The response, as for `fit_path`.
-    family, l1_ratio, standardize, scale_y, standardize_y, intercept
+    family, l1_ratio, penalty, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `fit_path`.

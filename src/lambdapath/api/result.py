@@ -27,6 +27,7 @@ from lambdapath.api.signatures import (
     Names,
     NewData,
     Numbers,
+    PenaltyLike,
     RowValues,
     Unseen,
 )
@@ -39,6 +40,7 @@ from lambdapath.inputs.arguments import choice, flag, fraction, integer, number,
 from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.schema import Variable
 from lambdapath.inputs.variants import ABSENT_CHOICES
+from lambdapath.penalties import MCP, SCAD, SparseGroup
 from lambdapath.presentation.effects import EffectList, ranked_terms
 from lambdapath.presentation.equation import Equation
 from lambdapath.presentation.explanation import Explanation
@@ -88,6 +90,12 @@ class Result:
     def lambdas(self) -> Floats:
         """The grid of λ in decreasing order, of shape (n_lambdas,)."""
         return self._fit.lambdas
+
+    @property
+    def penalty(self) -> PenaltyLike:
+        """The form of the lasso term: "l1", or an `MCP`, `SCAD` or `SparseGroup` with its setting."""
+        penalty = self._fit.penalty
+        return penalty if isinstance(penalty, MCP | SCAD | SparseGroup) else "l1"
 
     @property
     def l1_ratio(self) -> float:
@@ -895,7 +903,8 @@ class Result:
         """Find the λ at which each column or term enters or leaves the model.
 
         Events are located to a relative 1e-6, by solving between grid points. For the Gaussian lasso every one is
-        found. In other models, a column that enters and leaves again between two grid points can be missed.
+        found. In other models, a column that enters and leaves again between two grid points can be missed. With
+        `MCP`, `SCAD` or `SparseGroup`, each event is only placed between `lambda_above` and `lambda` on the grid.
 
         Returns
         -------
@@ -916,7 +925,7 @@ class Result:
         2     1.0      x2  enters     1
         """
         exact = self._resolver.source is not None
-        if not exact and self.l1_ratio > 0:
+        if not exact and self.l1_ratio > 0 and self._fit.penalty._has_exact_events:
             message = "This model has no training data, so events are located to the grid: each lies between "
             warn(PathWarning(message + "lambda_above and lambda."))
         return PathEvents(self._resolver, exact).table()

@@ -17,6 +17,7 @@ from lambdapath.errors import Argument, InputError, InputTypeError
 from lambdapath.families import Family
 from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.terms import Smooth, Steps
+from lambdapath.penalties import MCP, SCAD, SparseGroup
 from lambdapath.selection.rules import RuleName
 from lambdapath.training import AdaptiveLasso
 
@@ -68,6 +69,7 @@ FamilyName: TypeAlias = Literal[
     "fine_gray",
 ]
 FamilyLike: TypeAlias = FamilyName | Family | type[Family]
+PenaltyLike: TypeAlias = Literal["l1", "mcp", "scad", "sparse_group"] | MCP | SCAD | SparseGroup
 Standardize: TypeAlias = bool | Literal["numbers"]
 ColumnValues: TypeAlias = Numbers | Mapping[Any, float]
 PenaltyFactor: TypeAlias = ColumnValues | AdaptiveLasso | Callable[[Any, Any], ColumnValues]

@@ -253,6 +253,8 @@ def fit_record(result: lp.Path | lp.CrossValidation) -> dict[str, Any]:
     if path.classes is not None:
         record["classes"] = path.classes.tolist()
     record["l1_ratio"] = path.l1_ratio
+    if path.penalty != "l1":
+        record["penalty"] = {"name": fit.penalty.name, **vars(fit.penalty)}
     record["intercept"] = by_output(intercepts)
     if thresholds is not None:  # JSON has no infinity.
         by_class = np.where(np.isfinite(thresholds), thresholds.astype(object), np.array(None)).T.tolist()

@@ -7,6 +7,7 @@ that names the argument.
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
@@ -17,6 +18,7 @@ from lambdapath._support.types import Floats
 from lambdapath._support.vectors import as_numbers, format_list
 from lambdapath.errors import Argument, InputError, InputTypeError
 from lambdapath.families import BUILT_IN, Family
+from lambdapath.penalties import FORMS, PenaltyForm
 
 Check = Callable[[Any, str], Any]
 
@@ -107,6 +109,29 @@ def as_family(family: Any, name: str = "family") -> Family:
     if isinstance(family, type) and issubclass(family, Family):
         return family()
     return BUILT_IN[choice(family, name, BUILT_IN)]()
+
+
+def as_penalty(penalty: Any, name: str = "penalty") -> PenaltyForm:
+    """Accept a form of penalty, its class, or its name with an optional setting, as in "mcp" or "mcp=4"."""
+    if isinstance(penalty, PenaltyForm):
+        return penalty
+    if penalty is None or penalty in tuple(FORMS.values()):
+        return (penalty or PenaltyForm)()
+    form, equals, setting = str(penalty).lower().replace("sparse-", "sparse_").partition("=")
+    if form in ("l2", "ridge", "elasticnet"):
+        raise InputError(
+            Argument(name), f" cannot be {penalty!r}. Set the ridge term's share by ", Argument("l1_ratio"), "."
+        )
+    kind = FORMS[choice(form.strip(), name, FORMS)]
+    if not equals:
+        return kind()
+    try:
+        value = float(setting)
+    except ValueError:
+        value = None
+    if value is None or not fields(kind):
+        raise InputError(Argument(name), f" is {penalty!r}, but only a number can follow mcp=, scad= or sparse_group=.")
+    return kind(value)  # type: ignore[call-arg]
 
 
 def suggestion(name: Any, known: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from lambdapath._support.types import Floats
 from lambdapath.errors import Argument, InputError, Use
 from lambdapath.families import BUILT_IN, Family, Gaussian
 from lambdapath.inputs import arguments as check
+from lambdapath.penalties import PenaltyForm
 
 Group = TypeVar("Group")
 
@@ -61,6 +62,12 @@ class ObjectiveOptions:
     family: Family = option(Gaussian(), check.as_family, CliForm.WORD, f"One of {', '.join(BUILT_IN)}.")
     l1_ratio: float = option(
         1.0, check.as_l1_ratio, CliForm.NUMBERS, "From 0 (ridge) to 1 (the lasso). Cross-validation takes several."
+    )
+    penalty: PenaltyForm = option(
+        PenaltyForm(),
+        check.as_penalty,
+        CliForm.WORD,
+        "The lasso term's form: l1, mcp, scad or sparse_group. Its γ or share may follow, as in mcp=4.",
     )
     standardize: bool | str = option(
         True, check.as_scaling, CliForm.FLAG, "Penalize each column per standard deviation."
@@ -353,6 +360,7 @@ class Options:
             raise InputError(
                 Argument("max_features"), " needs ", Argument("l1_ratio"), " above 0: ridge keeps every column."
             )
+        self._refuse_penalty_conflicts()
         if self.objective.scale_y and not family._is_location:
             raise InputError(
                 Argument("scale_y"), f" is for the gaussian, huber and quantile families, not {family.name}."
@@ -370,6 +378,21 @@ class Options:
         if self.per_row.strata is not None and not family._takes_strata:
             raise InputError(Argument("strata"), f" is for the cox and fine_gray families, not {family.name}.")
 
+    def _refuse_penalty_conflicts(self) -> None:
+        penalty, algorithm = self.objective.penalty, self.algorithm
+        subject = Argument("penalty"), f" is {type(penalty).__name__}"
+        if penalty != PenaltyForm() and self.objective.l1_ratio == 0:
+            raise InputError(
+                *subject, ", which replaces the lasso term, so ", Argument("l1_ratio"), " must be above 0."
+            )
+        if penalty._splits_groups and self.per_column.groups is None:
+            raise InputError(*subject, ", which needs ", Argument("groups"), ".")
+        given = {"solver": algorithm.solver != "auto", "init": algorithm.init is not None, "trace": algorithm.trace}
+        for name in given if not penalty._is_convex else ():
+            if given[name]:
+                reason = ", whose fit is the point that the default solver reaches from lambda_max. Leave out "
+                raise InputError(*subject, reason, Argument(name), ".")
+
 
 FIT_GROUPS: tuple[type, ...] = tuple(Options.__annotations__.values())
 
@@ -383,7 +406,7 @@ def options_of(*groups: type) -> dict[str, Field[Any]]:
 def defaults_of(*groups: type) -> dict[str, Any]:
     """Return the default of each option of these groups, as a user would write it."""
     defaults = {name: item.default for name, item in options_of(*groups).items()}
-    return {name: value.name if isinstance(value, Family) else value for name, value in defaults.items()}
+    return {name: value.name if isinstance(value, Family | PenaltyForm) else value for name, value in defaults.items()}
 
 
 def read_group(group: type[Group], given: dict[str, Any]) -> Group:

@@ -1,10 +1,11 @@
 """The elastic net (Zou and Hastie, 2005), with groups (Yuan and Lin, 2006) and limits.
 
-The lasso (Tibshirani, 1996) and ridge (Hoerl and Kennard, 1970) are its two ends. This is the only penalty that the
-compiled methods take. native/quadratic/penalty.hpp has the same formulas for them.
+The lasso (Tibshirani, 1996) and ridge (Hoerl and Kennard, 1970) are its two ends. The other built-in penalties
+derive from it. native/quadratic/penalty.hpp has the same formulas for them.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,15 @@ class ElasticNet(Penalty):
         return cls(
             l1=l1, l2=l2, lower=lower, upper=upper, group=np.arange(size), group_weight=np.ones(size), grouped=False
         )
+
+    def fields(self) -> dict[str, Any]:
+        """Return the keywords that build this elastic net, without any that a subclass adds."""
+        return {name: getattr(self, name) for name in ElasticNet.__dataclass_fields__}
+
+    @property
+    def member_l1(self) -> Floats:
+        """The weight of a further term λ|β| for each member of a group, which only a sparse group lasso has."""
+        return np.zeros(len(self))
 
     @cached_property
     def unpenalized(self) -> Mask:
@@ -103,7 +113,8 @@ class ElasticNet(Penalty):
         return np.where(signed, gradient, sizes) / self.l1[indices]
 
     def certificate(self, floor: Floats, ceiling: Floats, strict: bool = False) -> "ElasticNetCertificate":
-        slope_l1 = self.l1 / np.maximum(self.group_weight, 1)
+        member_l1 = self.member_l1
+        slope_l1 = self.l1 / np.maximum(self.group_weight, 1) + member_l1
         slope_l2 = (self.l2 if self.unmerged_l2 is None else self.unmerged_l2).copy()
         # An unpenalized coefficient has no slope, so its violation is divided by the smallest of the others.
         unpenalized = self.unpenalized
@@ -115,6 +126,7 @@ class ElasticNet(Penalty):
         compiled = native.CompiledPenalty(
             l1=self.l1,
             l2=self.l2,
+            member_l1=member_l1,
             lower=self.lower,
             upper=self.upper,
             group=self.group,
@@ -176,6 +188,13 @@ class ElasticNetCertificate(Certificate):
         violations = np.empty(self.size)
         self.compiled.assess(statistics, beta, gradient, np.zeros(self.size, bool), violations)
         return violations
+
+    def assess_some(self, statistics: Floats, beta: Floats, gradient: Floats, zeros: Mask) -> tuple[Floats, Floats]:
+        """Return the worst violation among some groups that are zero: for each point, and for each coefficient."""
+        self.compiled.assess(statistics, beta, gradient, zeros, np.empty(self.size))
+        worst, violations = statistics[native.WORKING_KKT].copy(), np.empty(self.size)
+        self.compiled.assess(statistics, beta, gradient, ~zeros, violations)
+        return worst, violations
 
     def entry_lambdas(self, gradient: Floats) -> Floats:
         """Compute `ElasticNet.entry_lambdas` in one compiled loop."""

@@ -165,8 +165,13 @@ class Explanation:
         fit, point = self._fit, self._model.solution
         subject = "The fit" if self._model.gamma == 1 else "The penalized fit"
         certificate = f"{subject} is certified: its worst KKT violation is {point.kkt[0]:.1e}."
+        if not fit.penalty._is_convex:
+            certificate = (
+                f"{subject} is certified as a stationary point: its worst KKT violation is {point.kkt[0]:.1e}. The "
+                "penalty is not convex, so other stationary points may exist."
+            )
         if not point.converged[0]:
-            certificate = f"{subject} did NOT converge, so these numbers are not those of an optimum."
+            certificate = f"{subject} did NOT converge, so these numbers are not those of a solution."
         notes = [*_duplicate_remarks(fit, self._model), *describe_balance(self._summary.balance(self._model))]
         return [*notes, *describe_units(fit), " ".join([*self._cautions(), certificate])]
 

@@ -170,7 +170,11 @@ def capitalized(phrase: str) -> str:
     return phrase[:1].upper() + phrase[1:]
 
 
-def model_name(l1_ratio: float) -> str:
+def model_name(fit: Fit) -> str:
+    l1_ratio, penalty = fit.settings.l1_ratio, fit.penalty
+    if settings := [f"{name}={value:g}" for name, value in vars(penalty).items()]:
+        mixed = [f"l1_ratio={l1_ratio:g}"] if l1_ratio < 1 else []
+        return f"{capitalized(penalty._title)} ({', '.join(settings + mixed)})"
     if l1_ratio == 1:
         return "Lasso"
     if l1_ratio == 0:
@@ -225,7 +229,7 @@ def title(fit: Fit, noun: str) -> str:
     subject = ""
     if 0 < len(names) <= MAX_RESPONSES:
         subject = f" for {names[0]}" if len(names) == 1 else f" for ({', '.join(names)})"
-    return f"{model_name(fit.settings.l1_ratio)} {noun}{subject}, {fit.family.name} family"
+    return f"{model_name(fit)} {noun}{subject}, {fit.family.name} family"
 
 
 def output_title(fit: Fit, output: int) -> str:

@@ -101,11 +101,12 @@ class ActiveRange(NamedTuple):
 class PathEvents:
     """The λ at which each coefficient curve enters or leaves the model.
 
-    An event's `column` identifies a curve. If `exact` is false, events are located only to an interval of the grid.
+    An event's `column` identifies a curve. If `exact` is false, events are located only to an interval of the grid,
+    as they always are for some penalties.
     """
 
     def __init__(self, resolver: Resolver, exact: bool) -> None:
-        self.exact = exact
+        self.exact = exact = exact and resolver.fit.penalty._has_exact_events
         self._fit = fit = resolver.fit
         self._curves = CoefficientCurves(fit)
         self._first = fit.solution[0]

@@ -149,7 +149,7 @@ class ModelSummary:
         """Return the lines above the table, the table with its header first, and the lines below it."""
         fit = self.fit
         size = f"{counted(fit.settings.n_rows, 'row')}, {counted(fit.encoder.width, 'column')}, {len(fit.lambdas):,} λ"
-        before = [f"{model_name(fit.settings.l1_ratio)} path, {fit.family.name} family: {size}"]
+        before = [f"{model_name(fit)} path, {fit.family.name} family: {size}"]
         before += [*describe_roles(fit), *describe_covariates(fit), *describe_missing(fit), *describe_terms(fit)]
         after = [describe_certificate(fit), *fit.family._describe_settings(), *describe_units(fit)]
         if self.validation is None:
@@ -328,7 +328,7 @@ def describe_searches(summaries: dict[Any, ModelSummary], failures: dict[Any, st
     if unconverged := [name for name, summary in summaries.items() if not summary.fit.solution.converged.all()]:
         lines.append(f"Some λ did NOT converge for {format_list(unconverged)}.")
     else:
-        lines.append(f"Every λ is certified (tol {first.fit.settings.tol:g}).")
+        lines.append(f"{_certified(first.fit)} (tol {first.fit.settings.tol:g}).")
     if failures:
         lines.append(f"Not fitted: {format_list(list(failures))}.")
     return "\n".join(map(printable, lines))
@@ -336,7 +336,7 @@ def describe_searches(summaries: dict[Any, ModelSummary], failures: dict[Any, st
 
 def describe_certificate(fit: Fit) -> str:
     n_unconverged = np.count_nonzero(~fit.solution.converged)
-    status = f"{n_unconverged} of {len(fit.lambdas)} λ did NOT converge" if n_unconverged else "Every λ is certified"
+    status = f"{n_unconverged} of {len(fit.lambdas)} λ did NOT converge" if n_unconverged else _certified(fit)
     return f"{status}: the worst KKT violation is {fit.solution.kkt.max():.1e} (tol {fit.settings.tol:g})."
 
 
@@ -400,3 +400,7 @@ def _counts(fit: Fit, points: Ints) -> dict[str, list[str]]:
 
 def _as_rows(columns: dict[str, list[str]]) -> list[list[str]]:
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def _certified(fit: Fit) -> str:
+    return "Every λ is certified" + ("" if fit.penalty._is_convex else " as a stationary point")

@@ -3,7 +3,8 @@
 They are tr((G + P)⁻¹ G), where G is the Hessian of the loss and P that of the penalty. Both are on the fitting scale,
 over the intercepts and the nonzero coefficients that are not at a limit. For the lasso this is the number of nonzeros
 (Zou, Hastie and Tibshirani, 2007), and for ridge it is the trace of the hat matrix. Vaiter et al. (2017) derive the
-general form, which covers groups.
+general form, which covers groups. For MCP and SCAD, P leaves out the concave part, as is usual (Breheny and Huang,
+2011), so that without groups the count of nonzeros serves again.
 """
 
 from contextlib import suppress
@@ -262,7 +263,8 @@ def _hessians_at(problem: Problem, wide: "_WideGram", point: Solution) -> _Hessi
     ridge = spec.l2_ratio(problem.response_sd) * problem.rules.factor[active.columns]
     groups, curvature, directions = _group_terms(problem, active, lam)
     n_responses = 1
-    if spec.family._is_least_squares and (curvature.any() or (active.free == active.free[0]).all()):
+    is_whole = curvature.any() and not spec.penalty._splits_groups
+    if spec.family._is_least_squares and (is_whole or (active.free == active.free[0]).all()):
         n_responses = problem.n_outputs
         active = active.as_one_response()
         curvature = curvature.max(axis=0, keepdims=True)
@@ -292,6 +294,7 @@ def _group_terms(problem: Problem, active: _ActiveCoefs, lam: float) -> tuple[In
     norms = np.sqrt(np.bincount(labels.ravel(), beta.ravel() ** 2))[labels]
     in_group = free & (np.bincount(labels.ravel(), free.ravel())[labels] > 1)
     slopes = lam * spec.l1_ratio * rules.factor[columns] * np.sqrt(rules.group_size[columns])
+    slopes = spec.penalty._norm_slopes(slopes, norms)
     return labels, np.where(in_group, slopes / norms, 0.0), np.where(free, beta / norms, 0.0)
 
 

@@ -67,7 +67,8 @@ class Problem:
         """Solve the path, from the last point of `start` or else from `rules.init`, and say why it ended.
 
         The path ends early before more than `max_features` columns are nonzero, and with `saturation` once the fit is
-        nearly perfect. `on_points` is called with the number of points that have just been finished.
+        nearly perfect. `on_points` is called with the number of points that have just been finished. A concave
+        penalty's path also ends where it runs off to infinity.
         """
         run = PathRun(self, lambdas, start, max_features, saturation)
         return run.advance(len(lambdas), on_points), run.reason
@@ -149,16 +150,17 @@ class Problem:
         )
 
     def _follow(self, lambdas: Floats, start: Solution | None) -> Generator[Points, None, None]:
-        beta = None
+        beta, start_lambda = None, np.inf
         if start is not None and self.spec.warm_start:
-            beta = self.to_beta(start) if lambdas[0] < self.lambda_max else None
+            if lambdas[0] < self.lambda_max:
+                beta, start_lambda = self.to_beta(start), start.lambdas.item(-1)
         elif self.rules.init is not None:
             intercepts = self.scaling.layout.intercepts
             beta = self.scaling.to_beta(self.scaling.origin, self.rules.init[:, self.scaling.columns])
             beta[intercepts] = self.solver.null.point.beta[intercepts, 0]
             beta = self.solver.penalty.clip(beta)
         for part in [lambdas] if self.spec.warm_start else lambdas[:, None]:
-            yield from self.solver.follow(part, beta, self._record if self.spec.trace else None)
+            yield from self.solver.follow(part, beta, self._record if self.spec.trace else None, start_lambda)
 
     def _record(self, iterates: Points) -> None:
         coefs = self.to_solution([iterates]).coefs_on(np.arange(len(self.means)))
@@ -204,7 +206,8 @@ class Problem:
         unlimited = np.isinf(self.rules.lower[columns]) & np.isinf(self.rules.upper[columns])
         free = unlimited & (self.rules.factor[columns] == 0)
         coefs[:, :, free] = self.spec.family._identify(coefs[:, :, free])
-        if not (self.solver.loss.quadratic or self.penalty.grouped or self.penalty.has_ridge):
+        is_lasso = self.spec.penalty._is_convex and not (self.penalty.grouped or self.penalty.has_ridge)
+        if is_lasso and not self.solver.loss.quadratic:
             # With an even number of classes, the lasso is indifferent between the middle two. One is made zero.
             point, column = np.nonzero(coefs.all(axis=1) & unlimited & ~free)
             full = coefs[point, :, column]
@@ -248,7 +251,13 @@ class PathRun:
         problem.solver.horizon = self.remaining.item(count - 1) if n_later else 0.0
         solved: list[Points] = []
         while len(self.remaining) > n_later:
-            points = next(self._points)
+            try:
+                points = next(self._points)
+            except SeparationError:
+                solved.append(problem.solver.null.point[:0])
+                progress.advance(len(self.remaining))
+                self.reason, self.remaining = StopReason.DIVERGED, self.remaining[:0]
+                break
             if on_points:
                 on_points(len(points))
             n_kept, early_stop = problem._early_stop(points, self._saturated_loss, self._max_features)
@@ -316,6 +325,15 @@ class _Refitter:
         point = self.solver.null.point.on_support().select([0])
         point.kkt = 0.0 if status == Status.CONVERGED else np.inf
         return point, status
+
+
+def divergence_error(lam: float) -> NoOptimumError:
+    """Return the error for a λ that a concave penalty's path does not reach."""
+    message = (
+        f"The path runs off to infinity before it reaches λ={lam:.4g}, since coefficients that are too large to be "
+        "penalized separate the rows."
+    )
+    return NoOptimumError(message).adding(" Use a larger λ, or ", Argument("l1_ratio"), " below 1.")
 
 
 def _no_optimum(columns: list[str]) -> NoOptimumError:

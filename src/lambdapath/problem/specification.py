@@ -8,7 +8,7 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.families import Family
 from lambdapath.losses import Sample
-from lambdapath.penalties import ElasticNet
+from lambdapath.penalties import ElasticNet, PenaltyForm
 from lambdapath.solver.scaling import Layout, Scaling
 
 CONSTANT_TOLERANCE = 4e-16  # A column that varies by no more than this share of its mean is constant.
@@ -36,6 +36,7 @@ class Specification:
 
     family: Family
     l1_ratio: float
+    penalty: PenaltyForm
     intercept: bool
     scale_y: bool
     standardize_y: bool
@@ -121,9 +122,9 @@ def make_penalty(scaling: Scaling, rules: ColumnRules, spec: Specification) -> t
         grouped=grouped,
     )
     if not grouped or (group[1:] >= group[:-1]).all():
-        return penalty, layout
+        return spec.penalty._applied_to(penalty), layout
     order = group.argsort(kind="stable")
-    return penalty.take(order), layout.reordered(order)
+    return spec.penalty._applied_to(penalty.take(order)), layout.reordered(order)
 
 
 def _standard_deviations(sample: Sample, describe: Callable[[int], str]) -> Floats:

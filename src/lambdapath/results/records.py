@@ -13,6 +13,7 @@ from lambdapath.families import Family, FitTotals
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.histograms import Histograms
 from lambdapath.inputs.schema import Schema
+from lambdapath.penalties import PenaltyForm
 from lambdapath.problem.solution import Solution
 from lambdapath.solver.interfaces import Route
 
@@ -51,6 +52,7 @@ class Fit:
     family: Family
     encoder: Encoder
     settings: Settings
+    penalty: PenaltyForm
     solution: Solution
     refits: Solution | None  # the unpenalized refits of a relaxed fit
     lambda_max: float

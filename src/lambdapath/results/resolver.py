@@ -30,6 +30,7 @@ from lambdapath.inputs.options import AlgorithmOptions, Options
 from lambdapath.losses import Sample
 from lambdapath.problem.degrees_of_freedom import count_df, trace_df
 from lambdapath.problem.events import Event, duplicate_columns, exact_events
+from lambdapath.problem.problem import divergence_error
 from lambdapath.problem.solution import Solution, Status, StopReason
 from lambdapath.problem.specification import ColumnRules
 from lambdapath.results.model import FittedModel
@@ -113,6 +114,7 @@ class Resolver:
             family=problem.family,
             encoder=training.encoder,
             settings=settings,
+            penalty=objective.penalty,
             solution=solution,
             refits=problem.refit(solution) if objective.relax and len(solution) else None,
             lambda_max=problem.lambda_max,
@@ -252,7 +254,12 @@ class Resolver:
         above = max(int(np.count_nonzero(fit.lambdas > lam)) - 1, 0)
         with source.running():
             problem = source.problem()
-            solved = problem.solve(_halving_steps(fit.lambdas[above], lam), fit.solution[above])[0]
+            steps, start = _halving_steps(fit.lambdas[above], lam), fit.solution[above]
+            if not fit.penalty._is_convex:  # Its path takes its own steps, and can only be followed downwards.
+                steps = steps[-1:]
+            solved, stop = problem.solve(steps, start if fit.penalty._is_convex or lam < fit.lambdas[0] else None)
+            if stop == StopReason.DIVERGED:
+                raise divergence_error(lam)
             point = solved[len(solved) - 1]
             if not point.converged[0]:
                 warn(ConvergenceWarning(*_describe_unconverged({"": point}, fit.settings.tol)))

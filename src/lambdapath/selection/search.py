@@ -15,7 +15,7 @@ from lambdapath.errors import Argument, InputError, MessagePart, NoOptimumError,
 from lambdapath.families import Family
 from lambdapath.inputs.options import Options
 from lambdapath.losses import Sample
-from lambdapath.problem.problem import PathRun
+from lambdapath.problem.problem import PathRun, divergence_error
 from lambdapath.problem.solution import Solution, StopReason
 from lambdapath.results.records import CvCurve, Fit, GridIndex, Validation
 from lambdapath.results.resolver import Resolver
@@ -77,6 +77,8 @@ class Search:
         if len(added):
             new = Resolver.of(self._training, problem, self._checksum, added, run.reason)
             self.resolver = Resolver(self.resolver.fit.joined(new.fit), new.source) if self._n_solved else new
+        elif not self._n_solved and run.reason == StopReason.DIVERGED:
+            raise divergence_error(self._grid[0])
         elif not self._n_solved:
             message = f"The largest λ, {self._grid[0]:g}, already has more nonzero coefficients than "
             raise InputError(message, Argument("max_features"), f", {self._options.grid.max_features}.")
@@ -95,7 +97,7 @@ class Search:
         self._search_grid(scoring, min_size)
         for _ in range(MAX_EXTENSIONS if options.grid.lambdas is None else 0):
             paired_errors = partial(self._paired_errors, scoring, max(self._n_scored - PATIENCE, 0))
-            if self._stop == StopReason.MAX_FEATURES:
+            if self._stop in (StopReason.MAX_FEATURES, StopReason.DIVERGED, StopReason.FOLD_DIVERGED):
                 break
             if not _still_improving(self.curve, metric, options.family, paired_errors):
                 break
@@ -126,7 +128,7 @@ class Search:
             # The last λ of the grid is no place to stop early.
             for length in self._lengths_if_large(first, min(end, len(self._grid) - 1), min_size):
                 if count_worse(losses[:, :length], paired_errors, at_least=PATIENCE) == PATIENCE:
-                    self._stop_at(scoring, length)
+                    self._stop_at(scoring, length, StopReason.PAST_THE_BEST)
                     break
             if end < len(self._grid):
                 end += next_step(losses, count_worse(losses, paired_errors))
@@ -153,7 +155,7 @@ class Search:
         sizes = np.count_nonzero(self.resolver.fit.solution.coefs[first:end], axis=(1, 2))
         return (first + 1 + np.flatnonzero(sizes >= min_size)).tolist()
 
-    def _stop_at(self, scoring: Scoring, length: int) -> None:
+    def _stop_at(self, scoring: Scoring, length: int, reason: StopReason) -> None:
         """End the search with this many λ. Any later ones are discarded, so that the steps' lengths do not show."""
         unsolved = len(self._run.remaining) + self._n_folds * (len(self._grid) - self._n_scored)
         runtime.current().progress.expect(-unsolved)
@@ -163,7 +165,7 @@ class Search:
         )
         self._grid, self.terms = self._grid[:length], self.terms[:, :, :length]
         self._n_solved = self._n_scored = length
-        self._record_stop(StopReason.PAST_THE_BEST)
+        self._record_stop(reason)
         self.curve = self._pooled_curve(scoring)
 
     def _record_stop(self, stop: StopReason) -> None:
@@ -188,6 +190,7 @@ class Search:
         """Solve and score each fold until it has `end` points, and recompute the curve.
 
         If the path on all rows has fewer, it goes with them. Should it end sooner, their further points are discarded.
+        The search ends where any fold's path runs off to infinity.
         """
         advance = partial(self._advance_fold, scoring, end)
         if end <= self._n_solved:
@@ -196,7 +199,8 @@ class Search:
             added, fitted = scoring.folded.each_with_whole(partial(self._run.advance, end - self._n_solved), advance)
             self._extend_path(added)
         self.folds = [resolver for resolver, _ in fitted]
-        terms = np.concatenate([terms for _, terms in fitted])
+        reached = min(len(fold.fit.solution) for fold in self.folds)
+        terms = np.concatenate([terms[:, :, : reached - self._n_scored] for _, terms in fitted])
         self.terms = np.concatenate([self.terms, terms], axis=2) if self._n_scored else terms
         if end > self._n_solved:
             runtime.current().progress.expect(self._n_folds * (end - self._n_solved))
@@ -204,7 +208,10 @@ class Search:
             self.folds = [Resolver(fold.fit.first(end), fold.source) for fold in self.folds]
             self.terms = self.terms[:, :, :end]
         self._n_scored = end
-        self.curve = self._pooled_curve(scoring)
+        if reached < end:
+            self._stop_at(scoring, reached, StopReason.FOLD_DIVERGED)
+        else:
+            self.curve = self._pooled_curve(scoring)
 
     def _advance_fold(self, scoring: Scoring, end: int, fold: int) -> tuple[Resolver, Floats]:
         """Start or continue one fold's path. Return all of it, and the terms of the new points' scores."""
@@ -213,7 +220,11 @@ class Search:
         earlier = self.folds[fold] if self.folds else None
         try:
             problem, run = self._paused.pop(fold) if fold in self._paused else self._start_fold(folded, fold, earlier)
-            added = Resolver.of(training, problem, self._checksum, run.advance(end - self._n_scored), run.reason)
+            if not len(solution := run.advance(end - self._n_scored)):
+                if earlier is None:
+                    raise divergence_error(self._grid[0])
+                return earlier, self.terms[: len(self.terms) // len(self.folds), :, :0]
+            added = Resolver.of(training, problem, self._checksum, solution, run.reason)
         except InputError as error:
             needs_remedy = isinstance(error, NoOptimumError) and not error.remedy
             remedy: list[MessagePart] = [_RARE_OUTCOME_REMEDY] if needs_remedy else []

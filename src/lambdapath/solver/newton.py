@@ -16,7 +16,7 @@ from typing import NamedTuple
 from lambdapath._support import cost_model, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, Ints
-from lambdapath.penalties import ElasticNet, ElasticNetCertificate
+from lambdapath.penalties import ElasticNet, ElasticNetCertificate, SparseGroupLasso
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import QuadraticSolver
@@ -54,7 +54,7 @@ class StrongSetCost(NamedTuple):
 class ProximalNewton:
     """Drives the compiled loop, which keeps its working set and Hessian from one call to the next."""
 
-    penalty_types = (ElasticNet,)
+    penalty_types = (ElasticNet, SparseGroupLasso)
 
     def __init__(
         self,

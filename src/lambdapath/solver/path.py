@@ -14,7 +14,8 @@ import numpy as np
 from lambdapath._support import runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Floats, ScreeningBound
-from lambdapath.penalties import ElasticNet, ElasticNetCertificate, Penalty
+from lambdapath.penalties import ConcaveCertificate, ElasticNet, ElasticNetCertificate, FoldedConcave, Penalty
+from lambdapath.solver.concave import ConcavePath, with_steps_between
 from lambdapath.solver.duplicates import Duplicates, find_duplicates
 from lambdapath.solver.interfaces import Loss
 from lambdapath.solver.newton import MAX_ITERATIONS, ProximalNewton
@@ -43,7 +44,7 @@ class Solver:
 
     `rms` is the root mean square of each coordinate's column, and is 1 by default. `algorithm` is "auto",
     "coordinate_descent" or "proximal_gradient", and `step` fixes the step length of the last. "auto" means proximal
-    Newton if that takes the penalty, and otherwise proximal gradient.
+    Newton if that takes the penalty, in stages if it is concave, and otherwise proximal gradient.
 
     The constructor raises `SeparationError` if the unpenalized coefficients have no finite optimum.
     """
@@ -58,7 +59,7 @@ class Solver:
         algorithm: str = "auto",
         step: float | None = None,
     ) -> None:
-        if algorithm == "auto" and not isinstance(penalty, ProximalNewton.penalty_types):
+        if algorithm == "auto" and type(penalty) not in (*ProximalNewton.penalty_types, FoldedConcave):
             algorithm = "proximal_gradient"
         self.loss = loss
         self.rms = np.ones(loss.size) if rms is None else rms
@@ -75,7 +76,7 @@ class Solver:
         self.all_coordinates = self.null.point.coordinates
         self._to_merge: Duplicates | None = None
         # Among few ungrouped coefficients, the active-set method itself keeps only the first of identical columns.
-        if isinstance(penalty, ElasticNet) and (loss.size > SMALL_SIZE or penalty.grouped):
+        if type(penalty) is ElasticNet and (loss.size > SMALL_SIZE or penalty.grouped):
             duplicates = find_duplicates(loss, penalty, self.null)
             if penalty.has_ridge:
                 self._to_merge = duplicates
@@ -102,11 +103,16 @@ class Solver:
         return top * ratio ** (np.arange(n_lambdas) / max(n_lambdas - 1, 1))
 
     def follow(
-        self, lambdas: Floats, start: Floats | None = None, trace: TraceCallback | None = None
+        self,
+        lambdas: Floats,
+        start: Floats | None = None,
+        trace: TraceCallback | None = None,
+        start_lambda: float = np.inf,
     ) -> Iterator[Points]:
         """Yield points for the decreasing `lambdas`, a few at a time. A point has converged if its `kkt` ≤ `tol`.
 
-        `start` is a β on all coordinates, and by default the null model.
+        `start` is a β on all coordinates, and by default the null model. A concave penalty's path is followed all the
+        way from there, which is at `start_lambda`, and raises `SeparationError` if it runs off to infinity.
         """
         if self.lambda_max == 0:
             for point in self._null_points(lambdas):
@@ -118,6 +124,8 @@ class Solver:
             return
         if self._algorithm != "auto":
             yield from self._follow_textbook(lambdas, start, trace)
+        elif isinstance(self.certificate, ConcaveCertificate):
+            yield from self._follow_concave(self.certificate, lambdas, start, start_lambda)
         elif trace:
             yield from self._follow_traced(lambdas, start, trace)
         elif duplicates := self._to_merge:
@@ -185,6 +193,18 @@ class Solver:
             if n_done:
                 yield solved[:n_done].on_support()
             lambdas = lambdas[n_done:]
+
+    def _follow_concave(
+        self, certificate: ConcaveCertificate, lambdas: Floats, start: Floats | None, start_lambda: float
+    ) -> Iterator[Points]:
+        first = self._null_at(self.lambda_max) if start is None else self.certify(start, start_lambda)
+        steps = with_steps_between(lambdas, start_lambda, self.lambda_max)
+        path = ConcavePath(self.null, certificate, self.target, self.max_iter)
+        for points in path.follow(steps, first, self._within_horizon):
+            if len(steps) == len(lambdas):
+                yield points
+            elif len(wanted := np.flatnonzero(np.isin(points.lambdas, lambdas))):
+                yield points.select(wanted)
 
     def _follow_ridge(self, ridge: KrylovRidge, lambdas: Floats) -> Generator[Points, None, Floats]:
         """Yield points for as long as the subspace serves, and return the λ that are left."""

@@ -51,6 +51,10 @@ class CheckedPoints(NamedTuple):
         """Estimate a weighted sum of the points' gradients, on all coordinates."""
         return self.bound.products @ (self.bound.combination @ weights)
 
+    def select(self, which: list[int]) -> "CheckedPoints":
+        bound = self.bound._replace(combination=self.bound.combination.take(which, 1), error=self.bound.error[which])
+        return CheckedPoints(self.points.select(which), bound)
+
 
 def is_worth_screening(loss: Loss) -> bool:
     return loss.screens and _check_cost(loss.pass_cost(np.arange(loss.size))) >= MIN_CHECK_COST * loss.iteration_cost
@@ -115,38 +119,53 @@ class Screener:
         solving = n_points * PASSES_PER_SOLVE * self.loss.pass_cost(wanted.nonzero()[0]).per_point
         return solving > _check_cost(self._full_pass)
 
-    def start(self, latest: CheckedPoints, strong_set: Ints) -> Points:
-        """Move the latest points to a new strong set."""
+    def likely_at(self, latest: CheckedPoints, lam: float, missed: Ints) -> Ints:
+        """Return a strong set that includes the `missed` coordinates, for a path too jagged to be extrapolated."""
+        scores = self._scores_at(latest, [(weights, lam) for weights in np.eye(len(latest.points))])
+        wanted = self._highest(scores, 0)
+        wanted[missed] = True
+        return wanted.nonzero()[0]
+
+    def start(self, latest: CheckedPoints, strong_set: Ints, exact: bool = False) -> Points:
+        """Move the latest points to a new strong set. Unless they must be `exact`, new gradients may be estimates."""
         if strong_set is latest.points.coordinates:
             return latest.points
         # Least squares needs only one iteration for each λ, but only if it starts from exact gradients.
-        return self._on_coordinates(latest, strong_set, exact=self.loss.quadratic)
+        return self._on_coordinates(latest, strong_set, exact=exact or self.loss.quadratic)
 
     def check(self, solved: Points, tol: float, max_iter: int) -> tuple[int, CheckedPoints]:
         """Check a batch against all columns. Return how many of its first points are done, and the latest points."""
         given_up = (solved.kkt > tol) | (solved.iterations >= max_iter)  # More columns would not help these.
-        bound = self._extend_certificates(solved)
+        bound, outside, _ = self.check_outside(solved, tol)
+        solved.kkt = np.maximum(solved.kkt, outside)
         failed = (~given_up & (solved.kkt > tol)).nonzero()[0]
         n_done = int(failed[0]) if len(failed) else len(solved)
         first = max(min(n_done, len(solved) - native.HISTORY_LENGTH), 0)
         bound = bound._replace(combination=bound.combination[:, first:], error=bound.error[first:])
         return n_done, CheckedPoints(solved[first:], bound, len(solved) - n_done)
 
-    def _extend_certificates(self, solved: Points) -> ScreeningBound:
-        """Extend each point's `kkt` to all coordinates. Where the bound cannot decide, compute it exactly."""
+    def check_outside(self, solved: Points, tol: float) -> tuple[ScreeningBound, Floats, Ints]:
+        """Return the bound, each point's worst violation outside its strong set, and the coordinates above `tol`.
+
+        Where the bound cannot decide, the gradient is computed exactly.
+        """
         self.loss.route.kkt_checks += 1
         self.loss.route.passes += 1
         strong_set = solved.coordinates
         bound = self.loss.screening_bound(strong_set, solved.beta, self.rms, self._allowed_error * solved.lambdas)
         uncertain = self.certificate.may_enter(solved.lambdas, bound)
         uncertain[strong_set] = False
-        if uncertain.any():
-            uncertain[solved.support] = True
-            coordinates = self.penalty.per_group(uncertain, np.logical_or).nonzero()[0]
-            points = self._on_coordinates(CheckedPoints(solved, bound), coordinates, exact=True)
-            points.assess(self.certificate.take(coordinates))
-            solved.kkt = np.maximum(solved.kkt, points.kkt)
-        return bound
+        if not uncertain.any():
+            return bound, np.zeros(len(solved)), strong_set[:0]
+        is_needed = uncertain.copy()
+        is_needed[solved.support] = True
+        coordinates = self.penalty.per_group(is_needed, np.logical_or).nonzero()[0]
+        points = self._on_coordinates(CheckedPoints(solved, bound), coordinates, exact=True)
+        certificate = self.certificate.take(coordinates)
+        worst, violations = certificate.assess_some(
+            points.statistics, points.beta, points.gradient, uncertain[coordinates]
+        )
+        return bound, worst, coordinates[violations > tol]
 
     def _on_coordinates(self, checked: CheckedPoints, coordinates: Ints, exact: bool) -> Points:
         """Move points to other coordinates. Unless `exact`, the gradients on new coordinates are only estimates."""
@@ -173,10 +192,14 @@ class Screener:
             earlier = max(len(points) - native.HISTORY_LENGTH, 0)
             factor = native.extrapolation_factor(lambdas[earlier], lambdas[last], batch.item(-1))
             targets.append(((1 + factor) * identity[last] - factor * identity[earlier], batch.item(-1)))
+        return self._scores_at(latest, targets)
+
+    def _scores_at(self, latest: CheckedPoints, targets: list[tuple[Floats, float]]) -> Floats:
+        """Return each coordinate's largest score over some combinations of the points, each with its λ."""
         scores = np.zeros(self.loss.size)
         for weights, lam in targets:
             np.fmax(scores, self.certificate.entry_lambdas(latest.combined_gradient(weights / lam)), out=scores)
-        scores[points.support] = np.inf
+        scores[latest.points.support] = np.inf
         scores[self.penalty.smooth] = np.inf
         return self.penalty.per_group(scores, np.maximum)
 

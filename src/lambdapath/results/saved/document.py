@@ -17,7 +17,7 @@ from lambdapath._support.files import FileName, replacing
 from lambdapath._support.types import Floats
 from lambdapath.errors import InputError
 from lambdapath.families import BUILT_IN, Family, FitTotals, Gaussian
-from lambdapath.inputs.arguments import as_family
+from lambdapath.inputs.arguments import as_family, as_penalty
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.histograms import Histogram, Histograms
 from lambdapath.problem.solution import Solution
@@ -132,6 +132,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "schema": schema_record(fit.schema, fit.encoder.variables_of(fit.solution.columns)),
         "bases": [basis_record(basis) for basis in fit.encoder.bases],
         "settings": asdict(fit.settings),
+        "penalty": fit.penalty._text,
         "solution": fit.solution.arrays(),
         "refits": fit.refits and fit.refits.arrays(),
         "lambda_max": np.array(fit.lambda_max),
@@ -167,6 +168,7 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
         family=family,
         encoder=encoder,
         settings=Settings(**record["settings"]),
+        penalty=as_penalty(typed(record.get("penalty", "l1"), str, "path.penalty")),
         solution=solution,
         refits=None if record["refits"] is None else _read_solution(record["refits"], width),
         lambda_max=float(read_array(record["lambda_max"], "float", ())),

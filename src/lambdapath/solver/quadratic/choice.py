@@ -222,7 +222,7 @@ class QuadraticSolver:
             method: cost
             for method in (*METHODS, *loss.methods)
             if method not in self._unsuitable
-            and isinstance(shape.penalty, method.penalty_types)
+            and type(shape.penalty) in method.penalty_types
             and (cost := method.cost(shape))
         }
         # Near saturation, descent might leave nonzero columns that depend on the others, and the active set cannot.

@@ -12,6 +12,7 @@ from lambdapath._support import cost_model, runtime
 from lambdapath._support.kernels import native
 from lambdapath._support.tiles import even_slices
 from lambdapath._support.types import Floats, Ints
+from lambdapath.penalties import ElasticNet, SparseGroupLasso
 from lambdapath.solver.interfaces import MethodCost
 from lambdapath.solver.quadratic.method import (
     MethodContext,
@@ -30,6 +31,7 @@ UNFINISHED_FACTOR = 4  # If descent reaches that limit, its count of sweeps is m
 class Descent(QuadraticMethod):
     """Solves a window's models one batch at a time."""
 
+    penalty_types = (ElasticNet, SparseGroupLasso)
     _operator: native.GramOperator | native.DenseOperator | native.SparseOperator
 
     @abstractmethod

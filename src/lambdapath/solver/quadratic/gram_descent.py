@@ -23,7 +23,7 @@ class SharedNewton:
     """Newton steps for several points from one factorization. The method is ours.
 
     The norm of a nonzero group is smooth, so it is replaced by a quadratic, whose curvature is the mean of the points'.
-    What is left is a lasso in the ungrouped coefficients, which the active-set method solves. That removes the error
+    What is left is a lasso, which the active-set method solves. That removes the error
     along nearly dependent columns, on which descent is slow. The error that the mean leaves is mostly within groups,
     where descent is quick.
     """
@@ -54,7 +54,7 @@ class SharedNewton:
                 group = slice(start, start + size)
                 matrix[group, group] -= radial[group] @ radial[group].T
         np.fill_diagonal(matrix, matrix.diagonal() + rates.sum(axis=1) + lambdas.mean() * penalty.l2)
-        l1, l2 = penalty.l1 - self._group_l1[:, 0], np.full(len(beta), self.TOKEN_RIDGE)
+        l1, l2 = penalty.l1 - self._group_l1[:, 0] + penalty.member_l1, np.full(len(beta), self.TOKEN_RIDGE)
         lasso = ElasticNet.ungrouped(l1, l2, penalty.lower, penalty.upper)
         # Its violations are measured against the slopes of the whole penalty.
         slopes = lambdas.min() * (penalty.thresholds + penalty.l2 * np.abs(beta).max(axis=0).min())
@@ -217,17 +217,20 @@ class GramDescent(Descent):
         lam = models.lambdas[point]
         gradient = models.gradients[:, point] + self._hessian_times(beta - models.expansion_points[:, point])
         norms = penalty.norms(beta)
-        free = np.flatnonzero((norms > 0) & (beta > penalty.lower) & (beta < penalty.upper))
+        is_nonzero = np.where(penalty.member_l1 > 0, beta != 0, norms > 0)
+        free = np.flatnonzero(is_nonzero & (beta > penalty.lower) & (beta < penalty.upper))
         if not len(free):
             return 0.0, False
         penalty = penalty.take(free)
         start = beta[free]
         move = np.zeros(len(beta))
         total_gradient = gradient[free] + lam * penalty.l1 * start / norms[free] + penalty.ridge_gradient(start, lam)
+        total_gradient += lam * penalty.member_l1 * np.sign(start)
         step = self._direction(free, total_gradient, penalty, lam, start)
         for length in self._step_lengths(penalty, start, step):
             trial = penalty.clip(start + length * step)
             trial[~penalty.smooth & (penalty.per_group(trial * start) <= 0)] = 0.0
+            trial[penalty.member_l1 * trial * start < 0] = 0.0
             move[free] = trial - start
             rise = move @ gradient + self._quadratic_form(move) / 2 + lam * penalty.change(start, trial)
             if rise < 0:

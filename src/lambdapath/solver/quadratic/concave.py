@@ -1,0 +1,156 @@
+"""Lowers a quadratic model plus a concave penalty to a stationary point, without climbing over any ridge.
+
+Without groups, the compiled active-set method does so. With groups, the penalty is replaced again and again by its
+tangent, which is the local linear approximation of Zou and Li (2008), and Newton's steps hasten the end.
+"""
+
+import numpy as np
+
+from lambdapath._support import runtime
+from lambdapath._support.kernels import native
+from lambdapath._support.types import Floats, Ints
+from lambdapath.penalties import ConcaveCertificate, ElasticNet, ElasticNetCertificate, FoldedConcave
+from lambdapath.solver.interfaces import Loss
+from lambdapath.solver.points import Points
+from lambdapath.solver.quadratic.gram_descent import GramDescent
+from lambdapath.solver.quadratic.method import HessianCache, MethodContext, QuadraticModels
+
+# A model is solved to this share of `tol`. That is tighter than the loss needs, since the next stage depends on it.
+TOLERANCE_SHARE = 0.1
+MIN_IDLE = 64  # The Hessian's idle coordinates are dropped once they outnumber this and the others.
+MAX_TANGENTS = 100  # The limit for one model with groups.
+JITTER = 1e-10  # This share of the diagonal is added, so that dependent columns can be factored.
+STEP_LENGTHS = 2.0 ** np.arange(1, 8)  # A tangent's step is lengthened by these in turn, while the objective falls.
+
+
+class ConcaveModel:
+    """Keeps one Hessian, and its factorization, while the coordinates that may move change from stage to stage."""
+
+    def __init__(self, loss: Loss, certificate: ConcaveCertificate) -> None:
+        self.loss = loss
+        self.certificate = certificate
+        self._hessian: HessianCache | None = None
+        self._position = np.full(loss.size, -1)  # Each coordinate's position among the members.
+        self._members: Ints = np.empty(0, np.int64)  # The Hessian's coordinates, in the order in which they came.
+        self._state = native.ActiveSetState()
+
+    def refresh_hessian(self, point: Points, exact: bool) -> None:
+        self._hessian = HessianCache(self.loss, point.coordinates, point.beta[:, 0], point.loss.item(0), exact)
+        self._keep(point.coordinates)
+        self.set_coordinates(point)
+
+    def set_coordinates(self, point: Points) -> None:
+        """Let only this point's coordinates move from now on."""
+        if self._hessian is None:
+            self._hessian = HessianCache(self.loss, point.coordinates, point.beta[:, 0], point.loss.item(0), False)
+        coordinates = point.coordinates
+        if self.certificate.penalty.grouped or len(self._members) > len(coordinates) + max(len(coordinates), MIN_IDLE):
+            self._keep(coordinates)
+        new = coordinates[self._position[coordinates] < 0]
+        if len(new):
+            self._position[new] = np.arange(len(self._members), len(self._members) + len(new))
+            self._members = np.concatenate([self._members, new])
+        self._rows = self._position[coordinates]
+        self._matrix = self._hessian.block(self._members)
+        self._compiled = self.certificate.compiled.take(self._members)
+        limits = np.zeros(len(self._members))
+        limits[self._rows] = np.inf
+        self._compiled.confine(limits)
+
+    def minimize(self, point: Points, tol: float, damping: float = 1.0) -> Floats:
+        """Return a stationary β of the model about this point, whose Hessian is multiplied by `damping`."""
+        lam, taper = point.lambdas.item(0), self.certificate.penalty.taper
+        beta, gradient = np.zeros((2, len(self._members), 1))
+        # Dividing the gradient and the penalty by the damping has the same effect, and keeps the factorization.
+        beta[self._rows], gradient[self._rows] = point.beta, point.gradient / damping
+        models = QuadraticModels(np.array([lam / damping]), np.array([TOLERANCE_SHARE * tol]), beta, gradient, beta, 1)
+        if lam > 0:
+            self._compiled.set_taper(lam * taper.start, lam * taper.end)
+        if self.certificate.penalty.grouped:
+            return self._minimize_groups(models, lam)[self._rows]
+        self.loss.route.methods["ActiveSet"] += 1
+        solver = native.ActiveSetSolver(self._state, self._matrix, self._compiled, self._members, 1)
+        return solver.minimize(models, runtime.check_interrupt)[self._rows]
+
+    def _keep(self, coordinates: Ints) -> None:
+        """Drop the members that are not among these coordinates, and forget the factorization."""
+        kept = self._members[np.isin(self._members, coordinates)]
+        self._position[self._members] = -1
+        self._position[kept] = np.arange(len(kept))
+        self._members = kept
+        self._state = native.ActiveSetState()
+
+    def _minimize_groups(self, models: QuadraticModels, lam: float) -> Floats:
+        whole, members, weight = self.certificate.penalty, self._members, models.lambdas.item(0) / lam if lam else 1.0
+        objective = _GroupObjective(self._matrix, models, whole.take(members), lam, weight)
+        beta = models.starts[:, 0]
+        for n_tangents in range(MAX_TANGENTS):
+            compiled = self._compiled.tangent(beta) if lam else self._compiled
+            certificate = ElasticNetCertificate(compiled, len(members))
+            point = Points.at_lambda(members, models.lambdas.item(0), beta, objective.gradient(beta))
+            point.assess(certificate)
+            if n_tangents and point.kkt.item(0) <= 2 * models.tolerances.item(0):
+                break
+            l1 = whole.l1.copy()
+            l1[members] = objective.penalty.slopes(beta, lam) / (lam or 1.0)
+            tangent = ElasticNet(**whole.fields() | {"l1": l1})
+            assert self._hessian
+            context = MethodContext(self.loss, members, tangent, certificate, self._hessian, lam, certificate)
+            self.loss.route.methods["GramDescent"] += 1
+            end = GramDescent(context, None).minimize(models._replace(starts=beta[:, None].copy()))[:, 0]
+            if np.array_equal(end, beta):
+                break
+            beta = objective.hasten(beta, end)
+        return beta[:, None]
+
+
+class _GroupObjective:
+    """A quadratic model plus `weight` times a concave penalty on groups."""
+
+    def __init__(
+        self, hessian: Floats, models: QuadraticModels, penalty: FoldedConcave, lam: float, weight: float
+    ) -> None:
+        self.hessian, self.penalty, self.lam, self.weight = hessian, penalty, lam, weight
+        self._origin, self._slope = models.expansion_points[:, 0], models.gradients[:, 0]
+
+    def gradient(self, beta: Floats) -> Floats:
+        """Return the gradient of the quadratic model alone."""
+        return self._slope + self.hessian @ (beta - self._origin)
+
+    def hasten(self, before: Floats, beta: Floats) -> Floats:
+        """Improve on a tangent's step: by Newton's step if the objective is convex here, and else by going further."""
+        gradient = self.gradient(beta)
+        newton = self._newton_step(beta, gradient)
+        steps = [(length - 1) * (beta - before) for length in STEP_LENGTHS] if newton is None else [newton]
+        best, least, value = beta, 0.0, self.penalty.value(beta, self.lam)
+        for step in steps:
+            trial = beta + step
+            turns = self.penalty.per_group(trial * beta) <= 0
+            if (turns & (step != 0) & ~self.penalty.smooth).any() or (self.penalty.clip(trial) != trial).any():
+                break
+            change = step @ (gradient + self.hessian @ step / 2)
+            change += self.weight * (self.penalty.value(trial, self.lam) - value)
+            if not change < least:
+                break
+            best, least = trial, change
+        return best
+
+    def _newton_step(self, beta: Floats, gradient: Floats) -> Floats | None:
+        from scipy.linalg import lapack
+
+        norms = self.penalty.norms(beta)
+        free = np.flatnonzero((norms > 0) & (beta > self.penalty.lower) & (beta < self.penalty.upper))
+        if not len(free):
+            return None
+        penalty, norms, start = self.penalty.take(free), norms[free], beta[free]
+        slopes, taper = penalty.slopes(start, self.lam), penalty.taper
+        concavity = ((slopes > 0) & (slopes < self.lam * penalty.l1)) / (taper.end - taper.start)
+        rates, directions = slopes / norms, start / norms
+        radial = (penalty.group == penalty.group[:, None]) * np.outer(directions * (rates + concavity), directions)
+        rates = rates + self.lam * penalty.l2
+        matrix = self.hessian[np.ix_(free, free)] + self.weight * (np.diag(rates) - radial)
+        matrix[np.diag_indices(len(free))] *= 1 + JITTER
+        _, solution, failure = lapack.dposv(matrix, -gradient[free] - self.weight * rates * start)
+        step = np.zeros(len(beta))
+        step[free] = solution
+        return None if failure else step
