@@ -171,9 +171,19 @@ def relative(violation, slope):
     return violation / slope if violation > 1e-13 else 0.0
 
 
+def norm_slope(penalty, lam, norm):
+    """Returns the penalty's slope in a group's norm, where the lasso's is lam."""
+    if isinstance(penalty, lp.MCP):
+        return max(lam - norm / penalty.gamma, 0)
+    if isinstance(penalty, lp.SCAD):
+        return lam if norm <= lam else max(penalty.gamma * lam - norm, 0) / (penalty.gamma - 1)
+    return lam * (1 - penalty.share) if isinstance(penalty, lp.SparseGroup) else lam
+
+
 def violations(
     path, kind, X, y, l1_ratio=1.0, weights=None, offset=None, strata=None, penalty_factor=None,
     lower=-np.inf, upper=np.inf, groups=None, standardize=True, intercept=True, scale_y=None, floor=0.0,
+    penalty=None,
 ):  # fmt: skip
     """Returns each point's worst violation of the optimality conditions, as a share of the penalty's slope.
 
@@ -216,10 +226,14 @@ def violations(
         for label in set(groups[fitted]):
             members = np.flatnonzero((groups == label) & fitted)
             factor = v[members[0]]
-            threshold = lam * factor * l1_ratio * np.sqrt((groups == label).sum())
+            lasso_slope = lam * factor * l1_ratio * np.sqrt((groups == label).sum())
             for outputs in [slice(None)] if kind in SHARED_NORM and l1_ratio > 0 else range(coef.shape[1]):
                 b = beta[members][:, outputs].ravel()
                 excess = descent[members][:, outputs].ravel() - lam * factor * ridge * b
+                if isinstance(penalty, lp.SparseGroup):
+                    each = penalty.share * lam * factor * l1_ratio
+                    excess = np.where(b != 0, excess - each * np.sign(b), excess - np.clip(excess, -each, each))
+                threshold = norm_slope(penalty, lasso_slope, np.linalg.norm(b))
                 excess = (
                     excess - threshold * b / np.linalg.norm(b)
                     if b.any()

@@ -263,6 +263,8 @@ void bind_penalty(nb::module_& m) {
         .def("confine", &Penalty::confine, "limits"_a)
         .def("assess", &Penalty::assess, "statistics"_a, "beta"_a, "gradient"_a, "working"_a, "violations"_a,
              WithoutGil())
+        .def("assess_tapered", &Penalty::assess_tapered, "start"_a, "end"_a, "statistics"_a, "beta"_a, "gradient"_a,
+             "working"_a, "violations"_a, WithoutGil())
         .def("descent", &Penalty::descent, "lam"_a, "beta"_a, "gradient"_a, "out"_a)
         .def("may_enter", &Penalty::may_enter, "lambdas"_a, "gradient"_a, "out"_a, WithoutGil())
         .def("entry_lambdas", &Penalty::entry_lambdas, "gradient"_a, "out"_a);

@@ -153,6 +153,30 @@ FLATTEN void Penalty::assess(const StridedMatrixOut& statistics, const StridedMa
     }
 }
 
+void Penalty::assess_tapered(double start, double end, const StridedMatrixOut& statistics, const StridedMatrix& beta,
+                             const StridedMatrix& gradient, const Mask& working, const VectorOut& violations) const {
+    const Index width = length(statistics, 1);
+    const MatrixOut adjusted = empty_matrix(size(), width);
+    std::vector<double> values(width);
+    for (Index l = 0; l < width; ++l) {
+        const double lambda = statistics(LAMBDA, l);
+        const Taper at_lambda{start * lambda, end * lambda};
+        for (Index j = 0; j < size(); j += terms[j].size) {
+            const PenaltyTerm& term = terms[j];
+            double squares = 0, relief = 0;
+            for (Index k = j; k < j + term.size; ++k) squares += beta(k, l) * beta(k, l);
+            if (squares > 0 && lambda > 0) {
+                const double norm = std::sqrt(squares);
+                relief = lambda * term.l1 * (1 - at_lambda.share(norm, term.l1)) / norm;
+                values[l] += at_lambda.value(norm, term.l1) + term.l2 * squares / 2;
+            }
+            for (Index k = j; k < j + term.size; ++k) adjusted(k, l) = gradient(k, l) - relief * beta(k, l);
+        }
+    }
+    assess(statistics, beta, adjusted, working, violations);
+    for (Index l = 0; l < width; ++l) statistics(PENALTY, l) = values[l];
+}
+
 FLATTEN void Penalty::may_enter(const Vector& lambdas, const ScreeningBound& gradient,
                                 const Array<bool, 1>& out) const {
     const Index width = length(lambdas), n_directions = length(gradient.combination);

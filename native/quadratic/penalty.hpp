@@ -147,6 +147,12 @@ struct Taper {
     double share(double magnitude, double l1) const {
         return l1 > 0 ? std::clamp((end - magnitude / l1) / (end - start), 0.0, 1.0) : 1;
     }
+
+    // Returns what replaces l1 * magnitude.
+    double value(double magnitude, double l1) const {
+        const double capped = std::min(magnitude, end * l1), tapered = std::max(capped - start * l1, 0.0);
+        return l1 * capped - tapered * tapered / (2 * (end - start));
+    }
 };
 
 // An estimate of gradients, products @ combination, whose entry (j, l) is off by at most column_norms[j] * error[l]. It
@@ -194,6 +200,11 @@ public:
     // the worst violation over the points.
     void assess(const StridedMatrixOut& statistics, const StridedMatrix& beta, const StridedMatrix& gradient,
                 const Mask& working, const VectorOut& violations) const;
+
+    // Does the same for stationarity under a taper, whose ends are given for lambda = 1. The tapered penalty less this
+    // one is smooth, so it is counted as part of the loss. PENALTY is the tapered penalty divided by lambda.
+    void assess_tapered(double start, double end, const StridedMatrixOut& statistics, const StridedMatrix& beta,
+                        const StridedMatrix& gradient, const Mask& working, const VectorOut& violations) const;
 
     // For one point without groups, writes the direction of steepest descent and returns the worst relative violation.
     double descent(double lambda, const Vector& beta, const Vector& gradient, const VectorOut& out) const;

@@ -163,12 +163,11 @@ class FoldedConcave(ElasticNet):
         return self.prox(beta - step * gradient, lam, step)
 
     def violation(self, beta: Floats, gradient: Floats, lam: float) -> Floats:
-        return super().violation(beta, gradient + self.concave_gradient(beta, lam), lam)
+        return self.tangent(beta, lam).violation(beta, gradient, lam)
 
-    def concave_gradient(self, beta: Floats, lam: float) -> Floats:
-        """Return the gradient of this penalty less the elastic net. That difference is smooth, even at zero."""
-        norms, thresholds = self.norms(beta), lam * self.l1
-        return (self.taper.slopes(thresholds, norms) - thresholds) * beta / np.where(norms > 0, norms, 1.0)
+    def tangent(self, beta: Floats, lam: float) -> ElasticNet:
+        """Return the elastic net that has this penalty's slopes at β."""
+        return ElasticNet(**self.fields(l1=self.slopes(beta, lam) / (lam or 1.0)))
 
     def certificate(self, floor: Floats, ceiling: Floats, strict: bool = False) -> "ConcaveCertificate":
         return ConcaveCertificate(super().certificate(floor, ceiling, strict).compiled, self)
@@ -185,11 +184,7 @@ class ConcaveCertificate(ElasticNetCertificate):
         return ConcaveCertificate(self.compiled.take(indices), self.penalty.take(indices))
 
     def assess(self, statistics: Floats, beta: Floats, gradient: Floats) -> Floats:
-        lambdas = statistics[native.LAMBDA].tolist()
-        gradient = gradient.copy()
-        for k, lam in enumerate(lambdas):
-            gradient[:, k] += self.penalty.concave_gradient(beta[:, k], lam)
-        violations = super().assess(statistics, beta, gradient)
-        for k, lam in enumerate(lambdas):
-            statistics[native.PENALTY, k] = self.penalty.value(beta[:, k], lam) / lam if lam else 0.0
+        violations, taper = np.empty(self.size), self.penalty.taper
+        working = np.zeros(self.size, bool)
+        self.compiled.assess_tapered(taper.start, taper.end, statistics, beta, gradient, working, violations)
         return violations

@@ -40,9 +40,9 @@ class ElasticNet(Penalty):
             l1=l1, l2=l2, lower=lower, upper=upper, group=np.arange(size), group_weight=np.ones(size), grouped=False
         )
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, **changes: Any) -> dict[str, Any]:
         """Return the keywords that build this elastic net, without any that a subclass adds."""
-        return {name: getattr(self, name) for name in ElasticNet.__dataclass_fields__}
+        return {name: getattr(self, name) for name in ElasticNet.__dataclass_fields__} | changes
 
     @property
     def member_l1(self) -> Floats:

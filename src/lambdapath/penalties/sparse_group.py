@@ -55,7 +55,7 @@ class SparseGroup(PenaltyForm):
         members, norms = self.share * net.thresholds, (1 - self.share) * net.l1
         is_alone = net.per_group(np.ones(len(net))) == 1  # A group of one has only one absolute value.
         l1, member_l1 = np.where(is_alone, norms + members, norms), np.where(is_alone, 0.0, members)
-        return SparseGroupLasso(**net.fields() | {"l1": l1}, members=member_l1)
+        return SparseGroupLasso(**net.fields(l1=l1), members=member_l1)
 
     def _norm_slopes(self, thresholds: Floats, norms: Floats) -> Floats:
         return (1 - self.share) * thresholds

@@ -9,6 +9,8 @@ run again if a column outside would have been admitted.
 
 from collections.abc import Callable, Iterator
 
+from functools import partial
+
 import numpy as np
 
 from lambdapath._support import runtime
@@ -25,6 +27,7 @@ from lambdapath.solver.unpenalized import FLAT_SHARE, NullFit, SeparationError, 
 MIN_STEP_RATIO = 0.9
 LATTICE = 1e-4 ** (np.arange(1, 100) / 99)
 MIN_ADMITTED = 32  # A stage admits at most this many violators, or as many as there are nonzero coefficients.
+N_RUNNERS_UP, RUNNER_UP_SHARE = 24, 0.5  # The Hessian takes in this many early, if they would enter by this share of λ.
 MIN_BATCH_LENGTH, MAX_BATCH_LENGTH = 4, 2 * BATCH_LENGTH  # A batch is halved if it fails its check, and else doubled.
 
 SLOW_RATIO = 0.3  # An iteration that leaves more than this share of the violation calls for a new Hessian.
@@ -42,6 +45,12 @@ def with_steps_between(lambdas: Floats, start: float, lambda_max: float) -> Floa
     coarse = np.flatnonzero(nodes[1:] < MIN_STEP_RATIO * nodes[:-1])
     between = ((lattice < nodes[coarse, None]) & (lattice > nodes[coarse + 1, None])).any(axis=0)
     return np.union1d(lambdas, lattice[between])[::-1]
+
+
+def _runners_up(point: Points, certificate: ConcaveCertificate) -> Ints:
+    """Return the few coordinates that are nearest to entering."""
+    entry = certificate.entry_lambdas(point.gradient[:, 0])
+    return point.coordinates[entry >= np.sort(entry)[-N_RUNNERS_UP:][0].clip(RUNNER_UP_SHARE * point.lambdas[0])]
 
 
 class ConcavePath:
@@ -105,7 +114,9 @@ class ConcavePath:
                     break
                 rows = self._admit(point, violations, certificate)
                 beta = np.zeros(point.beta.shape)
-                beta[rows], used, has_stalled = self._descend(point.on_rows(rows), self.max_iter - iterations)
+                moving = point.on_rows(rows)
+                self._model.set_coordinates(moving, partial(_runners_up, point, certificate))
+                beta[rows], used, has_stalled = self._descend(moving, self.max_iter - iterations)
                 iterations += used
                 has_stalled |= np.array_equal(beta, point.beta)
                 point = Points.evaluated(self.loss, coordinates, beta)
@@ -132,7 +143,6 @@ class ConcavePath:
         Also return the number of iterations, and whether they stalled.
         """
         model, lam = self._model, point.lambdas.item(0)
-        model.set_coordinates(point)
         if self.loss.quadratic:
             return model.minimize(point, self.tol), 1, False
         certificate = self.certificate.take(point.coordinates)

@@ -4,6 +4,8 @@ Without groups, the compiled active-set method does so. With groups, the penalty
 tangent, which is the local linear approximation of Zou and Li (2008), and Newton's steps hasten the end.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lambdapath._support import runtime
@@ -39,8 +41,11 @@ class ConcaveModel:
         self._keep(point.coordinates)
         self.set_coordinates(point)
 
-    def set_coordinates(self, point: Points) -> None:
-        """Let only this point's coordinates move from now on."""
+    def set_coordinates(self, point: Points, upcoming: Callable[[], Ints] | None = None) -> None:
+        """Let only this point's coordinates move from now on.
+
+        If the Hessian must grow, it also takes in the `upcoming` coordinates, since a wide border costs little more.
+        """
         if self._hessian is None:
             self._hessian = HessianCache(self.loss, point.coordinates, point.beta[:, 0], point.loss.item(0), False)
         coordinates = point.coordinates
@@ -48,6 +53,9 @@ class ConcaveModel:
             self._keep(coordinates)
         new = coordinates[self._position[coordinates] < 0]
         if len(new):
+            if upcoming and not self.certificate.penalty.grouped:
+                likely = upcoming()
+                new = np.union1d(new, likely[self._position[likely] < 0])
             self._position[new] = np.arange(len(self._members), len(self._members) + len(new))
             self._members = np.concatenate([self._members, new])
         self._rows = self._position[coordinates]
@@ -92,8 +100,8 @@ class ConcaveModel:
             if n_tangents and point.kkt.item(0) <= 2 * models.tolerances.item(0):
                 break
             l1 = whole.l1.copy()
-            l1[members] = objective.penalty.slopes(beta, lam) / (lam or 1.0)
-            tangent = ElasticNet(**whole.fields() | {"l1": l1})
+            l1[members] = objective.penalty.tangent(beta, lam).l1
+            tangent = ElasticNet(**whole.fields(l1=l1))
             assert self._hessian
             context = MethodContext(self.loss, members, tangent, certificate, self._hessian, lam, certificate)
             self.loss.route.methods["GramDescent"] += 1
@@ -128,7 +136,7 @@ class _GroupObjective:
             turns = self.penalty.per_group(trial * beta) <= 0
             if (turns & (step != 0) & ~self.penalty.smooth).any() or (self.penalty.clip(trial) != trial).any():
                 break
-            change = step @ (gradient + self.hessian @ step / 2)
+            change = float(step @ (gradient + self.hessian @ step / 2))
             change += self.weight * (self.penalty.value(trial, self.lam) - value)
             if not change < least:
                 break
