@@ -140,7 +140,8 @@ class FoldedConcave(ElasticNet):
 
     def is_unrestrained(self, beta: Floats, lam: float) -> Mask:
         """Mark the coefficients that could grow without any further penalty."""
-        return (self.slopes(beta, lam) == 0) & (lam * self.l2 == 0) & self.movable
+        is_unbounded = np.isinf(np.where(beta > 0, self.upper, self.lower)) & ((beta != 0) | self.unlimited)
+        return (self.slopes(beta, lam) == 0) & (lam * self.l2 == 0) & is_unbounded
 
     def value(self, beta: Floats, lam: float) -> float:
         values = self.taper.values(lam * self.l1, self.norms(beta))

@@ -12,6 +12,7 @@ from lambdapath.errors import Argument, NoOptimumError
 from lambdapath.losses import Sample
 from lambdapath.problem.solution import Solution, Status, StopReason
 from lambdapath.problem.specification import ColumnRules, Specification, choose_scaling, make_penalty
+from lambdapath.solver.concave import DivergenceError
 from lambdapath.solver.newton import MAX_ITERATIONS
 from lambdapath.solver.path import Solver
 from lambdapath.solver.points import Points
@@ -253,7 +254,7 @@ class PathRun:
         while len(self.remaining) > n_later:
             try:
                 points = next(self._points)
-            except SeparationError:
+            except DivergenceError:
                 solved.append(problem.solver.null.point[:0])
                 progress.advance(len(self.remaining))
                 self.reason, self.remaining = StopReason.DIVERGED, self.remaining[:0]

@@ -15,13 +15,13 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.kernels import native
-from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Floats, Ints, ScreeningBound
 from lambdapath.penalties import ConcaveCertificate
 from lambdapath.solver.points import Points
+from lambdapath.solver.quadratic import HessianCache
 from lambdapath.solver.quadratic.concave import ConcaveModel
 from lambdapath.solver.screening import BATCH_LENGTH, CheckedPoints, Screener, is_worth_screening
-from lambdapath.solver.unpenalized import FLAT_SHARE, NullFit, SeparationError, UnpenalizedSolver
+from lambdapath.solver.unpenalized import NullFit
 
 # Between two λ whose ratio is below this, the path also passes through those of the default grid for tall data.
 MIN_STEP_RATIO = 0.9
@@ -32,11 +32,21 @@ MIN_BATCH_LENGTH, MAX_BATCH_LENGTH = 4, 2 * BATCH_LENGTH  # A batch is halved if
 
 SLOW_RATIO = 0.3  # An iteration that leaves more than this share of the violation calls for a new Hessian.
 APPROXIMATE_ITERATIONS = 12  # After this many iterations in one stage, every new Hessian is exact.
-# A step that raises the objective is tried again with the Hessian multiplied by this, up to the limit.
+SHORTER_STEPS = 0.45 ** np.arange(1, 9)  # These shares of a step are tried if it raises the objective.
+# If they all do, the Hessian is multiplied by this, up to the limit. A damped step descends even near a saddle.
 DAMPING_FACTOR, MAX_DAMPING = 4, 1e12
-# A coefficient that runs off to infinity loses curvature as it loses gradient, so at `tol` it has under this many times
-# `tol` of it left.
-CURVATURE_PER_TOL = 100
+
+# These are for the test of divergence. It is made after each batch, and after any λ that takes this many iterations.
+SUSPECT_ITERATIONS = 10
+MAX_NEWTON_STEPS = 25  # On the way to infinity, each step divides the curvature by about e.
+STEP_LENGTHS = 0.3 ** np.arange(4)  # The first of these that does not raise the loss is taken.
+NEGLIGIBLE_MOVE = 1e-4  # This root mean square is far less than a unit move of one row in a million.
+LOST_CURVATURE = 1e-8  # This share of the null model's curvature counts as none.
+JITTER = 1e-12  # This share of it is added, so that dependent columns can be factored.
+
+
+class DivergenceError(Exception):
+    """The path has run off to infinity."""
 
 
 def with_steps_between(lambdas: Floats, start: float, lambda_max: float) -> Floats:
@@ -54,15 +64,14 @@ def _runners_up(point: Points, certificate: ConcaveCertificate) -> Ints:
 
 
 class ConcavePath:
-    """Follows one path. `follow` raises `SeparationError` where it runs off to infinity."""
+    """Follows one path. `follow` raises `DivergenceError` where it runs off to infinity."""
 
     def __init__(self, null: NullFit, certificate: ConcaveCertificate, tol: float, max_iter: int) -> None:
         self.null, self.loss = null, null.loss
         self.certificate, self.penalty = certificate, certificate.penalty
         self.tol, self.max_iter = tol, max_iter
         self._model = ConcaveModel(self.loss, certificate)
-        can_diverge = not (self.loss.quadratic or self.penalty.has_ridge)
-        self._separable_loss = self.loss.separable_below() if can_diverge else None
+        self._null_hessian = HessianCache.exactly_at(self.loss, null.intercept_only)
 
     def follow(self, lambdas: Floats, start: Points, within_horizon: Callable[[Floats], Floats]) -> Iterator[Points]:
         """Yield the points at these closely spaced λ. `start` is a stationary point on all coordinates."""
@@ -85,6 +94,8 @@ class ConcavePath:
                 if len(failed := np.flatnonzero(outside > self.tol)):
                     resume = int(failed[0])
                     ends = ends[ends < resume]
+                    if not self.loss.quadratic:  # The last Hessian is from a point that is no longer on the path.
+                        self._model = ConcaveModel(self.loss, self.certificate)
                 missed = violators if resume else np.union1d(missed, violators)
                 length = max(length // 2, MIN_BATCH_LENGTH) if len(failed) else min(2 * length, MAX_BATCH_LENGTH)
                 # The last stage is no longer on the path if a check failed, but it still shows which columns may enter.
@@ -123,7 +134,7 @@ class ConcavePath:
             ends.append(len(stages) - 1)
             self.loss.route.points += 1
             self.loss.route.iterations += iterations
-            if self._is_separated(point):
+            if iterations >= SUSPECT_ITERATIONS and self._diverges(point):
                 break
         return Points.join(stages), np.array(ends)
 
@@ -148,64 +159,75 @@ class ConcavePath:
         certificate = self.certificate.take(point.coordinates)
         point.statistics = point.statistics.copy()
         point.assess(certificate)
-        damping, is_fresh = 1.0, False
+        damping = 1.0
         for iteration in range(1, max_iter + 1):
-            trial = Points.evaluated(self.loss, point.coordinates, model.minimize(point, self.tol, damping), lam)
-            trial.assess(certificate)
-            change, kkt, kkt_before = (trial.objective - point.objective).item(0), trial.kkt[0], point.kkt[0]
-            if (change < 0 and kkt < np.inf) or (change <= self.null.noise and kkt < kkt_before):
-                if kkt <= self.tol:
-                    return trial.beta, iteration, False
-                point, damping, is_fresh = trial, max(damping / DAMPING_FACTOR, 1), False
-                if kkt > SLOW_RATIO * kkt_before:
-                    model.refresh_hessian(point, exact=iteration > APPROXIMATE_ITERATIONS)
-            elif not is_fresh:
+            beta = model.minimize(point, self.tol, damping)
+            is_full = (trial := self._best_improvement(point, beta, certificate)) is not None
+            if not is_full:
+                trial = self._best_improvement(point, point.beta + (beta - point.beta) * SHORTER_STEPS, certificate)
+            if trial is None:
+                if (damping := damping * DAMPING_FACTOR) > MAX_DAMPING:
+                    break
                 model.refresh_hessian(point, exact=True)
-                is_fresh = True
-            elif (damping := damping * DAMPING_FACTOR) > MAX_DAMPING:
-                break
+                continue
+            if trial.kkt[0] <= self.tol:
+                return trial.beta, iteration, False
+            if not is_full or trial.kkt[0] > SLOW_RATIO * point.kkt[0]:
+                model.refresh_hessian(trial, exact=iteration > APPROXIMATE_ITERATIONS)
+            point, damping = trial, max(damping / DAMPING_FACTOR, 1)
         return point.beta, iteration, True
 
+    def _best_improvement(self, point: Points, betas: Floats, certificate: ConcaveCertificate) -> Points | None:
+        """Return the best of these β, if it improves on the point. Where rounding hides that, the violation decides."""
+        tried = Points.evaluated(self.loss, point.coordinates, betas, point.lambdas.item(0))
+        tried.assess(certificate)
+        best = tried.select([int(np.where(tried.kkt < np.inf, tried.objective, np.inf).argmin())])
+        change, kkt = (best.objective - point.objective).item(0), best.kkt[0]
+        return best if (change < 0 and kkt < np.inf) or (change <= self.null.noise and kkt < point.kkt[0]) else None
+
     def _while_finite(self, points: Points) -> Iterator[Points]:
-        """Yield the points before the first that has run off to infinity, and then raise the error if there is one.
+        """Yield the points before the first that has run off to infinity, and then raise `DivergenceError` if one has.
 
         A coefficient that has run off has no gradient left to bring it back, so the last point speaks for them all.
         """
-        n_finite, end, separating = 0, len(points), None
-        tried = end - 1
-        while n_finite < end:
-            if (found := self._separating(points[tried : tried + 1])) is None:
-                n_finite = tried + 1
-            else:
-                end, separating = tried, found
-            tried = end - 1 if end == len(points) - 1 else (n_finite + end) // 2
+        n_finite = len(points)
+        while n_finite and self._diverges(points[n_finite - 1 : n_finite]):
+            n_finite -= 1
         if n_finite:
             yield points[:n_finite].on_support()
-        if separating is not None:
-            raise SeparationError(separating)
+        if n_finite < len(points):
+            raise DivergenceError
 
-    def _separating(self, point: Points) -> Ints | None:
-        """Return the coordinates of a direction in which the loss falls for ever at no further penalty, if any.
+    def _diverges(self, point: Points) -> bool:
+        """Return whether the coefficients that the penalty no longer restrains are on their way to infinity.
 
-        The gradient alone would pass such a point as stationary, since it vanishes along that direction.
+        Such a point would pass as stationary, because its gradient vanishes. But Newton's steps on those coefficients
+        do not shrink, as they would near a minimum, and soon lead where the loss has no curvature left.
         """
-        if self._separable_loss is None:
-            return None
-        penalty = self.penalty.take(point.coordinates)
-        free = point.coordinates[penalty.is_unrestrained(point.beta[:, 0], point.lambdas.item(0))]
-        if self.penalty.unpenalized[free].all():  # The null model has an optimum.
-            return None
-        if self._is_separated(point):
-            return free
-        return self._unpenalized.find_separating(point, free, max(CURVATURE_PER_TOL * self.tol, FLAT_SHARE))
+        from scipy.linalg import lapack
 
-    def _is_separated(self, point: Points) -> bool:
-        """Return whether coefficients that could all grow freely already classify every row correctly."""
-        if not (self._separable_loss and point.loss.item(0) < self._separable_loss):
+        if self.loss.quadratic:
             return False
         penalty, beta = self.penalty.take(point.coordinates), point.beta[:, 0]
-        return bool((penalty.is_unrestrained(beta, point.lambdas.item(0)) & penalty.unlimited)[beta != 0].all())
-
-    @cached_property
-    def _unpenalized(self) -> UnpenalizedSolver:
-        return self.null.unpenalized_solver()
+        is_free = penalty.is_unrestrained(beta, point.lambdas.item(0))
+        if penalty.unpenalized[is_free].all():  # The null model has an optimum.
+            return False
+        rows = np.flatnonzero(is_free | (beta != 0))
+        point, is_free = point.on_rows(rows), is_free[rows]
+        free = point.coordinates[is_free]
+        at_null = self._null_hessian.block(free)
+        for _ in range(MAX_NEWTON_STEPS):
+            hessian = HessianCache.exactly_at(self.loss, point).block(free)
+            _, step, failure = lapack.dposv(hessian + np.diag(JITTER * at_null.diagonal()), -point.gradient[is_free, 0])
+            length = step @ at_null @ step
+            if failure or not length > NEGLIGIBLE_MOVE**2 * self.null.scales.curvature:
+                return False
+            if step @ hessian @ step < LOST_CURVATURE * length:
+                return True
+            trials = point.beta.repeat(len(STEP_LENGTHS), axis=1)
+            trials[is_free] += np.outer(step, STEP_LENGTHS)
+            tried = Points.evaluated(self.loss, point.coordinates, trials)
+            if not len(lower := np.flatnonzero(tried.loss <= point.loss.item(0) + self.null.noise)):
+                return False
+            point = tried.select(lower[:1])
+        return False

@@ -112,7 +112,7 @@ class Solver:
         """Yield points for the decreasing `lambdas`, a few at a time. A point has converged if its `kkt` ≤ `tol`.
 
         `start` is a β on all coordinates, and by default the null model. A concave penalty's path is followed all the
-        way from there, which is at `start_lambda`, and raises `SeparationError` if it runs off to infinity.
+        way from there, which is at `start_lambda`, and raises `DivergenceError` if it runs off to infinity.
         """
         if self.lambda_max == 0:
             for point in self._null_points(lambdas):

@@ -49,7 +49,7 @@ MAX_PRUNED_COLUMNS = 20  # If a direction has up to this many columns, the searc
 
 
 class SeparationError(Exception):
-    """There is no finite optimum: the loss falls for ever as these `coordinates` move, and no penalty stops them."""
+    """The unpenalized coefficients have no finite optimum: the loss falls for ever as these `coordinates` move."""
 
     def __init__(self, coordinates: Ints) -> None:
         super().__init__(coordinates)
@@ -174,16 +174,11 @@ class UnpenalizedSolver:
         if point.loss[0] < newton.control.separation_loss:
             separating = self._search(free, prune) if prune else None
             return UnpenalizedFit(point, free if separating is None else separating)
-        flat_share = FLAT_SHARE if point.kkt[0] <= ACCEPTABLE_GRADIENT else None
-        separating = None if self.loss.quadratic else self.find_separating(point, free, flat_share, prune)
-        return UnpenalizedFit(point, separating)
+        return UnpenalizedFit(point, None if self.loss.quadratic else self._find_separating(point, prune))
 
-    def find_separating(self, point: Points, free: Ints, flat_share: float | None, prune: bool = False) -> Ints | None:
-        """Return the coordinates of a direction of recession among the `free` ones, or None.
-
-        If their gradient vanishes at the point, give the `flat_share` of curvature under which a direction is suspect.
-        """
-        suspects = free if flat_share is None else self._flat_coordinates(point, free, flat_share)
+    def _find_separating(self, point: Points, prune: bool) -> Ints | None:
+        free = point.coordinates
+        suspects = self._flat_coordinates(point) if point.kkt[0] <= ACCEPTABLE_GRADIENT else free
         if not len(suspects):
             return None
         separating = self._search(suspects, prune)
@@ -191,7 +186,7 @@ class UnpenalizedSolver:
             return self._search(free, prune)
         return separating
 
-    def _flat_coordinates(self, point: Points, free: Ints, flat_share: float) -> Ints:
+    def _flat_coordinates(self, point: Points) -> Ints:
         """Return the coordinates of the flat directions, which have lost nearly all their curvature.
 
         The gradient can vanish along a direction of recession only by fitting its rows perfectly, which takes their
@@ -199,14 +194,15 @@ class UnpenalizedSolver:
         """
         from scipy.linalg import eigh, lapack
 
+        free = point.coordinates
         before = self._null_hessian.block(free)
         roots = np.sqrt(np.maximum(before.diagonal(), np.finfo(float).tiny))
         now = HessianCache.exactly_at(self.loss, point).block(free)
         before, now = (hessian / roots / roots[:, None] + JITTER * np.eye(len(free)) for hessian in (before, now))
-        if lapack.dpotrf(now - flat_share * before)[1] == 0:
+        if lapack.dpotrf(now - FLAT_SHARE * before)[1] == 0:
             return free[:0]
         try:
-            directions = np.abs(eigh(now, before, subset_by_value=(-np.inf, flat_share))[1])
+            directions = np.abs(eigh(now, before, subset_by_value=(-np.inf, FLAT_SHARE))[1])
         except (np.linalg.LinAlgError, ValueError):
             return free
         return free[(directions > MIN_ENTRY_SHARE * directions.max(axis=0)).any(axis=1) | (free < self.loss.n_outputs)]

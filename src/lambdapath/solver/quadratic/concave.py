@@ -75,7 +75,7 @@ class ConcaveModel:
         if lam > 0:
             self._compiled.set_taper(lam * taper.start, lam * taper.end)
         if self.certificate.penalty.grouped:
-            return self._minimize_groups(models, lam)[self._rows]
+            return self._minimize_groups(models, lam, point.loss.item(0) / damping)[self._rows]
         self.loss.route.methods["ActiveSet"] += 1
         solver = native.ActiveSetSolver(self._state, self._matrix, self._compiled, self._members, 1)
         return solver.minimize(models, runtime.check_interrupt)[self._rows]
@@ -88,7 +88,7 @@ class ConcaveModel:
         self._members = kept
         self._state = native.ActiveSetState()
 
-    def _minimize_groups(self, models: QuadraticModels, lam: float) -> Floats:
+    def _minimize_groups(self, models: QuadraticModels, lam: float, loss_value: float) -> Floats:
         whole, members, weight = self.certificate.penalty, self._members, models.lambdas.item(0) / lam if lam else 1.0
         objective = _GroupObjective(self._matrix, models, whole.take(members), lam, weight)
         beta = models.starts[:, 0]
@@ -109,6 +109,8 @@ class ConcaveModel:
             if np.array_equal(end, beta):
                 break
             beta = objective.hasten(beta, end)
+            if not self.loss.quadratic and objective.loss_change(beta) < -loss_value:
+                break  # No loss is negative, so the model is no longer a guide, and may have no minimum.
         return beta[:, None]
 
 
@@ -124,6 +126,9 @@ class _GroupObjective:
     def gradient(self, beta: Floats) -> Floats:
         """Return the gradient of the quadratic model alone."""
         return self._slope + self.hessian @ (beta - self._origin)
+
+    def loss_change(self, beta: Floats) -> float:
+        return float((beta - self._origin) @ (self._slope + self.gradient(beta))) / 2
 
     def hasten(self, before: Floats, beta: Floats) -> Floats:
         """Improve on a tangent's step: by Newton's step if the objective is convex here, and else by going further."""
