@@ -73,6 +73,10 @@ class Case:
         # Unpenalized, a level or a year that lacks one of three classes would have no optimum.
         forced = {"sex": 0} if kind in ("multinomial", "grouped") else {"town": 0, "year": 0}
         self.options |= self.one_of({}, {}, {"groups": "factors"}, {"penalty_factor": forced})
+        if seed % 3 == 1 and "groups" in self.options:
+            self.options |= {"penalty": lp.SparseGroup(), "l1_ratio": self.options["l1_ratio"] or 1.0}
+        elif seed % 4 == 1:  # The ridge term keeps a rare level finite.
+            self.options |= {"penalty": self.one_of(lp.MCP(), lp.SCAD()), "l1_ratio": 0.8}
         self.grid = self.fit(n_lambdas=4, lambda_min_ratio=0.02).lambdas[1:]
         self.cv = self.search()
         self.at = self.grid[-1]

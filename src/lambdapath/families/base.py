@@ -207,6 +207,7 @@ class Family:
 
     _is_least_squares: ClassVar[bool] = False
     _is_location: ClassVar[bool] = False  # If True, the loss is a function of y − η.
+    _has_unitless_gradient: ClassVar[bool] = False  # If True, η is in the units of y, but λ is not.
     _needs_medians: ClassVar[bool] = False  # If True, `_centre_and_spread` replaces the mean and the sd of y.
     _is_classifier: ClassVar[bool] = False
     _has_intercept: ClassVar[bool] = True

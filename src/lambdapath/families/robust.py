@@ -228,6 +228,7 @@ class Quantile(_Robust):
     width: float | None = None
 
     name = "quantile"
+    _has_unitless_gradient = True
 
     def __post_init__(self) -> None:
         check_setting(self.level, "level", high=1)

@@ -46,15 +46,14 @@ class _ConcaveForm(PenaltyForm):
         bound = self._taper_start + 1
         self._check_setting(bound < self.gamma < math.inf, f"finite and above {bound:g}")
 
-    @property
-    def _taper(self) -> Taper:
-        return Taper(self._taper_start, self.gamma)
+    def _taper(self, unit: float) -> Taper:
+        return Taper(unit * self._taper_start, unit * self.gamma)
 
-    def _applied_to(self, net: ElasticNet) -> ElasticNet:
-        return FoldedConcave(**net.fields(), taper=self._taper)
+    def _applied_to(self, net: ElasticNet, unit: float) -> ElasticNet:
+        return FoldedConcave(**net.fields(), taper=self._taper(unit))
 
-    def _norm_slopes(self, thresholds: Floats, norms: Floats) -> Floats:
-        return self._taper.slopes(thresholds, norms)
+    def _norm_slopes(self, thresholds: Floats, norms: Floats, unit: float) -> Floats:
+        return self._taper(unit).slopes(thresholds, norms)
 
 
 @dataclass(frozen=True)

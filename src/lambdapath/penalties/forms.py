@@ -23,11 +23,14 @@ class PenaltyForm:
         """Whether events can be located between grid points, which needs a continuous path and whole groups."""
         return self._is_convex and not self._splits_groups
 
-    def _applied_to(self, net: ElasticNet) -> ElasticNet:
-        """Return the penalty that the solver follows in place of this elastic net."""
+    def _applied_to(self, net: ElasticNet, unit: float) -> ElasticNet:
+        """Return the penalty that the solver follows in place of this elastic net.
+
+        Where a coefficient is compared with λ, it is first divided by `unit`.
+        """
         return net
 
-    def _norm_slopes(self, thresholds: Floats, norms: Floats) -> Floats:
+    def _norm_slopes(self, thresholds: Floats, norms: Floats, unit: float) -> Floats:
         """Return the slope in each group's norm, given the slopes that the group lasso would have."""
         return thresholds
 

@@ -47,7 +47,7 @@ class SparseGroup(PenaltyForm):
         super().__post_init__()
         self._check_setting(0 <= self.share <= 1, "from 0 to 1")
 
-    def _applied_to(self, net: ElasticNet) -> ElasticNet:
+    def _applied_to(self, net: ElasticNet, unit: float) -> ElasticNet:
         if self.share == 0 or not net.grouped:
             return net
         if self.share == 1:
@@ -57,7 +57,7 @@ class SparseGroup(PenaltyForm):
         l1, member_l1 = np.where(is_alone, norms + members, norms), np.where(is_alone, 0.0, members)
         return SparseGroupLasso(**net.fields(l1=l1), members=member_l1)
 
-    def _norm_slopes(self, thresholds: Floats, norms: Floats) -> Floats:
+    def _norm_slopes(self, thresholds: Floats, norms: Floats, unit: float) -> Floats:
         return (1 - self.share) * thresholds
 
 

@@ -294,7 +294,7 @@ def _group_terms(problem: Problem, active: _ActiveCoefs, lam: float) -> tuple[In
     norms = np.sqrt(np.bincount(labels.ravel(), beta.ravel() ** 2))[labels]
     in_group = free & (np.bincount(labels.ravel(), free.ravel())[labels] > 1)
     slopes = lam * spec.l1_ratio * rules.factor[columns] * np.sqrt(rules.group_size[columns])
-    slopes = spec.penalty._norm_slopes(slopes, norms)
+    slopes = spec.penalty._norm_slopes(slopes, norms, spec.unit_per_lambda(problem.response_sd))
     return labels, np.where(in_group, slopes / norms, 0.0), np.where(free, beta / norms, 0.0)
 
 

@@ -51,6 +51,10 @@ class Specification:
     def fits_intercept(self) -> bool:
         return self.intercept and self.family._has_intercept
 
+    def unit_per_lambda(self, response_sd: float) -> float:
+        """Return the size of a coefficient that is comparable with λ = 1, whatever the units of y."""
+        return response_sd if self.family._has_unitless_gradient and response_sd > 0 else 1.0
+
     def l2_ratio(self, response_sd: float) -> float:
         """Return the weight of the ridge term, which `scale_y` divides by the standard deviation of y."""
         return (1 - self.l1_ratio) / (response_sd if self.scale_y and response_sd > 0 else 1.0)
@@ -121,10 +125,11 @@ def make_penalty(scaling: Scaling, rules: ColumnRules, spec: Specification) -> t
         group_weight=weight,
         grouped=grouped,
     )
+    unit = spec.unit_per_lambda(scaling.response_sd)
     if not grouped or (group[1:] >= group[:-1]).all():
-        return spec.penalty._applied_to(penalty), layout
+        return spec.penalty._applied_to(penalty, unit), layout
     order = group.argsort(kind="stable")
-    return spec.penalty._applied_to(penalty.take(order)), layout.reordered(order)
+    return spec.penalty._applied_to(penalty.take(order), unit), layout.reordered(order)
 
 
 def _standard_deviations(sample: Sample, describe: Callable[[int], str]) -> Floats:
