@@ -19,13 +19,13 @@ def test_it_agrees_with_cvxpy(solver):
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     beta, intercept = cp.Variable(10), cp.Variable()
     eta = X @ beta + intercept
-    norms = sum(np.sqrt(sum(GROUPS == g)) * cp.norm(beta[np.flatnonzero(GROUPS == g)]) for g in range(4))
+    norms = sum(np.sqrt(sum(g == GROUPS)) * cp.norm(beta[np.flatnonzero(g == GROUPS)]) for g in range(4))
     penalty = 0.8 * (0.6 * cp.norm1(beta) + 0.4 * norms) + 0.2 * cp.sum_squares(beta) / 2
     cp.Problem(cp.Minimize(cp.sum(cp.logistic(eta) - cp.multiply(y, eta)) / 120 + 0.03 * penalty)).solve(cp.CLARABEL)
     options = {"groups": GROUPS, "penalty": lp.SparseGroup(0.6), "l1_ratio": 0.8, "solver": solver, "tol": 1e-7}
     found = lp.fit_path(X, y, family="binomial", lambdas=[0.03], **options).coef()
     close(found, beta.value, 1e-3)
-    assert any(0 < np.count_nonzero(found[GROUPS == g]) < sum(GROUPS == g) for g in range(4))
+    assert any(0 < np.count_nonzero(found[g == GROUPS]) < sum(g == GROUPS) for g in range(4))
 
 
 def test_its_ends_are_the_group_lasso_and_the_lasso():

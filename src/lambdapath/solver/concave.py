@@ -8,7 +8,6 @@ run again if a column outside would have been admitted.
 """
 
 from collections.abc import Callable, Iterator
-
 from functools import partial
 
 import numpy as np
@@ -153,7 +152,7 @@ class ConcavePath:
 
         Also return the number of iterations, and whether they stalled.
         """
-        model, lam = self._model, point.lambdas.item(0)
+        model = self._model
         if self.loss.quadratic:
             return model.minimize(point, self.tol), 1, False
         certificate = self.certificate.take(point.coordinates)

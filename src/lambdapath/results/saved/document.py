@@ -132,7 +132,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "schema": schema_record(fit.schema, fit.encoder.variables_of(fit.solution.columns)),
         "bases": [basis_record(basis) for basis in fit.encoder.bases],
         "settings": asdict(fit.settings),
-        "penalty": fit.penalty._text,
+        **({} if fit.penalty.name == "l1" else {"penalty": fit.penalty._text}),
         "solution": fit.solution.arrays(),
         "refits": fit.refits and fit.refits.arrays(),
         "lambda_max": np.array(fit.lambda_max),
