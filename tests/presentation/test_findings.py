@@ -120,6 +120,17 @@ def test_a_constant_column_that_stands_for_the_intercept_drives_nothing(said):
     assert "flag 0 → 1 +1 9 → 10 These are" in text
 
 
+def test_one_odd_row_neither_leads_the_findings_nor_sets_the_scale(said):
+    table = pd.DataFrame({"roof": ["clay"] + ["slate"] * 299, "size": np.arange(300) % 3})
+    path = lp.fit_path(table, table["size"] - 90.0 * (table["roof"] == "clay"), lambdas=[0])
+    text = said(path)
+    assert "depend most on size." in text
+    assert "clay → slate few rows have clay +90" in text
+    roof = path.plot_effects().axes[1]
+    assert roof.get_xlim()[0] > -3
+    assert [label.get_text() for label in roof.texts] == ["← -90"]
+
+
 def test_ratios_are_percentages_or_multiples(said):
     table = pd.DataFrame({"town": ["a", "b"] * 20})
     for rates, words in (

@@ -33,6 +33,11 @@ INTERACTION = "interaction"
 PER_UNIT = "per unit"
 KNOWN_BINS = slice(-2)  # all but the last two bins, which are for an unseen level and a missing value
 ROUNDING_TOL = 1e-12  # An effect below this fraction of its variable's largest effect is rounding error.
+RARE_SHARE, RARE_ROWS = (
+    0.01,
+    30,
+)  # A level is rare if it has less than this share of the rows, and fewer than this many.
+MIN_USUAL_FRACTION = 1e-3
 
 # Without a histogram, a variable is drawn this many standard deviations either side of its mean.
 DEFAULT_RANGE_SDS = 2.0
@@ -100,6 +105,18 @@ class EffectList:
         terms = self.effects.terms
         return terms[np.argsort(-self.sizes[terms], kind="stable")]
 
+    @cached_property
+    def usual_sizes(self) -> Floats:
+        """The `sizes`, less what a few rows in a rare level or band contribute. A size that was positive stays so."""
+        sizes = self.sizes.copy()
+        for term, effect in self.effects.coded.items():
+            if isinstance(effect, MainEffect) and effect.base is not None:
+                values, weights = effect.values, effect.counts[0]
+                usual = values.clip(*central_values(values, weights, rare_share(self.fit)))
+                before, after = (np.cov(y, aweights=weights, ddof=0) for y in (values, usual))
+                sizes[term] *= max(np.sqrt(after / before), MIN_USUAL_FRACTION) if before else 1
+        return sizes
+
     def entry(self, term: int) -> EffectEntry:
         effect = self.effects[term]
         size = self.sizes.item(term)
@@ -110,9 +127,22 @@ class EffectList:
         return EffectEntry(effect, effect.shape.value, size, _numeric_items(effect, unit_of(self.fit, term)))
 
 
+def rare_share(fit: Fit) -> float:
+    """Return the share of the weight below which a level is too rare to rank a variable, or to set a chart's scale."""
+    return min(RARE_SHARE, RARE_ROWS / fit.settings.n_rows)
+
+
+def central_values(values: Floats, weights: Floats, tail: float) -> tuple[float, float]:
+    """Return the lowest and the highest value, once a `tail` share of the weight is passed over at each end."""
+    order = np.argsort(values, kind="stable")
+    below = weights[order].cumsum()
+    low, high = values[order[below.searchsorted([tail * below[-1], (1 - tail) * below[-1]])]].tolist()
+    return low, high
+
+
 def ranked_terms(lists: Collection[EffectList]) -> Ints:
-    """Return the terms that any of these outputs uses, by their largest spread."""
-    sizes = np.max([listed.sizes for listed in lists], axis=0)
+    """Return the terms that any of these outputs uses, by their largest spread over the usual rows."""
+    sizes = np.max([listed.usual_sizes for listed in lists], axis=0)
     used = np.unique(np.concatenate([listed.terms for listed in lists]))
     return used[np.argsort(-sizes[used], kind="stable")]
 

@@ -8,7 +8,7 @@ those rows are compared, so a finding holds for any family, with or without inte
 import math
 import re
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,14 @@ from lambdapath._support.types import Floats
 from lambdapath.families.links import IDENTITY
 from lambdapath.inputs.encoding import PiecewisePolynomial
 from lambdapath.inputs.schema import MISSING_LEVEL
-from lambdapath.presentation.effects import EffectList, missing_item, ranked_terms, unpenalized_terms
+from lambdapath.presentation.effects import (
+    EffectList,
+    central_values,
+    missing_item,
+    ranked_terms,
+    rare_share,
+    unpenalized_terms,
+)
 from lambdapath.presentation.formatting import (
     capitalized,
     counted,
@@ -49,7 +56,7 @@ MAX_TERMS = 6  # The findings cover this many terms of a single output,
 MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
 N_NAMED = 3  # The opening sentence names this many variables.
 CURVE_POINTS = 13
-RARE_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
+EXTREME_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
 MISSING = "missing"
 DIGITS = 3
 MAX_DECIMALS = 3  # of a percentage
@@ -67,6 +74,7 @@ class Comparison(NamedTuple):
     change: float  # on the scale of η if that has a meaning, and otherwise on that of the prediction
     before: float
     after: float
+    rare: list[str]  # those of the two values that few rows have
 
 
 class Line(NamedTuple):
@@ -186,7 +194,7 @@ class Findings:
         leading = [list(map(fit.schema.name, dict.fromkeys(some))) for some in accumulate(map(self._positions, terms))]
         leading = [names for names in leading if len(names) <= min(N_NAMED, len(self._model.variables) - 1)]
         sentences = [f"The predictions depend most on {joined(names)}." for names in leading[-1:]]
-        output = int(np.argmax([listed.sizes[terms[0]] for listed in self._lists]))
+        output = int(np.argmax([listed.usual_sizes[terms[0]] for listed in self._lists]))
         if found := self.comparisons[output].get(terms[0]):
             sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
         if tied := self._tied(terms[0]):
@@ -236,7 +244,7 @@ class Findings:
 
     def _leading_terms(self, listed: EffectList, limit: int) -> list[int]:
         """Return the largest terms. One with no spread is constant, or only in an interaction, whose lines cover it."""
-        return [term for term in listed.terms[:limit].tolist() if listed.sizes[term] > 0]
+        return [term for term in ranked_terms([listed])[:limit].tolist() if listed.sizes[term] > 0]
 
     def _count_variables(self) -> str:
         schema, used = self._fit.schema, self._model.variables
@@ -290,7 +298,7 @@ class Findings:
         if not np.ptp(eta) and effect.shape is Shape.CURVE:  # The curve is flat except in its tails.
             choices = numbers(np.union1d(choices.x, rounded_apart(effect.bins.cuts[[0, -1]], np.ptp(choices.x))))
             eta = self._row.linear({effect.term: choices.x})[:, output]
-        return choices.take(_widest(effect, choices, eta))
+        return choices.take(_widest(effect, choices, eta, rare_share(self._fit)))
 
     def _comparison(
         self, effect: MainEffect, ends: Choices, output: int, held: dict[int, Floats] | None = None
@@ -300,7 +308,16 @@ class Findings:
             before, after = self._quantity.of_linear(eta)[:, output].tolist() if self._quantity else (np.nan, np.nan)
         change = eta.item(1, output) - eta.item(0, output) if self._is_linear else after - before
         start, end = ends.labels
-        return Comparison(effect.name, start, end, "", change, before, after)
+        return Comparison(
+            effect.name,
+            start,
+            end,
+            "",
+            change,
+            before,
+            after,
+            list(compress(ends.labels, ends.shares < rare_share(self._fit))),
+        )
 
     def _subject(self, output: int = 0) -> str:
         """Name what a comparison's change is a change in, as in "the odds of status being ill"."""
@@ -360,6 +377,7 @@ class Findings:
         others = [] if found.condition else self._partners(term)
         remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
+        remarks.append(f"few rows have {' or '.join(found.rare)}" if found.rare else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = " → ".join(self._predictions(found)) if self._quantity else ""
         bar = found.change / width if 0 < width < math.inf else 0.0
@@ -368,15 +386,14 @@ class Findings:
         )
 
 
-def _widest(effect: MainEffect, choices: Choices, eta: Floats) -> list[int]:
+def _widest(effect: MainEffect, choices: Choices, eta: Floats, rare: float) -> list[int]:
     """Choose the two values whose effects differ most, passing over rare ones unless only they differ.
 
     They are in their own order if they have one or there are only two, and otherwise the lower effect is first.
     """
     shares = np.nan_to_num(choices.shares, nan=1.0)
-    order = np.argsort(eta, kind="stable")
-    below = shares[order].cumsum() / shares.sum()
-    low, high = eta[order[below.searchsorted([RARE_SHARE, 1 - RARE_SHARE])]]
+    common = shares * (shares >= rare)
+    low, high = central_values(eta, common if common.sum() > shares.sum() / 2 else shares, EXTREME_SHARE)
     if low == high:
         low, high = (low, eta.max()) if eta.max() - low >= low - eta.min() else (eta.min(), high)
     ends = (
@@ -392,7 +409,7 @@ def _strongest_contrast(pair: Interaction, choices: list[Choices]) -> list[list[
     """
     values = over_grid(pair.pieces, choices[0].x, choices[1].x)
     cells = np.ix_(*(bins_of(bins, own.x) for bins, own in zip(pair.bins, choices, strict=True)))
-    weights = np.sqrt(np.fmin(pair.counts[0][cells] / pair.counts[0].sum(), RARE_SHARE))
+    weights = np.sqrt(np.fmin(pair.counts[0][cells] / pair.counts[0].sum(), EXTREME_SHARE))
     centred = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
     i, j = np.unravel_index(np.argmax(np.abs(centred) * weights), values.shape)
     contrasts = values - values[i] - values[:, [j]] + values[i, j]

@@ -17,9 +17,11 @@ from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.effects import (
     ROUNDING_TOL,
     EffectList,
+    central_values,
     deviation_of,
     missing_item,
     number_range,
+    rare_share,
     reference_label,
     unit_of,
 )
@@ -40,6 +42,7 @@ MAX_LEVELS = 12  # A panel shows at most this many levels,
 MAX_DOTS = 24  # and fewer if their series would together have more dots than this.
 MAX_SERIES = 6
 MAX_NAMED = 2  # A label or a note names at most this many levels or variables.
+MAX_STRETCH = 0.5  # Rare levels extend the scale by at most this fraction of it, at each end.
 CURVE_POINTS = 40
 BAND_MARGIN = 0.05  # A chart goes this fraction of its range past the outer cuts, to show the bands beyond them.
 
@@ -76,10 +79,20 @@ class Panel:
         return [(k, y) for k, y in enumerate(self.values) if self.series or y.any() or len(self.values) == 1]
 
 
-def effect_range(panels: list[Panel]) -> tuple[float, float]:
-    """Return the range of the panels' common scale. On a scale of its own, a tiny effect would look large."""
-    values = np.concatenate([[0], *(panel.values.ravel() for panel in panels), *(panel.missing for panel in panels)])
-    return float(np.nanmin(values)), float(np.nanmax(values))
+def effect_range(fit: Fit, panels: list[Panel]) -> tuple[float, float]:
+    """Return the range of the panels' common scale. On a scale of its own, a tiny effect would look large.
+
+    Rare levels can stretch it only so far, or one odd row would flatten every chart.
+    """
+    every, usual = [0.0], [0.0]
+    for panel in panels:
+        missing = panel.missing[~np.isnan(panel.missing)].tolist()
+        every += [panel.values.min(), panel.values.max(), *missing]
+        usual += missing
+        for y in panel.values:
+            usual += [y.min(), y.max()] if panel.shares is None else central_values(y, panel.shares, rare_share(fit))
+    reach = MAX_STRETCH * (max(usual) - min(usual)) or np.inf
+    return float(max(min(every), min(usual) - reach)), float(min(max(every), max(usual) + reach))
 
 
 def typical_range(fit: Fit, position: int) -> Floats:

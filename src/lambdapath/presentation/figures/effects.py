@@ -21,6 +21,8 @@ from lambdapath.presentation.formatting import (
     INK,
     PALE,
     capitalized,
+    format_exp,
+    format_signed,
     printable,
     shortened,
     shortened_apart,
@@ -87,7 +89,7 @@ class EffectFigure:
         if not panels:
             axes[0].set_axis_off()
             axes[0].text(0.5, 0.5, "No variable is in the model.", ha="center", color=INK)
-        low, high = effect_range(panels)
+        low, high = effect_range(self._fit, panels)
         margin = SCALE_MARGIN * (high - low) or 1.0
         for panel_axes, panel, heading in zip(axes, panels, shortened_apart(p.title for p in panels), strict=False):
             drawing.tidy(panel_axes)
@@ -156,6 +158,9 @@ class EffectFigure:
             ax.hlines(y, 0, values, color=colour, linewidth=BAR_POINTS if is_bar else 1.2)
             if not is_bar:
                 handles += ax.plot(values, y, "o", color=colour, markersize=5 if count == 1 else 3)
+            for value, height in zip(values.tolist(), y.tolist(), strict=True):
+                if count == 1 and not limits[0] <= value <= limits[1]:
+                    self._mark_beyond(ax, value, height)
         ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         if panel.shares is not None:
             widths = BAR_SHARE * panel.shares / panel.shares.max()
@@ -171,6 +176,13 @@ class EffectFigure:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=drawing.ROUND_STEPS))
         self._effect_axis(ax.xaxis, panel, panel.notes)
         return handles
+
+    def _mark_beyond(self, ax: Axes, value: float, height: float) -> None:
+        """Write the effect of a rare level that lies off the scale, at the edge that its line runs into."""
+        text = format_exp(value) if self._fit.family._ratio_name else format_signed(value)
+        edge, side, text = (0, "left", f"← {text}") if value < 0 else (1, "right", f"{text} →")
+        style: dict[str, Any] = {"ha": side, "va": "center", "fontsize": SMALL_FONT, "color": INK}
+        ax.text(edge, height, text, transform=ax.get_yaxis_transform(), bbox={"color": "white", "pad": 0.5}, **style)
 
     def _effect_axis(self, axis: Axis, panel: Panel, notes: list[str]) -> None:
         """Label an axis on the scale of η, with ticks at ratios if the link gives them a meaning."""

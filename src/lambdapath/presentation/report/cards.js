@@ -1,6 +1,9 @@
 // The cards: a small chart of each panel that presentation/panels.py made. All have the same `range` of effects.
 const CARD = { width: 340, height: 170, padding: 24 };
 const CARD_DIGITS = 3;
+const LABEL_SHARE = 0.35; // A label beside its bar takes at most this fraction of the width.
+const BARS_PER_ROW = 12; // A card takes one row of the grid for each of this many bars.
+const ROUNDING = 1e-5;
 const BAR_SHARE = 0.3; // The largest bar of a histogram takes this fraction of the chart.
 
 const effectText = (effect) => (data.ratioName ? formatExp(effect) : formatSigned(effect, CARD_DIGITS));
@@ -22,11 +25,11 @@ function card(panel, subject, range, width) {
   const keys = panel.series.map((name, k) => html("span", { class: "key", style: `--colour:${data.colours[k]}` }, name));
   return html(
     "figure",
-    { class: "card" },
+    { class: "card", style: `grid-row:span ${Math.ceil((panel.labels.length * panel.values.length) / BARS_PER_ROW) || 1}` },
     html("h3", {}, panel.title + subject),
     html("p", { class: "note" }, words),
     html("p", { class: "note" }, ...keys),
-    panel.x ? curveChart(panel, padded(range), width, words) : barChart(panel, range),
+    panel.x ? curveChart(panel, padded(range), width, words) : barChart(panel, range, width),
   );
 }
 
@@ -56,17 +59,20 @@ function curveChart(panel, range, width, words) {
   return svg;
 }
 
-// The bars are HTML, so that a long label wraps and is never cut.
-function barChart(panel, [low, high]) {
+// The bars are HTML, so that no label is cut. A long one gets a line to itself. A bar that runs off the scale fades.
+function barChart(panel, [low, high], width) {
   const at = (value) => value / (high - low || 1);
   const cells = panel.labels.flatMap((text, row) => {
     const detail = panel.shares ? `(${percentText(panel.shares[row])})` : (panel.ranges[row] ?? "");
-    const name = html("span", { style: `grid-row:span ${panel.values.length}` }, `${text} `, html("small", {}, detail));
+    const place = widthOf(text) > LABEL_SHARE * width ? "grid-column:1/-1" : `grid-column:1;grid-row:span ${panel.values.length}`;
+    const name = html("span", { style: place }, `${text} `, html("small", {}, detail));
     const bars = panel.values.flatMap((values, k) => {
       const value = values[row];
       const colour = panel.series.length ? `;--colour:${data.colours[k]}` : "";
-      const style = `--at:${at(value)}${colour}`;
-      const bar = html("span", { class: value < 0 ? "bar down" : "bar", style });
+      const shown = Math.min(Math.max(value, low), high);
+      const style = `--at:${at(shown)}${colour}`;
+      const isBeyond = Math.abs(at(value - shown)) > ROUNDING;
+      const bar = html("span", { class: `bar ${value < 0 ? "down" : ""} ${isBeyond ? "beyond" : ""}`, style });
       return [bar, html("span", { class: "number" }, effectText(value))];
     });
     return [name, ...bars];

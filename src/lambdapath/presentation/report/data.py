@@ -273,8 +273,9 @@ class SliderSteps:
         if n_curves != len(columns):
             shared = ", since a term's columns share one" if n_curves < np.count_nonzero(coefs) else ""
             sentences.insert(0, f"The chart counts {counted(n_curves, 'nonzero curve')}{shared}.")
-        is_coded = np.isin(listed.terms, list(listed.effects.coded))
-        terms = listed.terms[is_coded | ((~is_coded).cumsum() <= MAX_CHARTED)].tolist()
+        ranked = ranked_terms([listed])
+        is_coded = np.isin(ranked, list(listed.effects.coded))
+        terms = ranked[is_coded | ((~is_coded).cumsum() <= MAX_CHARTED)].tolist()
         panels = self._panels(listed, terms, [term for term in terms if term in lines])
         return {
             "intercept": json_number(listed.effects.intercept),
@@ -285,7 +286,7 @@ class SliderSteps:
             "columns": self.shared.add_integers(nonzero),
             "standardized": packed(standardized[nonzero]),
             "entries": [self._entry(term, listed.entry(term)) for term in listed.effects.coded],
-            "range": json_numbers(effect_range(panels)),
+            "range": json_numbers(effect_range(fit, panels)),
             "panels": [
                 [self.shared.add(_layout(panel)), packed([*panel.values.flat, *panel.missing])] for panel in panels
             ],
