@@ -169,6 +169,13 @@ def test_the_source_of_each_score_is_named(said):
     assert re.search("By cross-val.*another choice", said(cv, cv.lambdas[1], assessment=nested))
 
 
+def test_a_stationary_point_is_not_called_an_optimum(said, tmp_path):
+    assert "Small effects may be understated" in said(lp.fit_path(*make(), penalty=lp.MCP(), lambdas=[0.1]))
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "stationary point" in page
+    assert not re.search("optim(um|al)", page)
+
+
 def test_noise_and_the_empty_model(said):
     X, y = np.random.default_rng(1).normal(size=(80, 5)), np.random.default_rng(2).normal(size=80)
     cv = lp.cv_path(X, y, folds=3, n_lambdas=8)

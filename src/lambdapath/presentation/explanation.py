@@ -251,7 +251,9 @@ class Explanation:
                 "Effects are associations, and neither their sizes nor their order measure predictive skill."
             )
         if model.lam > 0 and fit.penalized[model.solution.columns].any():
-            if model.gamma > 0:
+            if model.gamma > 0 and not fit.penalty._is_convex:
+                sentences.append("The penalty shrinks small coefficients, and spares large ones.")
+            elif model.gamma > 0:
                 sentences.append("The penalty shrinks the coefficients that it covers.")
             elif selects:
                 sentences.append("The same rows chose the columns and refitted them, which tends to overstate effects.")

@@ -232,7 +232,8 @@ class Findings:
         if any(self._tied(term) for terms in self.comparisons for term in terms):
             notes.append("Closely tied variables seldom change alone, and their effects can offset each other.")
         if model.lam > 0 and model.gamma > 0 and fit.penalized[model.solution.columns].any():
-            notes.append("Effects may be understated, since the fit shrinks them to guard against chance.")
+            effects = "Effects" if fit.penalty._is_convex else "Small effects"
+            notes.append(f"{effects} may be understated, since the fit shrinks them to guard against chance.")
         notes.append(
             "Each line changes one variable in a typical row, which has a common or central value of each"
             f"{', and no offset' if self._quantity and self._has_offset else ''}."
