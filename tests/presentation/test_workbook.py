@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from exported_models import AT, GRADES, TERMS, model, people
+from exported_models import AT, GRADES, TERMS, in_sqlite, model, people
 from oracle import close, make
 from scipy.special import logit
 from workbook_reader import apply_workbook, read_sheets, stated, table_of
@@ -209,3 +209,18 @@ def test_a_refusal_leaves_an_older_file_as_it_was(file):
         path.to_workbook(file)
     assert (list(file.parent.iterdir()), file.read_bytes()) == ([file], before)
     assert zipfile.ZipFile(file).testzip() is None
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_curve_may_jump_where_a_found_interaction_bands_it(file, whole):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"hour": rng.uniform(0, 24, 1500), "day": rng.choice(["work", "rest"], 1500)})
+    rows["hour"] = rows["hour"].round() if whole else rows["hour"]
+    y = rng.poisson(np.exp(1 + np.sin(rows["hour"] / 4) + (rows["day"] == "work") * rows["hour"].between(7, 12)))
+    path = lp.fit_path(rows, y, family="poisson", terms="smooth", interactions="auto", lambdas=[0.003])
+    path.to_workbook(file)
+    sheets = read_sheets(file)
+    assert table_of(sheets["hour"])["Value"].duplicated().any()
+    assert table_of(sheets["hour"])["Rows"].sum() == 1500
+    assert_reproduces(file, rows, path.predict(rows, kind="link"))
+    close(in_sqlite(path.to_sql(), rows)["prediction"], path.predict(rows), 1e-9)
