@@ -35,7 +35,7 @@ def shares(labels, column, extends):
         elif grid:
             low = min(max(np.searchsorted(grid, x, "right") - 1, 0), len(grid) - 2)
             low, high = (0, len(grid) - 1) if extends and not grid[0] <= x <= grid[-1] else (low, low + 1)
-            share = (x - grid[low]) / (grid[high] - grid[low])
+            share = (x - grid[low]) / (grid[high] - grid[low]) if grid[high] > grid[low] else float(x >= grid[low])
             row[high] = share if extends else np.clip(share, 0, 1)
             row[low] = 1 - row[high]
         elif (level := " ".join(str(x).split())) in labels:

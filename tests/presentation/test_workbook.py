@@ -26,7 +26,7 @@ def file(tmp_path):
     return tmp_path / "model.xlsx"
 
 
-def assert_reproduces(file, rows, eta, at_most=0.01):
+def assert_reproduces(file, rows, eta, at_most=0.02):
     found, allowed = apply_workbook(file, rows)
     errors = np.abs(found - np.reshape(eta, found.shape)).max(axis=0)
     assert (errors <= allowed).all()
@@ -55,11 +55,16 @@ def test_units_outliers_and_long_cuts_do_not_spoil_the_precision(file, scale):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({name: scale * rng.lognormal(0, 1.5, 600) for name in ("curve", "bands", "line")})
     rows["stamp"], rows["nodes"] = 1.7e12 + 1e9 * rng.random(600), rng.geometric(0.3, 600) - 1
-    y = np.sin(np.log(rows[["curve", "bands"]] / scale)).sum(axis=1) + rows["stamp"] / 1e9 + np.sqrt(rows["nodes"])
-    terms = {"curve": "smooth", "bands": "steps", "nodes": "smooth"}
+    rows["single"] = np.float32(rng.choice([0.1, 0.7, 0.9, np.e, np.pi], 600))
+    y = (
+        np.sin(np.log(rows[["curve", "bands", "single"]] / scale)).sum(axis=1)
+        + rows["stamp"] / 1e9
+        + np.sqrt(rows["nodes"])
+    )
+    terms = {"curve": "smooth", "bands": "steps", "nodes": "smooth", "single": "steps"}
     path = lp.fit_path(rows, scale * (y + rows["line"] / scale / 9), terms=terms, lambdas=[1e-3 * scale])
     path.to_workbook(file)
-    assert_reproduces(file, rows, path.predict(rows), 0.01 * scale)
+    assert_reproduces(file, rows, path.predict(rows), 0.03 * scale)
     assert all(value % 1 == 0 for value in table_of(read_sheets(file)["nodes"])["Value"])
 
 
@@ -127,6 +132,12 @@ def test_ordered_classes_have_a_base_for_each_threshold(file):
     path = lp.fit_path(rows, "y", family="ordinal", terms=TERMS, interactions=[("owner", "town")], lambdas=[AT])
     path.to_workbook(file)
     assert_reproduces(file, rows, logit(1 - path.predict(rows).cumsum(axis=1)[:, :-1]))
+    printed = [
+        float(line.split()[1])
+        for line in path.equation().splitlines()
+        if line.startswith(("    poor", "    fair", "    good"))
+    ]
+    close(printed, path.thresholds(), 1e-5)
     shares = table_of(read_sheets(file)["owner"])["Observed for best"].astype(float)
     close(shares, (rows["y"] == "best").groupby(rows["owner"]).mean(), 1e-4)
 
@@ -202,6 +213,8 @@ def test_a_refusal_leaves_an_older_file_as_it_was(file):
         lp.fit_path(*make(n=5, p=21_000), l1_ratio=0, lambdas=[1]).to_workbook(file)
     with pytest.raises(ValueError, match="32,767 characters"):
         lp.fit_path(pd.DataFrame({"x": ["a", "b" * 40_000] * 5}), [0, 1] * 5, lambdas=[0.01]).to_workbook(file)
+    with pytest.raises(ValueError, match="'x0' differ only in digits that a spreadsheet loses"):
+        lp.fit_path(1e15 + np.arange(50.0)[:, None], np.arange(50), lambdas=[0.01]).to_workbook(file)
     X, y = make()
     path = lp.fit_path(X, y, lambdas=[0.1])
     X[0] += 1

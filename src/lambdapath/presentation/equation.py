@@ -58,6 +58,8 @@ class Equation:
         for output in range(self._fit.n_outputs):
             lines += [*self._output_lines(output), ""]
         remarks = self._remarks(has_conditions=any("× [" in line for line in lines))
+        if self._model.thresholds is not None:
+            lines += self._threshold_lines(self._model.thresholds)
         baseline = self._baseline_lines(self._baseline) if self._baseline else []
         return PrintableText("\n".join([*map(printable, lines), *map(wrapped, remarks), *baseline]))
 
@@ -164,15 +166,7 @@ class Equation:
         link = fit.family._inverse_link
         prediction = fit.family._describe_prediction(response_name(fit), fit.schema.classes)
         mean = link.words if link else f"{type(fit.family).__name__}.mean(η)"
-        remarks = [f"{capitalized(prediction)} is {mean}."]
-        if (thresholds := self._model.thresholds) is not None:
-            cuts = [self._number(cut, 1.0, 1.0) for cut in thresholds.tolist()]
-            listed = "; ".join(
-                f"t = {cut} for {label}" for cut, label in zip(cuts, fit.prediction_labels, strict=False)
-            )
-            remarks = [
-                f"The chance that {response_name(fit)} is in a class or below is 1 / (1 + exp(η - t)): {listed}."
-            ]
+        remarks = [f"{capitalized(prediction)} is {mean}."] if self._model.thresholds is None else []
         if has_conditions:
             remarks.append("A condition in square brackets is 1 where it holds, and 0 elsewhere.")
         plain = {j for effects in self._effects for j in effects.terms.tolist() if j not in effects.coded}
@@ -189,6 +183,12 @@ class Equation:
                 f"'= {MISSING_LEVEL}' hold, and all else that is made from it is 0."
             )
         return remarks
+
+    def _threshold_lines(self, thresholds: Floats) -> list[str]:
+        cuts = [self._number(cut, 1.0, 1.0) for cut in thresholds.tolist()]
+        rows = [["class", "t"], *map(list, zip(map(str, self._fit.prediction_labels), cuts, strict=False))]
+        heading = f"The chance that {response_name(self._fit)} is in a class or below it is 1 / (1 + exp(η - t)), where"
+        return [heading, *(INDENT + line for line in align_table(rows))]
 
     def _baseline_lines(self, baseline: Baseline) -> list[str]:
         """Tabulate the baseline survival. If η = 0 is far from the data, it is the survival at a typical η instead."""

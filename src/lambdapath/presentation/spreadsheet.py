@@ -29,8 +29,8 @@ NOT_IN_XML = {code: f"\\u{code:x}" for code in (*range(0xD800, 0xE000), 0xFFFE, 
 
 DARK, TINT, RULE = "1F3864", "DDE6F3", "808080"
 LINE_POINTS = 15  # the height of a line of text
-CHART_CENTIMETRES = (15.0, 7.5)
-CHART_ROWS = 15
+CHART_CENTIMETRES = (15.0, 6.7)
+CHART_ROWS = 13
 MARGIN_INCHES = 0.5
 
 
@@ -177,7 +177,7 @@ def _lay_out(page: Any, sheet: Sheet) -> None:
     page.page_margins.left = page.page_margins.right = page.page_margins.top = MARGIN_INCHES
     page.oddFooter.left.text, page.oddFooter.right.text = "&A", "Page &P of &N"
     for k, chart in enumerate(sheet.charts):
-        corner = f"{get_column_letter(len(sheet.widths) + 2)}{chart.heading_row + 1 + k * CHART_ROWS}"
+        corner = f"{get_column_letter(len(sheet.widths) + 2)}{chart.heading_row + k * CHART_ROWS}"
         page.add_chart(_drawn(page, chart), corner)
 
 
@@ -194,12 +194,12 @@ def _drawn(page: Any, chart: Chart) -> Any:
         series.smooth = False
         series.graphicalProperties.line.solidFill = colour[1:]
         series.graphicalProperties.line.width = 19_050  # 1.5 points
-        series.marker.symbol, series.marker.size = "circle", 5
+        series.marker.symbol, series.marker.size = "circle", 4
         series.marker.graphicalProperties = GraphicalProperties(solidFill=colour[1:])
         drawn.series.append(series)
     if len(chart.columns) > 1:  # The first is drawn as larger points, which the second cannot hide.
         drawn.series[0].graphicalProperties = GraphicalProperties(ln=LineProperties(noFill=True))
-        drawn.series[0].marker.size = 9
+        drawn.series[0].marker.size = 8
     drawn.y_axis.majorGridlines.spPr = GraphicalProperties(ln=LineProperties(solidFill=PALE[1:]))
     if chart.x_range:
         drawn.x_axis.scaling.min, drawn.x_axis.scaling.max = chart.x_range

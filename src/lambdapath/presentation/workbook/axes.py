@@ -10,11 +10,12 @@ from typing import Self
 import numpy as np
 
 from lambdapath._support.types import Floats, Ints
+from lambdapath.errors import InputError
 from lambdapath.inputs.encoding import Bins
-from lambdapath.inputs.encoding.steps import shortest_decimal
+from lambdapath.inputs.encoding.steps import MAX_FLOAT32_DIGITS, shortest_decimal
 from lambdapath.inputs.schema import Variable
 from lambdapath.presentation.effects import deviation_of, number_range
-from lambdapath.presentation.formatting import band_label, round_trip_digits
+from lambdapath.presentation.formatting import band_label, format_value, round_trip_digits
 from lambdapath.presentation.spreadsheet import CELL_DIGITS
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import Distribution
@@ -23,6 +24,7 @@ ROUND_STEPS = (1, 2, 5, 10)  # times a power of ten
 CENTRAL_DEVIATIONS = 3  # A grid is even within this many standard deviations of the mean.
 END_STEP = Decimal("0.01")  # The ends of a curve are rounded outwards, to about this share of the grid's step.
 PROBES = 16  # A curve is compared with its chord at this many points in each interval, as well as at its own cuts.
+MIN_RELATIVE_RANGE = 1e-11  # A cell has 15 digits, and a grid needs a few of them to vary.
 MAX_HALVINGS = 20  # of one interval of a grid
 
 
@@ -62,10 +64,15 @@ class Axis:
         return shown
 
     @property
+    def cuts(self) -> list[float]:
+        return list(map(shown_cut, self.bins.cuts.tolist()))
+
+    @property
     def labels(self) -> list[str | float]:
-        numbers = self.grid if self.is_grid else []
-        others = self.lines[len(numbers) :].tolist()
-        return [*numbers, *(band_label(self.bins, range(k, k + 1), rounded=False) for k in others)]
+        labels: list[str | float] = [*self.grid] if self.is_grid else []
+        if not self.is_grid and (cuts := list(map(format_value, self.cuts))):
+            labels = [f"under {cuts[0]}", *(f"{a} to under {b}" for a, b in pairwise(cuts)), f"{cuts[-1]} or more"]
+        return labels + [band_label(self.bins, range(k, k + 1)) for k in self.lines[len(labels) :].tolist()]
 
     def located(self, bins: Bins, x: Floats) -> tuple[Ints, Floats]:
         """Find each line among an effect's own bins, with its distance from the origin. A number's lines are at `x`."""
@@ -92,9 +99,14 @@ class Axis:
 
 
 def shown_cut(cut: float) -> float:
-    """Shorten a cut to what a cell can hold. It is rounded down, so that a value equal to it stays above it."""
-    cut = shortest_decimal(cut)
-    return cut if round_trip_digits(cut) <= CELL_DIGITS else float(Context(CELL_DIGITS, ROUND_FLOOR).plus(Decimal(cut)))
+    """Shorten a cut to what a cell can hold. It is rounded down, so that a value equal to it stays in the band above.
+
+    A cut in single precision, such as 0.699999988, is at or below both itself and the decimal that it stands for.
+    """
+    decimal = shortest_decimal(cut)
+    if decimal <= cut and round_trip_digits(decimal) <= CELL_DIGITS:
+        return decimal
+    return float(Context(CELL_DIGITS if decimal == cut else MAX_FLOAT32_DIGITS, ROUND_FLOOR).plus(Decimal(cut)))
 
 
 def round_step(least: float) -> Decimal:
@@ -131,6 +143,9 @@ class NumberRange:
             low, high = histogram.extremes
         elif is_whole:  # A histogram of integers overhangs their range by half a unit.
             low, high = math.ceil(low), math.floor(high)
+        if 0 < high - low < MIN_RELATIVE_RANGE * abs(low):
+            message = f"The values of {fit.schema.name(position)!r} differ only in digits that a spreadsheet loses."
+            raise InputError(f"{message} Subtract a constant from them, and fit again.")
         is_whole = is_whole and low % 1 == high % 1 == 0
         return cls(float(low), float(high), distribution.centre, deviation_of(fit, position), is_whole)
 

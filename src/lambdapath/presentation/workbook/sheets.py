@@ -22,7 +22,7 @@ from lambdapath.presentation.formatting import (
 )
 from lambdapath.presentation.spreadsheet import Cell, Chart, Paragraph, Sheet, sheet_names
 from lambdapath.presentation.summary import ModelSummary, describe_missing, describe_roles
-from lambdapath.presentation.workbook.axes import Axis, multiples, round_step, shown_cut
+from lambdapath.presentation.workbook.axes import Axis, multiples, round_step
 from lambdapath.presentation.workbook.experience import Experience, experience_of
 from lambdapath.presentation.workbook.tariff import BASE_DIGITS, SLOPE_DECIMALS, SlopeTable, Table, Tariff, refuse_above
 from lambdapath.results.baseline import Baseline
@@ -34,7 +34,8 @@ HEADING_ROW = 4  # A table starts below its title, its note and a blank row.
 NUMBER_WIDTH, MAX_LABEL_WIDTH, MIN_NOTE_WIDTH = 11, 45, 72  # in characters
 SUMMARY_WIDTHS = [30.0, 30.0, 12.0, 12.0, 12.0, 14.0]
 MAX_CHARTED_LINES = 60
-MAX_LEFT_OUT = 100  # The summary names this many of the variables that have no effect.
+CHART_INTERVALS = 10
+MAX_NAMED = 100  # A list in the summary names this many variables.
 BASELINE_INTERVALS, MAX_BASELINE_LINES = 20, 50_000
 MEAN_DIGITS = 4
 COUNT = "#,##0"
@@ -119,7 +120,9 @@ class Workbook:
             steps.append(f"{operation} the {self._noun} from each table that is listed below.")
         if any(axis.is_grid for table in self._tariff.tables for axis in table.axes):
             formula = "a × (b / a) ^ s" if in_ratios else "a + (b − a) × s"
-            steps[-1] += f" At a share s of the way from a listed number with a to the next with b, use {formula}."
+            steps[-1] += (
+                f" If a value is a share s of the way from a line that shows a to one that shows b, use {formula}."
+            )
         if "offset" in roles:
             offset = role_name(fit, "offset") if fit.n_outputs == 1 else "its offset"
             steps.append(f"Multiply by exp({offset})." if in_ratios else f"Add {offset}.")
@@ -157,16 +160,14 @@ class Workbook:
             shown = _format(places - 2) + "%" if tariff.in_ratios else _format(places)
             rows.append([Cell(label, "paragraph"), Cell(bound, "key number", shown)])
         axes = [axis for table in tariff.tables for axis in table.axes]
-        note = (
-            "The tables are rounded, and each cell holds just what it shows. Their result is within this of the model's"
-        )
-        if lines := list(dict.fromkeys(axis.name for axis in axes if axis.extends)) + [f"each of the {SLOPES}"] * bool(
-            tariff.slopes
-        ):
-            note += f", within the range that is listed for {list_names(lines)}"
+        lines = list(dict.fromkeys(axis.name for axis in axes if axis.extends))
+        lines += [f"the variables in {SLOPES}"] if tariff.slopes else []
+        notes = ["The result of these rounded tables differs from the model's by no more than this."]
+        if lines:
+            notes.append(f"That holds within the listed range of {list_names(lines, limit=MAX_NAMED)}.")
         if whole := [axis.name for axis in axes if axis.is_whole]:
-            note += f", {'and ' if lines else ''}for whole numbers of {list_names(whole)}"
-        return [*rows, [Paragraph(f"{note}.")]]
+            notes.append(f"It holds for whole numbers of {list_names(whole, limit=MAX_NAMED)}.")
+        return [*rows, [Paragraph(" ".join(notes))]]
 
     def _contents(self) -> list[Row]:
         fit, tariff = self._fit, self._tariff
@@ -179,7 +180,7 @@ class Workbook:
             rows.append([Cell(SLOPES, "link", link=SLOPES), None, Cell(len(tariff.slopes.positions), None, COUNT)])
         used = [table.term for table in tariff.tables] + (tariff.slopes.positions.tolist() if tariff.slopes else [])
         if len(unused := np.setdiff1d(np.arange(fit.schema.n_variables), used)):
-            names = list_names(list(map(fit.schema.name, unused[:MAX_LEFT_OUT].tolist())), len(unused), MAX_LEFT_OUT)
+            names = list_names(list(map(fit.schema.name, unused[:MAX_NAMED].tolist())), len(unused), MAX_NAMED)
             rows.append([Paragraph(f"These have no effect, and so no table: {names}.")])
         return rows
 
@@ -192,7 +193,12 @@ class Workbook:
         elif self._baseline:
             notes = ["Observed and fitted are the numbers of events in the training rows, and of those expected."]
         else:
-            per = "" if self._weight == "rows" else f", per unit of {self._weight}"
+            how = (
+                "weighted by"
+                if self._fit.schema.roles.keys().isdisjoint(("exposure", *["offset"] * family.log_link))
+                else "per unit of"
+            )
+            per = "" if self._weight == "rows" else f", {how} {self._weight}"
             notes = [f"Observed and fitted are means over the training rows{per}."]
         if self._overall.observed is not None:
             notes.append("The fitted values include the effects of all variables.")
@@ -236,7 +242,7 @@ class Workbook:
         is_readable = axis.is_grid or len(axis.lines) <= MAX_CHARTED_LINES
         if is_readable and len(axis.lines) > 1 and len(self._fit.prediction_labels) == 1:
             last = HEADING_ROW + (len(axis.points) if axis.is_grid else len(axis.lines))
-            x_range = (axis.grid[0], axis.grid[-1]) if axis.is_grid else None
+            x_range = _chart_range(axis.grid[0], axis.grid[-1]) if axis.is_grid else None
             sheet.charts.append(Chart(capitalized(self._noun), [len(labels) + 1], HEADING_ROW, last, x_range))
             if experience.observed is not None:
                 first = len(labels) + 2 + list(compared).index("Observed")
@@ -301,7 +307,7 @@ class Workbook:
         note = f"The chance {chance}exp(−r × cumulative hazard), where r comes from the steps in the summary."
         sheet = _table_sheet(BASELINE, f"Baseline {baseline.curve}", [note], _table_rows(labels, columns))
         if strata is None and len(time) > 1:
-            x_range = 0.0, baseline.times.max().item()
+            x_range = _chart_range(0.0, baseline.times.max().item())
             sheet.charts.append(Chart(capitalized(baseline.curve), [3], HEADING_ROW, HEADING_ROW + len(time), x_range))
             sheet.is_landscape = True
         return sheet
@@ -312,7 +318,7 @@ class Workbook:
         heading = "Value" if axis.is_grid else "Band" if axis.bins.n_ranges else "Level"
         columns: dict[str, Row] = {heading: [Cell(label, "label") for label in axis.labels]}
         if heading == "Band":
-            cuts = [Cell(shown_cut(cut), "label") for cut in axis.bins.cuts.tolist()]
+            cuts = [Cell(cut, "label") for cut in axis.cuts]
             blanks = [None] * (len(axis.lines) - len(cuts))
             columns |= {"From": [None, *cuts, *blanks[1:]], "To under": [*cuts, *blanks]}
         return columns
@@ -377,6 +383,12 @@ def _baseline(resolver: Resolver, model: FittedModel, times: Floats | None) -> B
         times = np.array(multiples(round_step((end or 1.0) / intervals), 0.0, end)[1:] or [end])
     refuse_above(MAX_BASELINE_LINES + n_strata, n_strata * len(times), "lines in its baseline", "Give fewer times.")
     return Baseline.of(model.family, totals, times)
+
+
+def _chart_range(low: float, high: float) -> tuple[float, float]:
+    """Widen a range to round numbers, from which a spreadsheet counts its ticks."""
+    step = float(round_step((high - low) / CHART_INTERVALS or 1.0))
+    return math.floor(low / step) * step, math.ceil(high / step) * step
 
 
 def _for_each(heading: str, labels: list[Any]) -> list[str]:

@@ -21,6 +21,7 @@ MAX_TABLES_AT_DECIMALS = 20  # More tables get another decimal, since their erro
 BASE_DIGITS = 6
 SLOPE_DECIMALS = 4  # A slope has this many more, since it is multiplied by many units.
 CURVE_TOLERANCE = 2e-3  # Interpolation may miss a curve by this much, on the scale of η.
+RANGE_DEVIATIONS = 4  # An effect's range is taken as this many of its standard deviations.
 PROBE_MARGIN = 1.02  # An error may be this much larger between the values at which it was measured.
 INTERVALS = 16  # The even part of a variable's grid has at most about this many,
 PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
@@ -78,15 +79,18 @@ class Tariff:
         refuse_above(MAX_SLOPES, len(many) * fit.n_outputs, "slopes")
 
         shapes = {j: Distribution.of(fit, j) for j in terms if j < fit.schema.n_variables}
-        self._ranges = {j: NumberRange.of(fit, j) for j in shapes if shapes[j].shape in (Shape.LINE, Shape.CURVE)}
+        ranges = {j: NumberRange.of(fit, j) for j in shapes if j not in fit.schema.factors}
+        self._ranges = {j: extent for j, extent in ranges.items() if shapes[j].shape is not Shape.BANDS}
         self._base_values = {j: extent.base_value(INTERVALS) for j, extent in self._ranges.items()}
         # Outputs merge their bands differently, and only the heaviest of the finest bands is a base that suits all.
         weights = {j: _heaviest(shapes[j]) for j in shapes if fit.n_outputs > 1 and j not in self._ranges}
         self._effects = [Effects.of(fit, model.solution, k, weights, self._base_values) for k in range(fit.n_outputs)]
 
-        # With an identity link, η is in the units of y, and the largest effect sets the scale of the rounding.
+        # With an identity link, η is in the units of y, and the range of the largest effect is its scale.
         sizes = np.array([outputs.sizes.max(initial=0) or abs(outputs.effects.base) or 1.0 for outputs in listed])
-        self._scales = np.ones(len(sizes)) if fit.family._ratio_name or fit.family._is_classifier else sizes
+        self._scales = (
+            np.ones(len(sizes)) if fit.family._ratio_name or fit.family._is_classifier else RANGE_DEVIATIONS * sizes
+        )
         exponents = np.floor(np.log10(self._scales)).astype(np.int64)
         self.decimals = DECIMALS + (len(terms) > MAX_TABLES_AT_DECIMALS) - exponents
 
