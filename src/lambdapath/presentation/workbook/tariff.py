@@ -25,6 +25,7 @@ RANGE_DEVIATIONS = 4  # An effect's range is taken as this many of its standard 
 PROBE_MARGIN = 1.02  # An error may be this much larger between the values at which it was measured.
 INTERVALS = 16  # The even part of a variable's grid has at most about this many,
 PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
+JUMP_NEARNESS = 1e-5  # A round value that is within this share of a step from a jump is the same point.
 MAX_LOG_RATIO = 25.0  # If an effect is larger, the tables show effects, since ratios would be unreadable.
 
 MAX_LINE_SHEETS = 40  # If there are more plain numeric variables, they share one sheet.
@@ -105,6 +106,8 @@ class Tariff:
         parts = [*exact.values(), slopes.numbers, self.bases[np.isfinite(self.bases)]]
         largest = max(np.abs(part).max(initial=0) for part in parts)
         self.in_ratios = bool(fit.family._ratio_name) and largest < MAX_LOG_RATIO
+        self.noun = str(fit.family._ratio_name) if self.in_ratios else "effect"
+        self.nil = int(self.in_ratios)  # the number that stands for no effect
         self.tables = [self._table(term, axes[term], exact[term]) for term in terms]
         self.slopes = self._rounded_slopes(slopes) if len(many) else None
 
@@ -158,23 +161,18 @@ class Tariff:
             return self._bands(position, 0, finest)
         extent = self._ranges[position]
         # Where an interaction bands the variable, its own curve may jump. It is listed on both sides of each jump.
-        pairs = [effect.pieces for effects in self._effects for effect in effects.coded.values()]
-        margins = [bins for pieces in pairs if len(pieces.bins) > 1 for bins in pieces.bins]
-        jumps = [
-            x for bins in margins if bins.variable == finest.variable and bins.origins is None for x in bins.limits
-        ]
-        points = [*extent.grid(INTERVALS, extends=not len(finest.cuts)), self._base_values[position]]
-        points = [x for x in points if not np.isclose(x, jumps, 1e-6, 0).any()] + [
-            *jumps,
-            *np.nextafter(jumps, -np.inf),
-        ]
+        effects = [effects.main(position) for effects in self._effects]
+        jumps = np.concatenate([effect.bins.limits[np.isin(effect.bins.cuts, effect.jumps)] for effect in effects])
+        is_curve, nearness = len(finest.cuts) > 0, JUMP_NEARNESS * float(extent.step(INTERVALS))
+        even = [*extent.grid(INTERVALS, extends=not is_curve), self._base_values[position]]
+        points = [x for x in even if (np.abs(jumps - x) > nearness).all()]
+        points += [*jumps, *np.nextafter(jumps, -np.inf)]
         pieces = self._pieces(position)
 
         def curve(x: Floats) -> Floats:
             return np.hstack([part.of_numbers(x) for part in pieces.values()]) / (CURVE_TOLERANCE * self._scales)
 
         x = refined(np.unique(points), curve, self._cuts(position, 0), extent.is_whole)
-        is_curve = len(finest.cuts) > 0
         fills = self.fit.schema.is_imputed(position)
         return Axis.of_grid(finest.variable, x, fills, not is_curve, extent.is_whole and is_curve)
 
@@ -209,11 +207,8 @@ class Tariff:
         for k, (axis, x) in enumerate(zip(axes, probes, strict=True)):
             read = axis.interpolated(read.swapaxes(0, k), x).swapaxes(0, k)
         errors = np.abs(read - self._evaluated(term, axes, probes)).reshape(-1, self.fit.n_outputs).max(axis=0)
-        base = None
-        if len(axes) == 1:
-            effect = self._effects[0].coded[term]
-            base = axes[0].lines.searchsorted(effect.base_in(axes[0].bins)[0])  # type: ignore[union-attr]
-        return Table(term, axes, numbers, errors * PROBE_MARGIN, None if base is None else int(base))
+        base = self._effects[0].main(term).base_in(axes[0].bins)[0] if len(axes) == 1 else None
+        return Table(term, axes, numbers, errors * PROBE_MARGIN, base)
 
     def _slope_table(self, positions: Ints) -> SlopeTable:
         """Tabulate exact slopes, each per power of ten near its variable's standard deviation."""
