@@ -99,9 +99,8 @@ class Workbook:
 
     def _pair_sheet(self, name: str, table: Table, experience: Experience) -> Sheet:
         """Write a grid for each quantity, one below another. The variable with more lines runs down the page."""
-        grids = self._cells.number_columns(capitalized(self._noun), table.numbers) | self._cells.experience_columns(
-            experience
-        )
+        grids = self._cells.number_columns(capitalized(self._noun), table.numbers)
+        grids |= self._cells.experience_columns(experience)
         first, second = table.axes
         order = np.arange(len(first.lines) * len(second.lines)).reshape(len(first.lines), -1)
         down, across, order = (first, second, order) if len(order) >= len(order.T) else (second, first, order.T)
@@ -143,9 +142,8 @@ class Workbook:
         hazards = np.exp(baseline.log_hazards[stratum, time] + self._tariff.base[0])
         labels = {"Time": [Cell(value, "label") for value in baseline.times[time].tolist()]}
         if strata is not None:
-            labels = {
-                f"Stratum of {role_name(self._fit, 'strata')}": [Cell(str(s), "label") for s in strata[stratum]]
-            } | labels
+            names = [Cell(str(label), "label") for label in strata[stratum]]
+            labels = {f"Stratum of {role_name(self._fit, 'strata')}": names, **labels}
         chances = np.exp(-hazards) if is_survival else -np.expm1(-hazards)
         columns = {
             "Cumulative hazard": [significant(hazard, BASE_DIGITS) for hazard in hazards.tolist()],

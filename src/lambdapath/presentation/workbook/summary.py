@@ -183,12 +183,13 @@ class SummarySheet:
     def _fit_rows(self) -> list[Row]:
         fit, model = self._fit, self._model
         kkt = f"the KKT violation is {model.solution.kkt.item(0):.1e}, against a tolerance of {fit.settings.tol:g}."
+        status = "Certified" if fit.penalty._is_convex else "Certified as a stationary point"
         facts = {
             "Data": " ".join([f"{fit.settings.n_rows:,} rows.", *describe_roles(fit), *describe_missing(fit)]),
             "Family": repr(fit.family),
             "Penalty": f"λ = {format_number(model.lam, BASE_DIGITS)}" + f", γ = {model.gamma:g}" * (model.gamma < 1),
             "Choice of λ": " ".join(self._summary.choice(model)),
-            "Convergence": f"{'Certified' if model.solution.converged[0] else 'NOT converged'}: {kkt}",
+            "Convergence": f"{status if model.solution.converged[0] else 'NOT converged'}: {kkt}",
             "Software": f"lambdapath {self._version}",
         }
         return [[Cell(label, "paragraph"), Paragraph(text)] for label, text in facts.items()]
