@@ -144,6 +144,8 @@ def test_bad_input_is_refused_by_name():
         ({"y": words, "family": lp.FineGray("relapse")}, "censored is 0, which never occurs"),
         ({"y": words, "family": lp.FineGray("relapse", "alvie")}, "censored is 'alvie'"),
         ({"y": y[:, ::-1] / [1, 7]}, "comes after the time"),
+        ({"y": y[:, ::-1]}, "Put the time first"),
+        ({"family": "cox"}, "use the fine_gray family"),
         ({"y": y * [-1, 1]}, "cannot be negative"),
         ({"y": y[:, [0, 0, 1]]}, r"no \(start, stop\) form"),
     ]:

@@ -161,6 +161,7 @@ def test_the_order_of_text_classes_is_shown_and_doubted(labels, shown, is_doubtf
     with warnings.catch_warnings(action="error"):
         declared = pd.Categorical.from_codes(y, labels, ordered=True)
         assert fit(X, declared, lambdas=[0.02]).classes.tolist() == labels
+        assert fit(X, pd.DataFrame({"y": declared}), lambdas=[0.02]).classes.tolist() == labels
 
 
 def test_the_classifier_keeps_the_declared_order():

@@ -334,6 +334,8 @@ class Cox(SurvivalFamily):
         miscoded = (event != 0) & (event != 1) & ~np.isnan(event)
         is_coded_from_one = (event == 2).any() and 0 not in event
         hint = ". If 2 marks an event and 1 a censored time, subtract 1" if is_coded_from_one else ""
+        if not hint and set(np.unique(event[~np.isnan(event)]).tolist()) == {0, 1, 2}:
+            hint = ". If 1 and 2 are competing events, use the fine_gray family"
         reject_where(miscoded, event, "y", f"an event is coded 0/1 or False/True{hint}", whose="'s event column")
         reject_where(times < 0, times, "y", "a time cannot be negative")
         if y.shape[1] == 2:

@@ -34,6 +34,7 @@ from lambdapath.families.cox import (
 
 Status = int | float | str
 MIN_UNCENSORED = 1e-20  # G falls by this factor, and not to 0, where all the remaining rows are censored.
+MAX_PLAIN_STATUSES = 20  # More statuses than this, and than there are times, are taken for swapped columns.
 NO_STATUS = "none"  # The shell's way to say that no status marks censoring.
 
 
@@ -91,7 +92,10 @@ class FineGray(SurvivalFamily):
                 raise InputError(Argument("cause"), f" is {self.cause!r}, and so is ", Argument("censored"), ".")
 
     def _check_training_y(self, y: Array) -> None:
-        found = _statuses(_time_and_status(y)[1])[0]
+        times, status = _time_and_status(y)
+        found = _statuses(status)[0]
+        if len(found) > MAX_PLAIN_STATUSES and len(found) > len(np.unique(times)):
+            raise InputError(Argument("y"), f" has {len(found):,} statuses, and fewer times. Put the time first.")
         keys, listed = set(map(_key, found)), f" The statuses are {format_list(found)}."
         if _key(self.cause) not in keys:
             raise NoOptimumError(
@@ -156,7 +160,7 @@ class FineGray(SurvivalFamily):
         return events, expected
 
     def _describe_outcome(self, classes: Array | None) -> str:
-        censored = "" if _key(self.censored) in (None, NO_STATUS) else f", {self.censored!r} is censored"
+        censored = "" if self.censored is None else f", {self.censored!r} is censored"
         return f"Status: {self.cause!r} is the event{censored}, and any other is a competing event."
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
@@ -207,6 +211,7 @@ def _time_and_status(y: Array) -> tuple[Floats, Array]:
         words = f" has shape {y.shape}; the fine_gray family takes columns (time, status).{late_entry}"
         raise InputError(Argument("y"), words)
     times = as_numbers(time, "y")
+    reject_where(np.isinf(times), times, "y", "a time must be finite")
     reject_where(times < 0, times, "y", "a time cannot be negative")
     return times, status
 

@@ -519,6 +519,8 @@ def read_row_values(value: Any, role: str) -> tuple[Array, CategoryOrder | None]
     series = nw.from_native(
         pa.chunked_array([value]) if isinstance(value, pa.Array) else value, pass_through=True, allow_series=True
     )
+    if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
+        series = series[:, 0]
     if isinstance(series, nw.Series) and (
         series.dtype in (nw.Categorical, nw.Enum) or (series.dtype.is_integer() and series.null_count())
     ):

@@ -149,7 +149,9 @@ class Explanation:
         where = f", with {joined(given)}" if given else ""
         noun = "Intercept" if fit.settings.intercept else "No intercept was fitted. Starting point"
         text = f"{noun}: {self._intercept_text(effects.base)}{where}."
-        if fit.family._has_thresholds:
+        if (thresholds := self._model.thresholds) is not None:
+            if len(thresholds) < MAX_OUTPUTS:
+                outcome += f" Thresholds between them: {', '.join(map(format_number, thresholds))}."
             text = f"{outcome} Starting point: {self._intercept_text(effects.base)}{where}."
         if has_numbers:
             typical = effects.base + float(effects.coefs[plain] @ fit.means[plain])

@@ -185,4 +185,6 @@ def check_status(name: str, column: Any, is_cox: bool) -> InputError | None:
         parts += [" name the value that marks an event: ", Use(event=likely)]
     else:
         parts += [" give ", Argument("event"), " the value that marks an event. Every other value is then censored."]
+    if len(labels) > 2:
+        parts += [" If some are competing events, give ", Argument("cause"), " and ", Argument("censored"), " instead."]
     return InputError(*parts, column=name)
