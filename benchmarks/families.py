@@ -8,10 +8,11 @@ import os
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import best_time, markdown
+from measure import best_time, markdown, peak_memory
 from scipy.special import expit
 
 import lambdapath as lp
@@ -80,6 +81,16 @@ def beside_our_own() -> list[list[str]]:
     ]
 
 
+def fine_gray_on(n: int) -> list[str]:
+    """Return the time and the added memory of a path on 20 columns, in which every event has a time of its own."""
+    X, y = simulate(n, N_EFFECTS, "Fine-Gray")
+    fit = partial(lp.fit_path, X, y, family=lp.FineGray(), n_threads=1, progress=False)
+    converged, peak = peak_memory(lambda: fit().converged.all())
+    assert converged
+    seconds = best_time(fit, BUDGET, time.process_time)
+    return [f"{n:,}", f"{seconds:.2f}", f"{1e6 * seconds / n:.1f}", f"{peak / 1e6:,.0f}"]
+
+
 def quantile_violation(X, y, family: lp.Quantile, lambdas, intercepts, coefs) -> float:
     """Return the worst violation of the smoothed loss's optimality conditions, as a share of λ."""
     slopes = (family.level - expit((X @ coefs.T + intercepts - y[:, None]) / family.width)) / len(y)
@@ -109,10 +120,13 @@ def beside_conquer(n: int, p: int, case: str, rscript: Path, folder: Path) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True)
-    parser.add_argument("parts", nargs="*", default=["ours", "conquer"])
+    parser.add_argument("parts", nargs="*", default=["ours", "rows", "conquer"])
     arguments = parser.parse_args()
     if "ours" in arguments.parts:
         print(markdown(["family", *(f"{n:,} × {p:,}" for n, p in SHAPES)], beside_our_own()), flush=True)
+    if "rows" in arguments.parts:
+        rows = [fine_gray_on(n) for n in (10_000, 100_000, 1_000_000)]
+        print(markdown(["rows", "seconds", "microseconds per row", "peak MB"], rows), flush=True)
     if "conquer" in arguments.parts:
         rscript = arguments.peers.resolve() / "r" / "bin" / "Rscript"
         with tempfile.TemporaryDirectory() as scratch:
