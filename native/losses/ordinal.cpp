@@ -21,7 +21,7 @@ using Doubles = std::vector<double>;
 constexpr Index points_per_block = 8;  // These fill a cache line of a row of eta.
 constexpr int max_iterations = 1000;
 constexpr double min_share = 1e-18;  // A step is not halved beyond this.
-constexpr double nan = std::numeric_limits<double>::quiet_NaN(), epsilon = std::numeric_limits<double>::epsilon();
+constexpr double not_found = std::numeric_limits<double>::quiet_NaN(), epsilon = std::numeric_limits<double>::epsilon();
 // A step's size is its largest change in a threshold, or relative change in a width.
 constexpr double last_step = 1e-5;  // What is left after this step is about its cube.
 constexpr double safe_step = 0.3;   // The curvature changes too little over this step for the loss to rise.
@@ -114,7 +114,7 @@ public:
             }
         }
         std::fill(correction.begin(), correction.end(), 0.0);
-        std::fill(thresholds.begin(), thresholds.end(), nan);
+        std::fill(thresholds.begin(), thresholds.end(), not_found);
     }
 
     // Sets the residuals at the thresholds that were last found, and returns the loss.

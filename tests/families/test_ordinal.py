@@ -112,7 +112,8 @@ def test_a_class_that_a_fold_lacks_is_scored_as_its_neighbours(label, neighbours
     chances = fit(X[folds > 0], y[folds > 0], lambdas=[0.02]).predict(X[::3])
     own = [chances[0, neighbours].sum(), *chances[np.arange(1, 30), y[3::3].astype(int)]]
     assert cv.fold_scores[0, 1] == pytest.approx(-2 * np.log(own).mean())
-    assert np.isfinite(lp.assess(X, y, family="ordinal", outer=folds, at=0.02).scores["score"]).all()
+    assert np.isfinite(lp.assess(X, y, family="ordinal", at=0.02).scores["score"]).all()
+    assert len(lp.stability(X, y, family="ordinal", pairs=2).table) == 6
 
 
 def test_many_classes_and_one_with_hardly_any_weight():

@@ -32,7 +32,7 @@ from lambdapath.families.cox import (
     distinct_times,
 )
 
-Status = int | float | str
+StatusLabel = int | float | str
 MIN_UNCENSORED = 1e-20  # G falls by this factor, and not to 0, where all the remaining rows are censored.
 MAX_PLAIN_STATUSES = 20  # More statuses than this, and than there are times, are taken for swapped columns.
 NO_STATUS = "none"  # The shell's way to say that no status marks censoring.
@@ -75,8 +75,8 @@ class FineGray(SurvivalFamily):
     [True, False, False]
     """
 
-    cause: Status = field(default=1, metadata={"help": "the status of the event to model.", "type": str})
-    censored: Status | None = field(
+    cause: StatusLabel = field(default=1, metadata={"help": "the status of the event to model.", "type": str})
+    censored: StatusLabel | None = field(
         default=0, metadata={"help": f"the status of a censored time, or {NO_STATUS}.", "type": str}
     )
 
@@ -181,7 +181,7 @@ class FineGray(SurvivalFamily):
         return "subhazard ratio"
 
 
-def _plain(value: Any) -> Status:
+def _plain(value: Any) -> StatusLabel:
     """Return a status as a number if it reads as one, since one reader of files gives 2.0 where another gives "2"."""
     try:
         number = float({"True": 1, "False": 0}.get(value, value) if isinstance(value, str) else value)
@@ -190,11 +190,11 @@ def _plain(value: Any) -> Status:
     return int(number) if number.is_integer() else number
 
 
-def _key(status: Status | None) -> Status | None:
+def _key(status: StatusLabel | None) -> StatusLabel | None:
     return status.casefold() if isinstance(status, str) else status
 
 
-def _read_status(value: Any, name: str) -> Status:
+def _read_status(value: Any, name: str) -> StatusLabel:
     status = _plain(value)
     if not isinstance(value, int | float | str | np.number | np.bool_) or status == "" or isinstance(status, float):
         raise InputTypeError(Argument(name), f" must be one status, as a whole number or a word, not {value!r}.")
@@ -216,7 +216,7 @@ def _time_and_status(y: Array) -> tuple[Floats, Array]:
     return times, status
 
 
-def _statuses(status: Array) -> tuple[list[Status], Ints]:
+def _statuses(status: Array) -> tuple[list[StatusLabel], Ints]:
     """Return the distinct statuses, and each row's position among them, which is −1 if it is missing."""
     if status.dtype.kind == "O":  # Numbers and words may be mixed, and then cannot be sorted as they are.
         status = np.where(missing_mask(status), status, status.astype(str))

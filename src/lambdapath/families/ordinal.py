@@ -118,6 +118,12 @@ class Ordinal(ClassFamily):
         """Treat a higher class as an earlier event."""
         return np.column_stack([np.full(len(y), FROM_THE_START), y.shape[1] - y.argmax(axis=1), np.ones(len(y))])
 
+    def _rarest_outcome(self, y: Floats, classes: Array | None) -> tuple[int, str]:
+        """A fit may lack any one class, so long as it has two."""
+        assert classes is not None
+        counts = np.count_nonzero(y, axis=0)
+        return len(y) - int(counts.max()), f"rows outside class {classes.item(counts.argmax())!r}"
+
     def _null_intercepts(self, mean: Floats, classes: Array | None) -> Floats:
         assert classes is not None
         if np.count_nonzero(mean) < 2:

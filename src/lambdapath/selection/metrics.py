@@ -279,7 +279,9 @@ def tied_sums(eta: Floats, *values: Floats) -> list[Floats]:
 
 def c_index(y: Floats, weights: Floats, strata: Ints | None) -> RankScore:
     """Prepare Harrell's concordance index (Harrell et al., 1982). y has the columns (start, stop, event)."""
-    return _concordance(y, weights, strata, np.arange(len(y)), "c_index needs an event before another row's time")
+    return _concordance(
+        y, weights, strata, np.arange(len(y)), "c_index needs an event before another row's time, or two classes"
+    )
 
 
 def auc(y: Floats, weights: Floats, name: str = "auc") -> RankScore:
