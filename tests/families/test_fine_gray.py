@@ -127,9 +127,9 @@ def test_statuses_in_words(tmp_path):
     loaded = lp.load(tmp_path / "model.json")
     assert loaded.family == family
     assert loaded.score(table) == pytest.approx(fit(X, y).score(X, y))
-    assert "'relapse' is the event, 'alive' is censored" in repr(loaded)
-    with pytest.raises(ValueError, match="has the statuses"):
-        loaded.score(table, np.add(y, [0, 3]))
+    assert "Event: 'relapse'. Competing events: 'death', 'transplant'. Censored: 'alive'." in repr(loaded)
+    with pytest.raises(ValueError, match=r"status column has 'lost' in row .*knows only"):
+        loaded.score(table.replace("alive", "lost"))
     estimator = lp.PathSurvival(family=family, lam=0.02, tol=1e-9).fit(X, table[["time", "status"]])
     close(estimator.predict_incidence(X, [4]), expected)
 

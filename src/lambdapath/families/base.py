@@ -294,11 +294,12 @@ class Family:
         """Return the words of a warning that follow "y", if the order of these classes matters and is in doubt."""
         return ()
 
-    def _check_training_y(self, y: Array) -> None:
-        """Check what must hold of the user's y in all the training rows together, but need not hold in new rows."""
+    def _find_statuses(self, y: Array) -> tuple[int | str, ...]:
+        """Return the statuses of competing risks in the user's training y, after checking the family against them."""
+        return ()
 
     def _encode(self, y: Array, classes: Array | None) -> Floats:
-        """Convert the user's y to `Outcome.y`. Missing values become NaN."""
+        """Convert the user's y to `Outcome.y`, given its classes or statuses. Missing values become NaN."""
         self._check_shape(y)
         try:
             return as_numbers(y, "y").reshape(len(y), -1)
@@ -415,7 +416,7 @@ class Family:
         raise NotImplementedError
 
     def _describe_outcome(self, classes: Array | None) -> str:
-        """Say in a sentence how y's labels were read, if it has any."""
+        """Say in a sentence how y's classes or statuses were read, if it has any."""
         return ""
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:

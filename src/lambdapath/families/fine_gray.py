@@ -91,7 +91,7 @@ class FineGray(SurvivalFamily):
             if _key(self.cause) == _key(self.censored):
                 raise InputError(Argument("cause"), f" is {self.cause!r}, and so is ", Argument("censored"), ".")
 
-    def _check_training_y(self, y: Array) -> None:
+    def _find_statuses(self, y: Array) -> tuple[Any, ...]:
         times, status = _time_and_status(y)
         found = _statuses(status)[0]
         if len(found) > MAX_PLAIN_STATUSES and len(found) > len(np.unique(times)):
@@ -101,22 +101,24 @@ class FineGray(SurvivalFamily):
             raise NoOptimumError(
                 Argument("cause"), f" is {self.cause!r}, which never occurs in ", Argument("y"), ".", listed
             )
-        if self.censored is None or _key(self.censored) in keys or _key(self.censored) == NO_STATUS:
-            return
-        words = (
-            Argument("censored"), f" is {self.censored!r}, which never occurs in ", Argument("y"), ".", listed,
-            " Give it the status of a censored time, or None if there is none.",
-        )  # fmt: skip
-        if self.censored != 0 or any(isinstance(key, str) for key in keys):
-            raise InputError(*words)
-        warn(PathWarning(*words))
+        if _key(self.censored) not in (None, NO_STATUS, *keys):
+            words = (
+                Argument("censored"), f" is {self.censored!r}, which never occurs in ", Argument("y"), ".", listed,
+                " Give it the status of a censored time, or None if there is none.",
+            )  # fmt: skip
+            if self.censored != 0 or any(isinstance(key, str) for key in keys):
+                raise InputError(*words)
+            warn(PathWarning(*words))
+        return tuple({_key(label): label for label in found}.values())
 
     def _encode(self, y: Array, classes: Array | None) -> Floats:
         times, status = _time_and_status(y)
         found, codes = _statuses(status)
-        is_other_coding = isinstance(self.cause, str) != any(isinstance(label, str) for label in found)
-        if found and is_other_coding and {_key(self.cause), _key(self.censored)}.isdisjoint(map(_key, found)):
-            raise InputError(Argument("y"), f" has the statuses {format_list(found)}, but the model is {self!r}.")
+        if classes is not None:  # A new status may as well be a new code for censoring as a competing event.
+            known = {_key(self.censored), *map(_key, classes.tolist())}
+            is_new = np.array([*(_key(label) not in known for label in found), False])
+            reason = f"the model knows only {format_list(classes.tolist())}"
+            reject_where(is_new[codes], status, "y", reason, whose="'s status column")
         is_event, is_censored = (
             np.array([_key(label) == _key(wanted) for label in found], bool) for wanted in (self.cause, self.censored)
         )
@@ -160,8 +162,10 @@ class FineGray(SurvivalFamily):
         return events, expected
 
     def _describe_outcome(self, classes: Array | None) -> str:
-        censored = "" if self.censored is None else f", {self.censored!r} is censored"
-        return f"Status: {self.cause!r} is the event{censored}, and any other is a competing event."
+        assert classes is not None
+        competing = [label for label in classes.tolist() if _key(label) not in (_key(self.cause), _key(self.censored))]
+        censored = "" if self.censored is None else f" Censored: {self.censored!r}."
+        return f"Event: {self.cause!r}. Competing events: {format_list(competing) or 'none'}.{censored}"
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return f"the log subdistribution hazard of {self._event}"

@@ -169,7 +169,7 @@ class Dataset:
         usable, classes = self.usable, self.schema.classes
         exposure = self.numbers("exposure", nonnegative=True)
         with self.naming("y"):
-            y = family._encode(self.usable_values("y"), classes)
+            y = family._encode(self.usable_values("y"), self.schema.y_labels)
             reject_where(~np.isfinite(y) & usable[:, None], y, "y", "values must be finite")
             family.check(y)
             if exposure is not None:

@@ -7,6 +7,8 @@ new rows are read in the same way.
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array
 
@@ -45,6 +47,7 @@ class Schema:
     missing: str = "error"  # the `missing` option
     roles: dict[str, list[str] | None] = field(default_factory=dict)  # y, offset and so on, with their columns' names
     classes: Array | None = None
+    statuses: tuple[int | str, ...] = ()  # those that y had in training, with competing risks
     strata: Array | None = None
     covariates: tuple[str, ...] = ()  # their names
     variants: "Variants | None" = None  # X's columns, if it is genotypes
@@ -53,6 +56,11 @@ class Schema:
     @property
     def named(self) -> bool:
         return self.names is not None
+
+    @property
+    def y_labels(self) -> Array | None:
+        """The classes or the statuses, if y has either."""
+        return np.array(self.statuses, object) if self.statuses else self.classes
 
     @property
     def imputes(self) -> bool:

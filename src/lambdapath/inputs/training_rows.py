@@ -76,7 +76,8 @@ def _read_all(sources: Sources, given: dict[str, Any], options: EncodingOptions,
         if (classes := scan.learn_classes(family)) is not None:
             dataset.schema = replace(schema, classes=classes)
         with dataset.naming("y"):
-            family._check_training_y(dataset.usable_values("y"))
+            if statuses := family._find_statuses(dataset.usable_values("y")):
+                dataset.schema = replace(schema, statuses=statuses)
         dataset.read_outcome(family)
     except InputError as error:
         if not errors:
@@ -113,8 +114,8 @@ def with_response(dataset: Dataset, response: Dataset, options: EncodingOptions)
     other.role_columns, other.orders = dataset.role_columns | response.role_columns, dataset.orders | response.orders
     with other.naming("y"):
         family._check_shape(y)
-        family._check_training_y(other.usable_values("y"))
-    schema = replace(dataset.schema, roles=other.role_columns)
+        statuses = family._find_statuses(other.usable_values("y"))
+    schema = replace(dataset.schema, roles=other.role_columns, statuses=statuses)
     labels = distinct_labels(y[other.usable].ravel(), "y") if family._is_classifier else None
     orders = frozenset([other.class_order] if other.class_order else [])
     scan = DataScan(schema, len(y), {}, set(column_names(options.categorical) or ()), labels, orders, None, [])

@@ -129,7 +129,7 @@ class Explanation:
     def intercept(self, listed: EffectList) -> str:
         """Give the intercept, and describe the row for which it is the whole prediction."""
         fit, effects = self._fit, listed.effects
-        outcome = fit.family._describe_outcome(fit.schema.classes)
+        outcome = fit.family._describe_outcome(fit.schema.y_labels)
         if not (fit.family._has_intercept or fit.family._has_thresholds):
             return f"{outcome} This family has no intercept: its effects compare one row with another.".lstrip()
         main = [effect for effect in effects.coded.values() if isinstance(effect, MainEffect)]

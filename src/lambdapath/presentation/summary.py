@@ -241,7 +241,7 @@ def describe_roles(fit: Fit) -> list[str]:
         if role in schema.roles:
             parts.append(f"{role.capitalize()}: {role_name(fit, role) if schema.roles[role] else 'as given'}.")
     lines = [" ".join(parts)] if parts else []
-    return [*lines, outcome] if (outcome := fit.family._describe_outcome(schema.classes)) else lines
+    return [*lines, outcome] if (outcome := fit.family._describe_outcome(schema.y_labels)) else lines
 
 
 def describe_covariates(fit: Fit) -> list[str]:

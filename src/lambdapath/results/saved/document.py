@@ -195,6 +195,7 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
         used = encoder.variables_of(solution.columns) - len(fit.schema.covariates)
         require(np.isin(used[used >= 0], fit.schema.variants.table.index).all(), "the list of variants")
     require(fit.family._is_classifier == (fit.schema.classes is not None), "the list of classes")
+    require(family._has_competing_events == bool(fit.schema.statuses), "the list of statuses")
     require(("strata" in fit.schema.roles) == (fit.schema.strata is not None), "the list of strata")
     require(len(family._response_scales) in (0, fit.n_outputs), "the scales of the responses")
     require(fit.totals.keys() == set(fit.gammas if fit.has_totals else ()), "the list of totals")

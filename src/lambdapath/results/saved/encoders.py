@@ -33,9 +33,10 @@ _NAMES = {kind: name for name, kind in KINDS.items()}
 _OPTIONAL_ARRAY = "band_knots"  # This field of a smooth is saved only if it is not empty.
 
 
-# A schema has these keys only if it has covariates, or if X is genotypes.
+# A schema has these keys only if it has covariates or competing risks, or if X is genotypes.
 _OPTIONAL = {
     "covariates": [str],
+    "statuses": [(int, str)],
     "unmatched": [int],
     "variants": {"columns": [int], "chromosomes": {str: [int]}}
     | {name: [int if name == "POS" else str] for name in FIELDS},
@@ -77,6 +78,7 @@ def read_schema(record: dict[str, Any]) -> Schema:
     classes, strata = (record[name] and read_array(record[name], shape=(None,)) for name in ("classes", "strata"))
     variants = _read_variants(record["variants"]) if "variants" in record else None
     labels: dict[str, Any] = {"classes": classes, "strata": strata, "variants": variants}
+    labels["statuses"] = tuple(record.get("statuses", ()))
     return replace(without_factors, factors=factors, missing=record["missing"], roles=record["roles"], **labels)
 
 
