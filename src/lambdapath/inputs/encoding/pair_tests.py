@@ -18,7 +18,7 @@ from lambdapath.inputs.encoding.basis import FactorBasis, NumericSummary, Traini
 from lambdapath.inputs.encoding.interactions import LinearBasis
 from lambdapath.inputs.encoding.smooth import SplineBasis
 from lambdapath.inputs.encoding.steps import NumericSteps, StepBasis
-from lambdapath.inputs.terms import Steps, quantile_cuts
+from lambdapath.inputs.terms import Steps, learned_knots, quantile_cuts
 from lambdapath.inputs.values import Values
 
 TESTED_KNOTS = (2, 6, 14, 32)  # Bands are tested at each of these resolutions. The last gives the fine cells.
@@ -44,6 +44,7 @@ class Side:
         self.weights = fine.cell_totals(fine.counts[0])
         self.seen = np.flatnonzero(self.weights)
         self.steps = fine if isinstance(fine, StepBasis) and not isinstance(basis, LinearBasis) else None
+        self._bands_by_knots: dict[int, Ints] = {}
         self.line = None  # the mean of the standardized variable in each cell, as one column
         blocks = []
         if not basis.is_indicators and (x := basis.as_margin().times(values)) is not None:
@@ -65,7 +66,10 @@ class Side:
         """Return bands of about equal weight. A factor keeps its levels."""
         if isinstance(self.basis, FactorBasis):
             return self.seen
-        return self.seen[np.append(0, quantile_cuts(self.weights[self.seen], max_knots, finer_tails=False))]
+        if max_knots not in self._bands_by_knots:
+            cuts = quantile_cuts(self.weights[self.seen], max_knots, finer_tails=False)
+            self._bands_by_knots[max_knots] = self.seen[np.append(0, cuts)]
+        return self._bands_by_knots[max_knots]
 
     def band_of_cell(self, bands: Ints) -> Ints:
         return bands[1:].searchsorted(np.arange(len(self.weights)), "right")
@@ -169,7 +173,13 @@ def _fine_steps(basis: UnivariateBasis, rows: TrainingRows) -> StepBasis:
     if isinstance(basis, StepBasis):
         return basis.as_margin(TESTED_KNOTS[-1])
     assert isinstance(basis, LinearBasis | SplineBasis)
-    steps = NumericSteps(basis.variable, Steps()).placed(NumericSummary(), rows)
+    steps = NumericSteps(basis.variable, Steps())
+    if isinstance(basis, SplineBasis):
+        steps = steps.placed(NumericSummary(), rows)
+    else:  # A line's bands never enter the model, so their knots need not be tidied.
+        distinct, weights = rows.distribution(basis.variable)
+        knots = distinct[learned_knots(distinct, weights, steps.term.max_knots, finer_tails=True)]
+        steps = replace(steps, knots=knots, thresholds=knots)
     steps = replace(steps, counts=rows.total(steps.training_sums))
     return replace(steps, filled_band=int(steps.bins.of_numbers(basis.centre)))
 
