@@ -13,7 +13,7 @@ RESULTS := build/benchmarks
 requirements = $(PYTHON) -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 	print(*p['dependencies'], *(r for e in '$(1)'.split() for r in p['optional-dependencies'][e]), sep='\n')"
 
-.PHONY: demo test lint sanitize docs figures benchmark benchmark-genotypes benchmark-gpu cost-model
+.PHONY: demo test lint sanitize docs figures benchmark benchmark-genotypes benchmark-gpu benchmark-interactions cost-model
 .PHONY: test-arm test-clang test-lowest test-portable test-wheel test-windows
 
 demo: $(BUILT)
@@ -135,6 +135,18 @@ benchmark-genotypes: $(BUILT) .venv/dev $(PEERS)/installed
 	mkdir -p $(RESULTS)
 	for name in race search biobank; do $(BIN)/python benchmarks/genotypes.py $$name --peers $(PEERS) || exit 1; done > $(RESULTS)/genotypes.md
 	cat $(RESULTS)/genotypes.md
+
+# The peers' predictions are kept in build/interactions, since they take a quarter of an hour.
+benchmark-interactions: $(BUILT) .venv/dev $(PEERS)/boosting/installed
+	mkdir -p $(RESULTS)
+	$(BIN)/python benchmarks/interactions.py --environment $(PEERS)/boosting --cache build/interactions > $(RESULTS)/interactions.md
+	cat $(RESULTS)/interactions.md
+
+# ISLP is there only for its table of bike hires.
+$(PEERS)/boosting/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q interpret-core lightgbm pandas scikit-learn && $(@D)/bin/pip install -q --no-deps ISLP
+	touch $@
 
 cost-model: $(BUILT) .venv/dev
 	$(BIN)/python benchmarks/cost_model.py

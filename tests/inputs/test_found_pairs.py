@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse as sp
 from exported_models import in_sqlite, predict_from_table, response
 from oracle import close
+from workbook_reader import apply_workbook
 
 import lambdapath as lp
 
@@ -132,6 +133,10 @@ def test_a_smooth_that_enters_by_bands_is_exported_exactly(tmp_path):
     parts, counts = predict_from_table(path.effects(), table)
     assert np.abs(parts.sum(axis=1) - predicted).max() <= 1e-3 * np.ptp(parts, axis=0).sum()
     assert path.effects()["rows"].tolist() == counts
+    path.to_workbook(tmp_path / "model.xlsx")
+    read, allowed = apply_workbook(tmp_path / "model.xlsx", table)
+    assert (np.abs(read[:, 0] - predicted) <= allowed).all()
+    assert re.search(r"\[c ≥ \S+\] × \[d ≥ \S+\]", path.equation())
 
 
 @pytest.mark.parametrize("X", [np.arange(9.0)[:, None], np.ones((9, 3)), np.eye(9), np.eye(2)])
