@@ -102,7 +102,7 @@ def working_memory(
 
     per_running_fit = matrix.working_bytes + encoded + COLUMN_BYTES * p + COEFFICIENT_BYTES * n_nonempty * outputs
     per_running_fit += min(CURVATURE_BYTES * (ever_active * outputs) ** 2, runtime.ALWAYS_AVAILABLE)
-    if family._is_least_squares and suits_moments(n, p, matrix.n_entries):
+    if family._is_least_squares and suits_moments(n, p, matrix.max_gram_entries):
         per_running_fit += SUMMED_ROW_BYTES * n * outputs + GRAM_BYTES * p**2
     else:
         per_running_fit += ROW_BYTES * n * outputs + ROUNDED_BYTES * matrix.n_entries * (outputs > 1)
@@ -247,7 +247,7 @@ class MemoryTraining(Training):
             return known
         matrix, outcome = self.encoded()
         sample: Sample
-        if self.family._is_least_squares and suits_moments(*matrix.shape, matrix.n_entries):
+        if self.family._is_least_squares and suits_moments(*matrix.shape, matrix.max_gram_entries):
             y = without_offset(outcome).y
             width = matrix.shape[1]
             runtime.require_memory(GRAM_BYTES * width**2, f"The Gram matrix of {width:,} columns", "")
@@ -467,7 +467,7 @@ class MemoryFolded(FoldedData):
         y = without_offset(self.dataset.outcome).y if y is None else y
         size = len(blocks) * matrix.shape[1] ** 2
         needed = FOLD_MOMENT_BYTES * len(blocks) * (matrix.shape[1] + y.shape[1]) ** 2
-        if not suits_moments(*matrix.shape, matrix.n_entries) or not runtime.fits_in_memory(needed):
+        if not suits_moments(*matrix.shape, matrix.max_gram_entries) or not runtime.fits_in_memory(needed):
             return None
         if size > max(MAX_MOMENTS_PER_ENTRY * matrix.n_entries, SMALL_MOMENT_ENTRIES):
             return None

@@ -325,6 +325,11 @@ class Matrix(ABC):
         return self.shape[0] * self.shape[1]
 
     @property
+    def max_gram_entries(self) -> int:
+        """The size up to which least squares is faster on the whole Gram matrix than on the rows."""
+        return self.n_entries
+
+    @property
     def working_bytes(self) -> int:
         """An upper bound on what `take`, `moments` and one design allocate on a thread, besides what they return.
 

@@ -18,6 +18,7 @@ from lambdapath.designs.moments import Moments
 
 CONSTANT_TOLERANCE = 1e-14  # A column whose variance is below this fraction of its mean square is constant.
 MAX_CELL_GRAM_ENTRIES = 2**23  # If S' S would be larger, X' X is computed from products with X instead.
+WHOLE_GRAM_ENTRIES = 2**21  # Least squares forms X' X at once if it is no larger than this.
 CELL_GRAM_ENTRY_COST = 100.0  # The cost of forming one entry of S' S and applying T to it.
 CELL_GRAM_ENTRY_BYTES = 24  # Three float64 copies of one entry.
 NO_VALUES = np.empty(0)
@@ -154,6 +155,11 @@ class CumulativeMatrix(DesignBackedMatrix):
     @property
     def n_entries(self) -> int:
         return self.stored.n_entries
+
+    @property
+    def max_gram_entries(self) -> int:
+        """Part of a term's Gram matrix costs as much as all of it, so building it as columns enter repeats work."""
+        return max(self.n_entries, WHOLE_GRAM_ENTRIES)
 
     @property
     def working_bytes(self) -> int:

@@ -18,7 +18,7 @@ MAX_COLUMNS = 5000  # With more columns few are ever active, and most of the Gra
 
 
 def suits_moments(rows: int, columns: int, entries: int) -> bool:
-    """Return whether X is tall, and its Gram matrix is small or no larger than its stored `entries`."""
+    """Return whether X is tall, and its Gram matrix is small or has at most this many `entries`."""
     return columns**2 <= max(entries, SMALL_GRAM_ENTRIES) and columns <= min(rows, MAX_COLUMNS)
 
 
