@@ -75,3 +75,12 @@ def test_a_wrong_status_is_refused(run, flags, words):
     status = np.array(["alive", "relapse", "died"])[y[:, 1].astype(int)]
     table.assign(time=y[:, 0], status=status).to_csv("data.csv", index=False)
     assert words in " ".join(run(f"fit data.csv --target time,status {flags}").err.split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("", "--family fine_gray"), ("--event 2", "'0', '1' all count as censored")]
+)
+def test_another_family_on_competing_risks_says_so(run, flags, words):
+    table, y = table_of("fine-gray")
+    table.assign(time=y[:, 0], status=y[:, 1]).to_csv("data.csv", index=False)
+    assert words in " ".join(run(f"fit data.csv --target time,status --n-lambdas 3 {flags}").err.split())

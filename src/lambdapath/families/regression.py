@@ -12,6 +12,8 @@ from lambdapath.errors import Argument, MessagePart, NoOptimumError, Use
 from lambdapath.families.base import Dispersion, Family, Likelihood, Outcome
 from lambdapath.families.elementwise import exp, log_or_zero, namespace
 
+STATUS_CODES = range(4)  # A second response with only these values may be the status of a survival time.
+
 
 @dataclass(frozen=True)
 class Gaussian(Family):
@@ -76,10 +78,14 @@ class Gaussian(Family):
         if y.shape[1] not in (2, 3):
             return ()
         is_binary = ((y == 0) | (y == 1)).all(axis=0)
-        if not is_binary[-1] or is_binary[-2] or (y < 0).any():
+        if is_binary[-2] or (y < 0).any():
             return ()
-        words = f" is fitted as {y.shape[1]} gaussian responses. If it holds times and an event, pass "
-        return words, Use(family="cox"), "."
+        opening = f" is fitted as {y.shape[1]} gaussian responses. If it holds times and "
+        if is_binary[-1]:
+            return f"{opening}an event, pass ", Use(family="cox"), "."
+        if y.shape[1] == 2 and np.isin(y[:, 1], STATUS_CODES).all() and not np.isin(y[:, 0], STATUS_CODES).all():
+            return f"{opening}a status, pass ", Use(family="fine_gray"), " for competing risks, or else use cox."
+        return ()
 
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return response

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from lambdapath._support.vectors import format_list
+from lambdapath.cli.messages import note
 from lambdapath.cli.reading.source import ColumnKind, DataFile, ValueLabels, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
@@ -154,6 +155,12 @@ class EventCodedFile(WrappedFile):
         values = distinct(table[name])
         events = _events(table[name], self._events, values, self.value_labels, must_occur=self._is_training)
         codes = {value: float(value in events) for value in values}
+        censored = sorted(as_label(value) for value in values if value not in events)
+        if self._is_training and len(censored) > 1:
+            note(
+                f"The statuses {format_list(censored)} all count as censored. If one is an event that prevents the "
+                "modelled one, 1 − survival overstates the risk: give --cause and --censored in place of --event."
+            )
         return table.assign(**{name: recoded(table[name], codes, float)}), errors
 
 
