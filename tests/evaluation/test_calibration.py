@@ -58,7 +58,10 @@ def test_levels_have_weighted_rates_and_a_level_for_missing_values():
     close(table.loc["month", ["observed", "predicted"]], by_month.iloc[:, 1:].div(by_month["years"], axis=0), 1e-12)
     bands = table.loc["income"]
     assert len(bands) == 11
-    assert np.ptp(bands["weight"][:10]) < 12
+    assert np.ptp(bands["weight"][:10]) < 0.5 * bands["weight"].mean()
+    low, high = (float(edge.replace(",", "")) for edge in bands["level"].iloc[4].split(" to under "))
+    assert low % 100 == high % 100 == 0
+    close(bands["weight"].iloc[4], sums["years"][NEW["income"].between(low, high, "left")].sum(), 1e-12)
     close(bands["weight"] @ bands["observed"], sums["claims"].sum(), 1e-12)
     close(found.scores.loc["observed_over_predicted", "score"], sums["claims"].sum() / sums["predicted"].sum(), 1e-12)
     other = path.evaluate(pl.from_pandas(NEW), by={"month": NEW["month"], "income": "income"})
@@ -69,6 +72,7 @@ def test_bands_are_named_by_their_ends():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(N) // 2, "D")
     by = {"n": np.arange(N) + 10**6, "day": days, "text": days.strftime("%d/%m/%Y"), "few": np.arange(N) % 11 / 2}
     by |= {"none": np.full(N, np.nan), "zoned": "zoned", "label": ["week 10", "week 9"] * (N // 2)}
+    by["spike"] = np.maximum(NEW["a"], 0)
     by["weekday"] = days.day_name()
     levels = (
         fitted("size").evaluate(NEW.assign(zoned=days.tz_localize("Asia/Tokyo")), by=by).by.groupby("variable")["level"]
@@ -77,6 +81,7 @@ def test_bands_are_named_by_their_ends():
         "n": "1,000,000 to 1,000,059",
         **dict.fromkeys(["day", "text", "zoned"], "2024-01-01 to 2024-01-30"),
         "few": "0",
+        "spike": "0",
         "weekday": "Monday",
         "label": "week 9",
         "none": "(missing)",
@@ -106,6 +111,10 @@ def test_a_quantile_is_checked_against_the_quantile_of_its_residuals():
     assert 0.88 < (abs(missed) < 1.96 * table["se"])["cell"].mean() < 0.995
     assert "observed_over_predicted" not in found.scores.index
     assert "nearer 0.9" in repr(found)
+    assert "coverage jumps" not in repr(found)
+    assert "50% of y is exactly 0, so coverage jumps" in repr(
+        path.evaluate(NEW.assign(size=np.arange(N) % 2 * NEW["a"]))
+    )
 
 
 def test_deviances_at_different_settings_are_not_pooled():

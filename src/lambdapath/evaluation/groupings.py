@@ -1,10 +1,13 @@
 """The columns that `by=` names, and their division into the levels or bands in which a model is checked."""
 
 import calendar
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from decimal import ROUND_FLOOR, Decimal
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,15 +18,17 @@ from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_array, missing_mask
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float, could_be_date
+from lambdapath.inputs.encoding.steps import shortest_decimal
 from lambdapath.inputs.genotypes import Genotypes
 from lambdapath.inputs.labels import CategoryOrder, DistinctValues, Labels
 from lambdapath.inputs.new_rows import open_new
 from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, Schema
 from lambdapath.inputs.tables import as_table
 from lambdapath.inputs.times import is_quantity, read_row_times
-from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value
+from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value, round_trip_digits
 
 N_BANDS = 10
+MAX_EDGE_SHIFT = 0.2  # Rounding moves a band's edge by at most this share of the width of the bands beside it.
 _NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
 CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
 
@@ -141,15 +146,44 @@ def _on_a_scale(distinct: Array) -> Array | None:
 
 
 def _bands(values: Array, weights: Floats) -> tuple[Ints, list[str]]:
-    """Give each of a few values its own level, or else make bands. A band is named by its lowest and highest value."""
+    """Give each of a few values its own level, or else make bands.
+
+    A band of whole numbers or dates is named by its lowest and highest value. Other bands get round edges.
+    """
     distinct, ranks = np.unique(values, return_inverse=True)
     codes = ranks if len(distinct) <= FEW_LABELS else quantile_bins(ranks, weights, N_BANDS)
     band_of = np.zeros(len(distinct), np.int64)
     band_of[ranks] = codes
     firsts = np.flatnonzero(np.diff(band_of, prepend=-1))
+    if (
+        len(distinct) > FEW_LABELS
+        and len(firsts) > 1
+        and distinct.dtype.kind == "f"
+        and (np.round(distinct) != distinct).any()
+    ):
+        return _round_bands(values.astype(float), distinct[firsts[1:]].astype(float))
     ends = distinct[np.column_stack([firsts, np.append(firsts[1:], len(distinct)) - 1])]
     texts = _told_apart(np.unique(ends))
     return codes, [" to ".join(dict.fromkeys(texts[k] for k in pair)) for pair in np.unique(ends).searchsorted(ends)]
+
+
+def _round_bands(values: Floats, starts: Floats) -> tuple[Ints, list[str]]:
+    """Make bands that start at round numbers a little below these. The first band has no start."""
+    finite = values[np.isfinite(values)]
+    widths = np.diff(np.concatenate([[finite.min()], starts, [finite.max()]]))
+    widths = np.where(widths > 0, widths, np.inf)
+    room = np.minimum(np.minimum(widths[:-1], widths[1:]), np.ptp(finite)) * MAX_EDGE_SHIFT
+    edges = starts.tolist()
+    for k in np.flatnonzero(np.isfinite(starts)):
+        unit = Decimal(1).scaleb(math.floor(math.log10(room[k])))
+        edges[k] = float((Decimal(repr(edges[k])) / unit).to_integral_value(ROUND_FLOOR) * unit)
+    texts = [format_value(edge, round_trip_digits(edge)) if math.isfinite(edge) else str(edge) for edge in edges]
+    labels = [f"under {texts[0]}", *(f"{low} to under {high}" for low, high in pairwise(texts)), f"{texts[-1]} or more"]
+    used, codes = np.unique(np.searchsorted(edges, values, "right"), return_inverse=True)
+    for code, band in enumerate(used):
+        if (members := values[codes == code]).min() == members.max():  # A very common value, such as 0, stands alone.
+            labels[band] = format_value(shortest_decimal(members.item(0)))
+    return codes, [labels[band] for band in used]
 
 
 def _told_apart(values: Array) -> list[str]:

@@ -264,6 +264,11 @@ class Family:
         return []
 
     @property
+    def _event(self) -> str | None:
+        """The name of the event that is modelled, if others compete with it."""
+        return None
+
+    @property
     def _quantile_level(self) -> float | None:
         """The level of the quantile that the family predicts, if it predicts one."""
         return None

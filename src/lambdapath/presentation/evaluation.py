@@ -32,6 +32,7 @@ MAX_LISTED = 20  # At most this many unselected variables are listed.
 MIN_LISTED_FREQUENCY = 0.25
 MAX_LEVELS = 30  # Of a variable with more levels, only the heaviest are shown.
 NOTABLE_ERRORS = 2  # A level is marked if it is off by more than this many standard errors.
+NOTABLE_TIES = 0.05  # A value with this share of the weight makes a quantile's coverage hard to read.
 DEVIANCE_TOL = 1e-9  # Deviances within this relative distance count as equal.
 
 
@@ -101,7 +102,10 @@ def assessment_summaries(record: "AssessmentRecord") -> list[Summary]:
 def compared_quantity(record: "AssessmentRecord") -> str:
     """Name what the observed and predicted values of an assessment are."""
     if record.family._predicts_survival:
-        return "events per row" if record.risks is None else "chance of an event"
+        cause = record.family._event
+        if record.risks is None:
+            return f"events of {cause} per row" if cause else "events per row"
+        return f"chance of {cause or 'an event'}"
     if record.family._is_classifier:
         return "chance"
     if level := record.family._quantile_level:
@@ -187,6 +191,14 @@ def _assessment_notes(record: "AssessmentRecord") -> list[str]:
         notes[0] += f" By {Metric(scores.index[0]).label}, the model is no better."
     if not np.isnan(scores.loc["calibration_slope", "score"]):
         notes.append("A slope below 1 means that the predictions are too extreme, and above 1 too cautious.")
+    if "coverage" in scores.index:
+        values, codes = np.unique(record.observed[:, 0], return_inverse=True)
+        shares = np.bincount(codes, record.outcome.weights) / record.outcome.weights.sum() * (np.bincount(codes) > 1)
+        if shares.max() >= NOTABLE_TIES:
+            notes.append(
+                f"{shares.max():.0%} of y is exactly {format_number(values[shares.argmax()])}, so coverage jumps as "
+                "predictions pass that value, and may not reach its level. Compare models by the pinball loss."
+            )
     if record.per_exposure:
         notes.append("Scores are of rates, weighted by exposure.")
     if record.family._predicts_survival:
