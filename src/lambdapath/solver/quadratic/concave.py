@@ -1,10 +1,11 @@
 """Lowers a quadratic model plus a concave penalty to a stationary point, without climbing over any ridge.
 
 Without groups, the compiled active-set method does so. With groups, the penalty is replaced again and again by its
-tangent, which is the local linear approximation of Zou and Li (2008), and Newton's steps hasten the end.
+tangent, which is the local linear approximation of Zou and Li (2008), and its steps are extrapolated.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -21,8 +22,9 @@ from lambdapath.solver.quadratic.method import HessianCache, MethodContext, Quad
 TOLERANCE_SHARE = 0.1
 MIN_IDLE = 64  # The Hessian's idle coordinates are dropped once they outnumber this and the others.
 MAX_TANGENTS = 100  # The limit for one model with groups.
-JITTER = 1e-10  # This share of the diagonal is added, so that dependent columns can be factored.
-STEP_LENGTHS = 2.0 ** np.arange(1, 8)  # A tangent's step is lengthened by these in turn, while the objective falls.
+FORCING_SHARE = 0.05  # Each tangent's model is solved to this share of the violation that it starts with.
+HISTORY_LENGTH = 6  # This many steps are extrapolated.
+STEP_LENGTHS = 2.0 ** np.arange(7)  # Failing that, these multiples of the last step are added to it.
 
 
 class ConcaveModel:
@@ -105,7 +107,9 @@ class ConcaveModel:
             assert self._hessian
             context = MethodContext(self.loss, members, tangent, certificate, self._hessian, lam, certificate)
             self.loss.route.methods["GramDescent"] += 1
-            end = GramDescent(context, None).minimize(models._replace(starts=beta[:, None].copy()))[:, 0]
+            tolerances = np.maximum(models.tolerances, FORCING_SHARE * min(point.kkt.item(0), 1))
+            convex = models._replace(starts=beta[:, None].copy(), tolerances=tolerances)
+            end = GramDescent(context, None).minimize(convex)[:, 0]
             if np.array_equal(end, beta):
                 break
             beta = objective.hasten(beta, end)
@@ -122,6 +126,7 @@ class _GroupObjective:
     ) -> None:
         self.hessian, self.penalty, self.lam, self.weight = hessian, penalty, lam, weight
         self._origin, self._slope = models.expansion_points[:, 0], models.gradients[:, 0]
+        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY_LENGTH)
 
     def gradient(self, beta: Floats) -> Floats:
         """Return the gradient of the quadratic model alone."""
@@ -131,39 +136,30 @@ class _GroupObjective:
         return float((beta - self._origin) @ (self._slope + self.gradient(beta))) / 2
 
     def hasten(self, before: Floats, beta: Floats) -> Floats:
-        """Improve on a tangent's step: by Newton's step if the objective is convex here, and else by going further."""
-        gradient = self.gradient(beta)
-        newton = self._newton_step(beta, gradient)
-        steps = [(length - 1) * (beta - before) for length in STEP_LENGTHS] if newton is None else [newton]
-        best, least, value = beta, 0.0, self.penalty.value(beta, self.lam)
-        for step in steps:
-            trial = beta + step
-            turns = self.penalty.per_group(trial * beta) <= 0
-            if (turns & (step != 0) & ~self.penalty.smooth).any() or (self.penalty.clip(trial) != trial).any():
+        """Improve on a tangent's step from `before` to β, unless that would take a group through zero or to a limit.
+
+        The last few steps are extrapolated to their fixed point (Anderson, 1965). If that is no better, as when they
+        lead away from a saddle, the step is lengthened instead.
+        """
+        if not np.array_equal(before == 0, beta == 0):
+            self._history.clear()
+        self._history.append((beta, beta - before))
+        ends, steps = (np.array(part).T for part in zip(*self._history, strict=True))
+        gradient, best = self.gradient(beta), beta
+        if len(self._history) > 1:
+            weights = np.linalg.lstsq(np.diff(steps), steps[:, -1])[0]
+            best = self._best_along(beta, gradient, -np.diff(ends) @ weights, (1.0,))
+        return self._best_along(beta, gradient, steps[:, -1], STEP_LENGTHS) if best is beta else best
+
+    def _best_along(self, beta: Floats, gradient: Floats, step: Floats, lengths: Iterable[float]) -> Floats:
+        """Take each of these multiples of the step in turn, for as long as the objective falls."""
+        penalty, slope, curvature = self.penalty, step @ gradient, step @ self.hessian @ step
+        best, least = beta, self.weight * penalty.value(beta, self.lam)
+        for length in lengths:
+            trial = beta + length * step
+            turns = (penalty.per_group(trial * beta) <= 0) & (step != 0) & ~penalty.smooth
+            value = length * (slope + length * curvature / 2) + self.weight * penalty.value(trial, self.lam)
+            if turns.any() or (penalty.clip(trial) != trial).any() or not value < least:
                 break
-            change = float(step @ (gradient + self.hessian @ step / 2))
-            change += self.weight * (self.penalty.value(trial, self.lam) - value)
-            if not change < least:
-                break
-            best, least = trial, change
+            best, least = trial, value
         return best
-
-    def _newton_step(self, beta: Floats, gradient: Floats) -> Floats | None:
-        from scipy.linalg import lapack
-
-        norms = self.penalty.norms(beta)
-        free = np.flatnonzero((norms > 0) & (beta > self.penalty.lower) & (beta < self.penalty.upper))
-        if not len(free):
-            return None
-        penalty, norms, start = self.penalty.take(free), norms[free], beta[free]
-        slopes, taper = penalty.slopes(start, self.lam), penalty.taper
-        concavity = ((slopes > 0) & (slopes < self.lam * penalty.l1)) / (taper.end - taper.start)
-        rates, directions = slopes / norms, start / norms
-        radial = (penalty.group == penalty.group[:, None]) * np.outer(directions * (rates + concavity), directions)
-        rates = rates + self.lam * penalty.l2
-        matrix = self.hessian[np.ix_(free, free)] + self.weight * (np.diag(rates) - radial)
-        matrix[np.diag_indices(len(free))] *= 1 + JITTER
-        _, solution, failure = lapack.dposv(matrix, -gradient[free] - self.weight * rates * start)
-        step = np.zeros(len(beta))
-        step[free] = solution
-        return None if failure else step
