@@ -113,20 +113,20 @@ class ModelSummary:
         assert self.validation
         curve, metric = self.validation.best, Metric(self.validation.metric)
         # A fold may have one tiny coefficient there. That can rank or classify rows well, unlike the empty model.
-        is_empty = self._is_empty(0) and not (metric.compares_rows or metric.name == "error_rate")
+        is_empty = self._starts_empty and not (metric.compares_rows or metric.name == "error_rate")
         return curve.mean.item(-1, 0) if curve.eligible[-1, 0] else np.nan, is_empty
 
     @property
     def has_no_clear_gain(self) -> bool:
         """Whether the path starts empty, and no λ beat that by more than one standard error."""
-        if self.validation is None or not self._is_empty(0) or self._is_empty(-1):
+        if self.validation is None or not self._starts_empty or self._is_empty(-1):
             return False
         start = GridIndex(len(self.fit.gammas) - 1, 0)
         return self._is_empty(self.chosen["min"].lam) or self._standard_errors_from_best(start) <= 1
 
     def warnings(self) -> list[str]:
         """Return a warning if the penalized columns do not clearly improve the cross-validated score."""
-        if self.validation is None or not self._is_empty(0) or self._is_empty(-1):
+        if self.validation is None or not self._starts_empty or self._is_empty(-1):
             return []
         if self._is_empty(self.chosen["min"].lam):
             return [f"No λ beat {self._empty_name}."]

@@ -8,7 +8,7 @@ import numpy as np
 
 from lambdapath._support import runtime
 from lambdapath._support.types import Floats, Ints, Mask
-from lambdapath.errors import Argument, NoOptimumError
+from lambdapath.errors import Argument, NoOptimumError, Use
 from lambdapath.losses import Sample
 from lambdapath.problem.solution import Solution, Status, StopReason
 from lambdapath.problem.specification import ColumnRules, Specification, choose_scaling, make_penalty
@@ -334,7 +334,7 @@ def divergence_error(lam: float) -> NoOptimumError:
         f"The path runs off to infinity before it reaches λ={lam:.4g}, since coefficients that are too large to be "
         "penalized separate the rows."
     )
-    return NoOptimumError(message).adding(" Use a larger λ, or ", Argument("l1_ratio"), " below 1.")
+    return NoOptimumError(message).adding(" Use a larger λ, or ", Use(l1_ratio=0.9), " to keep them finite.")
 
 
 def _no_optimum(columns: list[str]) -> NoOptimumError:

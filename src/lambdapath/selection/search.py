@@ -4,6 +4,8 @@ As in glmnet, every fold is solved on the grid of the path on all rows. Extendin
 improving is our addition. `stopping` says when a search ends early.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
@@ -26,6 +28,7 @@ from lambdapath.selection.scoring import Scoring
 from lambdapath.selection.stopping import PATIENCE, PairedErrors, count_worse, min_size_to_stop, next_step, step_towards
 from lambdapath.training import Training, TrainingProblem
 
+EMPTY_MARGIN = 1.5  # A concave search starts at least this many times above lambda_max.
 MAX_EXTENSIONS = 8
 EXTENSION_RATIO = 0.1  # each extension takes λ down by this factor
 # The grid is extended if the gain that remains exceeds either of these shares, of a standard error or of the score.
@@ -91,6 +94,8 @@ class Search:
     def validate(self, scoring: Scoring, stop_early: bool | None) -> None:
         """Fit and score the folds, and extend an automatic grid for as long as the score keeps improving."""
         options, metric = self._options, scoring.metric
+        if options.grid.lambdas is None and not options.objective.penalty._is_convex and self._problem.lambda_max > 0:
+            self._start_above_folds(scoring.folded)
         min_size = min_size_to_stop(stop_early, options.grid)
         if len(self._problem.scaling.columns) * self._problem.n_outputs < min_size:
             min_size = np.inf
@@ -115,6 +120,20 @@ class Search:
     def completed(self) -> Resolver:
         """Return the path on all rows, with the summaries that a saved model needs."""
         return self.resolver.completed(self._problem)
+
+    def _start_above_folds(self, folded: FoldedData) -> None:
+        """Put a λ at which every fold is empty before the grid, so that the empty model gets its true score.
+
+        Under a concave penalty, a fold's first coefficient may have its full size just below the fold's `lambda_max`.
+        """
+
+        def top(fold: int) -> float:
+            with _naming_errors(folded, fold):
+                return self._start_fold(folded, fold, None)[0].lambda_max
+
+        self._grid = np.append(max(EMPTY_MARGIN * self._problem.lambda_max, *folded.each(top)), self._grid)
+        self._run = PathRun(self._problem, self._grid, None, self._options.grid.max_features, True)
+        runtime.current().progress.expect(1 + self._n_folds)
 
     def _search_grid(self, scoring: Scoring, min_size: float) -> None:
         """Solve and score the rest of the grid, or as much of it as comes before the search stops."""
@@ -218,25 +237,25 @@ class Search:
         folded = scoring.folded
         training, name = folded.trainings[fold], folded.names[fold]
         earlier = self.folds[fold] if self.folds else None
-        try:
+        with _naming_errors(folded, fold):
             problem, run = self._paused.pop(fold) if fold in self._paused else self._start_fold(folded, fold, earlier)
             if not len(solution := run.advance(end - self._n_scored)):
                 if earlier is None:
                     raise divergence_error(self._grid[0])
                 return earlier, self.terms[: len(self.terms) // len(self.folds), :, :0]
             added = Resolver.of(training, problem, self._checksum, solution, run.reason)
-        except InputError as error:
-            needs_remedy = isinstance(error, NoOptimumError) and not error.remedy
-            remedy: list[MessagePart] = [_RARE_OUTCOME_REMEDY] if needs_remedy else []
-            if isinstance(error, NoOptimumError) and "forward" in folded.whole.encoder.schema.roles:
-                remedy += [" With fewer ", Argument("folds"), ", the earliest of them trains on a longer period."]
-            raise error.within(f"the training rows of {name}").adding(*remedy) from None
         if end < len(self._grid) and folded.may_pause(fold, added.fit.solution.coefs[-1].size):
             self._paused[fold] = problem, run
         try:
             terms = scoring.terms(fold, added.fit)
         except InputError as error:
-            remedy = [" Use fewer ", Argument("folds"), ", or ", Use(metric=training.family._metrics[0]), "."]
+            remedy: list[MessagePart] = [
+                " Use fewer ",
+                Argument("folds"),
+                ", or ",
+                Use(metric=training.family._metrics[0]),
+                ".",
+            ]
             is_too_small = scoring.metric.compares_rows and not folded.is_holdout
             raise error.within(f"the held-out rows of {name}").adding(*remedy if is_too_small else ()) from None
         return Resolver(earlier.fit.joined(added.fit), added.source) if earlier else added, terms
@@ -265,6 +284,19 @@ class Search:
         errors = np.full(self.terms.shape[1:], np.nan)
         errors[:, first:] = scoring.paired_errors(self.terms, [fold.fit for fold in self.folds], best, first)
         return errors
+
+
+@contextmanager
+def _naming_errors(folded: FoldedData, fold: int) -> Iterator[None]:
+    """Say in which fold's training rows an error arose."""
+    try:
+        yield
+    except InputError as error:
+        needs_remedy = isinstance(error, NoOptimumError) and not error.remedy
+        remedy: list[MessagePart] = [_RARE_OUTCOME_REMEDY] if needs_remedy else []
+        if isinstance(error, NoOptimumError) and "forward" in folded.whole.encoder.schema.roles:
+            remedy += [" With fewer ", Argument("folds"), ", the earliest of them trains on a longer period."]
+        raise error.within(f"the training rows of {folded.names[fold]}").adding(*remedy) from None
 
 
 def fit_all_rows(training: Training, options: Options) -> Resolver:
