@@ -128,7 +128,7 @@ def test_a_search_ends_where_its_first_fold_separates(stop_early):
     X, y = make("logit", n=100, p=300)
     folds = np.arange(100) % 4
     cv = lp.cv_path(X, y, family="binomial", penalty="mcp", folds=folds, stop_early=stop_early)
-    grid = cv.path.lambda_max * 0.01 ** (np.arange(100) / 99)
+    grid = np.append(cv.lambdas[0], cv.path.lambda_max * 0.01 ** (np.arange(100) / 99))
     alone = [
         lp.fit_path(X[folds != k], y[folds != k], family="binomial", penalty="mcp", lambdas=grid) for k in range(4)
     ]
@@ -138,6 +138,15 @@ def test_a_search_ends_where_its_first_fold_separates(stop_early):
     assert np.isfinite(cv.mean).all()
     for fold, path in zip(cv.fold_paths, alone, strict=True):
         close(fold.coefs, path.coefs[: len(cv.lambdas)], 5e-3)
+
+
+def test_a_search_scores_the_truly_empty_model():
+    X, y = make("logit", n=60, p=200)
+    folds = np.arange(60) % 5
+    cv = lp.cv_path(X, y, family="binomial", penalty="mcp", folds=folds)
+    assert any(path.n_nonzero[1] for path in cv.fold_paths)
+    close(cv.mean[0], lp.cv_path(X, y, family="binomial", lambdas=[100], folds=folds).mean[0])
+    assert "no finite fit" in str(cv)
 
 
 def test_a_result_keeps_its_penalty_and_never_claims_an_optimum(tmp_path):
@@ -156,7 +165,7 @@ def test_a_result_keeps_its_penalty_and_never_claims_an_optimum(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"penalty": "mcp=1"}, "penalty is MCP, whose gamma must be finite and above 1"),
+        ({"penalty": "mcp=1"}, "penalty is mcp, whose gamma must be finite and above 1"),
         ({"penalty": "scad=2"}, "gamma must be finite and above 2"),
         ({"penalty": "mcp=nan"}, "gamma must be finite"),
         ({"penalty": "mcp=big"}, "only a number"),

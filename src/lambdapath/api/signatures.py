@@ -125,6 +125,8 @@ def checks_keywords(
                     raise error(f"{function.__name__} does not take ", Argument(name), f": {reasons[name]}.")
                 if name == "alpha":
                     raise InputTypeError(NO_ALPHA)
+                if name == "gamma" and name not in known and "penalty" in keywords:
+                    raise InputTypeError("There is no argument 'gamma'. Give it to the penalty, as in lp.MCP(gamma=4).")
                 if name not in known:
                     raise InputTypeError(f"There is no argument {name!r}.{suggestion(name, known)}")
             return function(*arguments, **keywords)

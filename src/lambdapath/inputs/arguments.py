@@ -122,7 +122,7 @@ def as_penalty(penalty: Any, name: str = "penalty") -> PenaltyForm:
         raise InputError(
             Argument(name), f" cannot be {penalty!r}. Set the ridge term's share by ", Argument("l1_ratio"), "."
         )
-    kind = FORMS[choice(form.strip(), name, FORMS)]
+    kind = PenaltyForm if form == "lasso" else FORMS[choice(form.strip(), name, FORMS)]
     if not equals:
         return kind()
     try:

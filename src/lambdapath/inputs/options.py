@@ -380,7 +380,7 @@ class Options:
 
     def _refuse_penalty_conflicts(self) -> None:
         penalty, algorithm = self.objective.penalty, self.algorithm
-        subject = Argument("penalty"), f" is {type(penalty).__name__}"
+        subject = Argument("penalty"), f" is {penalty.name}"
         if penalty != PenaltyForm() and self.objective.l1_ratio == 0:
             raise InputError(
                 *subject, ", which replaces the lasso term, so ", Argument("l1_ratio"), " must be above 0."

@@ -42,7 +42,7 @@ class PenaltyForm:
     def _check_setting(self, is_valid: bool, rule: str) -> None:
         (setting,), (value,) = fields(self), astuple(self)
         if not is_valid:
-            message = f" is {type(self).__name__}, whose {setting.name} must be {rule}, not {value!r}."
+            message = f" is {self.name}, whose {setting.name} must be {rule}, not {value!r}."
             raise InputError(Argument("penalty"), message)
 
     def __post_init__(self) -> None:

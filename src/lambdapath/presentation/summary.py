@@ -29,10 +29,12 @@ from lambdapath.results.records import Fit, GridIndex, Validation
 from lambdapath.results.term_effects import Shape
 from lambdapath.selection.metrics import Metric
 from lambdapath.selection.rules import RULES
+from lambdapath.selection.search import EMPTY_MARGIN
 
 SHOWN_POINTS = 6
 SCORE_DIGITS = 5  # The two rules' scores are often close, so they get an extra digit.
 BALANCE_TOL = 0.01  # A fitted total within this share of the observed one goes unremarked.
+NOTABLE_STOPS = [reason.value for reason in (StopReason.PAST_THE_BEST, StopReason.DIVERGED, StopReason.FOLD_DIVERGED)]
 TRY_SMALLER = "A smaller one might do better."
 HARMLESS_SD = (0.1, 10.0)  # If sd(y) is in this range, the units of y hardly change an elastic net.
 
@@ -117,6 +119,12 @@ class ModelSummary:
         return curve.mean.item(-1, 0) if curve.eligible[-1, 0] else np.nan, is_empty
 
     @property
+    def _starts_empty(self) -> bool:
+        """Whether the first λ stands for the empty model. Under a concave penalty, the folds need a margin for that."""
+        fit = self.fit
+        return self._is_empty(0) and (fit.penalty._is_convex or fit.lambdas[0] >= EMPTY_MARGIN * fit.lambda_max)
+
+    @property
     def has_no_clear_gain(self) -> bool:
         """Whether the path starts empty, and no λ beat that by more than one standard error."""
         if self.validation is None or not self._starts_empty or self._is_empty(-1):
@@ -156,7 +164,7 @@ class ModelSummary:
             return before, _path_table(fit), [f"Stopped: {fit.stop_reason}.", *after]
         default = f"Unless told otherwise, methods use lambda_{self.validation.rule}."
         before.append(describe_folds(self))
-        if fit.stop_reason == StopReason.PAST_THE_BEST.value:
+        if fit.stop_reason in NOTABLE_STOPS:
             before.append(f"{fit.stop_reason[0].upper()}{fit.stop_reason[1:]}.")
         at_end = [f"The best λ is the smallest of those given. {TRY_SMALLER}"] if self.is_best_at_end else []
         if fit.balance is not None:

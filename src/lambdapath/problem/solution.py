@@ -33,8 +33,8 @@ class StopReason(Enum):
     SATURATED = "the penalized columns explain 99.9% of the deviance left to them"
     MAX_FEATURES = "the next λ has more than max_features={max_features} nonzero coefficients"
     DIVERGED = (
-        "the next λ has no finite fit, since coefficients that are too large to be penalized separate the rows; "
-        "an l1_ratio below 1 keeps them finite"
+        "the next λ has no finite fit, since coefficients that are too large to be penalized separate the rows "
+        "(an l1_ratio below 1 keeps them finite, and the lasso may well predict better)"
     )
     FOLD_DIVERGED = "in a fold, " + DIVERGED
     PAST_THE_BEST = "the search stopped early, since its last five λ each scored clearly worse than the best"

@@ -158,7 +158,7 @@ class _GroupObjective:
         for length in lengths:
             trial = beta + length * step
             turns = (penalty.per_group(trial * beta) <= 0) & (step != 0) & ~penalty.smooth
-            value = length * (slope + length * curvature / 2) + self.weight * penalty.value(trial, self.lam)
+            value = float(length * (slope + length * curvature / 2)) + self.weight * penalty.value(trial, self.lam)
             if turns.any() or (penalty.clip(trial) != trial).any() or not value < least:
                 break
             best, least = trial, value
