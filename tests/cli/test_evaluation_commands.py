@@ -154,10 +154,10 @@ def test_forward_folds_read_dates_and_keep_a_numeric_time_unless_it_is_dropped(r
 
 def test_by_takes_any_column_even_a_dropped_one(run, policies):
     policies.assign(month=np.arange(600) % 12 + 1).to_csv("data.csv", index=False)
-    fit = f"data.csv {RATES} {QUICK} --drop month --by month,area --json"
+    fit = f"data.csv {RATES} {QUICK} --drop month --by month,area,month:area --json"
     tested = printed(run(f"cv {fit} --test data.csv --model m.json"))["test"]["by"]
     assert [line["level"] for line in tested[:12]] == [str(month) for month in range(1, 13)]
-    assert printed(run("evaluate m.json data.csv --by month,area --json"))["by"] == tested
+    assert printed(run("evaluate m.json data.csv --by month,area,month:area --json"))["by"] == tested
     nested = printed(run(f"assess {fit} --outer 2 --report r.html"))["by"]
     np.testing.assert_allclose([line["observed"] for line in nested], [line["observed"] for line in tested])
     assert "By month" in Path("r.html").read_text("utf-8")

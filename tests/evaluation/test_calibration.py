@@ -95,6 +95,17 @@ def test_an_array_s_columns_go_by_position(store):
     close(found["observed"], NEW.groupby("w")["size"].mean(), 1e-12)
 
 
+def test_two_variables_can_be_crossed():
+    path = fitted("size")
+    found = path.evaluate(NEW, by=["town:w", ("a", "ill")]).by.set_index("variable")
+    close(found.loc["town:w", "observed"], NEW.groupby(["town", "w"])["size"].mean(), 1e-12)
+    assert found.loc["town:w", "level"].iloc[1] == "x & 2"
+    assert len(found.loc["a:ill"]) == 8
+    assert len(path.evaluate(NEW.assign(**{"town:w": NEW["ill"]}), by="town:w").by) == 2
+    with pytest.raises(ValueError, match="no column 'towm'"):
+        path.evaluate(NEW, by="w:towm")
+
+
 def test_several_outputs_have_rows_of_their_own():
     found = fitted("kind", family="multinomial").evaluate(NEW, by="town")
     shares = found.by.pivot(index="level", columns="output", values="observed")
@@ -168,8 +179,11 @@ def test_survival_scores_and_levels():
     close(found.auc["null"], [0.5, 0.5], 1e-12)
     for line in found.by.itertuples():
         town = NEW[NEW["town"] == line.level]
-        steps, survival = kaplan_meier_estimator(town["event"], town["time"])
-        assert line.observed == pytest.approx(1 - survival[steps <= line.time][-1])
+        steps, survival, (low, _) = kaplan_meier_estimator(town["event"], town["time"], conf_type="log-log")
+        survival, low = survival[steps <= line.time][-1], low[steps <= line.time][-1]
+        assert line.observed == pytest.approx(1 - survival)
+        greenwood = np.log(np.log(low) / np.log(survival)) / 1.959964 * -survival * np.log(survival)
+        assert line.se == pytest.approx(greenwood)
         assert line.predicted == pytest.approx(1 - path.survival(town, times=[line.time]).mean())
     # On its training rows, a Cox model expects every event, and in each level if their effects are unpenalized.
     own = fitted(lam=0, **COX).evaluate(TRAIN, by="town")
@@ -212,12 +226,17 @@ def test_words_say_when_the_training_total_is_off_balance(tmp_path):
 
 
 def test_an_absent_column_is_named():
-    with pytest.raises(ValueError, match=r"no column 'monht', which by names\. Did you mean 'month'"):
+    with pytest.raises(ValueError, match=r"no column 'monht', which the argument by names\. Did you mean 'month'"):
         fitted("size").evaluate(NEW, by="monht")
-    with pytest.raises(ValueError, match="no column 'month', which by names"):
+    with pytest.raises(ValueError, match="no column 'month', which the argument by names"):
         lp.assess(TRAIN[[*X, "size"]], "size", by="month")
     with pytest.raises(ValueError, match=r"by\['short'\] has 3 rows"):
         fitted("size").evaluate(NEW, by={"short": [1, 2, 3]})
+
+
+def test_rows_without_an_outcome_are_not_sent_to_be_imputed():
+    with pytest.raises(ValueError, match="can be predicted, but not scored"):
+        fitted("size").evaluate(NEW.assign(size=np.nan))
 
 
 def test_no_legend_covers_a_panel():

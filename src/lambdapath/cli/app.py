@@ -40,6 +40,7 @@ from lambdapath.cli.predicting import (
     GammaFlag,
     ModelFile,
     as_trained,
+    by_columns,
     evaluate_file,
     load_model,
     predict,
@@ -118,10 +119,12 @@ def cv(
     """Fit a path, and choose λ by cross-validation."""
     at = read_rule(at, "at")
     for_genotypes = {"test_bfile": test_bfile, "test_covar": test_covar, "absent": absent}
-    for name, value in ({"by": by} | for_genotypes).items():
+    if by and test is None:
+        raise InputError(Argument("by"), " is for --test. To check the model on held-out folds, give it to assess.")
+    for name, value in for_genotypes.items():
         if value and test is None:
             raise InputError(Argument(name), " is for --test.")
-        if value and name in for_genotypes and not reading.bfile:
+        if value and not reading.bfile:
             raise InputError(Argument(name), " is for --bfile.")
     model_choice = {"at": at, "gamma": None, "unseen": outputs.unseen or "error"}
     model_choice["absent"] = choice(absent or "error", "absent", ABSENT_CHOICES)
@@ -136,7 +139,7 @@ def cv(
     # Open the test files first, so that a wrong file name does not waste a fit.
     test_source = open_source(test, test_reading, possible_names(columns.target)) if test else None
     if test_source:
-        test_source.require(split_names(by, test_source.names), Argument("by"), " names")
+        by_columns(by, test_source)
     test_genotypes = lp.read_plink(test_bfile) if test_bfile else None
 
     def run(X: Any, y: Any, **keywords: Any) -> lp.CrossValidation:

@@ -21,6 +21,7 @@ from lambdapath.cli.reading.source import GENOTYPES_PANEL, NA, on_lines
 from lambdapath.cli.training import DataPath, naming_file, raise_all
 from lambdapath.errors import Argument, InputError, Row
 from lambdapath.evaluation.assessment import null_model
+from lambdapath.evaluation.groupings import crossed_names
 from lambdapath.inputs.diagnostics import as_float, not_a_number
 from lambdapath.inputs.missing import MissingCodeError
 from lambdapath.inputs.people import People, id_columns
@@ -259,6 +260,13 @@ def resolve_at(result: Any, at: str | None) -> Any:
     )
 
 
+def by_columns(by: list[str] | None, source: DataFile) -> list[str]:
+    """Return the columns that `--by` names or crosses, which the file must have."""
+    columns = [part for name in split_names(by, source.names) for part in crossed_names(name, source.names)]
+    source.require(columns, Argument("by"), " names")
+    return columns
+
+
 def evaluate_file(
     result: Any,
     data: str,
@@ -285,11 +293,10 @@ def evaluate_file(
     identifiers = [subjects.strip()] if subjects else []
     source = open_source(data, reading, [*kinds, *weights, *identifiers, *possible_names(by)])
     by = split_names(by, source.names)
-    source.require(by, Argument("by"), " names")
     source.require(list(kinds), "the model needs")
     source.require(identifiers, Argument("subjects"), " names")
     factors = {factor.name for factor in schema.factors.values()}
-    checked = {name: ColumnKind.LABELS if name in factors else ColumnKind.TARGET for name in by}
+    checked = {name: ColumnKind.LABELS if name in factors else ColumnKind.TARGET for name in by_columns(by, source)}
     kinds = checked | dict.fromkeys(identifiers, ColumnKind.LABELS) | job.id_kinds(source) | kinds
     table, errors = source.table(kinds | {name: ColumnKind.NUMBERS for name in weights if name in source.names})
     if errors:

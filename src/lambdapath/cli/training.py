@@ -27,6 +27,7 @@ from lambdapath.cli.reading.recoding import (
 )
 from lambdapath.cli.reading.source import NA, VALUE_OPTIONS
 from lambdapath.errors import Argument, InputError, InputErrorGroup, MessagePart, Use
+from lambdapath.evaluation.groupings import crossed_names
 from lambdapath.families import Binomial, Cox, Family, FineGray, Gaussian, Multinomial, Ordinal
 from lambdapath.inputs.diagnostics import check_factor
 from lambdapath.inputs.genotypes import read_plink
@@ -108,6 +109,9 @@ def train(
         family = options.family(Binomial.name if has_one_column else Cox.name)
     keywords = options.keywords(source.names) | columns.keywords(source.names)
     named = columns.named(source.names) | options.named(source.names)
+    named["by"] = {
+        part: kind for name, kind in named.get("by", {}).items() for part in crossed_names(name, source.names)
+    }
     named["y"] = dict.fromkeys(target, _kind_of_target(family, target[:1] if separately else target))
     labels = source.value_labels
     for flag in USE_CODES & named.keys():
@@ -167,7 +171,10 @@ def train(
         if time in left_out:
             changes["forward"] = table[time]
         if "by" in keywords:
-            changes["by"] = {name: table[name] if name in left_out else name for name in keywords["by"]}
+            changes["by"] = {
+                name: tuple(table[part] if part in left_out else part for part in crossed_names(name, source.names))
+                for name in keywords["by"]
+            }
         predictors = [
             name
             for name in kept.columns.tolist()

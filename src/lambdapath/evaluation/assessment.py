@@ -43,7 +43,6 @@ if TYPE_CHECKING:
 
 CALIBRATION_BINS = 10
 RISK_GROUPS = 4
-ERROR_TIMES = 15  # A survival curve's errors are computed at this many times, and interpolated between them.
 MAX_CURVE_POINTS = 500  # A figure cannot show more points than this.
 
 
@@ -236,7 +235,7 @@ def collect_assessment(
     rule: str | None,
     choices: "pd.DataFrame",
     predictions: Array,
-    by: dict[str, ByColumn],
+    by: dict[str, list[ByColumn]],
     is_forward: bool = False,
 ) -> AssessmentRecord:
     """Pool the scores of the held-out `parts`.
@@ -283,7 +282,7 @@ def collect_assessment(
         observed=np.concatenate([part.observed for part in parts]),
         predicted=np.concatenate([part.predicted[0] for part in parts]),
         risks=risks,
-        groupings={name: group_rows(column, rows, outcome.weights) for name, column in by.items()},
+        groupings={name: group_rows(columns, rows, outcome.weights) for name, columns in by.items()},
         labels=fit.prediction_labels,
     )
 
@@ -395,15 +394,11 @@ def ranking_curves(
 def curves_by_risk(outcome: Outcome, eta: Floats, name: str) -> "pd.DataFrame":
     """Return the "survival" or "incidence" in each quartile of predicted hazard, lowest first, with standard errors."""
     groups = quantile_bins(eta, outcome.weights, RISK_GROUPS)
-    marked = np.unique(np.quantile(outcome.y[:, 1], np.linspace(0, 1, ERROR_TIMES)))
-    errors = np.array([compare_risks(groups, outcome, np.zeros(len(eta)), time).se for time in marked])
     tables = []
-    for k, se in enumerate(errors.T):
-        times, incidence = aalen_johansen(outcome.y[groups == k], outcome.weights[groups == k])
-        kept, known = _thinned(len(times)), ~np.isnan(se)
-        between = np.interp(times[kept], np.append(0, marked[known]), np.append(0, se[known]))
-        curve = incidence if name == "incidence" else 1 - incidence
-        tables.append({"time": times[kept], name: curve[kept], "se": between})
+    for members in (groups == k for k in range(groups.max() + 1)):
+        times, incidence, se = aalen_johansen(outcome.y[members], outcome.weights[members])
+        kept, curve = _thinned(len(times)), incidence if name == "incidence" else 1 - incidence
+        tables.append({"time": times[kept], name: curve[kept], "se": se[kept]})
     return _stacked(tables, "group", list(range(len(tables))))
 
 

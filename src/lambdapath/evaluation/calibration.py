@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lambdapath._support.types import Floats, Ints
-from lambdapath.evaluation.censoring import censoring_weights
+from lambdapath.evaluation.censoring import aalen_johansen, censoring_weights
 from lambdapath.families import Family, Outcome
-from lambdapath.families.cox import COMPETING
+from lambdapath.families.cox import COMPETING, TIE_SHARE
 from lambdapath.families.robust import weighted_quantiles
 from lambdapath.selection.folds import rows_by_code
 
@@ -35,8 +35,7 @@ def compare_means(family: Family, codes: Ints, weights: Floats, observed: Floats
     """Compare one output's outcomes and predictions in each group. No group may be empty."""
     weight = np.bincount(codes, weights).astype(float)
     of_observed, of_predicted = (np.bincount(codes, weights * values) / weight for values in (observed, predicted))
-    is_chance, is_count = family._is_classifier, family.log_link or family._predicts_survival
-    se = _standard_errors(codes, weights, observed, predicted, is_chance, is_count)
+    se = _standard_errors(family, codes, weights, observed, predicted)
     return Comparison(weight, of_observed, of_predicted, se)
 
 
@@ -80,27 +79,21 @@ def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> C
         line[2] = predicted = entered @ risk[rows] / total
         reached = survived[outcome.y[rows, COMPETING:].sum(axis=1) == 0].any()
         if (accounted := failed.sum() + survived.sum()) > total or np.isclose(accounted, total) or reached:
-            weights = (failed + survived)[(known := failed + survived > 0)]
-            one_group, expected = np.zeros(len(weights), np.int64), np.full(len(weights), predicted)
             line[1] = min(failed.sum() / total, 1.0)
-            line[3] = _standard_errors(one_group, weights, failed[known] / weights, expected, True, False, 1.0)[0]
+            times, _, errors = aalen_johansen(outcome.y[rows], outcome.weights[rows])
+            line[3] = errors[times.searchsorted(time + TIE_SHARE * times[-1], "right") - 1]
+            if min(np.count_nonzero(failed), np.count_nonzero(entered) - np.count_nonzero(failed)) < MIN_INFORMATIVE:
+                line[3] = max(line[3], np.sqrt(predicted * (1 - predicted) * (entered @ entered)) / total)
     return Comparison(*lines.T)
 
 
-def _standard_errors(
-    codes: Ints,
-    weights: Floats,
-    observed: Floats,
-    predicted: Floats,
-    is_chance: bool,
-    is_count: bool,
-    dispersion: float | None = None,
-) -> Floats:
+def _standard_errors(family: Family, codes: Ints, weights: Floats, observed: Floats, predicted: Floats) -> Floats:
     """Return the sandwich standard error of each group's mean residual, taking the rows as independent.
 
     That is far too small in a group with hardly any rows or events. There it is raised to what the predictions imply,
-    with a variance like the binomial's or the Poisson's, whose scale comes from all the rows unless it is given.
+    with a variance like the binomial's or the Poisson's, whose scale comes from all the rows.
     """
+    is_chance, is_count = family._is_classifier, family.log_link or family._predicts_survival
     residuals = observed - predicted
     weight, size = np.bincount(codes, weights), np.bincount(codes)
     centred = residuals - (np.bincount(codes, weights * residuals) / weight)[codes]
@@ -109,11 +102,8 @@ def _standard_errors(
     variance = predicted if is_count else np.ones(len(codes))
     if is_chance:
         informative, variance = np.minimum(informative, np.bincount(codes, observed < 1)), predicted * (1 - predicted)
-    if dispersion is None:
-        implied = np.bincount(codes, weights * variance).astype(float)
-        implied *= np.square(weights * residuals).sum() / (implied.sum() or np.inf)
-    else:
-        implied = dispersion * np.bincount(codes, weights**2 * variance)
+    implied = np.bincount(codes, weights * variance).astype(float)
+    implied *= np.square(weights * residuals).sum() / (implied.sum() or np.inf)
     return np.sqrt(np.where(informative < MIN_INFORMATIVE, np.maximum(squares, implied), squares)) / weight
 
 

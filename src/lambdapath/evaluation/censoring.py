@@ -17,6 +17,8 @@ from lambdapath.families.cox import COMPETING, EVENT, FROM_THE_START, TIE_SHARE,
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.selection.metrics import tied_sums
 
+EMPTY_SHARE = 1e-9  # Less than this share of a risk set is what rounding leaves of it.
+
 
 class CensoringWeights(NamedTuple):
     """The IPCW weights, each with shape (rows, times).
@@ -123,16 +125,27 @@ def auc_by_time(ipcw: CensoringWeights, risks: Floats, weights: Floats) -> Float
     return areas
 
 
-def aalen_johansen(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return the distinct times, and the event's cumulative incidence at each (Aalen and Johansen, 1978).
+def aalen_johansen(y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the distinct times, the event's cumulative incidence at each (Aalen and Johansen, 1978), and its error.
 
-    Without competing events, it is 1 minus the survival estimate of Kaplan and Meier (1958).
+    Without competing events, it is 1 minus the survival estimate of Kaplan and Meier (1958), and the delta method's
+    standard error is Greenwood's. Unequal weights count as the equal ones that give a mean the same precision.
     """
     timeline, _, stop, at_risk = _timeline(y, weights)
     died, ended = (np.bincount(stop, weights * kind, len(timeline)) for kind in (y[:, EVENT], y[:, EVENT:].any(axis=1)))
     at_risk = np.maximum(at_risk, np.maximum(ended, np.finfo(float).tiny))
     event_free = np.append(1.0, np.cumprod(1 - ended / at_risk)[:-1])
-    return np.maximum(timeline, 0), np.cumsum(event_free * died / at_risk).clip(max=1)
+    steps = event_free * died / at_risk
+    incidence = steps.cumsum().clip(max=1)
+
+    staying = at_risk - ended
+    greenwood = ended / at_risk / np.where(staying > EMPTY_SHARE * at_risk, staying, np.inf)
+    crossed = steps / at_risk
+    # These are the sums over earlier times of greenwood × (F(t) − F)² and of crossed × (F(t) − F), expanded in F(t).
+    later = incidence**2 * greenwood.cumsum() - 2 * incidence * np.cumsum(greenwood * incidence)
+    later += np.cumsum(greenwood * incidence**2) - 2 * (incidence * crossed.cumsum() - np.cumsum(crossed * incidence))
+    variance = later + np.cumsum(crossed * (event_free - steps))
+    return np.maximum(timeline, 0), incidence, np.sqrt(variance.clip(0) * (weights @ weights) / weights.sum())
 
 
 def _timeline(y: Floats, weights: Floats) -> tuple[Floats, Any, Any, Floats]:

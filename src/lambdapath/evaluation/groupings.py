@@ -3,7 +3,7 @@
 import calendar
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import ROUND_FLOOR, Decimal
@@ -27,7 +27,7 @@ from lambdapath.inputs.tables import as_table
 from lambdapath.inputs.times import is_quantity, read_row_times
 from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value, round_trip_digits
 
-N_BANDS = 10
+N_BANDS, N_CROSSED_BANDS = 10, 4
 MAX_EDGE_SHIFT = 0.2  # Rounding moves a band's edge by at most this share of the width of the bands beside it.
 _NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
 CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
@@ -48,39 +48,53 @@ class Grouping(NamedTuple):
     is_ordered: bool
 
 
-def read_by(by: Any, X: Any, covariates: Any, schema: Schema, n_rows: int) -> dict[str, ByColumn]:
-    """Read the columns that `by` names or holds. They may have missing values, and need not be predictors."""
+def read_by(by: Any, X: Any, covariates: Any, schema: Schema, n_rows: int) -> dict[str, list[ByColumn]]:
+    """Read the columns that `by` names or holds: one for each of its variables, or the two that it crosses."""
     wanted = _wanted_columns(by, schema, n_rows)
-    if not wanted:
-        return {}
-    roles = {f"by[{name!r}]": value for name, value in wanted.items()}
-    sources = open_new(X, covariates, roles, schema, np.empty(0, np.int64))
+    if any(isinstance(value, str) and ":" in value for value in wanted.values()):
+        names = {
+            *schema.positions,
+            *(name for table in filter(None, map(as_table, (X, covariates))) for name in table.names),
+        }
+        wanted |= {key: tuple(crossed_names(value, names)) for key, value in wanted.items() if isinstance(value, str)}
+    parts = {key: value if isinstance(value, tuple) and len(value) <= 2 else (value,) for key, value in wanted.items()}
+    named = {key: [(part if isinstance(part, str) else key, part) for part in values] for key, values in parts.items()}
+    return {key: [_read_column(*part, X, covariates, schema) for part in pairs] for key, pairs in named.items()}
+
+
+def crossed_names(name: str, columns: Collection[str]) -> list[str]:
+    """Return the two columns that a name such as "age:sex" crosses, or else the name alone."""
+    cuts = ([name[:k].strip(), name[k + 1 :].strip()] for k, letter in enumerate(name) if letter == ":")
+    return (
+        [name] if name in columns else max(cuts, key=lambda cut: sum(part in columns for part in cut), default=[name])
+    )
+
+
+def _read_column(name: str, given: Any, X: Any, covariates: Any, schema: Schema) -> ByColumn:
+    """Read one column from its name or its values. It may have missing values, and need not be a predictor."""
+    role = f"by[{name!r}]"
+    sources = open_new(X, covariates, {role: given}, schema, np.empty(0, np.int64))
     tables = sources.named_tables()
-    for role, name in roles.items():
-        if not isinstance(name, str) or (tables and name in tables):
-            continue
-        if name in schema.positions and as_table(sources.given) is None and not isinstance(X, Genotypes):
-            roles[role] = _array_column(X, schema.positions[name] - len(schema.covariates))
+    if isinstance(given, str) and not (tables and given in tables):
+        if given in schema.positions and as_table(sources.given) is None and not isinstance(X, Genotypes):
+            given = _array_column(X, schema.positions[given] - len(schema.covariates))
         elif tables:
-            tables.find(name, Argument("by"), " names")
+            tables.find(given, "the argument ", Argument("by"), " names")
         else:
-            raise InputError(Argument("by"), f" names {name!r}, which is not a column of X. Give a dict of values.")
-    read = sources.dataset(roles, tables)
-    columns = {}
-    for name, role in zip(wanted, roles, strict=True):
-        values, order = read.per_row[role], read.orders[role]
-        if tables and isinstance(roles[role], str) and values.dtype.kind == "M":
-            values = tables.holding(roles[role]).local_times(roles[role])
-        if people := sources.people:
-            places = np.zeros(people.n_genotyped, np.int64)  # The people who were not matched are not scored.
-            places[people.in_genotypes] = np.arange(len(values))
-            values = values[places]
-        if factor := schema.factors.get(schema.positions.get(name, -1)):
-            levels = [level for level in factor.level_positions if level != MISSING_LEVEL]
-            is_declared = factor.ranked or levels != sorted(levels)
-            order = order or CategoryOrder(tuple(levels) if is_declared else (), factor.ranked)
-        columns[name] = ByColumn(values, order)
-    return columns
+            raise InputError(Argument("by"), f" names {given!r}, which is not a column of X. Give a dict of values.")
+    read = sources.dataset({role: given}, tables)
+    values, order = read.per_row[role], read.orders[role]
+    if tables and isinstance(given, str) and values.dtype.kind == "M":
+        values = tables.holding(given).local_times(given)
+    if people := sources.people:
+        places = np.zeros(people.n_genotyped, np.int64)  # The people who were not matched are not scored.
+        places[people.in_genotypes] = np.arange(len(values))
+        values = values[places]
+    if factor := schema.factors.get(schema.positions.get(name, -1)):
+        levels = [level for level in factor.level_positions if level != MISSING_LEVEL]
+        is_declared = factor.ranked or levels != sorted(levels)
+        order = order or CategoryOrder(tuple(levels) if is_declared else (), factor.ranked)
+    return ByColumn(values, order)
 
 
 def _wanted_columns(by: Any, schema: Schema, n_rows: int) -> dict[str, Any]:
@@ -93,14 +107,26 @@ def _wanted_columns(by: Any, schema: Schema, n_rows: int) -> dict[str, Any]:
         return {name: column.to_native() for name, column in zip(table.names, table.frame.iter_columns(), strict=True)}
     if getattr(by, "shape", None) == (n_rows,):
         return {str(getattr(by, "name", None) or "by"): by}
-    return {name: name for name in map(schema.key, by if np.iterable(by) and not isinstance(by, str) else [by])}
+    items = by if np.iterable(by) and not isinstance(by, str) else [by]
+    names = [":".join(map(schema.key, item)) if isinstance(item, tuple | list) else schema.key(item) for item in items]
+    return {name: name for name in names}
 
 
 def _array_column(X: Any, j: int) -> Array:
     return sp.csr_array(X)[:, [j]].toarray()[:, 0] if sp.issparse(X) else as_array(X, "X")[:, j]
 
 
-def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
+def group_rows(columns: list[ByColumn], rows: Ints, weights: Floats) -> Grouping:
+    """Group these rows by one column, or by each combination of the levels of two that occurs."""
+    if len(columns) == 1:
+        return _levels(columns[0], rows, weights, N_BANDS)
+    first, second = (_levels(column, rows, weights, N_CROSSED_BANDS) for column in columns)
+    cells, codes = np.unique(first.codes * len(second.labels) + second.codes, return_inverse=True)
+    pairs = zip(*np.divmod(cells, len(second.labels)), strict=True)
+    return Grouping(codes, [f"{first.labels[i]} & {second.labels[j]}" for i, j in pairs], False)
+
+
+def _levels(column: ByColumn, rows: Ints, weights: Floats, n_bands: int) -> Grouping:
     """Group these rows by their level. Numbers and dates with many values go into bands of about equal weight."""
     import pandas as pd
 
@@ -116,7 +142,7 @@ def group_rows(column: ByColumn, rows: Ints, weights: Floats) -> Grouping:
         position = {label: k for k, label in enumerate(labels)}
         found = np.array([*(position.get(label, MISSING) for label in read.labels), MISSING])[read.codes]
     else:
-        found, labels = _bands(scale[found], weights[known])
+        found, labels = _bands(scale[found], weights[known], n_bands)
     codes = np.full(len(rows), MISSING)
     codes[known] = found
     if (codes == MISSING).any():
@@ -145,13 +171,13 @@ def _on_a_scale(distinct: Array) -> Array | None:
     return None
 
 
-def _bands(values: Array, weights: Floats) -> tuple[Ints, list[str]]:
+def _bands(values: Array, weights: Floats, count: int) -> tuple[Ints, list[str]]:
     """Give each of a few values its own level, or else make bands.
 
     A band of whole numbers or dates is named by its lowest and highest value. Other bands get round edges.
     """
     distinct, ranks = np.unique(values, return_inverse=True)
-    codes = ranks if len(distinct) <= FEW_LABELS else quantile_bins(ranks, weights, N_BANDS)
+    codes = ranks if len(distinct) <= FEW_LABELS else quantile_bins(ranks, weights, count)
     band_of = np.zeros(len(distinct), np.int64)
     band_of[ranks] = codes
     firsts = np.flatnonzero(np.diff(band_of, prepend=-1))

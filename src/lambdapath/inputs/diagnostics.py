@@ -73,6 +73,8 @@ def date_error(name: str, example: object) -> InputError:
         f"Column {name!r} holds dates or times, such as {str(example)!r}. Turn it into numbers (such as days since a "
         "start) or into categories (such as the month), or leave it out: ",
         Use(drop=[name]),
+        ". To cross-validate a forecast, let it order the folds instead: ",
+        Use(forward=name),
         ".",
         column=name,
         cell=str(example),

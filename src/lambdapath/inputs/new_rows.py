@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lambdapath._support.types import Ints
-from lambdapath._support.vectors import format_list
+from lambdapath._support.vectors import format_list, missing_mask
 from lambdapath.designs import Matrix
 from lambdapath.errors import Argument, InputError, InputTypeError, PathWarning, Row, Use
 from lambdapath.inputs.arguments import choice
@@ -96,6 +96,11 @@ def _read(sources: Sources, given: dict[str, Any], schema: Schema, wanted: Ints,
     if not schema.imputes:  # A missing call is always imputed.
         missing = values.missing_by_column(schema, wanted[wanted < schema.n_codable]) | missing
     if missing and schema.missing == "error":
+        if dataset.missing_in_roles():  # These are never imputed.
+            advice = (
+                " Rows without a y can be predicted, but not scored." if y is not None and missing_mask(y).any() else ""
+            )
+            raise missing_values_error(missing, len(values), f"Fill them in, or leave those rows out.{advice}")
         raise missing_values_error(missing, len(values), "Fill them in, or fit with ", Use(missing="impute"), ".")
     usable = dataset.usable = ~incomplete_rows(missing, len(values))
     for position, codes in values.level_codes.items():

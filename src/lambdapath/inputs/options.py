@@ -289,7 +289,7 @@ class AssessOptions:
         None,
         check.unchecked,
         CliForm.COLUMNS,
-        "Compare observed with predicted in each level or band of these columns.",
+        "Compare observed with predicted in the levels of these columns, or of pairs a:b.",
     )
 
 

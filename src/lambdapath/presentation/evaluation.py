@@ -110,7 +110,7 @@ def compared_quantity(record: "AssessmentRecord") -> str:
         return "chance"
     if level := record.family._quantile_level:
         return f"{level:g} quantile"
-    return "rate" if record.per_exposure else "mean"
+    return "mean per unit of exposure" if record.per_exposure else "mean"
 
 
 def shown_levels(table: "pd.DataFrame") -> "pd.DataFrame":
@@ -121,10 +121,11 @@ def shown_levels(table: "pd.DataFrame") -> "pd.DataFrame":
 
 def _by_summary(record: "AssessmentRecord") -> Summary:
     keys = record.by.columns.intersection(["output", "time"]).tolist()
-    rows = [["", *keys, "weight", "observed", "predicted", "se", ""]]
+    total = "exposure" if record.per_exposure else "rows" if (record.outcome.weights == 1).all() else "weight"
+    rows = [["", *keys, total, "observed", "predicted", "se", ""]]
     notes = [
         f"* marks a difference of over {NOTABLE_ERRORS} standard errors, as about one level in 20 has by chance. The "
-        f"errors take the rows as independent{', which those close in time seldom are' if record.is_forward else ''}."
+        "errors take the rows as independent, which those close in time or from one subject seldom are."
     ]
     family = record.family
     if not (family._predicts_mean or family._quantile_level or family._predicts_survival):

@@ -307,6 +307,8 @@ def describe_folds(summary: ModelSummary) -> str:
     if "forward" in (roles := summary.fit.schema.roles):
         order = f"By {role_name(summary.fit, 'forward') if roles['forward'] else 'time'}, "
         text += f" {order}{'those are the latest rows' if holdout else 'each was predicted from earlier rows only'}."
+        if roles["forward"] and roles["forward"][0] not in summary.fit.schema.positions:
+            text += " The date is no predictor."
     if len(validation.curves) > 1:
         l1_ratios = ", ".join(f"{curve.l1_ratio:g}" for curve in validation.curves)
         text += f" l1_ratio={validation.best.l1_ratio:g} was the best of {l1_ratios}."
