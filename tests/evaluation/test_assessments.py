@@ -161,8 +161,10 @@ def test_each_outer_fold_is_a_separate_search(kind):
     found = lp.assess(X, y, outer=outer, **options)
     scores = np.array(assert_matches_separate_searches(X, y, found, outer, "min", **options))
     is_mean = found.scores.index != "observed_over_predicted"
-    np.testing.assert_allclose(found.scores[["score", "null"]][is_mean], scores.mean(axis=0)[is_mean], 1e-5, 1e-7)
-    np.testing.assert_allclose(found.scores["se"], scores[:, :, 0].std(axis=0, ddof=1) / 3**0.5, 1e-4, 1e-7)
+    model, null = pd.DataFrame(scores[:, :, 0]), pd.DataFrame(scores[:, :, 1])  # An empty model has no slope.
+    means = np.column_stack([model.mean().where(model.count() > 1), null.mean()])
+    np.testing.assert_allclose(found.scores[["score", "null"]][is_mean], means[is_mean], 1e-5, 1e-7)
+    np.testing.assert_allclose(found.scores["se"], model.sem(), 1e-4, 1e-7)
     assert len(pickle.loads(pickle.dumps(found)).plot().axes) == (
         1 if kind in SURVIVAL else 2 + ("auc" in found.scores.index)
     )
