@@ -63,6 +63,7 @@ if TYPE_CHECKING:
 _NO_PATH = dict.fromkeys(["init", "trace"], "it keeps no path")
 NOT_FOR_STABILITY = _NO_PATH | {
     "max_features": "the bound on false selections settles how many variables a half keeps",
+    "penalty": "it counts the variables or whole groups that enter a lasso's path first",
     "relax": "a refit does not change which variables enter",
 }
 NOT_FOR_INFER = (
@@ -249,7 +250,6 @@ def stability(
     seed: int | None = 0,
     family: FamilyLike = "gaussian",
     l1_ratio: float = 1.0,
-    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -300,7 +300,7 @@ def stability(
         A label for each row, such as its subject. Rows that share a label go to the same half.
     seed : int or None, default 0
         The seed of the splits. None gives new splits on each run.
-    family, l1_ratio, penalty, standardize, scale_y, standardize_y, intercept
+    family, l1_ratio, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio
         The grid of λ, as for `fit_path`.

@@ -59,6 +59,7 @@ if TYPE_CHECKING:
 
 NOT_FOR_COMPARE_STARTS = {
     "warm_start": "it tries both kinds of start",
+    "penalty": "it compares starts for the lasso, the group lasso and the elastic net",
     "relax": "it times only the penalized fits",
     "trace": "keeping the iterates would distort the times",
 }
@@ -590,7 +591,6 @@ def compare_starts(
     *,
     family: FamilyLike = "gaussian",
     l1_ratio: float = 1.0,
-    penalty: PenaltyLike = "l1",
     standardize: Standardize = True,
     scale_y: bool | None = None,
     standardize_y: bool = True,
@@ -633,7 +633,7 @@ def compare_starts(
         The predictors, as for `fit_path`.
     y : array_like, str or tuple of str
         The response, as for `fit_path`.
-    family, l1_ratio, penalty, standardize, scale_y, standardize_y, intercept
+    family, l1_ratio, standardize, scale_y, standardize_y, intercept
         The objective, as for `fit_path`.
     lambdas, n_lambdas, lambda_min_ratio, max_features
         The grid of λ, as for `fit_path`.

@@ -30,10 +30,9 @@ N_RUNNERS_UP, RUNNER_UP_SHARE = 24, 0.5  # The Hessian takes in this many early,
 MIN_BATCH_LENGTH, MAX_BATCH_LENGTH = 4, 2 * BATCH_LENGTH  # A batch is halved if it fails its check, and else doubled.
 
 SLOW_RATIO = 0.3  # An iteration that leaves more than this share of the violation calls for a new Hessian.
-APPROXIMATE_ITERATIONS = 12  # After this many iterations in one stage, every new Hessian is exact.
 SHORTER_STEPS = 0.45 ** np.arange(1, 9)  # These shares of a step are tried if it raises the objective.
-# If they all do, the Hessian is multiplied by this, up to the limit. A damped step descends even near a saddle.
-DAMPING_FACTOR, MAX_DAMPING = 4, 1e12
+# The Hessian is then multiplied by 1 + a damping, which acts as a trust region near a saddle.
+MIN_DAMPING, MAX_DAMPING, DAMPING_RISE, DAMPING_FALL = 0.02, 1e12, 5, 3
 
 # These are for the test of divergence. It is made after each batch, and after any λ that takes this many iterations.
 SUSPECT_ITERATIONS = 10
@@ -69,11 +68,11 @@ class ConcavePath:
         self.null, self.loss = null, null.loss
         self.certificate, self.penalty = certificate, certificate.penalty
         self.tol, self.max_iter = tol, max_iter
-        self._model = ConcaveModel(self.loss, certificate)
         self._null_hessian = HessianCache.exactly_at(self.loss, null.intercept_only)
 
     def follow(self, lambdas: Floats, start: Points, within_horizon: Callable[[Floats], Floats]) -> Iterator[Points]:
         """Yield the points at these closely spaced λ. `start` is a stationary point on all coordinates."""
+        self._model = ConcaveModel(self.loss, self.certificate, start)
         screener = None
         if is_worth_screening(self.loss):
             screener = Screener(self.loss, self.penalty, self.certificate, self.null.rms)
@@ -85,7 +84,7 @@ class ConcavePath:
             first = latest.points
             if screener:
                 first = screener.start(latest, screener.likely_at(latest, batch.item(-1), missed), exact=True)
-            stages, ends = self._run_stages(first[:1], batch)
+            stages, ends, hessian_points = self._run_stages(first[:1], batch)
             resume = len(stages) - 1
             if screener:
                 bound, outside, violators = screener.check_outside(stages, self.tol)
@@ -93,8 +92,8 @@ class ConcavePath:
                 if len(failed := np.flatnonzero(outside > self.tol)):
                     resume = int(failed[0])
                     ends = ends[ends < resume]
-                    if not self.loss.quadratic:  # The last Hessian is from a point that is no longer on the path.
-                        self._model = ConcaveModel(self.loss, self.certificate)
+                    if hessian_points[resume] is not self._model.hessian_point:
+                        self._model = ConcaveModel(self.loss, self.certificate, hessian_points[resume])
                 missed = violators if resume else np.union1d(missed, violators)
                 length = max(length // 2, MIN_BATCH_LENGTH) if len(failed) else min(2 * length, MAX_BATCH_LENGTH)
                 # The last stage is no longer on the path if a check failed, but it still shows which columns may enter.
@@ -105,12 +104,16 @@ class ConcavePath:
                 yield from self._while_finite(stages.select(ends))
             lambdas = lambdas[len(ends) :]
 
-    def _run_stages(self, point: Points, lambdas: Floats) -> tuple[Points, Ints]:
-        """Solve each λ on the point's coordinates. Return every stage's point, and the positions of each λ's last."""
+    def _run_stages(self, point: Points, lambdas: Floats) -> tuple[Points, Ints, list[Points]]:
+        """Solve each λ on the point's coordinates.
+
+        Return the point that each stage starts from, the positions of those that are solutions, and the point at which
+        each stage's first Hessian was taken.
+        """
         coordinates = point.coordinates
         certificate = self.certificate.take(coordinates)
         stages: list[Points] = []
-        ends = []
+        ends, hessian_points = [], []
         for lam in lambdas.tolist():
             iterations, has_stalled = 0, False
             while True:
@@ -120,6 +123,7 @@ class ConcavePath:
                 point.lambdas, point.iterations = lam, iterations
                 violations = point.assess(certificate)
                 stages.append(point)
+                hessian_points.append(self._model.hessian_point)
                 if point.kkt.item(0) <= self.tol or iterations >= self.max_iter or has_stalled:
                     break
                 rows = self._admit(point, violations, certificate)
@@ -135,7 +139,7 @@ class ConcavePath:
             self.loss.route.iterations += iterations
             if iterations >= SUSPECT_ITERATIONS and self._diverges(point):
                 break
-        return Points.join(stages), np.array(ends)
+        return Points.join(stages), np.array(ends), hessian_points
 
     def _admit(self, point: Points, violations: Floats, certificate: ConcaveCertificate) -> Ints:
         """Return the positions of the coefficients that may move in the next stage."""
@@ -158,22 +162,21 @@ class ConcavePath:
         certificate = self.certificate.take(point.coordinates)
         point.statistics = point.statistics.copy()
         point.assess(certificate)
-        damping = 1.0
+        damping = 0.0
         for iteration in range(1, max_iter + 1):
-            beta = model.minimize(point, self.tol, damping)
+            beta = model.minimize(point, self.tol, 1 + damping)
             is_full = (trial := self._best_improvement(point, beta, certificate)) is not None
+            damping = damping / DAMPING_FALL if is_full else max(damping * DAMPING_RISE, MIN_DAMPING)
             if not is_full:
                 trial = self._best_improvement(point, point.beta + (beta - point.beta) * SHORTER_STEPS, certificate)
-            if trial is None:
-                if (damping := damping * DAMPING_FACTOR) > MAX_DAMPING:
-                    break
-                model.refresh_hessian(point, exact=True)
-                continue
-            if trial.kkt[0] <= self.tol:
+            if trial and trial.kkt[0] <= self.tol:
                 return trial.beta, iteration, False
-            if not is_full or trial.kkt[0] > SLOW_RATIO * point.kkt[0]:
-                model.refresh_hessian(trial, exact=iteration > APPROXIMATE_ITERATIONS)
-            point, damping = trial, max(damping / DAMPING_FACTOR, 1)
+            if trial is None and damping > MAX_DAMPING:
+                break
+            is_slow = trial is None or not is_full or trial.kkt[0] > SLOW_RATIO * point.kkt[0]
+            point = trial or point
+            if is_slow and model.hessian_point is not point:
+                model.refresh_hessian(point)
         return point.beta, iteration, True
 
     def _best_improvement(self, point: Points, betas: Floats, certificate: ConcaveCertificate) -> Points | None:

@@ -30,16 +30,17 @@ STEP_LENGTHS = 2.0 ** np.arange(7)  # Failing that, these multiples of the last 
 class ConcaveModel:
     """Keeps one Hessian, and its factorization, while the coordinates that may move change from stage to stage."""
 
-    def __init__(self, loss: Loss, certificate: ConcaveCertificate) -> None:
+    def __init__(self, loss: Loss, certificate: ConcaveCertificate, point: Points) -> None:
+        """The first Hessian is taken at this point. All are exact, so that they do not depend on X's storage."""
         self.loss = loss
         self.certificate = certificate
-        self._hessian: HessianCache | None = None
+        self.hessian_point, self._hessian = point, HessianCache.exactly_at(loss, point)
         self._position = np.full(loss.size, -1)  # Each coordinate's position among the members.
         self._members: Ints = np.empty(0, np.int64)  # The Hessian's coordinates, in the order in which they came.
         self._state = native.ActiveSetState()
 
-    def refresh_hessian(self, point: Points, exact: bool) -> None:
-        self._hessian = HessianCache(self.loss, point.coordinates, point.beta[:, 0], point.loss.item(0), exact)
+    def refresh_hessian(self, point: Points) -> None:
+        self.hessian_point, self._hessian = point, HessianCache.exactly_at(self.loss, point)
         self._keep(point.coordinates)
         self.set_coordinates(point)
 
@@ -48,8 +49,6 @@ class ConcaveModel:
 
         If the Hessian must grow, it also takes in the `upcoming` coordinates, since a wide border costs little more.
         """
-        if self._hessian is None:
-            self._hessian = HessianCache(self.loss, point.coordinates, point.beta[:, 0], point.loss.item(0), False)
         coordinates = point.coordinates
         if self.certificate.penalty.grouped or len(self._members) > len(coordinates) + max(len(coordinates), MIN_IDLE):
             self._keep(coordinates)
@@ -104,13 +103,12 @@ class ConcaveModel:
             l1 = whole.l1.copy()
             l1[members] = objective.penalty.tangent(beta, lam).l1
             tangent = ElasticNet(**whole.fields(l1=l1))
-            assert self._hessian
             context = MethodContext(self.loss, members, tangent, certificate, self._hessian, lam, certificate)
             self.loss.route.methods["GramDescent"] += 1
             tolerances = np.maximum(models.tolerances, FORCING_SHARE * min(point.kkt.item(0), 1))
             convex = models._replace(starts=beta[:, None].copy(), tolerances=tolerances)
             end = GramDescent(context, None).minimize(convex)[:, 0]
-            if np.array_equal(end, beta):
+            if np.array_equal(end, beta) or not np.isfinite(end).all():
                 break
             beta = objective.hasten(beta, end)
             if not self.loss.quadratic and objective.loss_change(beta) < -loss_value:
