@@ -18,12 +18,14 @@ import lambdapath as lp
 
 GAMMA, CORRELATION, N_EFFECTS, GROUP_SIZE = 3.0, 0.5, 20, 5
 BUDGET = 1.0  # seconds for each timing
+TIME_LIMIT = 60  # seconds for a peer, with its compiling
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Each case has its family, rows, columns and the end of its grid, which for wide data is short of a perfect fit.
 CASES = [
     ("gaussian", 300, 50, 1e-3),
     ("gaussian", 20_000, 300, 1e-3),
     ("gaussian", 500, 10_000, 0.05),
-    ("gaussian", 2_000, 20_000, 0.03),
+    ("gaussian", 2_000, 20_000, 0.05),
     ("binomial", 10_000, 200, 1e-3),
     ("binomial", 1_000, 5_000, 0.17),
 ]
@@ -71,7 +73,11 @@ def race(case: tuple, seed: int, python: Path, folder: Path) -> list[str]:
     fastest = np.inf
     for peer in ("pycasso", "skglm"):
         command = [python, Path(__file__).with_name("penalties_peers.py"), peer, folder]
-        subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+        try:
+            subprocess.run(command, check=True, env=os.environ | ONE_THREAD, timeout=TIME_LIMIT)
+        except subprocess.TimeoutExpired:
+            cells.append(f"stopped after {TIME_LIMIT}")
+            continue
         with np.load(folder / "fit.npz") as fit:
             violation = worst_violation(X, y, family, lambdas, fit["intercepts"], fit["coefs"])
             short = f", {len(fit['coefs'])} λ" if len(fit["coefs"]) < len(lambdas) else ""

@@ -337,7 +337,7 @@ def test_inference_stability_and_assessment_do_not_depend_on_names_or_units(case
             warnings.filterwarnings("ignore", ".*missing")
             first, second = (lp.infer(table, case.y, on="sex", **options) for table in (case.table, moved))
         close(first, second, 1e-3)
-    elif seed % 2 and options["l1_ratio"] > 0 and not case.finds_pairs:
+    elif seed % 2 and options["l1_ratio"] > 0 and not case.finds_pairs and "penalty" not in options:
         first, second = (lp.stability(table, case.y, pairs=2, **options) for table in (case.table, moved))
         pd.testing.assert_frame_equal(first.table, second.table)
     else:

@@ -335,30 +335,22 @@ private:
     // piecewise linear: the curvature is lower by a constant for each coefficient that lies within its taper.
     double first_minimum(double slope, double curvature, double limit) const {
         const auto [start, end] = *penalty.taper;
-        std::vector<std::pair<double, double>> kinks;  // Each has a length, and the change of curvature there.
-        for (size_t i = 0; i < free.size(); ++i) {
-            const int j = free[i];
-            if (!has_threshold(j) || step[i] == 0) continue;
-            const double rate = sign[j] * step[i], concavity = lambda * rate * rate / (end - start);
-            const auto [enters, leaves] = std::minmax(
-                {(start * penalty[j].l1 - std::abs(beta[j])) / rate, (end * penalty[j].l1 - std::abs(beta[j])) / rate});
-            if (leaves <= 0 || enters >= limit) continue;
-            if (enters > 0)
-                kinks.emplace_back(enters, -concavity);
-            else
-                curvature -= concavity;
-            if (leaves < limit) kinks.emplace_back(leaves, concavity);
-        }
-        kinks.emplace_back(limit, 0);
-        std::make_heap(kinks.begin(), kinks.end(), std::greater<>());  // Usually only the first few are reached.
-        for (double length = 0; !kinks.empty(); kinks.pop_back()) {
-            std::pop_heap(kinks.begin(), kinks.end(), std::greater<>());
-            const auto [next, change] = kinks.back();
-            if (curvature > 0 && slope + curvature * (next - length) >= 0)
-                return std::min(length - slope / curvature, next);
-            slope += curvature * (next - length);
-            curvature += change;
-            length = next;
+        const double concavity = lambda / (end - start);
+        for (double length = 0; length < limit;) {
+            double kink = limit, net_curvature = curvature;
+            for (size_t i = 0; i < free.size(); ++i) {
+                const int j = free[i];
+                if (!has_threshold(j) || step[i] == 0) continue;
+                const double rate = sign[j] * step[i], inverse = 1 / rate;
+                const auto [enters, leaves] = std::minmax({(start * penalty[j].l1 - std::abs(beta[j])) * inverse,
+                                                           (end * penalty[j].l1 - std::abs(beta[j])) * inverse});
+                net_curvature -= enters <= length && length < leaves ? concavity * rate * rate : 0;
+                kink = std::min(kink, enters > length ? enters : leaves > length ? leaves : limit);
+            }
+            if (net_curvature > 0 && slope + net_curvature * (kink - length) >= 0)
+                return std::min(length - slope / net_curvature, kink);
+            slope += net_curvature * (kink - length);
+            length = kink;
         }
         return limit;
     }

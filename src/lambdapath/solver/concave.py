@@ -8,7 +8,6 @@ run again if a column outside would have been admitted.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
@@ -19,15 +18,14 @@ from lambdapath.penalties import ConcaveCertificate
 from lambdapath.solver.points import Points
 from lambdapath.solver.quadratic import HessianCache
 from lambdapath.solver.quadratic.concave import ConcaveModel
-from lambdapath.solver.screening import BATCH_LENGTH, CheckedPoints, Screener, is_worth_screening
+from lambdapath.solver.screening import CheckedPoints, Screener, is_worth_screening
 from lambdapath.solver.unpenalized import NullFit
 
 # Between two λ whose ratio is below this, the path also passes through those of the default grid for tall data.
 MIN_STEP_RATIO = 0.9
 LATTICE = 1e-4 ** (np.arange(1, 100) / 99)
 MIN_ADMITTED = 32  # A stage admits at most this many violators, or as many as there are nonzero coefficients.
-N_RUNNERS_UP, RUNNER_UP_SHARE = 24, 0.5  # The Hessian takes in this many early, if they would enter by this share of λ.
-MIN_BATCH_LENGTH, MAX_BATCH_LENGTH = 4, 2 * BATCH_LENGTH  # A batch is halved if it fails its check, and else doubled.
+BATCH_LENGTH = 12  # This many λ share a check. With more, too much is solved again after a check fails.
 
 SLOW_RATIO = 0.3  # An iteration that leaves more than this share of the violation calls for a new Hessian.
 SHORTER_STEPS = 0.45 ** np.arange(1, 9)  # These shares of a step are tried if it raises the objective.
@@ -55,12 +53,6 @@ def with_steps_between(lambdas: Floats, start: float, lambda_max: float) -> Floa
     return np.union1d(lambdas, lattice[between])[::-1]
 
 
-def _runners_up(point: Points, certificate: ConcaveCertificate) -> Ints:
-    """Return the few coordinates that are nearest to entering."""
-    entry = certificate.entry_lambdas(point.gradient[:, 0])
-    return point.coordinates[entry >= np.sort(entry)[-N_RUNNERS_UP:][0].clip(RUNNER_UP_SHARE * point.lambdas[0])]
-
-
 class ConcavePath:
     """Follows one path. `follow` raises `DivergenceError` where it runs off to infinity."""
 
@@ -78,9 +70,8 @@ class ConcavePath:
             screener = Screener(self.loss, self.penalty, self.certificate, self.null.rms)
         latest = CheckedPoints(start, ScreeningBound.exact(start.gradient))
         missed = start.coordinates[:0]
-        length = BATCH_LENGTH
         while len(lambdas):
-            batch = within_horizon(lambdas)[:length]
+            batch = within_horizon(lambdas)[:BATCH_LENGTH]
             first = latest.points
             if screener:
                 first = screener.start(latest, screener.likely_at(latest, batch.item(-1), missed), exact=True)
@@ -95,7 +86,6 @@ class ConcavePath:
                     if hessian_points[resume] is not self._model.hessian_point:
                         self._model = ConcaveModel(self.loss, self.certificate, hessian_points[resume])
                 missed = violators if resume else np.union1d(missed, violators)
-                length = max(length // 2, MIN_BATCH_LENGTH) if len(failed) else min(2 * length, MAX_BATCH_LENGTH)
                 # The last stage is no longer on the path if a check failed, but it still shows which columns may enter.
                 latest = CheckedPoints(stages, bound).select([resume, len(stages) - 1])
             else:
@@ -128,9 +118,7 @@ class ConcavePath:
                     break
                 rows = self._admit(point, violations, certificate)
                 beta = np.zeros(point.beta.shape)
-                moving = point.on_rows(rows)
-                self._model.set_coordinates(moving, partial(_runners_up, point, certificate))
-                beta[rows], used, has_stalled = self._descend(moving, self.max_iter - iterations)
+                beta[rows], used, has_stalled = self._descend(point.on_rows(rows), self.max_iter - iterations)
                 iterations += used
                 has_stalled |= np.array_equal(beta, point.beta)
                 point = Points.evaluated(self.loss, coordinates, beta)
@@ -157,6 +145,7 @@ class ConcavePath:
         Also return the number of iterations, and whether they stalled.
         """
         model = self._model
+        model.set_coordinates(point)
         if self.loss.quadratic:
             return model.minimize(point, self.tol), 1, False
         certificate = self.certificate.take(point.coordinates)

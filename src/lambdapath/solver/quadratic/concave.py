@@ -5,7 +5,7 @@ tangent, which is the local linear approximation of Zou and Li (2008), and its s
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -44,19 +44,13 @@ class ConcaveModel:
         self._keep(point.coordinates)
         self.set_coordinates(point)
 
-    def set_coordinates(self, point: Points, upcoming: Callable[[], Ints] | None = None) -> None:
-        """Let only this point's coordinates move from now on.
-
-        If the Hessian must grow, it also takes in the `upcoming` coordinates, since a wide border costs little more.
-        """
+    def set_coordinates(self, point: Points) -> None:
+        """Let only this point's coordinates move from now on."""
         coordinates = point.coordinates
         if self.certificate.penalty.grouped or len(self._members) > len(coordinates) + max(len(coordinates), MIN_IDLE):
             self._keep(coordinates)
         new = coordinates[self._position[coordinates] < 0]
         if len(new):
-            if upcoming and not self.certificate.penalty.grouped:
-                likely = upcoming()
-                new = np.union1d(new, likely[self._position[likely] < 0])
             self._position[new] = np.arange(len(self._members), len(self._members) + len(new))
             self._members = np.concatenate([self._members, new])
         self._rows = self._position[coordinates]
