@@ -82,5 +82,5 @@ def test_a_wrong_status_is_refused(run, flags, words):
 )
 def test_another_family_on_competing_risks_says_so(run, flags, words):
     table, y = table_of("fine-gray")
-    table.assign(time=y[:, 0], status=y[:, 1]).to_csv("data.csv", index=False)
+    table.assign(time=y[:, 0], status=y[:, 1].astype(int)).to_csv("data.csv", index=False)
     assert words in " ".join(run(f"fit data.csv --target time,status --n-lambdas 3 {flags}").err.split())
