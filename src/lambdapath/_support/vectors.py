@@ -1,5 +1,6 @@
 """Converts a user's vectors to numbers or label codes, with errors that point to the offending value."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ def reject_where(bad: Mask, values: Array, name: str, reason: str, whose: str = 
         index = tuple(np.argwhere(bad)[0])
         shown = index[:1] if bad.ndim == 2 and bad.shape[1] == 1 else index
         raise InputError(_subject(name), f"{whose} has {values.item(index)!r}", *_location(shown), f": {reason}.")
+
+
+def as_label(value: Any) -> str:
+    """Convert a value to a label: 2.0 becomes "2", and white space and Unicode forms are normalized."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return unicodedata.normalize("NFC", " ".join(str(value).strip("\0").split()))
 
 
 def distinct_labels(values: Array, name: str) -> Array:

@@ -6,7 +6,6 @@ Its methods check their arguments, turn `at` and `gamma` into a `FittedModel` th
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -1281,13 +1280,20 @@ class Result:
 
 
 def fit_of(result: Result) -> Fit:
-    """Return a result's `Fit`. This and the next two functions are the command line's access to private state."""
+    """Return a result's `Fit`. This and the next three functions are the command line's access to private state."""
     return result._fit
 
 
 def remember_file_options(result: Result, options: dict[str, Any]) -> None:
     """Store how the command line read the training file, so that it can read new files in the same way."""
-    result._resolver.fit = replace(result._fit, file_options=result._fit.file_options | options)
+    result._resolver.replace_fit(result._fit.with_file_options(result._fit.file_options | options))
+
+
+def without_codebook(result: Result) -> Result:
+    """Return the same model for rows whose codes the command line has already read, perhaps under other flags."""
+    plain = object.__new__(type(result))
+    vars(plain).update(vars(result), _resolver=Resolver(result._fit.with_file_options({}), result._resolver.source))
+    return plain
 
 
 def variables_in_use(result: Result, at: float | str | None, gamma: float | None) -> list[Variable]:

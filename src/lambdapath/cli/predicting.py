@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 import lambdapath as lp
-from lambdapath.api.result import fit_of, variables_in_use
+from lambdapath.api.result import fit_of, variables_in_use, without_codebook
 from lambdapath.cli.messages import format_problem, note
 from lambdapath.cli.outputs import UNSEEN_HELP, check_outputs
 from lambdapath.cli.parsing import option, parse_numbers, possible_names, split_names
@@ -36,8 +36,6 @@ GammaFlag = Annotated[
 ]
 ABSENT_HELP = "For a needed variant that the genotypes lack: error, or mean."
 AbsentFlag = Annotated[str, option(ABSENT_HELP, GENOTYPES_PANEL, "WORD")]
-
-OPTION_TYPES = {"na": list, "not_na": list, "event": list, "value_labels": dict}  # Any other remembered option is text.
 
 
 def predict(
@@ -77,9 +75,8 @@ def predict(
         raise InputError("--times gives probabilities at those times, so leave out --kind and --threshold.")
     result = load_model(model)
     model_choice = {"at": resolve_at(result, at), "gamma": gamma, "unseen": unseen, "absent": absent}
-    job = PredictionJob(
-        result, model_choice, kind, threshold, parse_numbers(times or [], "times"), genotypes_for(result, reading)
-    )
+    at_times, genotypes = parse_numbers(times or [], "times"), genotypes_for(result, reading)
+    job = PredictionJob(without_codebook(result), model_choice, kind, threshold, at_times, genotypes)
     needed = job.needed_columns()
     source = open_source(data, as_trained(reading, result), [*needed, *possible_names(keep)])
     kept = list(dict.fromkeys(split_names(keep, source.names)))
@@ -241,7 +238,7 @@ def _without_na_remedy(error: InputError) -> InputError:
 
 def resolve_at(result: Any, at: str | None) -> Any:
     """Return the λ or the rule that `--at` means. A λ may be given as the summary prints it, to four digits."""
-    at = remembered(result).get("at") if at is None else at
+    at = fit_of(result).file_options.get("at") if at is None else at
     lambdas = result.lambdas
     printed = {format_number(lam): lam for lam in lambdas.tolist()}
     if at and "," in at and at in printed:  # A large λ is printed with a thousands separator.
@@ -277,6 +274,7 @@ def evaluate_file(
     subjects: str | None = None,
 ) -> lp.Assessment:
     """Score the model on a file that has y and the other roles in the columns that held them in training."""
+    result = without_codebook(result)
     job = PredictionJob(result, model_choice, "response", None, [], genotypes_for(result, reading))
     schema = fit_of(result).schema
     kinds = job.needed_columns(with_null=True)
@@ -306,18 +304,10 @@ def evaluate_file(
     return found
 
 
-def remembered(result: Any) -> dict[str, Any]:
-    options = fit_of(result).file_options
-    for name, value in options.items():
-        if not isinstance(value, OPTION_TYPES.get(name, str)):
-            raise InputError(f"The model file is damaged: its file option {name} is {value!r}.")
-    return dict(options)
-
-
 def as_trained(reading: ReadingFlags, result: Any) -> ReadingFlags:
     """Return how to read a file for this model: as its training file was read, unless `reading` says otherwise."""
     schema = fit_of(result).schema
-    options = remembered(result)
+    options = dict(fit_of(result).file_options)
     levels = {factor.name: list(factor.level_positions) for factor in schema.factors.values()}
     for role, labels in (("y", schema.classes), ("strata", schema.strata)):
         if labels is not None:

@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 import lambdapath as lp
-from lambdapath._support.vectors import format_list
+from lambdapath._support.vectors import as_label, format_list
 from lambdapath.api.result import remember_file_options
 from lambdapath.cli.messages import note
 from lambdapath.cli.options import LibraryFlags, TermFlags
@@ -31,7 +31,6 @@ from lambdapath.evaluation.groupings import crossed_names
 from lambdapath.families import Binomial, Cox, Family, FineGray, Gaussian, Multinomial, Ordinal
 from lambdapath.inputs.diagnostics import check_factor
 from lambdapath.inputs.genotypes import read_plink
-from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.missing import MissingCodeWarning
 from lambdapath.inputs.people import CodedTraitError, id_columns
 from lambdapath.inputs.times import is_quantity

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import as_array, missing_mask
 from lambdapath.errors import Argument, InputError
+from lambdapath.inputs.decoding import decoded_values
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float, could_be_date
 from lambdapath.inputs.encoding.steps import shortest_decimal
 from lambdapath.inputs.genotypes import Genotypes
@@ -72,7 +73,7 @@ def crossed_names(name: str, columns: Collection[str]) -> list[str]:
 
 def _read_column(name: str, given: Any, X: Any, covariates: Any, schema: Schema) -> ByColumn:
     """Read one column from its name or its values. It may have missing values, and need not be a predictor."""
-    role = f"by[{name!r}]"
+    role, is_variable = f"by[{name!r}]", isinstance(given, str) and given in schema.positions
     sources = open_new(X, covariates, {role: given}, schema, np.empty(0, np.int64))
     tables = sources.named_tables()
     if isinstance(given, str) and not (tables and given in tables):
@@ -90,7 +91,10 @@ def _read_column(name: str, given: Any, X: Any, covariates: Any, schema: Schema)
         places = np.zeros(people.n_genotyped, np.int64)  # The people who were not matched are not scored.
         places[people.in_genotypes] = np.arange(len(values))
         values = values[places]
-    if factor := schema.factors.get(schema.positions.get(name, -1)):
+    factor = schema.factors.get(schema.positions.get(name, -1))
+    if is_variable:
+        values = decoded_values(schema.codebook, name, values, factor.levels if factor else None)
+    if factor:
         levels = [level for level in factor.level_positions if level != MISSING_LEVEL]
         is_declared = factor.ranked or levels != sorted(levels)
         order = order or CategoryOrder(tuple(levels) if is_declared else (), factor.ranked)

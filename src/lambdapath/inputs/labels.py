@@ -1,13 +1,12 @@
 """Columns of labels: normalizing them, counting them, and matching them to the levels of a fitted factor."""
 
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lambdapath._support.types import Array, Ints, Mask
-from lambdapath._support.vectors import format_list, missing_mask
+from lambdapath._support.vectors import as_label, format_list, missing_mask
 from lambdapath.errors import Argument, InputError, MessagePart, Row, Use
 from lambdapath.inputs.arguments import suggestion
 from lambdapath.inputs.diagnostics import as_float
@@ -30,13 +29,6 @@ class DistinctValues(NamedTuple):
     codes: Ints
     values: list[Any]
     order: CategoryOrder | None
-
-
-def as_label(value: Any) -> str:
-    """Convert a value to a label: 2.0 becomes "2", and white space and Unicode forms are normalized."""
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    return unicodedata.normalize("NFC", " ".join(str(value).strip("\0").split()))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lambdapath._support.types import Ints
 from lambdapath._support.vectors import format_list, missing_mask
@@ -15,11 +16,12 @@ from lambdapath.designs import Matrix
 from lambdapath.errors import Argument, InputError, InputTypeError, PathWarning, Row, Use
 from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.dataset import Dataset, column_names
+from lambdapath.inputs.decoding import decode_roles, decoded_levels, decoded_numbers, markers_hint
 from lambdapath.inputs.genotypes import Genotypes
-from lambdapath.inputs.labels import match_classes
-from lambdapath.inputs.missing import incomplete_rows, missing_values_error
+from lambdapath.inputs.labels import Labels, match_classes
+from lambdapath.inputs.missing import MAX_COLUMNS_LISTED, incomplete_rows, missing_values_error
 from lambdapath.inputs.people import check_trait, id_columns, index_names
-from lambdapath.inputs.schema import UNSEEN, Schema
+from lambdapath.inputs.schema import UNSEEN, Schema, Variable
 from lambdapath.inputs.sources import Sources, covariate_table, default_covariate_names
 from lambdapath.inputs.tables import Table, Tables, as_matrix, as_table, only_columns, table_of
 from lambdapath.inputs.values import Values
@@ -52,8 +54,10 @@ def open_new(X: Any, covariates: Any, given: dict[str, Any], schema: Schema, wan
     source: Table | Matrix | None = (
         _needed_columns(X, given, schema, in_x, covariates is None) if schema.named else None
     )
-    if source is None and max(schema.factors, default=-1) >= count:
-        source = table_of(X, [schema.name(position) for position in range(count, schema.n_variables)])
+    has_codes = bool(schema.codebook) and not schema.variants
+    if source is None and (has_codes or max(schema.factors, default=-1) >= count):
+        dense = X.toarray() if has_codes and sp.issparse(X) else X
+        source = table_of(dense, [schema.name(position) for position in range(count, schema.n_variables)])
     source = source or as_matrix(X)
     if covariates is None:
         needed = [schema.name(position) for position in wanted[wanted < count].tolist()]
@@ -86,6 +90,8 @@ def _read(sources: Sources, given: dict[str, Any], schema: Schema, wanted: Ints,
     tables = sources.named_tables()
     dataset = sources.dataset(_with_training_columns(given, schema, tables), tables)
     dataset.schema, dataset.values = schema, values
+    if schema.codebook:
+        decode_roles(dataset, given, schema)
     y = dataset.per_row.get("y")
     if y is not None and y.ndim == 1 and schema.classes is not None and schema.classes.dtype.kind == "U":
         dataset.per_row["y"] = match_classes(y, schema.classes)
@@ -96,17 +102,20 @@ def _read(sources: Sources, given: dict[str, Any], schema: Schema, wanted: Ints,
     if not schema.imputes:  # A missing call is always imputed.
         missing = values.missing_by_column(schema, wanted[wanted < schema.n_codable]) | missing
     if missing and schema.missing == "error":
+        names = [schema.name(j) for j in wanted.tolist() if schema.describe(j) in missing]
+        names += [name for role in dataset.missing_in_roles() if isinstance(role, Argument) for name in role.columns]
+        opening = markers_hint(schema.codebook, names[:MAX_COLUMNS_LISTED]) + "Fill them in, or "
         if dataset.missing_in_roles():  # These are never imputed.
             advice = (
                 " Rows without a y can be predicted, but not scored." if y is not None and missing_mask(y).any() else ""
             )
-            raise missing_values_error(missing, len(values), f"Fill them in, or leave those rows out.{advice}")
-        raise missing_values_error(missing, len(values), "Fill them in, or fit with ", Use(missing="impute"), ".")
+            raise missing_values_error(missing, len(values), f"{opening}leave those rows out.{advice}")
+        raise missing_values_error(missing, len(values), f"{opening}fit with ", Use(missing="impute"), ".")
     usable = dataset.usable = ~incomplete_rows(missing, len(values))
     for position, codes in values.level_codes.items():
         if len(rows := np.flatnonzero((codes == UNSEEN) & usable)):
             variable = schema.factors[position]
-            labels = sources.table_of(schema, position).labels(variable.name)
+            labels = _labels(sources.table_of(schema, position), schema, variable)
             labels.refuse_other_case(variable, rows)
             if unseen == "error":
                 raise labels.unseen_error(variable, rows)
@@ -147,9 +156,20 @@ def _table_values(table: Table, schema: Schema, wanted: Ints) -> Values:
         raise InputError("X has no rows.")
     names = {position: table.find(schema.name(position), "the model needs") for position in wanted.tolist()}
     numbers = [position for position in names if position not in schema.factors]
-    matrix = table.matrix([names[position] for position in numbers]) if numbers else None
-    codes = {j: table.labels(name).level_codes(schema.factors[j]) for j, name in names.items() if j in schema.factors}
+    matrix = _numbers(table, schema, [names[position] for position in numbers]) if numbers else None
+    factors = {position: schema.factors[position] for position in names if position in schema.factors}
+    codes = {position: _labels(table, schema, factor).level_codes(factor) for position, factor in factors.items()}
     return Values(table.shape[0], matrix, np.array(numbers, np.int64), codes)
+
+
+def _numbers(table: Table, schema: Schema, names: list[str]) -> Matrix:
+    if not schema.codebook:
+        return table.matrix(names)
+    return as_matrix(np.array([decoded_numbers(schema.codebook, name, table) for name in names]).T)
+
+
+def _labels(table: Table, schema: Schema, factor: Variable) -> Labels:
+    return decoded_levels(schema.codebook, factor.name, table.labels(factor.name), factor.level_positions)
 
 
 def _with_training_columns(given: dict[str, Any], schema: Schema, table: Tables | None) -> dict[str, Any]:

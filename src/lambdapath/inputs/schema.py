@@ -11,6 +11,7 @@ import numpy as np
 
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array
+from lambdapath.inputs.codebook import Codebook
 
 if TYPE_CHECKING:
     from lambdapath.inputs.variants import Variants
@@ -52,6 +53,7 @@ class Schema:
     covariates: tuple[str, ...] = ()  # their names
     variants: "Variants | None" = None  # X's columns, if it is genotypes
     unmatched: tuple[int, int] | None = None  # the people only in the genotypes and only in the covariates, if matched
+    codebook: Codebook = field(default_factory=Codebook)  # It is saved as the fit's `file_options`.
 
     @property
     def named(self) -> bool:

@@ -260,14 +260,7 @@ class Table:
     def _as_numbers(self, name: str) -> Floats:
         """Read a column that was numeric in training, even if these rows hold it as text or as booleans."""
         column = self.read(name)
-        if not isinstance(column, Labels):
-            return column
-        truth = {"True": 1.0, "False": 0.0}
-        numbers = [truth.get(label, as_float(label)) for label in column.labels]
-        if None in numbers:
-            first_text = numbers.index(None)
-            raise not_a_number(name, column.labels[first_text], int((column.codes == first_text).argmax()))
-        return np.array([*numbers, np.nan], dtype=float)[column.codes]
+        return labels_as_numbers(name, column) if isinstance(column, Labels) else column
 
     def _sparse(self, name: str) -> Any:
         """Return the column's array if it is a pandas sparse column of numbers, for which Narwhals has no type."""
@@ -337,6 +330,15 @@ class Tables:
 def missing_column(name: str, known: list[str], purpose: Iterable[MessagePart]) -> MissingColumnError:
     near = suggestion(name, known) or f" Its columns are {format_list(known, MAX_NAMES_LISTED)}."
     return MissingColumnError(f"The table has no column {name!r}, which ", *purpose, f".{near}", column=name)
+
+
+def labels_as_numbers(name: str, column: Labels) -> Floats:
+    truth = {"True": 1.0, "False": 0.0}
+    numbers = [truth.get(label, as_float(label)) for label in column.labels]
+    if None in numbers:
+        first_text = numbers.index(None)
+        raise not_a_number(name, column.labels[first_text], int((column.codes == first_text).argmax()))
+    return np.array([*numbers, np.nan], dtype=float)[column.codes]
 
 
 def _real_numbers(name: str, values: list[Any]) -> Floats:

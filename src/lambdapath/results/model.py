@@ -16,10 +16,10 @@ import numpy as np
 from lambdapath._support import runtime
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array, Floats, Ints
+from lambdapath._support.vectors import as_label
 from lambdapath.families import Family
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.encoding import Basis, Bins
-from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.new_rows import read_new
 from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, Schema, Variable
 from lambdapath.inputs.values import Values

@@ -10,6 +10,7 @@ import numpy as np
 
 from lambdapath._support.types import Floats, Ints, Mask
 from lambdapath.families import Family, FitTotals
+from lambdapath.inputs.codebook import Codebook
 from lambdapath.inputs.encoding import Encoder
 from lambdapath.inputs.histograms import Histograms
 from lambdapath.inputs.schema import Schema
@@ -122,6 +123,13 @@ class Fit:
     def blend(self, gamma: float) -> Solution:
         """Return the path of γ × the penalized fit + (1 − γ) × the refit."""
         return self.solution if self.refits is None else self.solution.blended(self.refits, gamma)
+
+    def with_file_options(self, options: dict[str, Any]) -> "Fit":
+        """Return this fit with these options, and with the codebook that they make."""
+        roles = [name for names in self.schema.roles.values() for name in names or ()]
+        columns = {*(self.schema.names or ()), *self.schema.covariates, *roles} if options.get("na") else ()
+        schema = replace(self.schema, codebook=Codebook(options, columns))
+        return replace(self, file_options=options, encoder=replace(self.encoder, schema=schema))
 
     def joined(self, later: "Fit") -> "Fit":
         """Return this path followed by the `later` points of the same problem."""

@@ -161,6 +161,10 @@ class Resolver:
         )
         return Resolver(complete, self.source)
 
+    def replace_fit(self, fit: Fit) -> None:
+        """Put the same path with another schema in the fit's place, and forget the models that have the old one."""
+        self.fit, self._cached = fit, {}
+
     def model(self, lam: float, gamma: float) -> FittedModel:
         """Return the model at this λ and γ, solving for it if λ is off the grid."""
         if known := self._cached.get((lam, gamma)):

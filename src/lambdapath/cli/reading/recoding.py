@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Collection
+from itertools import compress
 from typing import Any
 
-from lambdapath._support.vectors import format_list
+from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
-from lambdapath.cli.reading.source import ColumnKind, DataFile, ValueLabels, WrappedFile
+from lambdapath.cli.reading.source import ColumnKind, DataFile, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
+from lambdapath.inputs.codebook import ValueLabels, are_events, split_values, value_key
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
-from lambdapath.inputs.labels import as_label
 
 EVENT_WORD = re.compile(r"\b(dead|died|death|deceased|event|failed|failure|relapsed?|recurred|recurrence)\b", re.I)
 CENSORED_WORD = re.compile(r"\b(alive|living|censored|survived|survivor)\b", re.I)
@@ -32,29 +33,6 @@ def recoded(column: Any, replacements: dict[Any, Any], dtype: Any) -> Any:
     return column.map_partitions(recode, meta=recode(column._meta)) if hasattr(column, "dask") else recode(column)
 
 
-def value_key(value: Any) -> float | str:
-    """Return a key that ignores letter case, and the way in which a number is written."""
-    label = as_label(value)
-    number = as_float(label)
-    return label.casefold() if number is None else number
-
-
-def _split_values(typed: list[str], values: list[Any], labels: dict[str, str]) -> list[str]:
-    """Split a flag's values at commas, except for those within one of the column's values, such as "1,000 or more".
-
-    A code stands for its label, if it has one of these `labels`.
-    """
-    keys = set(map(value_key, values))
-    most = 1 + max((str(value).count(",") for value in values), default=0)
-    found = []
-    for pieces in (text.split(",") for text in typed):
-        while pieces:
-            length = next((n for n in range(most, 1, -1) if value_key(",".join(pieces[:n])) in keys), 1)
-            found.append(as_label(",".join(pieces[:length])))
-            del pieces[:length]
-    return [text if value_key(text) in keys else labels.get(text, text) for text in found]
-
-
 def parse_orders(typed: list[str] | None, columns: Collection[str]) -> dict[str, list[str]]:
     """Return what `--order` gives for each column. That may be nothing, and a name or a level may hold "="."""
     orders: dict[str, list[str]] = {}
@@ -74,13 +52,14 @@ def in_order(column: Any, typed: list[str], labels: ValueLabels) -> Any:
 
     values = distinct(column)
     labelled = labels.get(column.name, {})
-    levels = _split_values(typed, values, labelled) if typed else _in_order_of_codes(column.name, values, labelled)
+    cells = list(map(as_label, values))
+    levels = split_values(typed, cells, labelled) if typed else _in_order_of_codes(column.name, cells, labelled)
     exact = {level: rank for rank, level in enumerate(levels)}
     if len(exact) < len(levels):
         twice = next(level for rank, level in enumerate(levels) if exact[level] != rank)
         raise InputError(Argument("order"), f" lists {twice!r} twice for column {column.name!r}.")
     by_key = {value_key(level): rank for level, rank in exact.items()}
-    ranks = {value: exact.get(as_label(value), by_key.get(value_key(value))) for value in values}
+    ranks = {value: exact.get(cell, by_key.get(value_key(cell))) for value, cell in zip(values, cells, strict=True)}
     if unlisted := [as_label(value) for value, rank in ranks.items() if rank is None]:
         raise InputError(
             f"Column {column.name!r} has {format_list(unlisted)}, which ", Argument("order"), " does not list. It "
@@ -98,10 +77,10 @@ def in_order(column: Any, typed: list[str], labels: ValueLabels) -> Any:
     return recoded(column, {value: by_rank[rank] for value, rank in ranks.items()}, dtype)
 
 
-def _in_order_of_codes(name: str, values: list[Any], labels: dict[str, str]) -> list[str]:
-    """Sort values that are numbers, or the labels of numbers."""
+def _in_order_of_codes(name: str, cells: list[str], labels: dict[str, str]) -> list[str]:
+    """Sort cells that are numbers, or the labels of numbers."""
     codes = {label: code for code, label in labels.items()}
-    numbers = {text: as_float(codes.get(text, text)) for text in map(as_label, values)}
+    numbers = {text: as_float(codes.get(text, text)) for text in cells}
     if None in numbers.values():
         raise InputError(
             Argument("order"), f" needs the levels of {name!r} from lowest to highest, as in {name}=low,mid,high. "
@@ -114,15 +93,8 @@ def _events(
     column: Any, typed: list[str], values: list[Any], labels: ValueLabels, must_occur: bool = True
 ) -> list[Any]:
     """Return those of a column's values that `--event` names. At least one must occur, or all if `must_occur`."""
-    events = _split_values(typed, values, labels.get(column.name, {}))
-    keys, event_keys = set(map(value_key, values)), set(map(value_key, events))
-    absent = [event for event in events if value_key(event) not in keys]
-    if absent and (must_occur or absent == events):
-        raise InputError(
-            f"Column {column.name!r} has no {absent[0]!r}, which ", Argument("event"),
-            f" names. Its values are {format_list(list(map(as_label, values)))}.",
-        )  # fmt: skip
-    return [value for value in values if value_key(value) in event_keys]
+    cells = list(map(as_label, values))
+    return list(compress(values, are_events(column.name, typed, cells, labels.get(column.name, {}), must_occur)))
 
 
 def with_positive_class(column: Any, typed: list[str], labels: ValueLabels) -> Any:

@@ -19,6 +19,7 @@ from lambdapath._support.vectors import format_list
 from lambdapath.cli.parsing import option
 from lambdapath.errors import Argument, InputError, MessagePart, Use
 from lambdapath.inputs.arguments import choice, suggestion
+from lambdapath.inputs.codebook import ValueLabels, missing_by_cell
 from lambdapath.inputs.plink import SUFFIXES
 from lambdapath.inputs.tables import MAX_NAMES_LISTED
 
@@ -31,8 +32,6 @@ VALUE_OPTIONS = ("decimal", "thousands", "na", "not_na")
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm")
 STATISTICAL = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt")
-
-ValueLabels = Mapping[str, dict[str, str]]  # for each column, the label of each code
 
 
 @dataclass(frozen=True)
@@ -114,15 +113,7 @@ class ReadingFlags:
         return {cell[: found.start()] for cells in flags for cell in cells for found in re.finditer("=", cell)}
 
     def _missing_by_cell(self, column: str) -> dict[str, bool]:
-        """Combine `--na` and `--not-na`. Typed flags override remembered ones, and COLUMN=CELL overrides CELL."""
-        is_missing = {}
-        for options in (self.remembered, vars(self)):
-            for prefix in ("", f"{column}="):
-                for name in ("na", "not_na"):
-                    for cell in options.get(name) or ():
-                        if cell.startswith(prefix):
-                            is_missing[cell.removeprefix(prefix).strip()] = name == "na"
-        return is_missing
+        return missing_by_cell(column, self.remembered, vars(self))
 
     def refuse(self, kind_of_file: str, *names: str) -> None:
         """Raise if any of these flags was given, because it does not apply to this kind of file."""

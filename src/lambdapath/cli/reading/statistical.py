@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from lambdapath._support import machine, runtime
 from lambdapath._support.types import Floats
-from lambdapath._support.vectors import format_list
+from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
 from lambdapath.cli.reading.cells import Cells, trimmed
 from lambdapath.cli.reading.containers import TOO_LARGE, InputFile, damaged, find_file
@@ -26,7 +26,6 @@ from lambdapath.cli.reading.sheet import MAX_EXACT_INTEGER, Sheet
 from lambdapath.cli.reading.source import ReadingFlags
 from lambdapath.errors import Argument, InputError, Use
 from lambdapath.inputs.diagnostics import as_float
-from lambdapath.inputs.labels import as_label
 
 
 class DateFormat(NamedTuple):

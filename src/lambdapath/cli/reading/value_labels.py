@@ -6,13 +6,13 @@ The labels are a Stata, SPSS or SAS file's own, or those of the file that a mode
 import re
 from typing import Any
 
-from lambdapath._support.vectors import format_list
+from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
-from lambdapath.cli.reading.recoding import distinct, recoded, value_key
-from lambdapath.cli.reading.source import ColumnKind, DataFile, ReadingFlags, ValueLabels, WrappedFile
+from lambdapath.cli.reading.recoding import distinct, recoded
+from lambdapath.cli.reading.source import ColumnKind, DataFile, ReadingFlags, WrappedFile
 from lambdapath.errors import InputError, Row, Use
+from lambdapath.inputs.codebook import ValueLabels, labelled, levels_gained, value_key
 from lambdapath.inputs.diagnostics import as_float
-from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.missing import MissingCodeError
 
 NO_ANSWER = re.compile(
@@ -67,25 +67,24 @@ class LabelledFile(WrappedFile):
         import pandas as pd
 
         labels, is_own = self.value_labels[name], name in self.source.value_labels
-        by_key = {value_key(code): label for code, label in labels.items() if as_float(code) is not None}
-        words = {value: labels.get(as_label(value), by_key.get(value_key(value), as_label(value))) for value in values}
+        cells = list(map(as_label, values))
+        words = dict(zip(values, labelled(cells, labels), strict=True))
         if kind is ColumnKind.NUMBERS:
             # The model's numbers are the codes of its training file, which this file may have only the labels of.
             codes = {label: code for code, label in self._trained.get(name, {}).items()}
             numbers = {value: as_float(codes.get(word, as_label(value))) for value, word in words.items()}
             is_same = all(number == as_float(as_label(value)) for value, number in numbers.items())
             return None if is_same or None in numbers.values() else (numbers, float)
-        if kind in (ColumnKind.PREDICTOR, ColumnKind.TARGET) and not _is_factor(list(map(as_label, values)), labels):
+        if kind in (ColumnKind.PREDICTOR, ColumnKind.TARGET) and not _is_factor(cells, labels):
             return None
-        known = set(map(value_key, self._levels.get(name, labels.values())))
-        as_stored, as_words = (sum(value_key(value) in known for value in found) for found in (values, words.values()))
-        if as_stored > as_words or (as_stored == as_words and not is_own):
+        gained = levels_gained(cells, words.values(), map(as_label, self._levels.get(name, labels.values())))
+        if gained < 0 or (gained == 0 and not is_own):
             return None
         if kind is ColumnKind.LABELS:
             return words, object
         levels = sorted(set(words.values()))
-        if kind is not ColumnKind.PREDICTOR and set(map(value_key, values)) == {0, 1}:
-            levels = [words[value] for value in sorted(values, key=value_key)]  # The class that is modelled is 1.
+        if kind is not ColumnKind.PREDICTOR and set(map(value_key, cells)) == {0, 1}:
+            levels = [words[value] for value in sorted(values, key=float)]  # The class that is modelled is 1.
         return words, pd.CategoricalDtype(levels)
 
     def _note_unused_labels(self, columns: dict[str, Any]) -> None:
@@ -137,6 +136,6 @@ def _is_factor(values: list[str], labels: dict[str, str]) -> bool:
     if all(_has_label(value, labels) for value in values) or any(as_float(value) is None for value in values):
         return True
     answers = sorted(set(values) - set(_codes_for_missing(values, labels)), key=float)
-    labelled = [value for value in answers if _has_label(value, labels)]
-    is_scale = len(labelled) <= MAX_SCALE_LABELS and {answers[0], answers[-1]} <= set(labelled)
-    return 2 * len(labelled) > len(answers) and not is_scale
+    named = [value for value in answers if _has_label(value, labels)]
+    is_scale = len(named) <= MAX_SCALE_LABELS and {answers[0], answers[-1]} <= set(named)
+    return 2 * len(named) > len(answers) and not is_scale

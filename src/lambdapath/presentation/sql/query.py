@@ -15,10 +15,10 @@ import numpy as np
 
 from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Floats, Ints
+from lambdapath._support.vectors import as_label
 from lambdapath.errors import Argument, InputError, Use
 from lambdapath.families.links import IDENTITY, InverseLink
 from lambdapath.inputs.encoding import Bins
-from lambdapath.inputs.labels import as_label
 from lambdapath.inputs.schema import UNSEEN
 from lambdapath.presentation.effects import may_be_boolean
 from lambdapath.presentation.formatting import round_trip_digits

@@ -57,6 +57,7 @@ _VERSION_2 = _PATH | {
     "histograms": [{"variable": int, "low": float, "high": float, "shares": [float]}],
     "gap_rows": ([[int]], None),
 }
+_FILE_OPTION_TYPES = {"na": list, "not_na": list, "event": list, "value_labels": dict}  # Any other is text.
 _VERSION_3 = _VERSION_2 | {"settings": _SETTINGS, "file_options": {str: (str, [str], {str: {str: str}})}}
 _PATH_LAYOUTS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
 
@@ -185,9 +186,11 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
         groups=groups,
         histograms=Histograms({entry["variable"]: _read_histogram(entry) for entry in record["histograms"]}),
         missing_counts=None if record["gap_rows"] is None else dict(record["gap_rows"]),
-        file_options=record["file_options"],
         **by_column,  # type: ignore[arg-type]
     )
+    for name, value in record["file_options"].items():
+        require(isinstance(value, _FILE_OPTION_TYPES.get(name, str)), f"the file option {name}")
+    fit = fit.with_file_options(record["file_options"])
     require(fit.refits is None or fit.refits.intercepts.shape == solution.intercepts.shape, "the refits' shape")
     require(not fit.unpenalized or fit.unpenalized.intercepts.shape == (1, fit.n_outputs), "the unpenalized model")
     require(fit.balance is None or len(fit.balance) == len(fit.gammas), "the balance")

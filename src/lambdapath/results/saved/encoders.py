@@ -49,7 +49,8 @@ def schema_record(schema: Schema, used: Ints) -> dict[str, Any]:
         {"position": factor.position, "levels": factor.levels, "ranked": factor.ranked}
         for factor in schema.factors.values()
     ]
-    record = {item.name: getattr(schema, item.name) for item in fields(schema)} | {"factors": factors}
+    record = {item.name: getattr(schema, item.name) for item in fields(schema) if item.name != "codebook"}
+    record["factors"] = factors
     if schema.variants:
         columns = used[used >= len(schema.covariates)] - len(schema.covariates)
         record["variants"] = {"columns": columns.tolist(), "chromosomes": schema.variants.chromosomes}
