@@ -76,6 +76,23 @@ def test_found_lines_are_the_fit_with_those_pairs_named():
     close(lp.fit_path(table, y, interactions="auto", **options).predict(table), named.predict(table), 1e-6)
 
 
+def test_named_pairs_are_kept_beside_those_that_are_found(tmp_path):
+    table, additive, joint = riders()
+    options = AUTO | {"interactions": [("d", "c"), "auto", ("e", "f")], "penalty_factor": {"e:f": 0}}
+    lp.cv_path(table, response("gaussian", additive + joint, 0), terms="steps", folds=2, **options).save(tmp_path / "m")
+    cv = lp.load(tmp_path / "m")
+    assert "Interactions: d:c, e:f.\nInteractions found: a:day.\n" in repr(cv)
+    assert cv.selected(cv.lambdas[0]).index.str.fullmatch("e.*:f.*").all()
+    assert "Each found the pairs above." in repr(cv)
+
+
+def test_a_weak_interaction_leaves_a_smooth_continuous():
+    table, additive, joint = riders(20_000)
+    path = lp.fit_path(table, response("gaussian", additive + joint / 4, 0), terms="smooth", **AUTO)
+    assert found(path) == {"c:d", "a:day"}
+    assert not any(">=" in name for name in path.feature_names)
+
+
 def test_a_copy_of_a_variable_does_not_repeat_its_pair():
     table, _, joint = riders()
     table["z"] = 3 * table["c"] + 1
@@ -107,6 +124,7 @@ def test_each_fold_finds_its_own_pairs():
     y = response("gaussian", additive + 3 * np.where(folds, table["a"] * table["b"], table["c"] * table["d"]), 0)
     cv = lp.cv_path(table, y, folds=folds, penalty_factor=lp.AdaptiveLasso(), **AUTO)
     assert [found(path) for path in (cv, *cv.fold_paths)] == [{"a:b", "c:d"}, {"a:b"}, {"c:d"}]
+    assert re.search("Not every fold found every pair: .:. in 1, .:. in 1", repr(cv))
 
 
 def test_many_variables_and_many_levels():
@@ -126,6 +144,7 @@ def test_a_smooth_that_enters_by_bands_is_exported_exactly(tmp_path):
     lp.fit_path(table, y, terms="smooth", missing="impute", interactions="auto", lambdas=[0.005]).save(tmp_path / "m")
     path = lp.load(tmp_path / "m")
     assert found(path) == {"c:d", "a:day"}
+    assert "may jump: a, c, d." in repr(path)
     assert any(re.fullmatch(r"c>=.*:d>=.*", name) for name in path.selected().index)
     predicted = path.predict(table)
     close(path.predict(table.astype(dict.fromkeys("abcdef", np.float32))), predicted, 1e-5)

@@ -206,7 +206,8 @@ def fit_path(
     interactions : list of pairs, "auto" or "all", optional
         The pairs of variables that may interact, as in `[("age", "sex")]`. Their products are penalized more than the
         main effects, so an additive model is preferred where it fits as well. With "auto", each fit finds the pairs
-        that its additive model most lacks, from its own rows, and finds none if there is no evidence for any.
+        that its additive model most lacks, from its own rows, and finds none if there is no evidence for any. To add
+        those to pairs that you know, list "auto" among them.
     feature_names : list of str, optional
         Names for the columns of an array or a sparse matrix. The default names are "x0", "x1" and so on.
     tol : float, default 1e-4

@@ -76,7 +76,7 @@ PenaltyFactor: TypeAlias = ColumnValues | AdaptiveLasso | Callable[[Any, Any], C
 GroupLabels: TypeAlias = Literal["factors"] | HasShape | HasArray | Sequence[Any] | Mapping[Any, Any]
 Missing: TypeAlias = Literal["error", "drop", "impute", "indicate"]
 Terms: TypeAlias = Literal["steps", "smooth"] | Mapping[Any, Steps | Smooth | Literal["steps", "smooth", "line"]]
-Interactions: TypeAlias = Literal["auto", "all"] | Iterable[Sequence[str | int]]
+Interactions: TypeAlias = Literal["auto", "all"] | Iterable[Sequence[str | int] | Literal["auto"]]
 SolverName: TypeAlias = Literal["auto", "coordinate_descent", "proximal_gradient"]
 InitialCoefs: TypeAlias = MatrixOrTable | Mapping[Any, float]
 

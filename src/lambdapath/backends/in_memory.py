@@ -179,7 +179,7 @@ class MemoryTraining(Training):
             return self._plan.fit(self)
         additive = MemoryTraining(self.dataset, self._plan.as_given, rows=self._rows)
         whole = additive.encoder if self is self.whole else self.whole.encoder.as_given
-        return replace(with_found_pairs(additive, whole, self._search_options), finds_pairs=True)
+        return with_found_pairs(additive, whole, self._search_options)
 
     def for_dataset(self, dataset: Dataset) -> Self:
         """Return a twin for the same rows with another response. It shares the encoding and the encoded matrix."""

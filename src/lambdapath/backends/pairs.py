@@ -30,7 +30,7 @@ MAX_NOISE_SHARE, NOISE_COLUMNS_PER_ROW = 0.3, 0.05
 
 
 def with_found_pairs(additive: "MemoryTraining", whole: Encoder, options: Options) -> Encoder:
-    """Return the encoder of `additive`, with the interactions that its fit lacks.
+    """Return the encoder of `additive`, with the interactions that its fit lacks. That fit has any named pairs.
 
     The options refer to the columns of `whole`. A variable that they leave out is in no pair. Nor is one whose sign
     they constrain, since an interaction could reverse it.
@@ -51,8 +51,9 @@ def with_found_pairs(additive: "MemoryTraining", whole: Encoder, options: Option
     terms, is_included = encoder.column_terms, asked.factor < np.inf
     has_sign = (asked.lower == 0) != (asked.upper == 0)
     eligible = np.setdiff1d(terms[is_included & ~encoder.missing_indicators], terms[has_sign])
+    eligible = eligible[eligible < encoder.schema.n_variables]  # The other terms are the pairs that the user named.
     if len(eligible) < 2:
-        return encoder
+        return replace(encoder, n_found=0)
 
     matrix, outcome = additive.encoded()
     outcome = outcome.normalized()
@@ -60,12 +61,12 @@ def with_found_pairs(additive: "MemoryTraining", whole: Encoder, options: Option
     with runtime.without_progress():
         problem = additive.problem(lasso, additive.sample(), rules)
         coefs, gradient, curvature = _pilot(problem, matrix, outcome)
-    strength = np.zeros(encoder.schema.n_variables)
+    strength = np.zeros(terms.max() + 1)
     np.maximum.at(strength, terms, _column_strengths(problem, matrix, coefs * curvature.sum(), gradient))
     strongest = eligible[np.argsort(-strength[eligible], kind="stable")[:MAX_VARIABLES]]
     bases, values = encoder.margins(strongest.tolist(), additive), additive.dataset.values.take(additive.rows)
-    found = find_pairs(bases, additive, values, outcome.weights, gradient, curvature)
-    return encoder.with_interactions(found, additive)
+    found = find_pairs(bases, encoder.pairs, additive, values, outcome.weights, gradient, curvature)
+    return replace(encoder.with_interactions(found, additive), n_found=len(found))
 
 
 def _pilot(problem: Problem, matrix: Matrix, outcome: Outcome) -> tuple[Floats, Floats, Floats]:

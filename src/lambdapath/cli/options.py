@@ -44,7 +44,7 @@ HELP_OVERRIDES = {
 TERMS_PANEL = "Terms"
 TERMS = {"steps": Steps, "smooth": Smooth}
 ALL = "all"
-PAIR_RULES = (["auto"], [ALL])  # These values of --interact name no columns.
+AUTO = "auto"
 Names = list[str] | None
 
 
@@ -242,14 +242,15 @@ class TermFlags:
         for name in TERMS:
             if not _is_all(getattr(self, name), columns):
                 named[name] = dict.fromkeys(split_names(getattr(self, name), columns), ColumnKind.NUMBERS)
-        if self.interact not in PAIR_RULES:
+        if not _is_all(self.interact, ()):
             named["interact"] = {name: ColumnKind.PREDICTOR for pair in self._pairs(columns) for name in pair}
         return named
 
     def keywords(self, columns: Collection[str]) -> dict[str, Any]:
         keywords: dict[str, Any] = {"standardize": "numbers"} if self.standardize_numbers else {}
         if self.interact:
-            keywords["interactions"] = self.interact[0] if self.interact in PAIR_RULES else self._pairs(columns)
+            auto = [AUTO] if AUTO in split_names(self.interact) else []
+            keywords["interactions"] = ALL if _is_all(self.interact, ()) else [*self._pairs(columns), *auto]
         return keywords
 
     def terms(self, columns: Collection[str], table: Any, predictors: list[str]) -> Any:
@@ -286,9 +287,11 @@ class TermFlags:
         pairs = []
         for typed in self.interact or ():
             for text in [typed] if _colon_splits(typed, columns) else split_names([typed]):
+                if text == AUTO:
+                    continue
                 if ":" not in text:
                     raise InputError(
-                        Argument("interact"), f" takes pairs such as age:sex, or else auto or all alone, not {text!r}."
+                        Argument("interact"), f" takes pairs such as age:sex, auto, or all alone, not {text!r}."
                     )
                 pairs.append((_colon_splits(text, columns) or _colon_splits(text, None))[0])
         return pairs

@@ -166,7 +166,9 @@ class EncodingOptions:
 
     @property
     def finds_pairs(self) -> bool:
-        return isinstance(self.interactions, str) and self.interactions == "auto"
+        """Whether `interactions` is "auto", or lists that among some pairs."""
+        listed = self.interactions if isinstance(self.interactions, list | tuple) else [self.interactions]
+        return any(isinstance(item, str) and item == "auto" for item in listed)
 
 
 @dataclass(frozen=True)

@@ -288,13 +288,16 @@ def describe_terms(fit: Fit) -> list[str]:
     kinds = {
         "Steps": [term for term, shape in shapes.items() if shape in (Shape.BANDS, Shape.RANKS)],
         "Smooths": [term for term, shape in shapes.items() if shape is Shape.CURVE],
+        "Interactions": list(fit.encoder.as_given.interactions_by_term),
     }
     name = fit.encoder.term_name
     lines = [f"{kind}: {list_names([name(term) for term in terms])}." for kind, terms in kinds.items() if terms]
-    pairs = list(map(name, fit.encoder.interactions_by_term))
     if fit.encoder.finds_pairs:
-        return [*lines, f"Interactions found: {', '.join(pairs) or 'none'}."]
-    return [*lines, f"Interactions: {list_names(pairs)}."] if pairs else lines
+        lines.append(f"Interactions found: {', '.join(fit.encoder.found_names) or 'none'}.")
+    if banded := [basis.name for basis in fit.encoder.bases if len(getattr(basis, "band_knots", ()))]:
+        remedy = "To keep them continuous, use named pairs only."
+        lines.append(f"Smooths that interact in bands, and so may jump: {list_names(banded)}. {remedy}")
+    return lines
 
 
 def describe_folds(summary: ModelSummary) -> str:
@@ -312,6 +315,10 @@ def describe_folds(summary: ModelSummary) -> str:
     if len(validation.curves) > 1:
         l1_ratios = ", ".join(f"{curve.l1_ratio:g}" for curve in validation.curves)
         text += f" l1_ratio={validation.best.l1_ratio:g} was the best of {l1_ratios}."
+    if validation.pair_folds and not holdout:
+        n_folds = len(validation.fold_scores)
+        unsure = [f"{pair} in {count}" for pair, count in validation.pair_folds.items() if count < n_folds]
+        text += f" Not every fold found every pair: {', '.join(unsure)}." if unsure else " Each found the pairs above."
     return text
 
 

@@ -192,3 +192,6 @@ class Validation:
     fold_scores: Floats  # (folds, lambdas), at the best point's γ
     rule: str = "min"  # the default for `at`
     holdout: Holdout | None = None
+    pair_folds: dict[str, int] = field(
+        default_factory=dict
+    )  # for each pair that was found, how many folds found it too

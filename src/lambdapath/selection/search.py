@@ -336,7 +336,9 @@ def cross_validate(
     assert best is not None
     gamma = best_index(best.curve.losses(metric.higher_is_better)).gamma
     fold_scores = best.terms[: len(folded.names), gamma].copy()
-    return best, Validation(metric.name, curves, best.curve, fold_scores, rule, scoring.holdout()), fits
+    found = best.resolver.fit.encoder.found_names
+    pair_folds = {pair: sum(pair in fold.fit.encoder.found_names for fold in best.folds) for pair in found}
+    return best, Validation(metric.name, curves, best.curve, fold_scores, rule, scoring.holdout(), pair_folds), fits
 
 
 def _still_improving(curve: CvCurve, metric: Metric, family: Family, paired_errors: PairedErrors) -> bool:

@@ -64,7 +64,8 @@ class Encoder:
     fills: Floats = field(default_factory=lambda: np.empty(0))  # the training mean of each of those
     pairs: tuple[tuple[int, int], ...] = ()  # the positions of the variables that interact
     optional: tuple[int, ...] = ()  # the variables that become plain in a fit that sees at most two values
-    finds_pairs: bool = False  # whether each fit searches its rows for interactions, which `fit` does not do
+    # How many of the last interactions were found in the rows, which `fit` does not do. None if none are sought.
+    n_found: int | None = None
 
     def fit(self, rows: TrainingRows) -> "Encoder":
         """Learn knots, centres and means from these rows alone. Plain variables without missing values need no pass."""
@@ -90,7 +91,7 @@ class Encoder:
         return [bases[j] for j in positions]
 
     def with_interactions(self, interactions: list[InteractionBasis], rows: TrainingRows) -> "Encoder":
-        """Fit these interactions to the rows, and put them after the main effects."""
+        """Fit these interactions to the rows, and put them after the other bases."""
         main, steps = (
             self.main_bases,
             [side for pair in interactions for side in pair.margins if isinstance(side, NumericSteps)],
@@ -100,12 +101,22 @@ class Encoder:
                 knots := [side.knots for side in steps if side.variable == basis.variable]
             ):
                 main[k] = basis.with_band_knots(np.unique(np.concatenate(knots)), rows)
-        return replace(self, bases=(*main, *_fit_bases(interactions, rows)))
+        return replace(self, bases=(*main, *self.bases[len(main) :], *_fit_bases(interactions, rows)))
 
     @cached_property
     def as_given(self) -> "Encoder":
         """The encoder without any interactions that were found. The user's options refer to its columns."""
-        return replace(self, bases=tuple(self.main_bases), finds_pairs=False) if self.finds_pairs else self
+        if self.n_found is None:
+            return self
+        return replace(self, bases=self.bases[: len(self.bases) - self.n_found], n_found=None)
+
+    @property
+    def finds_pairs(self) -> bool:
+        return self.n_found is not None
+
+    @property
+    def found_names(self) -> list[str]:
+        return [basis.name for basis in self.bases[len(self.as_given.bases) :]]
 
     def transform(self, values: Values) -> Matrix:
         fills = None  # Without imputation, a missing value can only be in a dropped row.

@@ -32,6 +32,7 @@ MAX_CURVATURE_SHARE = 0.9  # Without this limit, rows with almost no curvature c
 
 def find_pairs(
     bases: list[UnivariateBasis],
+    named: tuple[tuple[int, int], ...],
     rows: TrainingRows,
     values: Values,
     weights: Floats,
@@ -40,8 +41,9 @@ def find_pairs(
 ) -> list[InteractionBasis]:
     """Return the interactions for which there is evidence, in the order in which they were found and not yet fitted.
 
-    `bases` has the fitted basis of each variable that may take part, with the most promising first. The gradient and
-    the curvature are those of the loss in each row's η, and include the row's weight.
+    `bases` has the fitted basis of each variable that may take part, with the most promising first. `named` has the
+    positions of the pairs that the fit has already. The gradient and the curvature are those of the loss in each row's
+    η, and include the row's weight.
     """
     if not (gradient.any() and curvature.any()):
         return []
@@ -50,7 +52,7 @@ def find_pairs(
     sides = [Side(basis, rows, values, variance) for basis in _affordable(bases)]
     # Sorting by name settles any tie without regard to the order of X's columns.
     sides = sorted((side for side in sides if len(side.seen) > 1), key=lambda side: side.basis.name)
-    search = _Search(sides, gradient, variance)
+    search = _Search(sides, named, gradient, variance)
     for _ in range(MAX_ROUNDS):
         if not search.run_round():
             break
@@ -70,12 +72,17 @@ def _row_variances(gradient: Floats, curvature: Floats, weights: Floats) -> Floa
 class _Search:
     """A greedy search, in which each pair that is chosen takes what it explains out of the gradient."""
 
-    def __init__(self, sides: list[Side], gradient: Floats, variance: Floats) -> None:
+    def __init__(
+        self, sides: list[Side], named: tuple[tuple[int, int], ...], gradient: Floats, variance: Floats
+    ) -> None:
         self.found: list[InteractionBasis] = []
         self._sides, self._gradient, self._variance = sides, gradient, variance
         widths = np.array([side.min_width for side in sides])
         self._min_widths = np.outer(widths, widths)
         self._is_open = ~np.tri(len(sides), dtype=bool)  # the pairs that have not been chosen
+        positions = [side.basis.variable.position for side in sides]
+        for pair in named:
+            self._is_open[np.ix_(*[np.isin(positions, pair)] * 2)] = False
         self._level = FALSE_ALARM / max(self._is_open.sum(), 1)
         self._room = MAX_COLUMNS
 
@@ -101,7 +108,12 @@ class _Search:
         return n_before < len(self.found) < MAX_PAIRS and len(pairs) < len(candidates)
 
     def _keep(self, test: PairTest) -> None:
-        left, right = test.best_margins(self._room)
+        if not (margins := test.best_margins(self._room)):
+            return
+        left, right = margins
+        for margin in margins:
+            if margin.bands is not None:  # A curve that has jumps loses little by having more.
+                margin.side.jump_cost = 0.0
         first, second = sorted([left.basis(), right.basis()], key=lambda basis: basis.variable.position)
         self.found.append(InteractionBasis(first, second))
         self._room -= left.width * right.width

@@ -27,6 +27,9 @@ MAX_PAIR_COLUMNS = 100  # A pair has at most this many columns, unless its facto
 DF_COST = 1.5  # A resolution is judged by its χ², less this for each degree of freedom.
 KNOT_COST = 2.0  # A knot is kept if its χ² exceeds its degrees of freedom by this much.
 PLACED_KNOT_DF = 2  # When bands compete with a line, the placing of each knot counts as this many degrees of freedom.
+# Bands make a smooth jump, so they must beat its line by this share of the residuals' variance, and by this much χ².
+JUMP_SHARE, MIN_JUMP_COST = 0.02, 20.0
+MIN_GAIN = 4.0  # A pair with a smooth must have this much χ² left after all its costs.
 DIGITS = 6  # Statistics are compared to this many digits, so that rounding error breaks no tie.
 
 
@@ -60,6 +63,7 @@ class Side:
         self.sizes = np.array([block.shape[1] for block in blocks] or [len(self.seen)])
         self.starts = self.sizes.cumsum() - self.sizes  # the first contrast of each resolution
         self.has_cells = np.arange(len(self.sizes)) >= (self.line is not None)
+        self.jump_cost = max(JUMP_SHARE * len(self.cells), MIN_JUMP_COST) if isinstance(basis, SplineBasis) else 0.0
         self.min_width = 1 if blocks else int(basis.present.sum())
 
     def equal_bands(self, max_knots: int) -> Ints:
@@ -91,6 +95,11 @@ class Margin(NamedTuple):
     @property
     def width(self) -> int:
         return self.side.min_width if self.bands is None else len(self.bands) - 1
+
+    @property
+    def cost(self) -> float:
+        """The χ² by which these bands must beat a line, beyond what their columns cost."""
+        return 0.0 if self.bands is None else DF_COST * PLACED_KNOT_DF * self.width + self.side.jump_cost
 
     def basis(self) -> UnivariateBasis:
         if self.bands is None:
@@ -129,8 +138,11 @@ class PairTest:
         self._gains = np.where(tested, chi_square - DF_COST * self._df, -np.inf).round(DIGITS)
         self.gain = self._gains.max() * self._dispersion
 
-    def best_margins(self, max_columns: int) -> tuple[Margin, Margin]:
-        """Choose a line or bands for each side that could have either, and place the knots of any bands."""
+    def best_margins(self, max_columns: int) -> tuple[Margin, Margin] | None:
+        """Choose a line or bands for each side that could have either, and place the knots of any bands.
+
+        The result is None if only bands would fit the interaction, and it is too weak to make a smooth jump for.
+        """
         sides, options = (self.left, self.right), []
         for kinds in product(*(np.unique(side.has_cells) for side in sides)):
             rows, columns = (np.flatnonzero(side.has_cells == kind) for side, kind in zip(sides, kinds, strict=True))
@@ -142,10 +154,10 @@ class PairTest:
                 right = _with_best_knots(right, left, self._tables.swapaxes(1, 2), max_columns)
                 left = _with_best_knots(left, right, self._tables, max_columns)
             scores, expected, _ = self._scores(left.contrasts, right.contrasts)
-            n_knots = sum(margin.width for margin in (left, right) if margin.bands is not None)
-            cost = DF_COST * (left.width * right.width + PLACED_KNOT_DF * n_knots)
+            cost = DF_COST * left.width * right.width + left.cost + right.cost
             options.append((round(ratio(scores**2, expected).sum() - cost, DIGITS), (left, right)))
-        return max(options, key=lambda option: option[0])[1]
+        gain, margins = max(options, key=lambda option: option[0])
+        return margins if gain > MIN_GAIN or len(options) == 1 else None
 
     def row_steps(self, left: Margin, right: Margin) -> Floats:
         """Return the Newton step in each row's η, along the products of these margins."""

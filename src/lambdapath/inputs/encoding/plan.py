@@ -45,7 +45,7 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
         raise InputError(
             message + "the class probabilities add up to 1, so they cannot all rise or all fall.", column=name
         )
-    pairs = [] if encoding.finds_pairs else _read_pairs(encoding.interactions, schema, terms, n_rows)
+    pairs = _read_pairs(encoding.interactions, schema, terms, n_rows)
     if encoding.finds_pairs and schema.variants is not None:
         raise InputError(Use(interactions="auto"), " is not available for genotypes. Name the pairs of covariates.")
     main = {
@@ -60,7 +60,11 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
     plain = np.delete(np.arange(schema.n_variables), list(main))
     # A term that was given to every variable at once is dropped from any that proves to be binary.
     optional = tuple(j for j in general if j not in schema.factors)
-    settings: dict[str, Any] = {"pairs": tuple(pairs), "optional": optional, "finds_pairs": encoding.finds_pairs}
+    settings: dict[str, Any] = {
+        "pairs": tuple(pairs),
+        "optional": optional,
+        "n_found": 0 if encoding.finds_pairs else None,
+    }
     return Encoder(schema, plain, tuple(bases), plain[np.isin(plain, imputed)], **settings)
 
 
@@ -128,14 +132,15 @@ def _general_terms(term: Term | None, schema: Schema, named: Container[int]) -> 
 def _read_pairs(given: Any, schema: Schema, terms: dict[int, Term], n_rows: int) -> list[tuple[int, int]]:
     if given is None:
         return []
-    if isinstance(given, str):
-        choice(given, "interactions", ["auto", "all"])
+    if isinstance(given, str) and given == "all":
         eligible = [j for j in range(schema.n_codable) if not (j in terms and terms[j].sign)]
         widths = _max_margin_widths(schema, terms)[eligible]
         _check_memory(len(eligible) * (len(eligible) - 1) // 2, (widths.sum() ** 2 - widths @ widths) / 2, n_rows)
         return list(combinations(eligible, 2))
     pairs: dict[frozenset[int], tuple[int, int]] = {}
-    for pair in given if np.iterable(given) else [given]:
+    for pair in given if np.iterable(given) and not isinstance(given, str) else [given]:
+        if isinstance(pair, str) and pair == "auto" and isinstance(given, str | list | tuple):
+            continue
         if np.shape(pair) != (2,):
             message = f" must be 'auto', 'all' or a list of pairs, as in [('age', 'sex')], but has {pair!r}."
             raise InputError(Argument("interactions"), message)

@@ -72,6 +72,8 @@ def write_model(fit: Fit, validation: Validation | None, file: FileName) -> None
             "curves": curves,
             "fold_scores": validation.fold_scores,
         }
+        if validation.pair_folds:
+            document["cv"] |= {"pair_folds": validation.pair_folds}
         if validation.holdout:
             document["cv"] |= {"holdout": validation.holdout._asdict()}
     text = json.dumps(document, default=array_record, allow_nan=False, separators=(",", ":"))
@@ -145,7 +147,7 @@ def _fit_record(fit: Fit) -> dict[str, Any]:
         "df": fit.df,
         "tallies": [{"gamma": gamma, "sums": sums} for gamma, sums in sorted(fit.totals.items())],
         "duplicates": fit.duplicates,
-        **({"finds_pairs": True} if fit.encoder.finds_pairs else {}),
+        **({"n_found": fit.encoder.n_found} if fit.encoder.finds_pairs else {}),
         **({"groups": fit.groups} if fit.groups else {}),
         "histograms": [_histogram_record(*pair) for pair in fit.histograms.by_position.items()],
         "gap_rows": None if fit.missing_counts is None else list(fit.missing_counts.items()),
@@ -157,7 +159,8 @@ def _read_fit(record: dict[str, Any], given: Family | None, version: int) -> Fit
     """Build the fit from a record that has been migrated from a file of this `version`."""
     family = _read_family(record["family"], given, version)
     encoder = read_encoder(read_schema(record["schema"]), record["bases"])
-    encoder = replace(encoder, finds_pairs=typed(record.get("finds_pairs", False), bool, "path.finds_pairs"))
+    encoder = replace(encoder, n_found=typed(record.get("n_found"), (int, None), "path.n_found"))
+    require(0 <= (encoder.n_found or 0) <= len(encoder.interactions_by_term), "the number of pairs found")
     width = encoder.width
     by_column = {name: read_array(record[name], kind, (width,)) for name, kind in COLUMN_ARRAYS.items()}
     require(np.isfinite(by_column["means"] + by_column["deviations"]).all(), "a column's mean or deviation")
@@ -323,8 +326,11 @@ def _read_validation(record: dict[str, Any], fit: Fit) -> Validation:
     holdout = None
     if "holdout" in record:
         holdout = Holdout(**typed(record["holdout"], {"n_rows": int, "n_parts": (int, None)}, "cv.holdout"))
+    pair_folds = typed(record.get("pair_folds", {}), {str: int}, "cv.pair_folds")
     require(len(scores) == 1 if holdout else len(scores) > 1, "the number of folds")
-    return Validation(record["metric"], curves, best, scores, typed(record["rule"], str, "cv.rule"), holdout)
+    return Validation(
+        record["metric"], curves, best, scores, typed(record["rule"], str, "cv.rule"), holdout, pair_folds
+    )
 
 
 def _read_curve(record: dict[str, Any]) -> CvCurve:
