@@ -263,10 +263,8 @@ def test_every_export_reproduces_predict(case, seed, tmp_path):
 def test_every_public_member_answers_or_refuses_by_name(case, seed, tmp_path):
     cv, rows, kind = case.cv, case.rows, case.kind
     file = (tmp_path / "file",)
-    arguments = dict.fromkeys(["report", "save", "to_score_file"], file)
-    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival", "incidence"], (rows,))
     arguments = dict.fromkeys(["report", "save", "to_score_file"], file) | {"to_workbook": (tmp_path / "model.xlsx",)}
-    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival"], (rows,))
+    arguments |= dict.fromkeys(["predict", "score", "evaluate", "predict_interval", "survival", "incidence"], (rows,))
     refused = dict.fromkeys(["relativities", "plot_relativities"], kind not in LOG_LINKS)
     refused |= {"survival": kind != "efron", "predict_interval": kind not in ("gaussian", "responses", "huber")}
     refused |= {"criteria": kind in ("tweedie", *ROBUST), "to_score_file": True, "plot_genome": True}
