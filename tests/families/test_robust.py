@@ -52,6 +52,14 @@ def test_it_does_not_matter_how_wild_an_outlier_is(family):
     close(far.coefs, near.coefs, 1e-4)
 
 
+@pytest.mark.parametrize("signal", [0, 2, 1000])
+def test_the_scale_is_the_noise_on_wide_data_with_outliers(signal):
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(300, 2000)), rng.standard_cauchy(300)
+    path = lp.fit_path(X, signal * X[:, :4].sum(axis=1) + noise, family="huber", lambdas=[1e9])
+    assert path.family.scale == pytest.approx(np.median(np.abs(noise)) / 0.6745, rel=0.35)
+
+
 def test_huber_reads_whole_weights_as_repeated_rows():
     (X, y), counts = make("huber"), np.arange(80) % 4
     weighted = lp.fit_path(X, y, family="huber", weights=counts, tol=1e-8)
@@ -109,7 +117,9 @@ def test_the_held_out_score_is_the_plain_loss(family, name, loss):
 
 
 def test_the_summary_says_what_is_certified():
-    assert "certificate is for the smoothed loss" in " ".join(repr(lp.fit_path(*make(), family="quantile")).split())
+    path = lp.fit_path(*make(), family="quantile", lambdas=[0.1])
+    for text in (repr(path), path.explain()):
+        assert "certificate is for the smoothed loss" in " ".join(text.split())
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.presentation.formatting import counted, printable
 from lambdapath.presentation.sql import DIALECTS, SQL_UNSEEN_CHOICES
 from lambdapath.presentation.tables import coefficients_by_rule
+from lambdapath.results.saved.document import family_settings
 
 PANEL, SQL_PANEL = "Output", "SQL"
 TIMES_HELP = "For survival: the times at which a test file is scored, and the query and the workbook give risks."
@@ -250,6 +251,8 @@ def fit_record(result: lp.Path | lp.CrossValidation) -> dict[str, Any]:
         return values.tolist() if len(labels) == 1 else dict(zip(labels, values.tolist(), strict=True))
 
     record["family"] = path.family.name
+    if settings := {name: value for name, value in family_settings(path.family).items() if value != ()}:
+        record["family_settings"] = settings
     if path.classes is not None:
         record["classes"] = path.classes.tolist()
     record["l1_ratio"] = path.l1_ratio

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from lambdapath._support.types import Floats
 from lambdapath.families.base import Family, Outcome
 
-MAX_PILOT_FITS = 12
+MAX_PILOT_FITS = 30  # Two or three are usual. Many outliers beside very little noise can take twenty.
 
 Fixed = TypeVar("Fixed", bound=Family)
 

@@ -33,7 +33,7 @@ ROUGH_FLOOR, EXACT_FLOOR = 0.2, 1e-4
 # `Quantile._width_for` explains these.
 SAMPLING_FACTOR, OVERFIT_FACTOR, MAX_REACH, MAX_SHARE = 0.4, 0.4, 0.5, 0.7
 MIN_FIRST_WIDTH = 0.03  # A share of y's spread. The ties in a rounded y would make the first pilot needlessly sharp.
-WIDTH_TOLERANCE = 0.3  # The fit hardly depends on the width, so a rough one will do.
+WIDTH_TOLERANCE = 0.5  # The residuals hardly depend on the pilot's width, so it may be off by a factor of 2.
 
 
 def weighted_quantiles(values: Floats, weights: Floats, levels: list[float]) -> Floats:

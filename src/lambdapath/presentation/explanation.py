@@ -175,7 +175,12 @@ class Explanation:
         if not point.converged[0]:
             certificate = f"{subject} did NOT converge, so these numbers are not those of a solution."
         notes = [*_duplicate_remarks(fit, self._model), *describe_balance(self._summary.balance(self._model))]
-        return [*notes, *describe_units(fit), " ".join([*self._cautions(), certificate])]
+        return [
+            *notes,
+            *fit.family._describe_settings(),
+            *describe_units(fit),
+            " ".join([*self._cautions(), certificate]),
+        ]
 
     def _parts(self) -> list[str | EffectBlock]:
         fit = self._fit

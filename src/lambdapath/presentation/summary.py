@@ -346,6 +346,8 @@ def describe_searches(summaries: dict[Any, ModelSummary], failures: dict[Any, st
         lines.append(f"Some λ did NOT converge for {format_list(unconverged)}.")
     else:
         lines.append(f"{_certified(first.fit)} (tol {first.fit.settings.tol:g}).")
+    if first.fit.family._quantile_level:
+        lines.append("The certificates are for the smoothed pinball loss.")
     if failures:
         lines.append(f"Not fitted: {format_list(list(failures))}.")
     return "\n".join(map(printable, lines))

@@ -231,8 +231,8 @@ def _minus_twice_log_likelihood(fit: Fit) -> Floats:
     unexplained = 1 - fit.solution.deviance_explained
     if family._dispersion is Dispersion.UNKNOWN:
         raise InputError(
-            f"The {family.name} family has no information criteria: its dispersion is unknown, and the deviance does "
-            "not estimate it. Choose λ by cross-validation."
+            f"The {family.name} family has no information criteria, which need a dispersion that is 1 or that the "
+            "deviance estimates. Choose λ by cross-validation."
         )
     if family._dispersion is Dispersion.FIXED:
         return fit.null.deviance * unexplained

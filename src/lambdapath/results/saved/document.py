@@ -125,8 +125,12 @@ def _check_layout(document: dict[str, Any]) -> None:
 def _family_record(family: Family) -> dict[str, Any]:
     if type(family) is not BUILT_IN.get(family.name):
         return {"custom": type(family).__name__}
-    options = {name: "inf" if value == math.inf else value for name, value in vars(family).items() if value is not None}
-    return {"name": family.name, "options": options}
+    return {"name": family.name, "options": family_settings(family)}
+
+
+def family_settings(family: Family) -> dict[str, Any]:
+    """Return a built-in family's settings, given or learned, as JSON can hold them."""
+    return {name: "inf" if value == math.inf else value for name, value in vars(family).items() if value is not None}
 
 
 def _fit_record(fit: Fit) -> dict[str, Any]:
