@@ -1,11 +1,14 @@
 """The flags that are generated from the library's options, and the messages that name them."""
 
+import json
 import shlex
 from dataclasses import dataclass
 from typing import Annotated
 
+import pandas as pd
 import pytest
 import typer
+from oracle import make
 from typer.testing import CliRunner
 
 import lambdapath as lp
@@ -67,7 +70,7 @@ def test_the_adaptive_lasso(run, save, same_model, staff):
     [
         ("--family tweedie --power 2", "--power must lie between 1 and 2"),
         ("--family quantile --level 90", "--level must lie between 0 and 1"),
-        ("--theta 2", "--theta does not apply to the gaussian"),
+        ("--theta 2", "--theta does not apply to the gaussian family. It goes with --family negative_binomial"),
         ("--family normal", "--family must be one of"),
         ("--l1-ratio half", "--l1-ratio takes numbers"),
         ("--tol 2", "--tol must be"),
@@ -134,3 +137,10 @@ def test_formatted_flags_survive_the_shell(monkeypatch):
     words = shlex.split(format_flags({"drop": ["it's $HOME", "a, b"], "na": ["?", "*"]}))
     assert words == ["--drop", "it's $HOME", "--drop", "a, b", "--na", "?", "--na", "*"]
     assert format_flags({"drop": ["price\n('EUR')"]}) == r"--drop $'price\n(\'EUR\')'"
+
+
+def test_the_json_has_the_settings_that_the_family_learned(run):
+    X, y = make("tweedie")
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv("amounts.csv", index=False)
+    found = json.loads(run("fit amounts.csv --target y --family tweedie --json").out)["family_settings"]
+    assert found == pytest.approx(vars(lp.fit_path(X, y, family="tweedie").family), rel=1e-4)

@@ -54,6 +54,7 @@ def test_each_fold_is_scored_by_its_own_full_likelihood():
     years, folds = rng.uniform(0.2, 2, 300), np.arange(300) % 3
     y = rng.poisson(rng.gamma(years, mean))
     cv = lp.cv_path(X, y, family="negative_binomial", exposure=years, folds=folds, lambdas=[0.01])
+    assert "per unit of exposure" in repr(cv)
     for k, fold in enumerate(cv.fold_paths):
         size, fitted = fold.family.theta * years, fold.predict(X, exposure=years)
         log_likelihood = stats.nbinom.logpmf(y, size, size / (size + fitted))

@@ -126,7 +126,8 @@ def test_the_summary_says_what_is_certified():
     ("call", "message"),
     [
         *((lambda level=level: lp.Quantile(level), "level must lie between 0 and 1") for level in (0, 1, 90, np.nan)),
-        (lambda: lp.Quantile([0.1, 0.9]), "level must"),
+        (lambda: lp.Quantile([0.1, 0.9]), "level must be one number"),
+        (lambda: lp.cv_path(*make(), family="quantile", metric="mse"), "one of 'pinball', 'mae', not"),
         (lambda: lp.Quantile(width=0), "width must be positive"),
         (lambda: lp.Huber(-1), "k must be positive"),
         (lambda: lp.Huber(scale=np.inf), "scale must be positive"),

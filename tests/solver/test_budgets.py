@@ -52,7 +52,7 @@ PROBLEMS = {
     "sparse logistic": (lambda: simulated("logit", 1500, 2000, 0.004, lambda_min_ratio=0.05), Work(37, 35, 295)),
     "nearly separable": (nearly_separable, Work(125, 123, 520)),
     "multinomial": (lambda: simulated("multinomial", 500, 40), Work(67, 65, 265)),
-    "tweedie": (lambda: simulated("tweedie", 1000, 30), Work(19, 18, 273)),
+    "tweedie": (lambda: simulated("tweedie", 1000, 30), Work(30, 29, 230)),
     "cox": (lambda: simulated("efron", 600, 40), Work(19, 18, 267)),
     "large factor": (large_factor, Work(57, 55, 417)),
 }

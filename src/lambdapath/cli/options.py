@@ -23,7 +23,7 @@ from lambdapath.cli.parsing import (
     split_names,
 )
 from lambdapath.cli.reading import ColumnKind
-from lambdapath.errors import Argument, InputError
+from lambdapath.errors import Argument, InputError, Use
 from lambdapath.families import BUILT_IN, Family
 from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.diagnostics import as_float, numeric_identifier_error
@@ -96,7 +96,9 @@ class LibraryFlags:
         kind = BUILT_IN[choice(name.lower().replace("-", "_"), "family", BUILT_IN)]
         for setting in self._settings:
             if setting not in kind._parameter_names():
-                raise InputError(Argument(setting), f" does not apply to the {kind.name} family.")
+                owner = next(name for name, other in BUILT_IN.items() if setting in other._parameter_names())
+                message = f" does not apply to the {kind.name} family. It goes with "
+                raise InputError(Argument(setting), message, Use(family=owner), ".")
         return kind(**self._settings)
 
     def has_settings_of(self, family: type[Family]) -> bool:

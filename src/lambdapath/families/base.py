@@ -259,7 +259,7 @@ class Family:
             raise InputError(f"{self!r} has no {name} yet. Give one, or use the `family` of a fitted path.")
         return setting
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, has_exposure: bool) -> list[str]:
         """Return sentences for the summary, about what the fit has learned and what is certified."""
         return []
 

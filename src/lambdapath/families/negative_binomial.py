@@ -129,10 +129,11 @@ class NegativeBinomial(LogLink):
             lambda family: 1 + mean / family._known(family.theta),  # This stays finite in the Poisson limit.
         )
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, has_exposure: bool) -> list[str]:
         if self.theta == math.inf:
             return ["The counts show no overdispersion, so θ is infinite, and this is the Poisson limit."]
-        return [f"The shape θ is estimated as {self.theta:.4g}."] if self.estimated else []
+        per = " per unit of exposure, so a row's count has the shape θ × its exposure" if has_exposure else ""
+        return [f"The shape θ is estimated as {self.theta:.4g}{per}."] if self.estimated else []
 
 
 def _refuse_rates(outcome: Outcome) -> None:

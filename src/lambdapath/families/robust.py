@@ -13,6 +13,7 @@ import numpy as np
 from lambdapath._support import cost_model
 from lambdapath._support.kernels import native
 from lambdapath._support.types import Array, Floats
+from lambdapath.errors import Argument, InputError
 from lambdapath.families.base import Family, Likelihood, Outcome, RowMetric, RowWeights, check_setting
 from lambdapath.families.elementwise import exp
 from lambdapath.families.pilot import Pilot, PilotFit
@@ -177,7 +178,7 @@ class Huber(_Robust):
     def _describe_effect(self, response: str, classes: Array | None) -> str:
         return response
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, has_exposure: bool) -> list[str]:
         return [
             f"The loss is quadratic for residuals up to {self._threshold:.4g}, which is {self.k:g} times their robust "
             f"standard deviation of {self.scale:.4g}, and linear beyond."
@@ -231,6 +232,8 @@ class Quantile(_Robust):
     _has_unitless_gradient = True
 
     def __post_init__(self) -> None:
+        if np.ndim(self.level):
+            raise InputError(Argument("level"), " must be one number. Fit a separate path for each level.")
         check_setting(self.level, "level", high=1)
         if self.width is not None:
             check_setting(self.width, "width")
@@ -327,7 +330,7 @@ class Quantile(_Robust):
     def _describe_prediction(self, response: str, classes: Array | None) -> str:
         return self._describe_effect(response, classes)
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, has_exposure: bool) -> list[str]:
         return [
             f"The level is {self.level:g}. The pinball loss is smoothed over a width of {self.width:.3g}, and the "
             "certificate is for the smoothed loss."

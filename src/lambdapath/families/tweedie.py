@@ -133,11 +133,12 @@ class Tweedie(LogLink):
 
         return pilot.settle(replace(self, power=FIRST_POWER), estimate, lambda family: family._known(family.power))
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, has_exposure: bool) -> list[str]:
         if self.dispersion is None:
             return []
         power = self._known(self.power)
-        sentences = [f"The power is estimated as {power:.3f}, with a dispersion of {self.dispersion:.4g}."]
+        per = " at an exposure of 1" if has_exposure else ""
+        sentences = [f"The power is estimated as {power:.3f}, with a dispersion of {self.dispersion:.4g}{per}."]
         if not MIN_POWER + AT_LIMIT < power < MAX_POWER - AT_LIMIT:
             nearest = "poisson" if power < FIRST_POWER else "gamma"
             sentences.append(f"That power is at the end of its range, next to the {nearest} family.")

@@ -177,7 +177,7 @@ class Explanation:
         notes = [*_duplicate_remarks(fit, self._model), *describe_balance(self._summary.balance(self._model))]
         return [
             *notes,
-            *fit.family._describe_settings(),
+            *fit.family._describe_settings("exposure" in fit.schema.roles),
             *describe_units(fit),
             " ".join([*self._cautions(), certificate]),
         ]

@@ -34,6 +34,7 @@ from lambdapath.selection.search import EMPTY_MARGIN
 SHOWN_POINTS = 6
 SCORE_DIGITS = 5  # The two rules' scores are often close, so they get an extra digit.
 BALANCE_TOL = 0.01  # A fitted total within this share of the observed one goes unremarked.
+FAR_OFF_BALANCE = 1.25
 NOTABLE_STOPS = [reason.value for reason in (StopReason.PAST_THE_BEST, StopReason.DIVERGED, StopReason.FOLD_DIVERGED)]
 TRY_SMALLER = "A smaller one might do better."
 HARMLESS_SD = (0.1, 10.0)  # If sd(y) is in this range, the units of y hardly change an elastic net.
@@ -159,7 +160,11 @@ class ModelSummary:
         size = f"{counted(fit.settings.n_rows, 'row')}, {counted(fit.encoder.width, 'column')}, {len(fit.lambdas):,} λ"
         before = [f"{model_name(fit)} path, {fit.family.name} family: {size}"]
         before += [*describe_roles(fit), *describe_covariates(fit), *describe_missing(fit), *describe_terms(fit)]
-        after = [describe_certificate(fit), *fit.family._describe_settings(), *describe_units(fit)]
+        after = [
+            describe_certificate(fit),
+            *fit.family._describe_settings("exposure" in fit.schema.roles),
+            *describe_units(fit),
+        ]
         if self.validation is None:
             return before, _path_table(fit), [f"Stopped: {fit.stop_reason}.", *after]
         default = f"Unless told otherwise, methods use lambda_{self.validation.rule}."
@@ -237,7 +242,10 @@ def describe_balance(ratio: float) -> list[str]:
     if not abs(ratio - 1) > BALANCE_TOL:
         return []
     size = f"{format_percent(abs(ratio - 1))} {'more' if ratio > 1 else 'less'}"
-    return [f"The model is off balance: on the training rows, it predicts {size} than the observed total."]
+    sentence = f"The model is off balance: on the training rows, it predicts {size} than the observed total."
+    if ratio > FAR_OFF_BALANCE:
+        sentence += " A few rows with extreme predictions can cause that, so look at the largest before rescaling any."
+    return [sentence]
 
 
 def describe_roles(fit: Fit) -> list[str]:

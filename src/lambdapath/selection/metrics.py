@@ -63,14 +63,17 @@ class Metric:
     function: Callable[[Any, Any, Any], float] | None = None
 
     @classmethod
-    def read(cls, metric: Any, family: Family) -> "Metric":
-        """Check the `metric` argument. The least-squares deviance becomes "mse", which fold moments can compute."""
+    def read(cls, metric: Any, family: Family, but: str = "") -> "Metric":
+        """Check the `metric` argument. An error offers all of the family's metrics `but` one.
+
+        The least-squares deviance becomes "mse", which fold moments can compute.
+        """
         metric = family._metrics[0] if metric is None else metric
         if callable(metric):
             name = getattr(metric, "__name__", "")
             return cls(f"{name} (custom)" if name.isidentifier() else "custom score", metric)
         if not isinstance(metric, str) or metric not in family._metrics:
-            known = format_list(list(family._metrics), limit=12)
+            known = format_list([name for name in family._metrics if name != but], limit=12)
             message = f" for the {family.name} family must be one of {known}, not {metric!r}."
             if metric == "deviance" and (unknown := family._unknown_settings):
                 message += f" Each fold learns its own {unknown[0]}, so their deviances cannot be compared."
@@ -80,11 +83,10 @@ class Metric:
     @classmethod
     def for_search(cls, metric: Any, family: Family) -> "Metric":
         """Check the `metric` that is to choose λ."""
-        found = cls.read(metric, family)
-        if found.name == "coverage":
+        if isinstance(metric, str) and metric == "coverage" and metric in family._metrics:
             message = " cannot be coverage, which even a model without any column gets right. Choose λ by "
             raise InputError(Argument("metric"), message, Use(metric="pinball"), ".")
-        return found
+        return cls.read(metric, family, but="coverage")
 
     @property
     def higher_is_better(self) -> bool:
