@@ -66,11 +66,12 @@ def timed_path(X, y, **options) -> tuple[float, lp.Path]:
 def race(case: tuple, seed: int, python: Path, folder: Path) -> list[str]:
     family, n, p, _ = case
     X, y, lambdas = simulate(*case, seed)
-    ours, path = timed_path(X, y, family=family, penalty=lp.MCP(GAMMA), lambdas=lambdas)
+    options = {"family": family, "penalty": lp.MCP(GAMMA)}
+    ours, path = timed_path(X, y, **options, lambdas=lambdas)
     lambdas = path.lambdas  # The peers go no further than our path does.
     cells = [f"{ours:.3f} ({worst_violation(X, y, family, lambdas, path.intercepts, path.coefs):.0e})"]
     np.savez(folder / "task.npz", X=X, y=y, lambdas=lambdas, family=family, gamma=GAMMA)
-    fastest = np.inf
+    lead = np.inf
     for peer in ("pycasso", "skglm"):
         command = [python, Path(__file__).with_name("penalties_peers.py"), peer, folder]
         try:
@@ -80,10 +81,13 @@ def race(case: tuple, seed: int, python: Path, folder: Path) -> list[str]:
             continue
         with np.load(folder / "fit.npz") as fit:
             violation = worst_violation(X, y, family, lambdas, fit["intercepts"], fit["coefs"])
-            short = f", {len(fit['coefs'])} λ" if len(fit["coefs"]) < len(lambdas) else ""
-            cells.append(f"{fit['seconds']:.3f} ({violation:.0e}{short})")
-            fastest = min(fastest, float(fit["seconds"]))
-    return [family, f"{n:,} × {p:,}", *cells, f"**{fastest / ours:.1f}**"]
+            theirs, length = float(fit["seconds"]), len(fit["coefs"])
+        # A peer that ends its path early is compared with our time for the same λ.
+        is_short = length < len(lambdas)
+        same = timed_path(X, y, **options, lambdas=lambdas[:length])[0] if is_short else ours
+        cells.append(f"{theirs:.3f} ({violation:.0e}{f', {length} λ' if is_short else ''})")
+        lead = min(lead, theirs / same)
+    return [family, f"{n:,} × {p:,}", *cells, f"**{lead:.1f}**"]
 
 
 def beside_our_own(case: tuple, seed: int) -> list[str]:

@@ -25,7 +25,7 @@ from lambdapath.solver.unpenalized import NullFit
 MIN_STEP_RATIO = 0.9
 LATTICE = 1e-4 ** (np.arange(1, 100) / 99)
 MIN_ADMITTED = 32  # A stage admits at most this many violators, or as many as there are nonzero coefficients.
-BATCH_LENGTH = 12  # This many λ share a check. With more, too much is solved again after a check fails.
+BATCH_LENGTH = 8  # This many λ share a check. With more, too much is solved again after a check fails.
 
 SLOW_RATIO = 0.3  # An iteration that leaves more than this share of the violation calls for a new Hessian.
 SHORTER_STEPS = 0.45 ** np.arange(1, 9)  # These shares of a step are tried if it raises the objective.
