@@ -123,6 +123,7 @@ benchmark: $(BUILT) .venv/dev $(PEERS)/installed
 	$(BIN)/python benchmarks/out_of_core.py --dask-glm $(PEERS)/dask-glm/bin/python > $(RESULTS)/out_of_core.md
 	$(BIN)/python benchmarks/terms.py --peers $(PEERS) > $(RESULTS)/terms.md
 	$(BIN)/python benchmarks/families.py --peers $(PEERS) > $(RESULTS)/families.md
+	$(BIN)/python benchmarks/penalties.py --peers $(PEERS) > $(RESULTS)/penalties.md
 	$(BIN)/python benchmarks/searches.py > $(RESULTS)/searches.md
 	$(BIN)/python benchmarks/memory.py > $(RESULTS)/memory.md
 	$(BIN)/python benchmarks/coverage_study.py > $(RESULTS)/coverage_study.md
@@ -185,5 +186,6 @@ $(BUILT): .venv/tools $(NATIVE)
 # The peers conflict with each other over NumPy, so each Python one gets an environment.
 $(PEERS)/installed:
 	micromamba create -y -p $(PEERS)/r -c conda-forge r-bigsnpr r-conquer r-glmnet r-jsonlite r-mgcv r-survival
-	for peer in adelie glum dask-glm; do $(PYTHON) -m venv $(PEERS)/$$peer && $(PEERS)/$$peer/bin/pip install -q $$peer || exit 1; done
+	for peer in adelie glum dask-glm skglm; do $(PYTHON) -m venv $(PEERS)/$$peer && $(PEERS)/$$peer/bin/pip install -q $$peer || exit 1; done
+	$(PEERS)/skglm/bin/pip install -q pycasso
 	touch $@
