@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lambdapath._support.types import Array, Ints
+from lambdapath._support.types import Array, Floats, Ints
 from lambdapath._support.vectors import distinct_labels, format_list
 from lambdapath.designs import Matrix
 from lambdapath.errors import Argument, InputError, InputErrorGroup, InputTypeError, PathWarning, Use, warn
@@ -88,11 +88,37 @@ def _read_all(sources: Sources, given: dict[str, Any], options: EncodingOptions,
         raise InputErrorGroup.of(errors)
     if hint := family._wrong_family_hint(dataset.outcome.y):
         warn(PathWarning(dataset.argument("y"), *hint))
+    if _offset_is_exposure(dataset):
+        warn(PathWarning(
+            dataset.argument("offset"), " looks like an exposure, and its logarithm fits y better. An offset is added "
+            "to the log of the mean, so give this as ", Argument("exposure"), " instead, or take its logarithm.",
+        ))  # fmt: skip
     for table, names in _numeric_columns(sources, schema):
         _warn_of_suspicious_numbers(sources, table, names, except_code=PLINK_MISSING if schema.variants else None)
     if schema.variants and sources.covariates:
         warn_of_plink_code({name: sources.covariates.values(name)[0] for name in schema.covariates}, sources.warn)
     return dataset
+
+
+def _offset_is_exposure(dataset: Dataset) -> bool:
+    """Return whether an offset under a log link seems to be an exposure whose logarithm was not taken.
+
+    Its values must be such as logarithms seldom have: counts, or shares of a period that reach exactly 1. And y must
+    be more nearly proportional to it than to its exponential, by the Poisson quasi-likelihood.
+    """
+    outcome = dataset.outcome
+    if outcome.offset is None or outcome.offset.shape[1] > 1 or not dataset.family.log_link:
+        return False
+    rows = dataset.rows
+    offset, y, weights = outcome.offset[rows, 0], outcome.y[rows, 0], outcome.weights[rows]
+    if not 0 < offset.min() < offset.max() or y.min() < 0 or ((offset % 1).any() and offset.max() != 1):
+        return False
+
+    def quasi_likelihood(eta: Floats) -> float:
+        eta = eta - eta.max()
+        return float((weights * y) @ (eta - np.log(weights @ np.exp(eta))))
+
+    return quasi_likelihood(np.log(offset)) > quasi_likelihood(offset)
 
 
 def read_responses(X: Any, responses: Mapping[Any, Any], options: EncodingOptions) -> dict[Any, Dataset]:
