@@ -150,3 +150,11 @@ def test_problems_in_a_parquet_folder_have_remedies(run, staff, tmp_path):
     table[75:].to_parquet("data/1.parquet")
     options = advice(run("fit data --target salary"))
     assert "150 rows" in run(f"fit data --target salary {options}").out
+
+
+@pytest.mark.parametrize(("every", "remedy"), [(40, "drop"), (6, "impute")])
+def test_dropping_is_pasted_only_for_a_few_rows(run, save, staff, every, remedy):
+    save(staff.assign(age=staff["age"].mask(staff.index % every == 0)).to_csv(index=False))
+    result = run("fit data.csv --target salary")
+    assert advice(result) == f"--missing {remedy}"
+    assert ("--missing indicate" in result.err) == (remedy == "impute")

@@ -17,7 +17,7 @@ from lambdapath._support.vectors import format_list
 from lambdapath.errors import Argument, InputError, MessagePart, PathWarning, Row, Use
 
 MAX_COLUMNS_LISTED = 8
-MAX_SHARE_TO_DROP = 0.2  # Up to this share of the rows, dropping is recommended before imputing.
+MAX_SHARE_TO_DROP = 0.05  # Up to this share of the rows, dropping is recommended before imputing.
 
 # The rows that have a missing value, keyed by the description of a column or by a role.
 MissingRows = dict[str | Argument, Ints]
@@ -68,7 +68,8 @@ def training_missing_error(missing: MissingRows, n_rows: int, can_impute: bool, 
     if lost <= MAX_SHARE_TO_DROP * n_rows and n_rows - lost >= 2:
         caution = [". ", *leave_out[:-1]] if traits else []
         return missing_values_error(missing, n_rows, "Pass ", *drop, ", or ", *impute, *caution, ".")
-    remedies = impute if n_rows - lost < 2 else [*impute, ", or ", *drop]
+    indicate: list[MessagePart] = [Use(missing="indicate"), " to also give being missing an effect"]
+    remedies = [*impute, ", or ", *indicate] if n_rows - lost < 2 else [*impute, ", ", *indicate, ", or ", *drop]
     return missing_values_error(missing, n_rows, *leave_out, "Otherwise pass " if traits else "Pass ", *remedies, ".")
 
 
