@@ -250,3 +250,24 @@ def test_a_table_that_is_too_large_is_refused(run, survey, monkeypatch, file):
 def test_a_flag_for_another_format_is_refused(run, survey, flag):
     write(survey, "d.dta")
     assert f"{flag.split()[0]} does not apply to a .dta file" in run(f"fit d.dta --target Y {flag}").err
+
+
+def test_a_level_that_sounds_missing_gets_a_note_until_a_flag_settles_it(run, survey):
+    write(survey, "d.dta", {"AREA": {1: "west", 2: "east", 3: "Unknown"}})
+    command = f"fit d.dta --target Y {FIT} --missing drop --model m.json"
+    result = run(command)
+    assert "AREA=Unknown" in coefficients(result)
+    assert "'Unknown' among the levels of 'AREA'" in result.err
+    assert "--na AREA=3" in result.err
+    assert "Unknown" not in run("predict m.json d.dta").err
+    for flag, is_level in (("--na AREA=3", False), ("--not-na AREA=Unknown", True)):
+        result = run(f"{command} {flag}")
+        assert ("Unknown" in result.err, "AREA=Unknown" in coefficients(result)) == (False, is_level)
+
+
+@pytest.mark.parametrize(("file", "event"), [("d.sav", "ill"), ("d.csv", "ill"), ("d.csv", "30")])
+def test_a_status_before_the_time_is_refused(run, survey, file, event):
+    write(survey, "d.sav", LABELS)
+    in_words(survey).to_csv("d.csv", index=False)
+    result = run(f"fit {file} --target ILL,AGE --event {event}")
+    assert (result.status, "put the time first" in result.err) == (2, True)

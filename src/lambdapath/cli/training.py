@@ -131,7 +131,7 @@ def train(
         if columns.event:
             raise InputError(f"--event is not for the {family.name} family. Give the event's status as --cause.")
     if columns.event and could_be_survival:
-        source = EventCodedFile(source, target[-1], columns.event, is_training=True)
+        source = EventCodedFile(source, target[-1], columns.event, time=target[-2])
     elif columns.event and not (has_one_column and isinstance(family, Binomial)):
         raise InputError(
             "--event is for the cox family, with a target of time,status or start,stop,status, and for the binomial "

@@ -9,6 +9,7 @@ from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
 from lambdapath.cli.reading.source import ColumnKind, DataFile, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
+from lambdapath.families.fine_gray import MAX_PLAIN_STATUSES
 from lambdapath.inputs.codebook import ValueLabels, are_events, split_values, value_key
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float
 
@@ -113,11 +114,14 @@ def with_positive_class(column: Any, typed: list[str], labels: ValueLabels) -> A
 
 
 class EventCodedFile(WrappedFile):
-    """A file whose status `column` is read as 1 where it holds one of the `events`, and as 0 elsewhere."""
+    """A file whose status `column` is read as 1 where it holds one of the `events`, and as 0 elsewhere.
 
-    def __init__(self, source: DataFile, column: str, events: list[str], is_training: bool = False) -> None:
+    `time` names the column of times, and is given only for a training file, which is checked more closely.
+    """
+
+    def __init__(self, source: DataFile, column: str, events: list[str], time: str | None = None) -> None:
         super().__init__(source)
-        self._column, self._events, self._is_training = column, events, is_training
+        self._column, self._events, self._time = column, events, time
 
     def table(self, kinds: dict[str, ColumnKind]) -> tuple[Any, list[InputError]]:
         name = self._column
@@ -125,10 +129,17 @@ class EventCodedFile(WrappedFile):
         if name not in kinds or hasattr(table, "dask"):  # The library will refuse a Cox model on Dask, and say why.
             return table, errors
         values = distinct(table[name])
-        events = _events(table[name], self._events, values, self.value_labels, must_occur=self._is_training)
+        is_training = self._time is not None
+        if is_training and len(values) > MAX_PLAIN_STATUSES and len(values) > len(distinct(table[self._time])):
+            raise InputError(
+                f"Column {name!r} is given as the status, but has {len(values):,} different values, which is more "
+                f"than {self._time!r} has. In ", Argument("y"), ", put the time first and the status last.",
+            )  # fmt: skip
+        events = _events(table[name], self._events, values, self.value_labels, must_occur=is_training)
         codes = {value: float(value in events) for value in values}
-        censored = sorted(as_label(value) for value in values if value not in events)
-        if self._is_training and len(censored) > 1:
+        others = [as_label(value) for value in values if value not in events]
+        censored = sorted({cell if as_float(cell) is None else as_label(float(cell)) for cell in others})
+        if is_training and len(censored) > 1:
             note(
                 f"The statuses {format_list(censored)} all count as censored. If one is an event that prevents the "
                 "modelled one, 1 − survival overstates the risk: give --cause and --censored in place of --event."

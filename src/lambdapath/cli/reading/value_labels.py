@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from lambdapath._support.vectors import as_label, format_list
-from lambdapath.cli.messages import note
+from lambdapath.cli.messages import format_flags, note
 from lambdapath.cli.reading.recoding import distinct, recoded
 from lambdapath.cli.reading.source import ColumnKind, DataFile, ReadingFlags, WrappedFile
 from lambdapath.errors import InputError, Row, Use
@@ -50,6 +50,9 @@ class LabelledFile(WrappedFile):
                 errors.append(error)
                 columns[name] = table[name].mask(table[name].isin(error.cell))
         self._note_unused_labels({name: table[name] for name in numeric if kinds[name] is ColumnKind.PREDICTOR})
+        if "levels" not in self._reading.remembered:  # A saved model's levels are settled.
+            for name in changed:
+                self._note_unanswered_levels(name, distinct(columns[name]))
         return table.assign(**columns), errors
 
     def copy(self, name: str, as_text: bool, is_number: bool) -> Any:
@@ -95,6 +98,21 @@ class LabelledFile(WrappedFile):
             if found:
                 listed = format_list([f"{code} = {labels[code]}" for code in found])
                 note(f"Read {name!r} as numbers, since its only labels are {listed}. See --categorical and --na.")
+
+    def _note_unanswered_levels(self, name: str, levels: list[Any]) -> None:
+        """Say that a label such as "unknown" is a level of a factor, unless `--not-na` confirms it."""
+        confirmed = self._reading.real_values(name)
+        found = {
+            code: label
+            for code, label in self.value_labels[name].items()
+            if label in levels and NO_ANSWER.search(label) and code not in confirmed and label not in confirmed
+        }
+        if found:
+            flags = format_flags({"na": [f"{name}={code}" for code in found]})
+            note(
+                f"Read {format_list(list(found.values()))} among the levels of {name!r}, since the file does not "
+                f"declare that missing. If it is, give {flags}"
+            )
 
     def _check_codes(self, name: str, column: Any) -> InputError | None:
         """Refuse a label such as "refused" in a column of quantities, unless `--not-na` confirms its code."""
