@@ -79,3 +79,18 @@ def test_a_full_disk_gives_one_line(tmp_path, staff, words, max_bytes):
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "File too large" in done.stderr.splitlines()[-1]
     assert {file.name for file in tmp_path.iterdir()} == {"m.json", "data.csv", "few.csv", "printed"}
+
+
+@pytest.mark.parametrize("is_closed_at_start", [False, True])
+def test_every_file_is_written_though_nobody_reads_the_output(tmp_path, staff, is_closed_at_start):
+    if is_closed_at_start and sys.platform == "win32":
+        pytest.skip("Windows cannot close a child's streams before it starts.")
+    staff.to_csv(tmp_path / "data.csv", index=False)
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = "cv data.csv --target salary --folds 3 --progress --model m.json --effects e.csv --sql q.sql"
+    close = (lambda: os.closerange(1, 3)) if is_closed_at_start else None
+    done = subprocess.run([*PROGRAM, *words.split()], cwd=tmp_path, stdout=writer, stderr=writer, preexec_fn=close)
+    os.close(writer)
+    assert done.returncode == 0
+    assert {file.name for file in tmp_path.iterdir()} == {"data.csv", "m.json", "e.csv", "q.sql"}

@@ -144,3 +144,10 @@ def test_the_json_has_the_settings_that_the_family_learned(run):
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv("amounts.csv", index=False)
     found = json.loads(run("fit amounts.csv --target y --family tweedie --json").out)["family_settings"]
     assert found == pytest.approx(vars(lp.fit_path(X, y, family="tweedie").family), rel=1e-4)
+
+
+def test_help_shows_no_python_beside_a_flag(run):
+    shown = run("cv --help").out
+    assert "(l1)" in shown
+    assert "<bool>" not in shown
+    assert "()" not in shown

@@ -95,7 +95,11 @@ class Progress:
         from rich import progress
         from rich.console import Console
 
-        console = Console(stderr=True)
+        class LastingConsole(Console):
+            def on_broken_pipe(self) -> None:
+                self.quiet = True  # Rich would end the program, and the fit with it.
+
+        console = LastingConsole(stderr=True)
         if self._wanted or console.is_terminal or console.is_jupyter:
             # Rich's first three columns are the label, the bar and the percentage.
             columns = (*progress.Progress.get_default_columns()[:3], progress.TimeElapsedColumn())

@@ -18,7 +18,7 @@ import lambdapath as lp
 from lambdapath.api.evaluation import NOT_FOR_INFER, NOT_FOR_STABILITY
 from lambdapath.api.result import remember_file_options
 from lambdapath.cli import messages
-from lambdapath.cli.messages import note, print_problem
+from lambdapath.cli.messages import note, print_problem, show
 from lambdapath.cli.options import LibraryFlags, library_options
 from lambdapath.cli.outputs import (
     PANEL,
@@ -33,7 +33,7 @@ from lambdapath.cli.outputs import (
     stability_record,
 )
 from lambdapath.cli.overlap import refuse_shared_people
-from lambdapath.cli.parsing import option, parse_numbers, possible_names, split_names, with_groups
+from lambdapath.cli.parsing import Command, option, parse_numbers, possible_names, split_names, with_groups
 from lambdapath.cli.predicting import (
     ABSENT_HELP,
     AbsentFlag,
@@ -303,7 +303,7 @@ def infer(
 
     with reading.cluster():
         table = train(run, data, columns, options, reading)
-    print(dump_json(intervals_record(table)) if json else intervals_summary(table))
+    show(dump_json(intervals_record(table)) if json else intervals_summary(table))
 
 
 def _write_report(result: Any, file: Path, at: Any, gamma: float | None, assessment: lp.Assessment) -> None:
@@ -320,13 +320,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in COMMANDS:
-    app.command()(with_groups(command))
+    app.command(cls=Command)(with_groups(command))
 
 
 def main() -> None:
     # A pipe on Windows would otherwise get the ANSI code page, which has no λ.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed before the program started.
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+        getattr(sys, name).reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: print_problem("Warning", message)
     try:
         app(_arguments(), prog_name="lambdapath")
@@ -344,8 +346,8 @@ def _arguments() -> list[str]:
 
 
 def _flush_or_discard_output() -> None:
-    """Discard output that a full disk refuses. Python would otherwise try again on exit, and print a traceback."""
+    """Discard output that a full disk refuses."""
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        messages.discard(sys.stdout)

@@ -4,11 +4,13 @@ An error's arguments become flags, its rows are counted from 1, and its remedy b
 command. Everything is printed as plain text, so that nothing in a user's data is interpreted as markup.
 """
 
+import errno
+import os
 import re
 import shlex
 import subprocess
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from lambdapath.errors import Argument, InputErrorGroup, Row, Use
 from lambdapath.families import Family
@@ -21,8 +23,27 @@ ON_WINDOWS = sys.platform == "win32"
 BARE_ON_WINDOWS = re.compile(r"[\w.:/+-]+")
 
 
+def show(text: str) -> None:
+    """Print a command's result. The command goes on to write its files even if the reader, such as `head`, has gone."""
+    _print(text, sys.stdout)
+
+
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    _print(printable(text), sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        if not (isinstance(error, BrokenPipeError) or (ON_WINDOWS and error.errno == errno.EINVAL)):
+            raise
+        discard(stream)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest of a stream nowhere. Python would otherwise try it again on exit, and print a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_problem(kind: str, problem: BaseException | str) -> None:

@@ -29,10 +29,11 @@ from lambdapath.inputs.arguments import choice
 from lambdapath.inputs.diagnostics import as_float, numeric_identifier_error
 from lambdapath.inputs.options import CliForm, options_of
 from lambdapath.inputs.terms import SIGNS, Smooth, Steps
+from lambdapath.penalties import PenaltyForm
 from lambdapath.training import AdaptiveLasso
 
 # These replace the defaults that `--help` shows, where the command line's differ from Python's.
-SHOWN_DEFAULTS = {"family": "gaussian; a classifier for a target of text or of two values"}
+SHOWN_DEFAULTS = {"family": "gaussian; a classifier for a target of text or of two values", "penalty": PenaltyForm.name}
 # These replace the help texts that mention something which only Python can pass.
 HELP_OVERRIDES = {
     "folds": "The number of folds, or the column that has each row's fold.",
@@ -88,8 +89,9 @@ class LibraryFlags:
     def __init__(self, groups: tuple[type, ...], typed: dict[str, Any]) -> None:
         given = {name: value for name, value in typed.items() if value is not None and value != []}
         self.family_name: str | None = given.pop("family", None)
-        self._settings = {name: given.pop(name) for name in FAMILY_SETTINGS if name in given}
-        self._options = [(name, options_of(*groups)[name].metadata["shell"], given[name]) for name in given]
+        options = options_of(*groups)  # A command's own option, such as infer's level, may share a setting's name.
+        self._settings = {name: given.pop(name) for name in FAMILY_SETTINGS if name in given and name not in options}
+        self._options = [(name, options[name].metadata["shell"], given[name]) for name in given]
 
     def family(self, name: str) -> Family:
         """Build the family of this name, with any of its parameters that were typed."""

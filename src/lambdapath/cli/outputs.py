@@ -16,7 +16,7 @@ import lambdapath as lp
 from lambdapath._support.files import check_writable, replacing
 from lambdapath.api.assessment import Assessment, Stability
 from lambdapath.api.result import fit_of
-from lambdapath.cli.messages import note
+from lambdapath.cli.messages import note, show
 from lambdapath.cli.parsing import option, parse_numbers, split_names
 from lambdapath.cli.reading import ReadingFlags
 from lambdapath.cli.reading.containers import archive_of
@@ -145,9 +145,9 @@ class OutputFlags(ExportFlags):
             result.save(self.model)
         tested = test() if test else None
         if self.json:
-            print(as_json(result, tested), flush=True)
+            show(as_json(result, tested))
         else:
-            print(summary(result) + (f"\n\n{tested!r}" if tested else ""), flush=True)
+            show(summary(result) + (f"\n\n{tested!r}" if tested else ""))
         self.write(result, at, tested=tested)
 
 
@@ -162,7 +162,7 @@ class DisplayFlags:
         OutputFlags(plot=self.plot, report=report).check(reading, *inputs)
 
     def deliver(self, result: Any, record: Callable[[Any], dict[str, Any]]) -> None:
-        print(dump_json(record(result)) if self.json else repr(result), flush=True)
+        show(dump_json(record(result)) if self.json else repr(result))
         if self.plot:
             save_figure(result, self.plot)
             note(f"Saved the plot to {self.plot}")

@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from lambdapath.errors import Argument, InputError
 from lambdapath.inputs.diagnostics import as_float
@@ -21,6 +22,17 @@ class FlagGroup:
 
     parameters: list[inspect.Parameter]
     gather: Callable[..., Any]
+
+
+class Command(TyperCommand):
+    """A command whose help shows nothing beside a flag that takes no value, where Typer would show `<bool>`."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
 
 
 def option(help: str, panel: str, metavar: str | None = None, **settings: Any) -> Any:

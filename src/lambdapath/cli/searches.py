@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 import lambdapath as lp
-from lambdapath.cli.messages import note
+from lambdapath.cli.messages import note, show
 from lambdapath.cli.options import LibraryFlags, library_options
 from lambdapath.cli.outputs import PANEL, JsonFlag, check_outputs, dump_json, fit_record
 from lambdapath.cli.parsing import option
@@ -58,7 +58,7 @@ def each(
         for name, search in searches.items():
             search.save(_model_file(models, name))
     records = {name: fit_record(search) for name, search in searches.items()} if json else {}
-    print(dump_json({"targets": records, "failures": searches.failures}) if json else repr(searches), flush=True)
+    show(dump_json({"targets": records, "failures": searches.failures}) if json else repr(searches))
     if models:
         note(f"Saved the models in {models}")
 
