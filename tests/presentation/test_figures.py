@@ -199,6 +199,22 @@ def test_an_interaction_has_a_whole_curve_for_each_level():
     close(np.diff(drawn), np.diff(predicted))
 
 
+def test_a_variable_that_interacts_is_averaged_over_its_partner():
+    path, training, _ = model("gaussian", "error", (("town", "doors"),))
+    (ax,) = path.plot_effects(AT, variables="doors").axes
+    means = {k: path.predict(training.assign(doors=k), AT).mean() for k in (2, 3, 5)}
+    levels = [int(label.get_text()) for label in ax.get_yticklabels()]
+    close(ax.lines[0].get_xdata(), [means[k] - means[training["doors"].mode()[0]] for k in levels])
+
+
+def test_weekdays_are_in_order_and_rounded_values_leave_no_false_gap():
+    days = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+    table = pd.DataFrame({"day": days * 20, "dose": np.arange(140) % 20 / 10})
+    day, dose = lp.fit_path(table, make(n=140)[1], lambdas=[1e-4]).plot_effects(variables=["day", "dose"]).axes
+    assert [label.get_text() for label in day.get_yticklabels()] == days
+    assert np.ptp(dose.patches[0].get_data().values) == 0
+
+
 def test_a_flag_has_two_points_and_a_skewed_column_its_central_range():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"flag": rng.integers(2, size=2000), "income": np.append(rng.lognormal(size=1999), 9999)})
@@ -207,7 +223,7 @@ def test_a_flag_has_two_points_and_a_skewed_column_its_central_range():
     assert [label.get_text() for label in flag.get_yticklabels()] == ["0", "1"]
     close(flag.lines[0].get_xdata(), [0, path.coef()[0]])
     assert income.get_xlim()[1] == pytest.approx(table["income"].quantile(0.99), rel=0.05)
-    assert "reach 9999" in income.get_xlabel()
+    assert "as far as 9999" in income.get_xlabel().replace("\n", " ")
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "multinomial"])

@@ -14,7 +14,7 @@ from plink_files import simulated_counts, write_plink
 import lambdapath as lp
 from lambdapath.api.result import fit_of
 from lambdapath.presentation.effects import EffectList
-from lambdapath.presentation.findings import Findings, TypicalRow
+from lambdapath.presentation.findings import Findings
 
 SAVED = sorted(file for file in (Path(__file__).parents[1] / "saved").glob("*.json") if "expected" not in file.name)
 PAIRS = (("age", "town"), ("year; --", "owner"), ('bo"nus', "grade"))
@@ -62,24 +62,26 @@ def test_each_comparison_is_one_that_predict_makes(kind, missing, pairs, monkeyp
     path, training, _ = model(kind, missing, pairs)
     fit, chosen = fit_of(path), path._model(AT, None)
     findings = Findings(fit, chosen, [EffectList(fit, chosen, k) for k in range(fit.n_outputs)])
-    typical = {name: x.mean() if x.dtype.kind in "fi" else x.mode()[0] for name, x in training.items()}
-    typical["age"] = training["age"].median()
-    typical['bo"nus'] = TypicalRow(fit, chosen).values[1]
-    assert typical['bo"nus'] == pytest.approx(training['bo"nus'].mean(), rel=0.02)
     checked = []
     for output, terms in enumerate(findings.comparisons):
         for found in (one for of_term in terms.values() for one in of_term):
-            row = dict(typical)
+            fixed = {}
             if found.condition:
                 other, label = found.condition.removeprefix("where ").split(" is ")
-                row[other] = value_of(label, training[other])
-            rows = [row | {found.variable: value_of(end, training[found.variable])} for end in (found.start, found.end)]
-            predicted, eta = (path.predict(rows, AT, kind).reshape(2, -1)[:, output] for kind in ("response", "link"))
+                fixed[other] = value_of(label, training[other])
+            tables = [
+                training.assign(**fixed, **{found.variable: value_of(end, training[found.variable])})
+                for end in (found.start, found.end)
+            ]
+            eta = np.array([np.atleast_1d(path.predict(table, AT, "link").mean(axis=0)) for table in tables])
+            predicted = fit.family.mean(eta)[:, output]
+            change = np.diff(predicted if kind in ("probit", "multinomial") else eta[:, output])[0]
             if kind == "efron":
                 time = float(re.search(r"by time ([\d.]+),", findings.headings()[1])[1])
-                predicted = 1 - path.survival(rows, AT, times=[time])[:, 0]
-            assert [found.before, found.after] == pytest.approx(predicted, rel=1e-6)
-            assert found.change == pytest.approx(np.diff(predicted if kind in ("probit", "multinomial") else eta)[0])
+                first = training.head(1)
+                predicted = 1 - path.survival(first, AT, times=[time])[0] ** (predicted / path.predict(first, AT))
+            assert found.predictions == [pytest.approx(predicted, rel=1e-6)]
+            assert found.change == pytest.approx(change)
             checked.append(found)
     assert len(checked) >= 5
     assert any(found.condition for found in checked) or pairs != PAIRS
@@ -176,6 +178,26 @@ def test_a_stationary_point_is_not_called_an_optimum(said, tmp_path):
     assert not re.search("optim(um|al)", page)
 
 
+def test_survival_is_stated_at_the_times_that_were_asked_for(said):
+    table, eta = people(400)
+    y = response("efron", eta)
+    path = lp.fit_path(table[:300], y[:300], family="cox", lambdas=[0.02])
+    assert "Chance by time 0.5 and chance by time 1, for" in said(path, times=[1, 0.5])
+    text = said(path, assessment=path.evaluate(table[300:], y[300:], times=[0.01, 2]))
+    assert "Chance by time 0.01, for" in text
+    assert "tenth" not in text  # Too few events are expected by then.
+    with pytest.raises(ValueError, match="of a gaussian model, but this is a cox model"):
+        said(path, assessment=lp.fit_path(table, eta, lambdas=[1]).evaluate(table, eta))
+    with pytest.raises(ValueError, match="times is for the cox"):
+        said(lp.fit_path(table, eta, lambdas=[1]), times=1)
+
+
+def test_a_valley_is_mentioned(said):
+    table = pd.DataFrame({"x": np.linspace(-1.3, 2, 200)})
+    for y, turns in ((table["x"] ** 2, True), (np.exp(table["x"]), False)):
+        assert ("falls, then rises" in said(lp.fit_path(table, y, terms="smooth", lambdas=[1e-3]))) == turns
+
+
 def test_noise_and_the_empty_model(said):
     X, y = np.random.default_rng(1).normal(size=(80, 5)), np.random.default_rng(2).normal(size=80)
     cv = lp.cv_path(X, y, folds=3, n_lambdas=8)
@@ -188,13 +210,13 @@ def test_noise_and_the_empty_model(said):
     ("family", "kind", "words"),
     [
         ("huber", "gaussian", "average error"),
-        (lp.Quantile(0.9), "gaussian", "pinball"),
-        ("negative_binomial", "poisson", "of the predicted total was observed"),
-        ("binomial", "logit", "the odds of y being yes"),
+        (lp.Quantile(0.9), "gaussian", "What predicts the 0.9 quantile of y"),
+        ("negative_binomial", "poisson", "was observed in total than was predicted"),
+        ("binomial", "logit", "the chance of y being yes at"),
         ("multinomial", "multinomial", "put in the wrong class"),
-        ("ordinal", "multinomial", "Chance of it's b, for a typical row"),
+        ("ordinal", "multinomial", "Chance of it's b, for an average row"),
         ("cox", "efron", "C-index"),
-        (lp.FineGray(), "efron", "C-index"),
+        (lp.FineGray(), "efron", "What predicts the status being 1"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:y has classes in words")

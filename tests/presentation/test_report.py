@@ -95,7 +95,10 @@ def test_the_text_the_tables_and_the_marker_follow_the_slider(opened, tariff):
         table = tariff.table(lam)
         shown = assert_coefficients(page, table)
         np.testing.assert_allclose(numbers(shown["Relativity"]), table["ratio"], rtol=0.05)
-        np.testing.assert_allclose(numbers(shown["Entered at λ"]), table["entered"], rtol=6e-4)
+        nonzero = tariff.path.coefs != 0
+        on_grid = np.where(nonzero.any(axis=0), tariff.lambdas[nonzero.argmax(axis=0)], np.nan)
+        in_term = table["variable"].isin(TERMS)
+        np.testing.assert_allclose(numbers(shown["Entered at λ"]), table["entered"].mask(in_term, on_grid), rtol=6e-4)
         np.testing.assert_array_equal(numbers(shown["Rows"]), table["rows"].astype(float))
     assert len(markers) == 4
     assert rows(page, "events")["Column or term"].tolist() == tariff.events()["feature"].tolist()

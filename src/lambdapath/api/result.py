@@ -40,6 +40,7 @@ from lambdapath.inputs.new_rows import UNSEEN_CHOICES
 from lambdapath.inputs.schema import Variable
 from lambdapath.inputs.variants import ABSENT_CHOICES
 from lambdapath.penalties import MCP, SCAD, SparseGroup
+from lambdapath.presentation.accuracy import check_same_outcome
 from lambdapath.presentation.effects import EffectList, ranked_terms
 from lambdapath.presentation.equation import Equation
 from lambdapath.presentation.explanation import Explanation
@@ -1163,7 +1164,13 @@ class Result:
         write_score_file(self._fit, self._model(at, gamma).solution, file)
 
     def report(
-        self, file: FileName, at: At = None, *, gamma: float | None = None, assessment: Assessment | None = None
+        self,
+        file: FileName,
+        at: At = None,
+        *,
+        gamma: float | None = None,
+        assessment: Assessment | None = None,
+        times: Numbers | None = None,
     ) -> None:
         """Write an HTML report that opens with plain findings, and in which the reader can move λ.
 
@@ -1179,19 +1186,30 @@ class Result:
         assessment : Assessment, optional
             The result of `evaluate` or `assess`, whose scores and figures are added to the page. The findings quote
             it while the page shows the model that it assessed.
+        times : float or array_like, optional
+            For a survival model without strata, the times by which the findings give the chance of the event. The
+            default is the assessment's first time, or else about the median time of the events.
         """
         from lambdapath.presentation.report import render_report
 
         if assessment is not None and not isinstance(assessment, Assessment):
             raise InputTypeError(Argument("assessment"), f" must be an Assessment, not {type(assessment).__name__}.")
+        fit, record = self._fit, assessment._record if assessment else None
+        if record:
+            check_same_outcome(record, fit)
+        horizons = read_times(times, None, fit.family)
+        if horizons is not None and "strata" in fit.schema.roles:
+            raise InputError(Argument("times"), " is for a report without strata, since each has its own chances.")
+        if horizons is None and record and len(record.brier):
+            horizons = record.brier.index.to_numpy()[:1]
         if at is None and not self._validation:
             at = self.lambdas.item(len(self.lambdas) // 2)
         summary = self._summary(at)
         model = self._model(at, gamma)
         with replacing(file) as draft:
             events = PathEvents.exact_if_cheap(self._resolver)
-            record, sections = (assessment._record, assessment._report_sections()) if assessment else (None, [])
-            draft.write_text(render_report(summary, model, events, record, sections), "utf-8")
+            sections = assessment._report_sections() if assessment else []
+            draft.write_text(render_report(summary, model, events, record, sections, horizons), "utf-8")
 
     def __repr__(self) -> str:
         return encodable(self._summary().text())

@@ -30,7 +30,7 @@ from lambdapath.presentation.tables import coefficients_by_rule
 from lambdapath.results.saved.document import family_settings
 
 PANEL, SQL_PANEL = "Output", "SQL"
-TIMES_HELP = "For survival: the times at which a test file is scored, and the query and the workbook give risks."
+TIMES_HELP = "For survival: the times at which a test file is scored, and the exported files give risks."
 UNSEEN_HELP = "What to do with a level that the model has not seen: error, average or warn."
 DIALECT_HELP = f"The database: {', '.join(DIALECTS)}. By default, any of the first three."
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -90,8 +90,8 @@ class ExportFlags:
         for name in ("dialect", "table", "keep"):
             if getattr(self, name) is not None and not self.sql:
                 raise InputError(Argument(name), " is for --sql.")
-        if self.times and not (has_test or self.sql or self._has_workbook):
-            raise InputError(Argument("times"), " is for --test, --sql or a workbook in --effects.")
+        if self.times and not (has_test or self.sql or self.report or self._has_workbook):
+            raise InputError(Argument("times"), " is for --test, --sql, --report or a workbook in --effects.")
         if self.unseen and not (has_test or self.sql):
             raise InputError(Argument("unseen"), " is for --test or --sql.")
         choice(self.unseen or "error", "unseen", UNSEEN_CHOICES if has_test else SQL_UNSEEN_CHOICES)
@@ -103,7 +103,8 @@ class ExportFlags:
     def write(self, result: Any, at: Any, gamma: float | None = None, tested: Assessment | None = None) -> None:
         times = parse_numbers(self.times or [], "times") or None
         if self.report:
-            result.report(self.report, at, gamma=gamma, assessment=tested)
+            has_strata = "strata" in fit_of(result).schema.roles and (tested or self.sql or self._has_workbook)
+            result.report(self.report, at, gamma=gamma, assessment=tested, times=None if has_strata else times)
         if self._has_workbook:
             result.to_workbook(self.effects, at, gamma=gamma, times=times)
         elif self.effects:

@@ -1,6 +1,5 @@
 """The columns that `by=` names, and their division into the levels or bands in which a model is checked."""
 
-import calendar
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -21,7 +20,7 @@ from lambdapath.inputs.decoding import decoded_values
 from lambdapath.inputs.diagnostics import FEW_LABELS, as_float, could_be_date
 from lambdapath.inputs.encoding.steps import shortest_decimal
 from lambdapath.inputs.genotypes import Genotypes
-from lambdapath.inputs.labels import CategoryOrder, DistinctValues, Labels
+from lambdapath.inputs.labels import CALENDAR, CategoryOrder, DistinctValues, Labels
 from lambdapath.inputs.new_rows import open_new
 from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, Schema
 from lambdapath.inputs.tables import as_table
@@ -30,8 +29,6 @@ from lambdapath.presentation.formatting import DIGITS, MAX_DIGITS, format_value,
 
 N_BANDS, N_CROSSED_BANDS = 10, 4
 MAX_EDGE_SHIFT = 0.2  # Rounding moves a band's edge by at most this share of the width of the bands beside it.
-_NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
-CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
 
 
 class ByColumn(NamedTuple):

@@ -420,6 +420,16 @@ class Family:
         """Return the probability that each row survives each time, given that it survived until its entry."""
         raise NotImplementedError
 
+    @property
+    def _title(self) -> str:
+        """The family's name in a title."""
+        return f"{level:g} {self.name}" if (level := self._quantile_level) else self.name.replace("_", " ")
+
+    @property
+    def _event_statuses(self) -> list[Any]:
+        """The statuses that a survival family was told to count as its event, if any."""
+        return []
+
     def _describe_outcome(self, classes: Array | None) -> str:
         """Say in a sentence how y's classes or statuses were read, if it has any."""
         return ""

@@ -161,6 +161,14 @@ class FineGray(SurvivalFamily):
             expected[rows, 0] += outcome.y[rows, COMPETING] * later * np.exp(linear[rows, 0] + hazard[: len(rows)])
         return events, expected
 
+    @property
+    def _title(self) -> str:
+        return "Fine-Gray"
+
+    @property
+    def _event_statuses(self) -> list[Any]:
+        return [self.cause]
+
     def _describe_outcome(self, classes: Array | None) -> str:
         assert classes is not None
         competing = [label for label in classes.tolist() if _key(label) not in (_key(self.cause), _key(self.censored))]

@@ -139,15 +139,24 @@ def _binned(x: Floats, weights: Floats) -> Histogram | None:
     longest = MAX_TAIL_LENGTH * (last - first) or math.inf
     low, high = (end if abs(end - tail) <= longest else tail for end, tail in zip(extremes, (first, last), strict=True))
     bins = MAX_BINS
-    if not (x % 1).any():  # For integers, each bin covers the same number of values.
-        width = math.ceil((high - low + 1) / MAX_BINS)
-        bins = math.ceil((high - low + 1) / width)
-        low -= 0.5
-        high = low + bins * width
+    if unit := _unit(x, high - low):  # Each bin must cover as many possible values, or some would look empty.
+        count = round((high - low) / unit) + 1
+        width = math.ceil(count / MAX_BINS)
+        bins = math.ceil(count / width)
+        low -= unit / 2
+        high = low + bins * width * unit
     inside = slice(x.searchsorted(low), x.searchsorted(high, "right"))
     row_bins = ((x[inside] - low) / ((high - low) or 1) * bins).astype(np.int64).clip(max=bins - 1)
     shares = np.bincount(row_bins, weights[inside], bins) / weights.sum()
     return Histogram(low, high, shares.round(SHARE_DIGITS).tolist(), _typical(x, weights), extremes)
+
+
+def _unit(x: Floats, spread: float) -> float | None:
+    """Return 1 for integers, or 0.1 or 0.01 for values that were rounded coarsely enough to matter to the bins."""
+    if not (x % 1).any():
+        return 1.0
+    coarse = (unit for unit in (0.1, 0.01) if 0 < spread < MAX_BINS**2 * unit)
+    return next((unit for unit in coarse if np.abs(x - unit * np.round(x / unit)).max() < 1e-4 * unit), None)
 
 
 def _typical(x: Floats, weights: Floats) -> list[float]:

@@ -1,5 +1,6 @@
 """Columns of labels: normalizing them, counting them, and matching them to the levels of a fitted factor."""
 
+import calendar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, UNSEEN, Variable
 
 EXACT_DIGITS = 15  # A longer integer may not be exact as a float.
 BOOLEAN_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
+
+_NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
+CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
 
 
 class CategoryOrder(NamedTuple):

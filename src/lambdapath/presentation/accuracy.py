@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lambdapath._support.types import Floats
+from lambdapath.errors import Argument, InputError
 from lambdapath.families import Family
-from lambdapath.presentation.formatting import counted, format_number, response_name, role_name
+from lambdapath.presentation.formatting import counted, format_number, list_names, response_name, role_name
 from lambdapath.presentation.summary import ModelSummary
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_SCORES = 3
 N_TENTHS = 10
+MIN_IN_A_TENTH = 10  # The top tenth is quoted only if it has this many rows, or this many predicted events.
 DIGITS = 3
 SAME_DEVIANCE = 1e-5  # Scored rows are taken for the training rows if their deviance is within this relative distance.
 EMPTY_MODEL = "a model with no variables"
@@ -37,12 +40,26 @@ class Accuracy(NamedTuple):
     notes: list[str]
 
 
-def describe_accuracy(summary: ModelSummary, model: FittedModel, assessment: "AssessmentRecord | None") -> Accuracy:
+def check_same_outcome(assessment: "AssessmentRecord", fit: Fit) -> None:
+    """Refuse an assessment of another family, or of responses with other names."""
+    theirs, ours = [assessment.family._title], [fit.family._title]
+    if all(isinstance(label, str) for label in (*assessment.labels, *fit.prediction_labels)):
+        theirs, ours = [*theirs, *assessment.labels], [*ours, *fit.prediction_labels]
+    if theirs != ours:
+        found, wanted = (
+            f"{name} model{' of ' if labels else ''}{list_names(labels)}" for name, *labels in (theirs, ours)
+        )
+        raise InputError(Argument("assessment"), f" is of a {found}, but this is a {wanted}.")
+
+
+def describe_accuracy(
+    summary: ModelSummary, model: FittedModel, assessment: "AssessmentRecord | None", times: Floats | None
+) -> Accuracy:
     """Describe the best evidence about this model: an assessment that covers it, or else the search's own score."""
     if assessment is None:
         return _from_search(summary, model)
     if _covers(assessment, summary, model) and not _is_of_training_rows(assessment, summary.fit, model):
-        return _from_assessment(assessment, summary.fit)
+        return _from_assessment(assessment, summary.fit, times)
     found = _from_search(summary, model)
     if _covers(assessment, summary, model):
         note = "The assessment below has the size and the error of the training rows, so it is no test of new ones."
@@ -56,8 +73,6 @@ def describe_accuracy(summary: ModelSummary, model: FittedModel, assessment: "As
 def _covers(assessment: "AssessmentRecord", summary: ModelSummary, model: FittedModel) -> bool:
     """Return whether an assessment scored this model or, if it is nested, the way in which this model was chosen."""
     fit, choices = summary.fit, assessment.choices
-    if assessment.family.name != fit.family.name:
-        return False
     if assessment.is_nested and assessment.rule:
         return assessment.rule in summary.rules_for(model)
     own = {"lambda": model.lam, "gamma": model.gamma, "l1_ratio": fit.settings.l1_ratio}
@@ -74,17 +89,19 @@ def _is_of_training_rows(assessment: "AssessmentRecord", fit: Fit, model: Fitted
     return math.isclose(score * (1 - by_null), null * (1 - model.solution.deviance_explained[0]), rel_tol=SAME_DEVIANCE)
 
 
-def _from_assessment(assessment: "AssessmentRecord", fit: Fit) -> Accuracy:
+def _from_assessment(assessment: "AssessmentRecord", fit: Fit, times: Floats | None) -> Accuracy:
     table = assessment.scores.dropna(subset="score")
     names = [name for name in _plainest_metrics(assessment.family) if name in table.index]
     baseline = FORCED_MODEL if assessment.null_has_columns else EMPTY_MODEL
     scores = [
         score for name in names for score in _plain(fit, name, table["score"][name], table["null"][name], baseline)
     ]
-    scores = [*scores[:1], *_separation(assessment, fit), *scores[1:]][:MAX_SCORES]
+    scores = [*scores[:1], *_separation(assessment, fit, times), *scores[1:]][:MAX_SCORES]
     rows = counted(assessment.n_rows, "row")
     if not assessment.is_nested:
-        return Accuracy(f"On a test set of {rows}", scores, ["This holds if the fit never saw those rows."])
+        return Accuracy(
+            f"On a test set of {rows}", scores, ["The test is fair if none of its rows was used to build the model."]
+        )
     left_out = "later rows" if assessment.is_forward else "rows that it had left out"
     note = (
         f"The whole fit{', with its choice of model,' if assessment.rule else ''} was repeated "
@@ -104,22 +121,20 @@ def _plainest_metrics(family: Family) -> list[str]:
     return [family._metrics[0], "coverage"]
 
 
-def _separation(assessment: "AssessmentRecord", fit: Fit) -> list[Score]:
+def _separation(assessment: "AssessmentRecord", fit: Fit, times: Floats | None) -> list[Score]:
     """Compare what was observed among the rows with the highest predictions, and among those with the lowest."""
     table, subject = assessment.calibration, f"the observed mean of {_unit(fit)}"
     if "time" in table and len(table):
-        table = table[table["time"] == (time := table["time"].max())]
+        table = table[table["time"] == (time := table["time"].min() if times is None else times[0])]
         subject = f"the observed rate of the event by time {format_number(time)}"
     elif (classes := fit.schema.classes) is not None:
         subject = f"the observed rate of {response_name(fit)} being {classes[-1]}"
-    if (
-        not fit.family._predicts_mean
-        or len(table) != N_TENTHS
-        or "output" in table
-        or np.ptp(table["weight"]) > table["weight"].mean()
-    ):
+    if not fit.family._predicts_mean or len(table) != N_TENTHS or "output" in table or table["observed"].isna().any():
         return []
     is_chance = fit.family._is_classifier or fit.family._predicts_survival
+    evidence = assessment.n_rows / N_TENTHS * (table["predicted"].iloc[-1] if is_chance else 1)
+    if evidence < MIN_IN_A_TENTH or np.ptp(table["weight"]) > table["weight"].mean():
+        return []
     low, high = (
         _percent(mean) if is_chance else format_number(mean, DIGITS) for mean in table["observed"].iloc[[0, -1]]
     )
@@ -176,7 +191,11 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
     if metric == "coverage" and (level := fit.family._quantile_level):
         return [Score(_percent(score), f"of rows were at or below their prediction, where the aim is {100 * level:g}%")]
     if metric == "observed_over_predicted":
-        return [Score(_percent(score), "of the predicted total was observed")]
+        return [
+            Score(
+                _percent(abs(score - 1)), f"{'more' if score >= 1 else 'less'} was observed in total than was predicted"
+            )
+        ]
     if metric in ("mae", "rmse") and fit.n_outputs == 1 and not fit.family._is_classifier:
         kind = "average error" if metric == "mae" else "typical error (root mean square)"
         return [Score(format_number(score, DIGITS), f"is the {kind} in {unit}{against(format_number(null, DIGITS))}")]

@@ -56,6 +56,7 @@ MAX_ENTRIES_PER_OUTPUT = 5  # This limit applies instead when there are several 
 MAX_UNPENALIZED = 50
 MAX_OUTPUTS = 12
 MAX_DUPLICATES = 5
+MAX_LOG_RATIO_PER_UNIT = math.log(1e6)
 MAX_ALIGNED_LABEL = 36  # A longer label pushes its own line to the right, and does not widen the column.
 
 MAX_ITEMS = 6  # An entry lists at most this many levels or points.
@@ -336,7 +337,10 @@ class EffectWording:
             assert slope is not None
             deviation = deviation_of(self._fit, effect.term)
             per_deviation = f"{self.effect(slope * deviation)} per standard deviation ({format_number(deviation)})"
-            return [(entry.name, f"{self.effect(slope)} {items[0].per}, {per_deviation}"), *if_missing]
+            # A unit can be far more than the variable's range, and its ratio then absurd.
+            is_absurd = self.in_ratios and deviation < 1 and abs(slope) > MAX_LOG_RATIO_PER_UNIT
+            per_unit = "" if is_absurd else f"{self.effect(slope)} {items[0].per}, "
+            return [(entry.name, per_unit + per_deviation), *if_missing]
         cuts = effect.bins.cuts
         digits = digits_for_spread(effect.base_value, np.ptp(cuts))
         low, centre, high = (format_value(x, digits) for x in (cuts[0], effect.base_value, cuts[-1]))

@@ -1,13 +1,14 @@
 """The findings that open the report: which variables the predictions depend on, and by how much.
 
-Each finding compares two rows that differ in one variable and are otherwise *typical*: they have the most common level
-of each factor, the median band of each step term, and the mean of every other number. The model's own predictions for
-those rows are compared, so a finding holds for any family, with or without interactions.
+Each finding sets one variable to two values, and averages the linear predictor over the training rows at each. This is
+partial dependence (Friedman, 2001) on the scale of η. It needs only the sums that a fit keeps, and holds for any
+family, with or without interactions.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate, compress
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ import numpy as np
 
 from lambdapath._support.types import Floats
 from lambdapath.families.links import IDENTITY
-from lambdapath.inputs.encoding import PiecewisePolynomial
 from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.effects import (
     EffectList,
@@ -29,6 +29,7 @@ from lambdapath.presentation.formatting import (
     capitalized,
     counted,
     digits_for_spread,
+    event_name,
     format_exp,
     format_number,
     format_signed,
@@ -40,6 +41,7 @@ from lambdapath.presentation.formatting import (
 )
 from lambdapath.presentation.panels import (
     Choices,
+    averaged,
     bins_of,
     choices_of,
     evaluate,
@@ -50,15 +52,17 @@ from lambdapath.presentation.panels import (
 )
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
-from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Interaction, MainEffect, Shape
+from lambdapath.results.term_effects import Interaction, MainEffect, Shape
 
 MAX_TERMS = 6  # The findings cover this many terms of a single output,
 MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
 N_NAMED = 3  # The opening sentence names this many variables.
 CURVE_POINTS = 13
 EXTREME_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
+MIN_TURN = 0.25  # A valley or a peak is mentioned if it is this fraction of the range of the effect.
 MISSING = "missing"
 DIGITS = 3
+MIN_PLAIN_CHANGE = 0.01  # A ratio nearer to 1 than this needs more than two decimals.
 MAX_DECIMALS = 3  # of a percentage
 MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as a multiple, and not as a percentage.
 MIN_PERCENT_RATIO = 0.05  # So is the inverse of a smaller one.
@@ -72,9 +76,9 @@ class Comparison(NamedTuple):
     end: str
     condition: str  # the value of an interacting variable, as in "where sex is male"
     change: float  # on the scale of η if that has a meaning, and otherwise on that of the prediction
-    before: float
-    after: float
+    predictions: list[list[float]]  # each quantity at the two values
     rare: list[str]  # those of the two values that few rows have
+    shape: str = ""  # how the effect turns, if it does not only rise or fall
 
 
 class Line(NamedTuple):
@@ -85,87 +89,77 @@ class Line(NamedTuple):
     remark: str
     change: str
     bar: float
-    predictions: str
+    predictions: list[str]
 
 
-class TypicalRow:
-    """The linear predictors of rows that are typical except in a few variables."""
+class AverageRow:
+    """The mean of η over the training rows, once some variables are set to the same value in all of them."""
 
     def __init__(self, fit: Fit, model: FittedModel) -> None:
         self._model = model
-        self._terms = [basis.pieces(coefs[:, :, 0]) for basis, coefs in model.parts]
-        positions = {bins.variable.position for pieces in self._terms for bins in pieces.bins}
-        self.values = {position: _typical_value(Distribution.of(fit, position)) for position in positions}
-        self._effects = [self._evaluate(pieces, {}) for pieces in self._terms]
-        self._eta = sum(self._effects, model.intercepts.T + model.fills @ model.slopes[:, :, 0])
+        columns = model.solution.columns
+        self._eta = model.intercepts.T + model.solution.coefs[0] @ fit.means[columns]
+        self._terms = [
+            (basis.pieces(coefs[:, :, 0]), basis.counts[0], fit.means[span] @ coefs[:, :, 0])
+            for (basis, coefs), (_, span) in zip(model.parts, fit.encoder.using(columns)[1], strict=True)
+        ]
 
     def linear(self, changes: dict[int, Floats]) -> Floats:
-        """Return η, (rows, outputs), for rows that have these values of the variables at these positions."""
+        """Return η, (values, outputs), at these values of the variables at these positions."""
         model, eta = self._model, self._eta
         for position, x in changes.items():
             slopes = model.slopes[model.plain == position, :, 0].sum(axis=0)
             eta = eta + np.outer(np.where(np.isfinite(x), x - model.fills[model.plain == position].sum(), 0), slopes)
-        for pieces, typical in zip(self._terms, self._effects, strict=True):
-            if any(bins.variable.position in changes for bins in pieces.bins):
-                eta = eta + (self._evaluate(pieces, changes) - typical)
+        for pieces, weights, mean in self._terms:
+            is_set = [bins.variable.position in changes for bins in pieces.bins]
+            if any(is_set):
+                left = pieces if all(is_set) else averaged(pieces, weights, is_set.index(False))
+                eta = eta + (evaluate(left, *(changes[bins.variable.position] for bins in left.bins)) - mean)
         return eta
-
-    def _evaluate(self, pieces: PiecewisePolynomial, changes: dict[int, Floats]) -> Floats:
-        positions = [bins.variable.position for bins in pieces.bins]
-        return evaluate(pieces, *(changes.get(j, np.array([self.values[j]])) for j in positions))
-
-
-def _typical_value(distribution: Distribution) -> float:
-    weights = distribution.counts[0, KNOWN_BINS]
-    if not distribution.bins.n_ranges:
-        return float(weights.argmax())
-    if np.isnan(distribution.centre):
-        median = weights.cumsum().searchsorted(weights.sum() / 2)
-        return np.append(-np.inf, distribution.bins.limits).item(median)
-    return distribution.centre
 
 
 class Quantity(NamedTuple):
-    """What is predicted for a typical row. `of_linear` gives it from η, and both are (rows, outputs)."""
+    """What is predicted for an average row. `of_linear` gives it from η, and both are (rows, outputs)."""
 
     name: str
     is_chance: bool
     of_linear: Callable[[Floats], Floats]
 
 
-def _quantity(fit: Fit, model: FittedModel) -> Quantity | None:
-    """Choose the prediction to show. There is none if it would depend on a row's stratum, or on an unknown baseline."""
+def _quantities(fit: Fit, model: FittedModel, times: Floats | None) -> list[Quantity]:
+    """Choose the predictions to show. There are none if they would depend on a stratum, or on an unknown baseline."""
     family = fit.family
     if family._has_thresholds:
-        name = f"Chance of {fit.prediction_labels[-1]}"
-        return Quantity(name, True, lambda eta: family.mean(model.against_thresholds(eta))[:, -1:])
+        name = f"chance of {fit.prediction_labels[-1]}"
+        return [Quantity(name, True, lambda eta: family.mean(model.against_thresholds(eta))[:, -1:])]
     if not family._predicts_survival:
         per = f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else ""
-        return Quantity("Chance" if family._is_classifier else f"Prediction{per}", family._is_classifier, family.mean)
+        return [Quantity("chance" if family._is_classifier else f"prediction{per}", family._is_classifier, family.mean)]
     if "strata" in fit.schema.roles or model.index is None or model.gamma not in fit.totals:
-        return None
+        return []
     baseline = fit.totals[model.gamma] | {"fitted": fit.totals[model.gamma]["fitted"][model.index]}
-    time = min(float(f"{np.median(baseline['times']):.2g}"), baseline["times"].max())
+    if times is None:
+        times = np.array([min(float(f"{np.median(baseline['times']):.2g}"), baseline["times"].max())])
 
-    def risk(eta: Floats) -> Floats:
+    def risk(time: float, eta: Floats) -> Floats:
         return 1 - family._survival(baseline, eta, np.zeros(len(eta), np.int64), np.array([time]))
 
-    return Quantity(f"Chance of the event by time {format_number(time)}", True, risk)
+    return [Quantity(f"chance by time {format_number(time)}", True, partial(risk, time)) for time in times.tolist()]
 
 
 class Findings:
-    """The findings about one model. `lists` has the effects of each output."""
+    """The findings about one model. `lists` has the effects of each output, and risks are given at `times`."""
 
-    def __init__(self, fit: Fit, model: FittedModel, lists: list[EffectList]) -> None:
+    def __init__(self, fit: Fit, model: FittedModel, lists: list[EffectList], times: Floats | None = None) -> None:
         self._fit, self._model, self._lists = fit, model, lists
-        self._row = TypicalRow(fit, model)
+        self._row = AverageRow(fit, model)
         self._ratio_name = fit.family._ratio_name
         self._is_linear = bool(self._ratio_name) or fit.family._inverse_link is IDENTITY
         self._is_forced = unpenalized_terms(fit)[0]
         self._is_chance = fit.family._is_classifier
         # A prediction without its offset may be far from any that the model makes, so it is shown only if it must be.
         self._has_offset = "offset" in fit.schema.roles
-        self._quantity = None if self._is_linear and self._has_offset else _quantity(fit, model)
+        self._quantities = [] if self._is_linear and self._has_offset else _quantities(fit, model, times)
         limit = min(MAX_TERMS, -(-MAX_TERMS_IN_ALL // len(lists)))
         self.comparisons = [
             {term: list(self._compare(term, output)) for term in self._leading_terms(listed, limit)}
@@ -205,7 +199,8 @@ class Findings:
     def headings(self) -> list[str]:
         """Return the headings of the columns for the change and for the predictions."""
         change = "the chance" if self._is_chance else "the prediction"
-        predictions = [f"{self._quantity.name}, for a typical row"] if self._quantity else []
+        names = [quantity.name for quantity in self._quantities]
+        predictions = [f"{capitalized(joined(names))}, for an average row"] if names else []
         return [f"Change in {self._subject() if self._ratio_name else change}", *predictions]
 
     def groups(self) -> list[tuple[str, list[Line]]]:
@@ -234,13 +229,12 @@ class Findings:
         if model.lam > 0 and model.gamma > 0 and fit.penalized[model.solution.columns].any():
             effects = "Effects" if fit.penalty._is_convex else "Small effects"
             notes.append(f"{effects} may be understated, since the fit shrinks them to guard against chance.")
+        no_offset = ", with no offset" if self._quantities and self._has_offset else ""
         notes.append(
-            "Each line changes one variable in a typical row, which has a common or central value of each"
-            f"{', and no offset' if self._quantity and self._has_offset else ''}."
+            f"Each line changes one variable, and averages the effects of the others over all rows{no_offset}."
         )
-        shown, total = sum(map(len, self.comparisons)), sum(len(listed.terms) for listed in self._lists)
-        order = "The lines are ranked by their effect over all rows"
-        notes.append(f"{order}, and cover {shown:,} of {total:,} effects." if shown < total else f"{order}.")
+        is_all = sum(map(len, self.comparisons)) == sum(np.count_nonzero(listed.sizes) for listed in self._lists)
+        notes.append(f"The effects that matter most come first{'' if is_all else ', and lesser ones are left out'}.")
         return notes
 
     def _leading_terms(self, listed: EffectList, limit: int) -> list[int]:
@@ -270,7 +264,8 @@ class Findings:
         effects = self._lists[output].effects
         effect = effects[term]
         if isinstance(effect, MainEffect):
-            yield self._comparison(effect, self._two_values(effect, output), output)
+            found = self._comparison(effect, self._two_values(effect, output), output)
+            yield found._replace(shape=self._turns(effect, output))
             return
         mains = [effects.main(bins.variable.position) for bins in effect.bins]
         all_choices = list(map(self._choices, mains))
@@ -282,9 +277,32 @@ class Findings:
             found = self._comparison(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
             yield found._replace(condition=f"where {mains[held].name} is {label}")
 
+    def _turns(self, effect: MainEffect, output: int) -> str:
+        """Say whether an ordered variable's effect has a clear valley or peak, which two values alone would hide."""
+        if effect.shape in (Shape.LINE, Shape.LEVELS):
+            return ""
+        x = self._choices(effect).x
+        if effect.shape is Shape.CURVE and (histogram := self._fit.histograms.get(effect.term)):
+            x = np.union1d(x, [histogram.low, histogram.high])
+        eta = self._row.linear({effect.term: x[~np.isnan(x)]})[:, output]
+        valley, peak = (
+            (np.minimum(np.maximum.accumulate(y), np.maximum.accumulate(y[::-1])[::-1]) - y).max()
+            > MIN_TURN * np.ptp(y)
+            for y in (eta, -eta)
+        )
+        return (
+            "rises and falls"
+            if valley and peak
+            else "falls, then rises"
+            if valley
+            else "rises, then falls"
+            if peak
+            else ""
+        )
+
     def _choices(self, effect: MainEffect) -> Choices:
         # One class's chance depends on the others' effects, which may step within this one's merged bands.
-        choices = choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear)
+        choices = choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear and effect.bins.n_ranges > 0)
         return choices._replace(labels=[MISSING if label == MISSING_LEVEL else label for label in choices.labels])
 
     def _two_values(self, effect: MainEffect, output: int) -> Choices:
@@ -306,19 +324,11 @@ class Findings:
     ) -> Comparison:
         eta = self._row.linear({effect.term: ends.x, **(held or {})})
         with np.errstate(over="ignore"):
-            before, after = self._quantity.of_linear(eta)[:, output].tolist() if self._quantity else (np.nan, np.nan)
-        change = eta.item(1, output) - eta.item(0, output) if self._is_linear else after - before
+            predictions = [quantity.of_linear(eta)[:, output].tolist() for quantity in self._quantities]
+        before, after = eta[:, output].tolist() if self._is_linear else predictions[0]
         start, end = ends.labels
-        return Comparison(
-            effect.name,
-            start,
-            end,
-            "",
-            change,
-            before,
-            after,
-            list(compress(ends.labels, ends.shares < rare_share(self._fit))),
-        )
+        rare = list(compress(ends.labels, ends.shares < rare_share(self._fit)))
+        return Comparison(effect.name, start, end, "", after - before, predictions, rare)
 
     def _subject(self, output: int = 0) -> str:
         """Name what a comparison's change is a change in, as in "the odds of status being ill"."""
@@ -331,13 +341,27 @@ class Findings:
 
     def _sentence(self, found: Comparison, term: int, output: int) -> str:
         """Put one comparison into words. It describes the model's predictions, and so claims no cause."""
-        is_general = self._is_linear and not (found.condition or self._partners(term))
+        fit = self._fit
         opening = (
-            "Other things being equal" if is_general else f"For an otherwise typical row {found.condition}".strip()
+            f"On average {found.condition}".strip()
+            if found.condition or self._partners(term)
+            else "Other things being equal"
         )
         subject, where = self._subject(output), f"where {found.variable} is {found.end}"
-        if not self._is_linear:
-            before, after = self._predictions(found)
+        if self._quantities and (
+            self._quantities[0].is_chance or not self._is_linear
+        ):  # Chances are plainer than odds.
+            before, after = self._predictions(found)[0]
+            subject = f"the {self._quantities[0].name}"
+            if fit.family._predicts_survival:
+                subject = subject.replace("chance", f"chance of {event_name(fit)}", 1)
+            elif not fit.family._has_thresholds:
+                subject = (
+                    fit.family._describe_prediction(response_name(fit), fit.schema.classes)
+                    if fit.n_outputs == 1
+                    else self._subject(output)
+                )
+            opening = f"For an average row {found.condition}".strip()
             return f"{opening}, the model puts {subject} at {after} {where}, and at {before} where it is {found.start}."
         size, verbs = abs(found.change), ("lowers", "raises")
         if not self._ratio_name:
@@ -356,35 +380,50 @@ class Findings:
         return [self._fit.schema.name(j) for j in correlated if j in self._model.variables][:N_NAMED]
 
     def _partners(self, term: int) -> list[str]:
-        others = partners([listed.effects for listed in self._lists], *self._positions(term))
-        return list(dict.fromkeys(other.name for other in others))
+        return partners([listed.effects for listed in self._lists], *self._positions(term))
 
-    def _predictions(self, found: Comparison) -> list[str]:
-        """Format the two predictions, with enough digits to show their difference."""
-        values, difference = (found.before, found.after), abs(found.after - found.before)
-        if not (self._quantity and self._quantity.is_chance):
-            return [format_number(value, max(digits_for_spread(value, difference, 2), DIGITS)) for value in values]
-        finest = 100 * min(difference or 1, *values, *(1 - value for value in values))
-        decimals = min(max(math.ceil(math.log10(2 / max(finest, 10**-MAX_DECIMALS))), 0), MAX_DECIMALS)
-        return [f"{value:.{decimals}%}" for value in values]
+    def _predictions(self, found: Comparison) -> list[list[str]]:
+        return [
+            _format_pair(values, own.is_chance) for values, own in zip(found.predictions, self._quantities, strict=True)
+        ]
 
     def _line(self, found: Comparison, term: int, width: float) -> Line:
         if self._ratio_name:
-            change = format_exp(found.change)
+            is_plain = MIN_PLAIN_CHANGE < abs(found.change) < math.log(10)
+            change = f"×{math.exp(found.change):.2f}" if is_plain else format_exp(found.change)
         elif self._is_chance:
             change = f"{format_signed(100 * found.change, 2)} points"
         else:
             change = format_signed(found.change, DIGITS)
         others = [] if found.condition else self._partners(term)
-        remarks = [found.condition or (f"varies with {list_names(others, limit=N_NAMED)}" if others else "")]
+        remarks = [
+            found.condition or (f"averaged over {list_names(others, limit=N_NAMED)}" if others else ""),
+            found.shape,
+        ]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
         remarks.append(f"few rows have {' or '.join(found.rare)}" if found.rare else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
-        predictions = " → ".join(self._predictions(found)) if self._quantity else ""
+        predictions = list(map(" → ".join, self._predictions(found)))
         bar = found.change / width if 0 < width < math.inf else 0.0
+        names = sorted(map(self._fit.schema.name, self._positions(term)), key=found.variable.__ne__)
         return Line(
-            found.variable, f"{found.start} → {found.end}", "; ".join(filter(None, remarks)), change, bar, predictions
+            " by ".join(names),
+            f"{found.start} → {found.end}",
+            "; ".join(filter(None, remarks)),
+            change,
+            bar,
+            predictions,
         )
+
+
+def _format_pair(values: list[float], is_chance: bool) -> list[str]:
+    """Format two predictions, with enough digits to show their difference and their ratio."""
+    difference = abs(values[1] - values[0])
+    if not is_chance:
+        return [format_number(value, max(digits_for_spread(value, difference, 2), DIGITS)) for value in values]
+    finest = 100 * min(5 * difference or 1, *values, *(5 - 5 * value for value in values))
+    decimals = min(max(math.ceil(math.log10(10 / max(finest, 10**-MAX_DECIMALS))), 0), MAX_DECIMALS)
+    return [f"{value:.{decimals}%}" for value in values]
 
 
 def _widest(effect: MainEffect, choices: Choices, eta: Floats, rare: float) -> list[int]:

@@ -213,11 +213,20 @@ def response_name(fit: Fit) -> str:
     return "the response" if fit.n_outputs > 1 and fit.schema.classes is None else "y"
 
 
+def event_name(fit: Fit) -> str:
+    """Name a survival model's event, by its status if the family or the command line was given one."""
+    column = (fit.schema.roles["y"] or [""])[-1]
+    if statuses := fit.family._event_statuses or fit.file_options.get("event"):
+        return f"{column or 'the status'} being {' or '.join(map(str, statuses))}"
+    return f"the event ({column})" if column else "the event"
+
+
 def outcome_name(fit: Fit) -> str:
-    """Name what the model predicts. A survival model predicts its event, which is the last column of y."""
     names = fit.schema.roles["y"] or []
     if fit.family._predicts_survival:
-        return f"the event ({names[-1]})" if names else "the event"
+        return event_name(fit)
+    if fit.family._quantile_level:
+        return fit.family._describe_prediction(response_name(fit), None)
     if fit.n_outputs > 1 and fit.schema.classes is None:
         return joined(names) if 0 < len(names) <= MAX_RESPONSES else counted(fit.n_outputs, "response")
     return response_name(fit)
@@ -229,7 +238,7 @@ def title(fit: Fit, noun: str) -> str:
     subject = ""
     if 0 < len(names) <= MAX_RESPONSES:
         subject = f" for {names[0]}" if len(names) == 1 else f" for ({', '.join(names)})"
-    return f"{model_name(fit)} {noun}{subject}, {fit.family.name} family"
+    return f"{model_name(fit)} {noun}{subject}, {fit.family._title} family"
 
 
 def output_title(fit: Fit, output: int) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from lambdapath._support.types import Floats, Ints
 from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.inputs.histograms import Histogram
+from lambdapath.inputs.labels import CALENDAR
 from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.effects import (
     ROUNDING_TOL,
@@ -26,12 +27,10 @@ from lambdapath.presentation.effects import (
     unit_of,
 )
 from lambdapath.presentation.formatting import (
-    DIGITS,
     EXACT_DIGITS,
     band_label,
     digits_for_spread,
     format_value,
-    joined,
     list_names,
 )
 from lambdapath.results.records import Fit
@@ -40,7 +39,7 @@ from lambdapath.results.term_effects import KNOWN_BINS, Effects, Interaction, Ma
 MAX_LINE_PANELS = 4  # More straight lines than this share one bar chart.
 MAX_LEVELS = 12  # A panel shows at most this many levels,
 MAX_DOTS = 24  # and fewer if their series would together have more dots than this.
-MAX_SERIES = 6
+MAX_SERIES = 7
 MAX_NAMED = 2  # A label or a note names at most this many levels or variables.
 MAX_STRETCH = 0.5  # Rare levels extend the scale by at most this fraction of it, at each end.
 CURVE_POINTS = 40
@@ -167,7 +166,14 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
     shares = [weights[run].sum() / total for run in runs]
     starts = np.array([run.start for run in runs])
     x = np.append(-np.inf, bins.limits)[starts] if bins.n_ranges else starts.astype(float)
-    return Choices([band_label(bins, run) for run in runs], x, np.array(shares))
+    choices = Choices([band_label(bins, run) for run in runs], x, np.array(shares))
+    if _are_dates(choices.labels) and not bins.variable.ranked:
+        return choices.take(np.argsort([CALENDAR[label.casefold()] for label in choices.labels]))
+    return choices
+
+
+def _are_dates(labels: list[str]) -> bool:
+    return all(label.casefold() in CALENDAR for label in labels)
 
 
 def bins_of(bins: Bins, x: Floats) -> Ints:
@@ -184,6 +190,16 @@ def evaluate(pieces: PiecewisePolynomial, *values: Floats) -> Floats:
         for bins, x, index in zip(pieces.bins, values, indices, strict=True)
     ]
     return pieces.at(indices, distances)
+
+
+def averaged(pieces: PiecewisePolynomial, weights: Floats, axis: int) -> PiecewisePolynomial:
+    """Average an interaction over one of its variables, given the training weight in each pair of bins."""
+    bins = pieces.bins[axis]
+    if bins.origins is not None:  # The interaction is a straight line in this variable, about its mean.
+        return pieces.split(axis, int(bins.of_numbers(bins.origins[0])), 0.0)[0]
+    shares = weights.reshape(*map(len, pieces.bins)).sum(axis=1 - axis) / weights.sum()
+    table = np.moveaxis(pieces.table, (2 * axis, 2 * axis + 1), (0, 1))[:, 0]
+    return PiecewisePolynomial((pieces.bins[1 - axis],), (table * shares[:, None, None, None]).sum(axis=0))
 
 
 def over_grid(pieces: PiecewisePolynomial, first: Floats, second: Floats) -> Floats:
@@ -227,22 +243,32 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
     outputs = [listed.effects for listed in lists]
     effects = [effects.main(term) for effects in outputs]
     first = effects[0]
-    notes = _partner_note(fit, outputs, term)
+    notes = _partner_note(outputs, term)
     two_values = _two_values(fit, first)
-    missing = np.array([next((item.value for item in missing_item(effect)), np.nan) for effect in effects])
+
+    def series(x: Floats) -> Floats:
+        at = np.array([[_reference(fit, effect)[1], *x] for effect in effects])
+        values = np.array([_average_effect(own, term, points) for own, points in zip(outputs, at, strict=True)])
+        return _without_rounding(values[:, 1:] - values[:, :1])
+
+    has_missing = [bool(missing_item(effect)) for effect in effects]
+    missing = np.where(has_missing, series(np.array([np.nan]))[:, 0] if any(has_missing) else 0.0, np.nan)
     if first.bins.n_ranges and not two_values:
         x = _curve_points(fit, effects)
-        values = np.array([_from_reference(fit, effect, x) for effect in effects])
-        against = _against(fit, first)
+        if first.base is not None and len(effects) == 1:
+            notes.insert(0, f"That band is {_reference(fit, first)[0]}.")
         notes += _tail_note(fit, term, x)
-        return Panel(first.name, against, values, x=x, histogram=fit.histograms.get(term), missing=missing, notes=notes)
+        histogram = fit.histograms.get(term)
+        return Panel(
+            first.name, _against(fit, first), series(x), x=x, histogram=histogram, missing=missing, notes=notes
+        )
     choices = two_values or choices_of(fit, first, merged=False)
     if two_values and not np.isnan(missing).all():
         share = first.counts.item(0, first.bins.missing) / first.counts[0].sum()
         choices = Choices(
             [*choices.labels, MISSING_LEVEL], np.append(choices.x, np.nan), np.append(choices.shares, share)
         )
-    values = np.array([_from_reference(fit, effect, choices.x) for effect in effects])
+    values = series(choices.x)
     shown = np.arange(len(choices.x)) if two_values else _leading_levels(first, choices, values, MAX_LEVELS)
     notes += _omission_note(len(shown), len(choices.x), "levels")
     labels, _, shares = choices.take(shown)
@@ -268,8 +294,16 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     series = _two_values(fit, down) or choices_of(fit, down)
     if down.base is None and not _two_values(fit, down):
         series = _between(fit, down.term, np.array([down.distribution.centre]))
-    joint = over_grid(pair.pieces, series.x, x) if is_swapped else over_grid(pair.pieces, x, series.x).T
-    values = joint + _from_reference(fit, across, x) + _from_reference(fit, down, series.x)[:, None]
+    # The first row and the first column are at the references, from which the rest are then measured.
+    (across_label, across_base), (down_label, down_base) = _reference(fit, across), _reference(fit, down)
+    at, held = np.append(across_base, x), np.append(down_base, series.x)
+    joint = over_grid(pair.pieces, held, at) if is_swapped else over_grid(pair.pieces, at, held).T
+    values = (
+        joint
+        + _average_effect(effects, across.term, at, term)
+        + _average_effect(effects, down.term, held, term)[:, None]
+    )
+    joint, values = joint[1:, 1:], _without_rounding(values[1:, 1:] - values[0, 0])
 
     # Values with the same curve share it. Of the rest, keep the base and those in which the interaction is strongest.
     rounding = ROUNDING_TOL * np.abs(values).max() or 1
@@ -282,10 +316,11 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     importance[weights.argmax()] = np.inf
     groups = [groups[k] for k in np.sort(np.lexsort([-weights, -importance])[:MAX_SERIES])]
     names = [list_names([series.labels[k] for k in group], limit=MAX_NAMED) for group in groups]
-    notes = _omission_note(sum(map(len, groups)), len(series.x), f"values of {down.name}")
-    notes += _partner_note(fit, [effects], across.term, down.term)
+    notes = [f"That is where {across.name} is {across_label} and {down.name} is {down_label}."]
+    notes += _omission_note(sum(map(len, groups)), len(series.x), f"values of {down.name}")
+    notes += _partner_note([effects], across.term, down.term)
     kept = [group[0] for group in groups]
-    title, against = f"{across.name} by {down.name}", "against both bases"
+    title, against = f"{across.name} by {down.name}", "against the base"
     if is_curve:
         notes += _tail_note(fit, across.term, x)
         return Panel(title, against, values[kept], names, x, fit.histograms.get(across.term), notes=notes)
@@ -306,26 +341,37 @@ def _between(fit: Fit, position: int, inner: Floats) -> Choices:
     return numbers(np.union1d(ends, inner.round() if is_whole else rounded_apart(inner, np.ptp(ends))))
 
 
-def _from_reference(fit: Fit, effect: MainEffect, x: Floats) -> Floats:
-    """Return an effect at x, against its base, the lower of two values, or its centre."""
-    values = evaluate(effect.pieces, x)[:, 0]
-    if effect.base is not None:
-        return values
+def _reference(fit: Fit, effect: MainEffect) -> tuple[str, float]:
+    """Return the label and value from which an effect is drawn: its base, the lower of two values, or its centre."""
+    bins, base = effect.bins, effect.base
+    if base is not None:
+        return band_label(bins, range(base, base + 1)), np.append(-np.inf, bins.limits).item(
+            base
+        ) if bins.n_ranges else base
     two_values = _two_values(fit, effect)
-    return values - effect.at(two_values.x[:1] if two_values else np.array([effect.distribution.centre]))
+    x = two_values.x.item(0) if two_values else effect.distribution.centre
+    return format_value(x, digits_for_spread(x, deviation_of(fit, effect.term))), x
+
+
+def _average_effect(effects: Effects, position: int, x: Floats, besides: int | None = None) -> Floats:
+    """Return a variable's effect at x, on average over the variables that it interacts with, `besides` in one term."""
+    values = evaluate(effects.main(position).pieces, x)[:, 0]
+    for pair in effects.coded.values():
+        if isinstance(pair, Interaction) and pair.term != besides:
+            for axis in (axis for axis in (0, 1) if pair.bins[axis].variable.position == position):
+                values = values + evaluate(averaged(pair.pieces, pair.counts[0], 1 - axis), x)[:, 0]
+    return values
+
+
+def _without_rounding(values: Floats) -> Floats:
+    return np.where(np.abs(values) > ROUNDING_TOL * np.abs(values).max(), values, 0.0)
 
 
 def _against(fit: Fit, effect: MainEffect) -> str:
     if not effect.bins.n_ranges:
-        return f"against level {_base_label(effect)}"
+        return f"against level {_reference(fit, effect)[0]}"
     two_values = _two_values(fit, effect)
     return f"against {two_values.labels[0] if two_values else reference_label(fit, effect)}"
-
-
-def _base_label(effect: MainEffect) -> str:
-    if effect.base is None:
-        return format_value(effect.base_value, DIGITS)
-    return band_label(effect.bins, range(effect.base, effect.base + 1))
 
 
 def _steps(effect: MainEffect) -> Floats:
@@ -350,39 +396,29 @@ def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
 def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: int, sort: bool = True) -> Ints:
     """Choose at most `limit` levels: the base, and those with most weight × effect².
 
-    With `sort`, they are sorted by effect, unless the factor is ordered or there are several series.
+    With `sort`, they go by effect, unless they have an order of their own or there are several series.
     """
     weights = np.nan_to_num(levels.shares, nan=1.0)
     # Effects are measured from the median, where a lasso leaves most levels.
     typical = np.sort(values, axis=1)[:, [(values.shape[1] - 1) // 2]]
     importance = np.where(levels.x == effect.base, np.inf, weights * ((values - typical) ** 2).sum(axis=0))
     shown = np.sort(np.lexsort([-weights, -importance])[:limit])
-    if not sort or effect.bins.variable.ranked or len(values) > 1:
+    if not sort or effect.bins.variable.ranked or len(values) > 1 or _are_dates(levels.labels):
         return shown
     return shown[np.argsort(-values[0, shown], kind="stable")]
 
 
-def partners(outputs: list[Effects], *positions: int) -> list[MainEffect]:
-    """Return the effects of the other variables with which these interact, in each of these outputs."""
-    found: list[MainEffect] = []
-    for effects in outputs:
-        pairs = [
-            [bins.variable.position for bins in pair.bins]
-            for pair in effects.coded.values()
-            if isinstance(pair, Interaction)
-        ]
-        others = {j for pair in pairs if set(pair) & set(positions) for j in pair} - set(positions)
-        found += map(effects.main, sorted(others))
-    return found
+def partners(outputs: list[Effects], *positions: int) -> list[str]:
+    """Name the other variables with which these interact, in any of these outputs."""
+    pairs = [pair.bins for effects in outputs for pair in effects.coded.values() if isinstance(pair, Interaction)]
+    touching = [pair for pair in pairs if any(bins.variable.position in positions for bins in pair)]
+    others = [bins.variable for pair in touching for bins in pair if bins.variable.position not in positions]
+    return list(dict.fromkeys(variable.name for variable in others))
 
 
-def _partner_note(fit: Fit, outputs: list[Effects], *positions: int) -> list[str]:
-    others = partners(outputs, *positions)
-    bases = ["at its mean" if _two_values(fit, other) else _base_label(other) for other in others]
-    conditions = list(dict.fromkeys(f"{other.name} is {base}" for other, base in zip(others, bases, strict=True)))
-    if len(conditions) > min(MAX_NAMED, len({other.term for other in others})):
-        return ["With the variables that it interacts with at their bases."]
-    return [f"Where {joined(conditions)}."] if conditions else []
+def _partner_note(outputs: list[Effects], *positions: int) -> list[str]:
+    names = partners(outputs, *positions)
+    return [f"Averaged over {list_names(names, limit=MAX_NAMED)}."] if names else []
 
 
 def _tail_note(fit: Fit, position: int, x: Floats) -> list[str]:
@@ -392,7 +428,7 @@ def _tail_note(fit: Fit, position: int, x: Floats) -> list[str]:
     low, high = histogram.extremes
     beyond = [end for end, is_beyond in ((low, low < x[0]), (high, high > x[-1])) if is_beyond]
     ends = [format_value(end, digits_for_spread(end, high - low)) for end in beyond]
-    return [f"Rare values reach {' and '.join(ends)}."] if ends else []
+    return [f"A few rows lie off the chart, as far as {' and '.join(ends)}."] if ends else []
 
 
 def _omission_note(shown: int, total: int, noun: str) -> list[str]:

@@ -256,6 +256,9 @@ def describe_roles(fit: Fit) -> list[str]:
     for role in ("exposure", "offset", "weights", "strata"):
         if role in schema.roles:
             parts.append(f"{role.capitalize()}: {role_name(fit, role) if schema.roles[role] else 'as given'}.")
+    if statuses := fit.file_options.get("event") if fit.family._predicts_survival else None:
+        count = "" if "weights" in schema.roles else f", in {counted(fit.null.n_observations, 'row')}"
+        parts.append(f"Event: {' or '.join(statuses)}{count}.")
     lines = [" ".join(parts)] if parts else []
     return [*lines, outcome] if (outcome := fit.family._describe_outcome(schema.y_labels)) else lines
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 import jinja2
 from markupsafe import Markup
 
+from lambdapath._support.types import Floats
 from lambdapath.presentation.accuracy import describe_accuracy
 from lambdapath.presentation.effects import EffectList
 from lambdapath.presentation.explanation import Explanation
 from lambdapath.presentation.findings import Findings
 from lambdapath.presentation.formatting import Section, counted, outcome_name, title
-from lambdapath.presentation.paths import PathEvents
+from lambdapath.presentation.paths import CoefficientCurves, PathEvents
 from lambdapath.presentation.report.data import page_data
 from lambdapath.presentation.summary import (
     ModelSummary,
@@ -41,6 +42,7 @@ def render_report(
     events: PathEvents,
     assessment: "AssessmentRecord | None",
     sections: list[Section],
+    times: Floats | None,
 ) -> str:
     fit = summary.fit
     folder = files(__name__)
@@ -52,12 +54,12 @@ def render_report(
     )
 
     def findings_html(model: FittedModel, lists: list[EffectList]) -> str:
-        rules = [RULES[name].title for name in summary.rules_for(model)]
+        reasons = [RULES[name].reason.format(scored=summary.scored) for name in summary.rules_for(model)]
         text = opening.render(
-            findings=Findings(fit, model, lists),
-            accuracy=describe_accuracy(summary, model, assessment),
+            findings=Findings(fit, model, lists, times),
+            accuracy=describe_accuracy(summary, model, assessment, times),
             description=Explanation(summary, model).describe_lambda(),
-            chooser=f"the {rules[0]}" if rules else "no rule",
+            reason=f", which was chosen because {reasons[0]}" if reasons else ", which no rule chose",
             converged=model.solution.converged[0],
         )
         return "".join(line.strip() for line in text.split("\n"))
@@ -65,6 +67,8 @@ def render_report(
     data, omissions = page_data(summary, start, events, findings_html)
     overview = [f"Fitted on {counted(fit.settings.n_rows, 'row')} of {counted(fit.schema.n_variables, 'variable')}."]
     overview += [*describe_roles(fit), *describe_covariates(fit), *describe_missing(fit), *describe_terms(fit)]
+    if fit.family._predicts_survival and "weights" not in fit.schema.roles and fit.null.n_observations > 0:
+        overview.insert(1, f"They have {counted(fit.null.n_observations, 'event')}.")
     if summary.validation:
         overview.append(describe_folds(summary))
     return page.render(
@@ -77,6 +81,7 @@ def render_report(
         sections=[(section.title, list(map(Markup, section.blocks))) for section in sections],
         has_intercept=fit.family._has_intercept,
         has_two_intercepts=fit.family._has_intercept and bool(fit.encoder.bases),
+        has_grid_entries=fit.n_outputs > 1 or bool(CoefficientCurves(fit).terms),
         exact_events=events.exact,
         has_genome=fit.schema.variants is not None,
         certificate=describe_certificate(fit),

@@ -22,7 +22,7 @@ function effectTicks(range) {
 function card(panel, subject, range, width) {
   let words = panel.caption;
   if (panel.x && isKnown(panel.missing)) words += ` Where it is missing, ${effectText(panel.missing)}.`;
-  const keys = panel.series.map((name, k) => html("span", { class: "key", style: `--colour:${data.colours[k]}` }, name));
+  const keys = (panel.x ? panel.series : []).map((name, k) => html("span", { class: "key", style: `--colour:${data.colours[k]}` }, name));
   return html(
     "figure",
     { class: "card", style: `grid-row:span ${Math.ceil((panel.labels.length * panel.values.length) / BARS_PER_ROW) || 1}` },
@@ -64,8 +64,8 @@ function barChart(panel, [low, high], width) {
   const at = (value) => value / (high - low || 1);
   const cells = panel.labels.flatMap((text, row) => {
     const detail = panel.shares ? `(${percentText(panel.shares[row])})` : (panel.ranges[row] ?? "");
-    const place = widthOf(text) > LABEL_SHARE * width ? "grid-column:1/-1" : `grid-column:1;grid-row:span ${panel.values.length}`;
-    const name = html("span", { style: place }, `${text} `, html("small", {}, detail));
+    const isAbove = panel.series.length || widthOf(text) > LABEL_SHARE * width;
+    const name = html("span", { style: `grid-column:${isAbove ? "1/-1" : 1}` }, `${text} `, html("small", {}, detail));
     const bars = panel.values.flatMap((values, k) => {
       const value = values[row];
       const colour = panel.series.length ? `;--colour:${data.colours[k]}` : "";
@@ -73,7 +73,8 @@ function barChart(panel, [low, high], width) {
       const style = `--at:${at(shown)}${colour}`;
       const isBeyond = Math.abs(at(value - shown)) > ROUNDING;
       const bar = html("span", { class: `bar ${value < 0 ? "down" : ""} ${isBeyond ? "beyond" : ""}`, style });
-      return [bar, html("span", { class: "number" }, effectText(value))];
+      const series = panel.series.length ? [html("small", { class: "series" }, panel.series[k])] : [];
+      return [...series, bar, html("span", { class: "number" }, effectText(value))];
     });
     return [name, ...bars];
   });

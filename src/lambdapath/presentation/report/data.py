@@ -164,7 +164,7 @@ def _columns(fit: Fit, kept: Ints, events: PathEvents) -> dict[str, Any]:
     return {
         "names": [encoder.name(column) for column in kept.tolist()],
         "deviations": packed(fit.deviations[kept], "<f8"),
-        "entered": packed(events.entered()[kept]),
+        "entered": _entries(fit, kept, events, curves),
         "rows": None if rows is None else packed(rows[kept], "<f8"),
         "termOf": packed(terms, "<i4"),
         "curved": np.flatnonzero(encoder.curved_columns[kept]).tolist(),
@@ -174,6 +174,24 @@ def _columns(fit: Fit, kept: Ints, events: PathEvents) -> dict[str, Any]:
         # Each term has its name, and whether it has several columns.
         "terms": {term: [curves.name(k), bool(curves.is_bundled[k])] for k, term in curves.terms.items()},
     }
+
+
+def _entries(fit: Fit, kept: Ints, events: PathEvents, curves: CoefficientCurves) -> list[list[str]]:
+    """Return, for each output, the kept columns that ever enter it and the λ at which they do.
+
+    An event is that of a whole term, or of a column in any output. So the parts of those are read from the grid.
+    """
+    solution, exact = fit.solution, events.entered()
+    is_part = curves.is_bundled[curves.of_column] | (fit.n_outputs > 1)
+    found = []
+    for nonzero in (solution.coefs != 0).transpose(1, 0, 2):
+        on_grid = np.full(fit.encoder.width, np.nan)
+        firsts = np.append(np.inf, fit.lambdas[1:])[nonzero.argmax(axis=0)]
+        on_grid[solution.columns] = np.where(nonzero.any(axis=0), firsts, np.nan)
+        entered = np.where(is_part, on_grid, exact)[kept]
+        columns = np.flatnonzero(~np.isnan(entered))
+        found.append([packed(columns, "<i4"), packed(entered[columns])])
+    return found
 
 
 def _scores_at_gamma(summary: ModelSummary, gamma: float) -> dict[str, Any]:

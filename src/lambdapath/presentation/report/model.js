@@ -6,7 +6,10 @@ const unpacked = (text, Kind) => new Kind(Uint8Array.from(atob(text), (letter) =
 const columns = {
   names: data.columns.names,
   deviations: unpacked(data.columns.deviations, Float64Array),
-  entered: unpacked(data.columns.entered, Float32Array),
+  entered: data.columns.entered.map(([indices, lambdas]) => {
+    const entries = unpacked(lambdas, Float32Array);
+    return new Map(Array.from(unpacked(indices, Int32Array), (j, k) => [j, entries[k]]));
+  }),
   rows: data.columns.rows && unpacked(data.columns.rows, Float64Array),
   termOf: unpacked(data.columns.termOf, Int32Array),
   curved: new Set(data.columns.curved),
@@ -50,6 +53,7 @@ const modelAt = memoized((stepId, output) => {
   const record = data.steps[stepId].outputs[output];
   return {
     ...record,
+    entered: columns.entered[output],
     entries: record.entries.map(entryOf),
     panels: record.panels.map(panelOf),
     nonzero: integers(record.columns),

@@ -173,7 +173,7 @@ const coefficientsTable = new Table(
     ...(columns.rows ? [rowsField] : []),
     {
       key: "entered",
-      title: hasSeveralOutputs ? `Entered for any ${data.outputNoun} at λ` : "Entered at λ",
+      title: "Entered at λ",
       write: (lambda) => (lambda === Infinity ? "the start" : formatNumber(lambda)),
     },
   ],
@@ -188,7 +188,7 @@ function coefficientRows(model, output) {
     const name = withPenaltyNote(column, columns.unpenalized.has(j));
     const coef = standardized[j] && standardized[j] / columns.deviations[j];
     const logRatio = columns.curved.has(j) ? null : coef;
-    const details = { rows: columns.rows?.[j], entered: columns.entered[j], zero: !coef };
+    const details = { rows: columns.rows?.[j], entered: model.entered.get(j), zero: !coef };
     return { name, output, coef, standardized: standardized[j], logRatio, ...details };
   });
   const constant = data.hasIntercept ? "(intercept)" : "(centring)";
