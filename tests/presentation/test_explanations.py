@@ -197,7 +197,8 @@ def test_variables_of_extreme_size_stay_readable():
     path = lp.fit_path(table, y, family="poisson", terms={"time": lp.Smooth()}, lambdas=[1e-3])
     words = path.explain(1e-3)
     for slope in path.coef(1e-3)[-2:]:
-        assert f"×exp({format_number(slope)}) per unit" in words
+        assert f"×exp({format_number(slope)})" not in words  # A unit is far more than this variable's range.
+    assert "per standard deviation" in words
     low = float(re.search(r"from ([\d,]+) to", words)[1].replace(",", ""))
     assert low == pytest.approx(table["time"].min(), abs=1)
 

@@ -16,6 +16,7 @@ from lambdapath.inputs.schema import MISSING, MISSING_LEVEL, UNSEEN, Variable
 EXACT_DIGITS = 15  # A longer integer may not be exact as a float.
 BOOLEAN_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 
+# The names of the days and the months, whole or abbreviated, each with its place in the calendar.
 _NAMES = [name.casefold() for name in (*calendar.day_name, *calendar.month_name[1:])]
 CALENDAR = {name[:length]: k for k, name in enumerate(_NAMES, 1) for length in (3, 4, 5, None)}
 
