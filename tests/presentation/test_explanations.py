@@ -196,9 +196,8 @@ def test_variables_of_extreme_size_stay_readable():
     table = pd.DataFrame({"time": 1.7e9 + 100 * X[:, 0], "tiny": 1e-9 * X[:, 1], "huge": 1e15 * X[:, 2]})
     path = lp.fit_path(table, y, family="poisson", terms={"time": lp.Smooth()}, lambdas=[1e-3])
     words = path.explain(1e-3)
-    for slope in path.coef(1e-3)[-2:]:
-        assert f"×exp({format_number(slope)})" not in words  # A unit is far more than this variable's range.
-    assert "per standard deviation" in words
+    assert f"×exp({format_number(path.coef(1e-3)[-1])}) per unit" in words
+    assert re.search(r"tiny +×[\d.]+ per standard deviation", words)  # A unit is far more than its whole range.
     low = float(re.search(r"from ([\d,]+) to", words)[1].replace(",", ""))
     assert low == pytest.approx(table["time"].min(), abs=1)
 
