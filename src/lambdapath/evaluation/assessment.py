@@ -14,7 +14,7 @@ from lambdapath._support.runtime import cached_property
 from lambdapath._support.types import Array, Floats, Ints
 from lambdapath.errors import Argument, InputError
 from lambdapath.evaluation.calibration import (
-    Comparison,
+    GroupComparison,
     calibration_slope,
     compare_means,
     compare_quantiles,
@@ -28,7 +28,7 @@ from lambdapath.evaluation.censoring import (
     censoring_weights,
     check_subjects,
 )
-from lambdapath.evaluation.groupings import ByColumn, Grouping, group_rows, quantile_bins, read_by
+from lambdapath.evaluation.groupings import ByColumn, RowLevels, group_rows, quantile_bins, read_by
 from lambdapath.families import Family, FitTotals, Outcome
 from lambdapath.families.cox import TIE_SHARE, check_follow_up
 from lambdapath.inputs.values import Values
@@ -164,7 +164,7 @@ class AssessmentRecord:
     observed: Floats
     predicted: Floats
     risks: Floats | None
-    groupings: dict[str, Grouping]
+    groupings: dict[str, RowLevels]
     labels: list[Any]  # the names of the outputs
 
     @property
@@ -175,7 +175,7 @@ class AssessmentRecord:
     def calibration(self) -> "pd.DataFrame":
         """The comparison in each decile of the predictions. For survival, it is that of the risk by each time."""
         if self.family._predicts_survival and self.risks is None:
-            return _stacked([dict.fromkeys(Comparison._fields, np.empty(0))], "time", [np.nan])
+            return _stacked([dict.fromkeys(GroupComparison._fields, np.empty(0))], "time", [np.nan])
         weights, tables = self.outcome.weights, []
         for k, predicted in enumerate(self._compared.T):
             rows: Any = slice(None)
@@ -197,7 +197,7 @@ class AssessmentRecord:
             columns = range(self._compared.shape[1])
             tables.append(self._stacked([levels | self._compare(codes, k)._asdict() for k in columns]))
         if not tables:
-            return pd.DataFrame(columns=["variable", "level", *Comparison._fields])
+            return pd.DataFrame(columns=["variable", "level", *GroupComparison._fields])
         return pd.concat(tables, ignore_index=True)
 
     @cached_property
@@ -214,7 +214,7 @@ class AssessmentRecord:
         """The predictions that are compared with outcomes, with a column for each output or each time."""
         return self.predicted if self.risks is None else self.risks
 
-    def _compare(self, codes: Ints, k: int) -> Comparison:
+    def _compare(self, codes: Ints, k: int) -> GroupComparison:
         if self.risks is not None:
             return compare_risks(codes, self.outcome, self.risks[:, k], self.brier.index[k])
         rows = codes, self.outcome.weights, self.observed[:, k], self.predicted[:, k]

@@ -22,7 +22,7 @@ SLOPE_TOLERANCE = 1e-12
 MAX_SLOPE_ITERATIONS = 200
 
 
-class Comparison(NamedTuple):
+class GroupComparison(NamedTuple):
     """Each group's total weight and weighted means. `se` is the standard error of the difference of the means."""
 
     weight: Floats
@@ -31,15 +31,15 @@ class Comparison(NamedTuple):
     se: Floats
 
 
-def compare_means(family: Family, codes: Ints, weights: Floats, observed: Floats, predicted: Floats) -> Comparison:
+def compare_means(family: Family, codes: Ints, weights: Floats, observed: Floats, predicted: Floats) -> GroupComparison:
     """Compare one output's outcomes and predictions in each group. No group may be empty."""
     weight = np.bincount(codes, weights).astype(float)
     of_observed, of_predicted = (np.bincount(codes, weights * values) / weight for values in (observed, predicted))
     se = _standard_errors(family, codes, weights, observed, predicted)
-    return Comparison(weight, of_observed, of_predicted, se)
+    return GroupComparison(weight, of_observed, of_predicted, se)
 
 
-def compare_quantiles(level: float, codes: Ints, weights: Floats, y: Floats, predicted: Floats) -> Comparison:
+def compare_quantiles(level: float, codes: Ints, weights: Floats, y: Floats, predicted: Floats) -> GroupComparison:
     """Compare each group's mean prediction with what it would be, if moved to leave this share of the rows below.
 
     The standard error is the binomial one of that share, over the residuals' density (Siddiqui, 1960). A group with
@@ -57,19 +57,19 @@ def compare_quantiles(level: float, codes: Ints, weights: Floats, y: Floats, pre
     mean = np.bincount(codes, weights * predicted) / weight
     shift, slope = np.array(list(map(quantile_and_slope, rows_by_code(codes, len(weight))))).T
     slope = np.maximum(slope, (tail * np.bincount(codes) < MIN_INFORMATIVE) * quantile_and_slope(slice(None))[1])
-    return Comparison(
+    return GroupComparison(
         weight, mean + shift, mean, slope * np.sqrt(level * (1 - level) * np.bincount(codes, weights**2)) / weight
     )
 
 
-def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> Comparison:
+def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> GroupComparison:
     """Compare each group's observed and predicted probability of an event by this time.
 
     The observed one is weighted for the group's own censoring. Without late entry it is 1 minus the Kaplan–Meier
     estimate, or with competing events the Aalen–Johansen estimate. It is NaN if the group's follow-up ends earlier,
     with some of its rows still free of the event.
     """
-    lines = np.full((codes.max() + 1, len(Comparison._fields)), np.nan)
+    lines = np.full((codes.max() + 1, len(GroupComparison._fields)), np.nan)
     for line, rows in zip(lines, rows_by_code(codes, len(lines)), strict=True):
         ipcw = censoring_weights(outcome.y[rows], outcome.weights[rows], np.array([time]))
         failed, survived, entered = (outcome.weights[rows] * part[:, 0] for part in ipcw)
@@ -84,7 +84,7 @@ def compare_risks(codes: Ints, outcome: Outcome, risk: Floats, time: float) -> C
             line[3] = errors[times.searchsorted(time + TIE_SHARE * times[-1], "right") - 1]
             if min(np.count_nonzero(failed), np.count_nonzero(entered) - np.count_nonzero(failed)) < MIN_INFORMATIVE:
                 line[3] = max(line[3], np.sqrt(predicted * (1 - predicted) * (entered @ entered)) / total)
-    return Comparison(*lines.T)
+    return GroupComparison(*lines.T)
 
 
 def _standard_errors(family: Family, codes: Ints, weights: Floats, observed: Floats, predicted: Floats) -> Floats:

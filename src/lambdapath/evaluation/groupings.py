@@ -38,7 +38,7 @@ class ByColumn(NamedTuple):
     order: CategoryOrder | None  # the order of its levels, if it is known to be a factor
 
 
-class Grouping(NamedTuple):
+class RowLevels(NamedTuple):
     """Each scored row's level. `is_ordered` says that the levels, other than the missing one, lie along a scale."""
 
     codes: Ints
@@ -117,17 +117,17 @@ def _array_column(X: Any, j: int) -> Array:
     return sp.csr_array(X)[:, [j]].toarray()[:, 0] if sp.issparse(X) else as_array(X, "X")[:, j]
 
 
-def group_rows(columns: list[ByColumn], rows: Ints, weights: Floats) -> Grouping:
+def group_rows(columns: list[ByColumn], rows: Ints, weights: Floats) -> RowLevels:
     """Group these rows by one column, or by each combination of the levels of two that occurs."""
     if len(columns) == 1:
         return _levels(columns[0], rows, weights, N_BANDS)
     first, second = (_levels(column, rows, weights, N_CROSSED_BANDS) for column in columns)
     cells, codes = np.unique(first.codes * len(second.labels) + second.codes, return_inverse=True)
     pairs = zip(*np.divmod(cells, len(second.labels)), strict=True)
-    return Grouping(codes, [f"{first.labels[i]} & {second.labels[j]}" for i, j in pairs], False)
+    return RowLevels(codes, [f"{first.labels[i]} & {second.labels[j]}" for i, j in pairs], False)
 
 
-def _levels(column: ByColumn, rows: Ints, weights: Floats, n_bands: int) -> Grouping:
+def _levels(column: ByColumn, rows: Ints, weights: Floats, n_bands: int) -> RowLevels:
     """Group these rows by their level. Numbers and dates with many values go into bands of about equal weight."""
     import pandas as pd
 
@@ -148,7 +148,7 @@ def _levels(column: ByColumn, rows: Ints, weights: Floats, n_bands: int) -> Grou
     codes[known] = found
     if (codes == MISSING).any():
         codes, labels = np.where(codes == MISSING, len(labels), codes), [*labels, MISSING_LEVEL]
-    return Grouping(codes, labels, scale is not None or bool(order and order.ranked))
+    return RowLevels(codes, labels, scale is not None or bool(order and order.ranked))
 
 
 def _natural_order(label: str) -> tuple[float, str]:
