@@ -5,10 +5,11 @@ Their values become the cells of a `Sheet`, so they pass the same checks as a te
 
 import codecs
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from lambdapath._support import machine, runtime
 from lambdapath._support.types import Floats
 from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
-from lambdapath.cli.reading.cells import Cells, trimmed
+from lambdapath.cli.reading.cells import Cells, runs, trimmed
 from lambdapath.cli.reading.containers import TOO_LARGE, InputFile, damaged, find_file
 from lambdapath.cli.reading.header import match_wanted_names
 from lambdapath.cli.reading.sheet import MAX_EXACT_INTEGER, Sheet
@@ -87,12 +88,12 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
     first = next(iter(columns.values()))
     is_index = metadata.column_names[0] == "index" and set(map(type, first)) == {int} and len(set(first)) == len(first)
     label_sets = _label_sets(file, metadata, reading)
+    as_stored = _cells_by_variable(columns, metadata, reader, len(first))
     cells, value_labels, missing_codes = {}, {}, {}
     na, not_na = list(reading.na or ()), list(reading.not_na or ())
     for name, stored in zip(match_wanted_names(metadata.column_names, wanted), metadata.column_names, strict=True):
-        storage, style = metadata.readstat_variable_types[stored], metadata.original_variable_types[stored] or ""
-        dates = next((dates for dates in reader.dates if re.fullmatch(dates.pattern, style, re.IGNORECASE)), None)
-        cells[name] = _cells(columns.pop(stored), storage, dates)
+        storage = metadata.readstat_variable_types[stored]
+        cells[name], dates = as_stored[stored]
         label_set = label_sets.get(metadata.variable_to_label.get(stored), {})
         labels, declared = _labels_and_missing_codes(label_set, metadata.missing_ranges.get(stored, ()), storage)
         if labels and (numbers := _as_numeric_labels(cells[name], labels)):
@@ -213,6 +214,31 @@ def _format_name(name: str) -> str:
     return name.upper().rstrip("0123456789.")
 
 
+def _cells_by_variable(
+    columns: dict[str, list[Any]], metadata: Any, reader: Reader, n_rows: int
+) -> dict[str, tuple[Cells, DateFormat | None]]:
+    """Move the columns into cells, each with its date format. Short columns of one type are converted together."""
+    by_type = defaultdict[tuple[str, str], list[str]](list)
+    for name in columns:
+        by_type[metadata.readstat_variable_types[name], metadata.original_variable_types[name] or ""].append(name)
+    found = {}
+    for (storage, style), names in by_type.items():
+        dates = next((dates for dates in reader.dates if re.fullmatch(dates.pattern, style, re.IGNORECASE)), None)
+        for run in runs(names, n_rows):
+            joined = _cells(list(chain.from_iterable(map(columns.pop, run))), storage, dates)
+            for name, cells in zip(run, joined.split(n_rows), strict=True):
+                found[name] = _with_integers(cells), dates
+    return found
+
+
+def _with_integers(cells: Cells) -> Cells:
+    """Store a column's numbers as integers if they all are."""
+    numbers = cells.stored
+    if numbers is None or numbers.dtype.kind != "f" or (numbers != np.floor(numbers)).any():
+        return cells
+    return Cells(cells.text, numbers.astype(np.int64)) if np.abs(numbers).max() < MAX_EXACT_INTEGER else cells
+
+
 def _cells(values: list[Any], storage: str, dates: DateFormat | None) -> Cells:
     if storage == "string":
         text = pc.fill_null(trimmed(values), "")
@@ -234,8 +260,8 @@ def _date_cells(numbers: Floats, dates: DateFormat) -> Cells:
 def _number_cells(numbers: Floats, is_single: bool) -> Cells:
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
     text = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(pa.large_string())
-    if is_whole.all() and np.abs(numbers).max() < MAX_EXACT_INTEGER:
-        return Cells(text, numbers.astype(np.int64))
+    if is_whole.all():
+        return Cells(text, numbers)
     # The shortest decimal form of a single-precision number is the one that was typed: 0.1, and not 0.100000001.
     fractions = pa.array(numbers.astype(np.float32 if is_single else float), mask=is_whole | np.isnan(numbers))
     text = pc.coalesce(text, fractions.cast(pa.large_string()))
