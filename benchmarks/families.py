@@ -5,6 +5,8 @@ Times are CPU seconds on one thread, and include learning the family's settings.
 
 import argparse
 import os
+import resource
+import signal
 import subprocess
 import tempfile
 import time
@@ -18,6 +20,9 @@ from scipy.special import expit
 import lambdapath as lp
 
 SHAPES = [(20_000, 100), (5_000, 500), (500, 5_000), (200, 20_000)]
+CONQUER_CASES = [(*shape, f"quantile {level}") for shape in [(2_000, 50), (100, 1_000)] for level in (0.5, 0.9)]
+CONQUER_CASES += [(20_000, 100, "quantile 0.9"), (500, 5_000, "quantile 0.5")]
+CONQUER_LIMIT, R_START = 25, 2  # R is stopped after this many CPU seconds, of which starting takes at most so many.
 CORRELATION, N_EFFECTS = 0.3, 20
 BUDGET = 0.5  # seconds for each timing
 
@@ -107,14 +112,22 @@ def beside_conquer(n: int, p: int, case: str, rscript: Path, folder: Path) -> li
     for name, values in {"X": X.T, "y": y, "lambdas": path.lambdas}.items():
         values.tofile(folder / f"{name}.bin")
     command = [rscript, Path(__file__).with_suffix(".R"), folder, str(n), str(family.level), str(family.width)]
-    subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    our_worst = quantile_violation(X, y, family, path.lambdas, path.intercepts, path.coefs)
+    row = [f"{family.level}", f"{n:,} × {p:,}", f"{ours:.3f} ({our_worst:.0e})"]
+    run = subprocess.run(
+        command,
+        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (CONQUER_LIMIT, CONQUER_LIMIT)),
+        check=False,
+    )
+    if run.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
+        return [*row, f"stopped at {CONQUER_LIMIT}", f"**over {(CONQUER_LIMIT - R_START) / ours:.0f}**"]
+    run.check_returncode()
     found = np.fromfile(folder / "fit.bin")
     (theirs, width), fits = found[:2], found[2:].reshape(-1, p + 1)[::-1]
     assert np.isclose(width, family.width)
-    our_worst = quantile_violation(X, y, family, path.lambdas, path.intercepts, path.coefs)
     their_worst = quantile_violation(X, y, family, path.lambdas, fits[:, 0], fits[:, 1:])
-    times = [f"{ours:.3f} ({our_worst:.0e})", f"{theirs:.2f} ({their_worst:.0e})", f"**{theirs / ours:.1f}**"]
-    return [f"{family.level}", f"{n:,} × {p:,}", *times]
+    return [*row, f"{theirs:.2f} ({their_worst:.0e})", f"**{theirs / ours:.1f}**"]
 
 
 def main() -> None:
@@ -130,8 +143,7 @@ def main() -> None:
     if "conquer" in arguments.parts:
         rscript = arguments.peers.resolve() / "r" / "bin" / "Rscript"
         with tempfile.TemporaryDirectory() as scratch:
-            cases = [(*shape, case) for case in ("quantile 0.5", "quantile 0.9") for shape in SHAPES]
-            rows = [beside_conquer(*case, rscript, Path(scratch)) for case in cases]
+            rows = [beside_conquer(*case, rscript, Path(scratch)) for case in CONQUER_CASES]
         print(markdown(["level", "size", "lambdapath", "conquer", "× conquer"], rows))
 
 

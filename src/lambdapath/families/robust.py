@@ -283,7 +283,6 @@ class Quantile(_Robust):
 
     def _learn(self, pilot: Pilot) -> "Quantile":
         y, weights, least = pilot.outcome.y[:, 0], pilot.outcome.weights, self._least_setting(pilot)
-
         first = max(self._width_for(y, weights, 0, 0), MIN_FIRST_WIDTH * pilot.response_sd, least)
 
         def estimate(fit: PilotFit) -> Quantile:
@@ -300,13 +299,15 @@ class Quantile(_Robust):
         about 1.6 (h f)² / t out of that tail. This is kept below the sampling error, √(t / n), plus the share that
         overfitting adds to the tail for new rows, which is about (½ − t) df / n (Bai et al., 2021). Measuring f at the
         quantile itself keeps the width small where y is dense, as at the low end of a skewed y.
+
+        A fit draws about one residual to 0 for each coefficient. `n_drawn_in` counts those that are still there.
         """
         n = weights.sum() ** 2 / (weights @ weights)
         tail = min(self.level, 1 - self.level)
         share = SAMPLING_FACTOR * tail * (n * tail) ** -0.25  # This is h f.
-        # f is measured over more rows than the fit has drawn to itself, and without the very last of them.
+        # f is measured between two levels that span more rows than were drawn in, and leave out the most extreme row.
         reach = max(min(2 * share, MAX_REACH * tail), (2 + n_drawn_in) / n)
-        outer = min(max(tail - reach, MAX_REACH * tail, 1.5 / n), 0.25) if reach > MAX_REACH * tail else tail - reach
+        outer = max(tail - min(reach, MAX_REACH * tail), min(1.5 / n, 0.25))
         inner = min(outer + 2 * reach, 1 - outer)
         ends = weighted_quantiles(residuals if self.level < 0.5 else -residuals, weights, [outer, inner])
         share = min((share**2 + OVERFIT_FACTOR * tail * (0.5 - tail) * df / n) ** 0.5, MAX_SHARE * tail)
