@@ -68,7 +68,7 @@ def test_each_comparison_is_one_that_predict_makes(kind, missing, pairs, monkeyp
             fixed = {}
             if found.condition:
                 other, label = found.condition.removeprefix("where ").split(" is ")
-                fixed[other] = value_of(label, training[other])
+                fixed[other] = value_of(label.strip("“”"), training[other])
             tables = [
                 training.assign(**fixed, **{found.variable: value_of(end, training[found.variable])})
                 for end in (found.start, found.end)
@@ -136,7 +136,7 @@ def test_one_odd_row_neither_leads_the_findings_nor_sets_the_scale(said):
 def test_ratios_are_percentages_or_multiples(said):
     table = pd.DataFrame({"town": ["a", "b"] * 20})
     for rates, words in (
-        ([4, 5], "raises predicted n by 25% where town is b"),
+        ([4, 5], "raises predicted n by 25% where town is “b”"),
         ([6, 2], "by 67%"),
         ([1, 7], "by 7.00"),
     ):

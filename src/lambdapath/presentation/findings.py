@@ -68,7 +68,7 @@ MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as a multiple, and not as a
 MIN_PERCENT_RATIO = 0.05  # So is the inverse of a smaller one.
 
 
-class Comparison(NamedTuple):
+class Finding(NamedTuple):
     """The change in one output's prediction when one variable goes from `start` to `end`."""
 
     variable: str
@@ -78,7 +78,8 @@ class Comparison(NamedTuple):
     change: float  # on the scale of η if that has a meaning, and otherwise on that of the prediction
     predictions: list[list[float]]  # each quantity at the two values
     rare: list[str]  # those of the two values that few rows have
-    shape: str = ""  # how the effect turns, if it does not only rise or fall
+    kind: Shape
+    turns: str = ""  # how the effect turns, if it does not only rise or fall
 
 
 class Line(NamedTuple):
@@ -260,12 +261,12 @@ class Findings:
         pair = self._fit.encoder.interactions_by_term.get(term)
         return [variable.position for variable in pair[0].variables] if pair else [term]
 
-    def _compare(self, term: int, output: int) -> Iterator[Comparison]:
+    def _compare(self, term: int, output: int) -> Iterator[Finding]:
         effects = self._lists[output].effects
         effect = effects[term]
         if isinstance(effect, MainEffect):
             found = self._comparison(effect, self._two_values(effect, output), output)
-            yield found._replace(shape=self._turns(effect, output))
+            yield found._replace(turns=self._turns(effect, output))
             return
         mains = [effects.main(bins.variable.position) for bins in effect.bins]
         all_choices = list(map(self._choices, mains))
@@ -275,7 +276,7 @@ class Findings:
         changing, held = sorted([0, 1], key=lambda k: (not mains[k].bins.n_ranges, -len(mains[k].bins)))
         for label, x in zip(chosen[held].labels, chosen[held].x, strict=True):
             found = self._comparison(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
-            yield found._replace(condition=f"where {mains[held].name} is {label}")
+            yield found._replace(condition=f"where {mains[held].name} is {_quoted(label, mains[held].shape)}")
 
     def _turns(self, effect: MainEffect, output: int) -> str:
         """Say whether an ordered variable's effect has a clear valley or peak, which two values alone would hide."""
@@ -321,14 +322,14 @@ class Findings:
 
     def _comparison(
         self, effect: MainEffect, ends: Choices, output: int, held: dict[int, Floats] | None = None
-    ) -> Comparison:
+    ) -> Finding:
         eta = self._row.linear({effect.term: ends.x, **(held or {})})
         with np.errstate(over="ignore"):
             predictions = [quantity.of_linear(eta)[:, output].tolist() for quantity in self._quantities]
         before, after = eta[:, output].tolist() if self._is_linear else predictions[0]
         start, end = ends.labels
         rare = list(compress(ends.labels, ends.shares < rare_share(self._fit)))
-        return Comparison(effect.name, start, end, "", after - before, predictions, rare)
+        return Finding(effect.name, start, end, "", after - before, predictions, rare, effect.shape)
 
     def _subject(self, output: int = 0) -> str:
         """Name what a comparison's change is a change in, as in "the odds of status being ill"."""
@@ -339,30 +340,30 @@ class Findings:
         describe = fit.family._describe_ratio if self._ratio_name else fit.family._describe_prediction
         return re.sub("^the prediction of", "predicted", describe(*described))
 
-    def _sentence(self, found: Comparison, term: int, output: int) -> str:
+    def _predicted(self, output: int) -> str:
+        """Name the first of the quantities in full, as in "the chance of status being ill"."""
+        fit, name = self._fit, self._quantities[0].name
+        if fit.family._predicts_survival:
+            return f"the chance of {event_name(fit)}{name.removeprefix('chance')}"
+        if fit.family._has_thresholds:
+            return f"the {name}"
+        if fit.n_outputs > 1:
+            return self._subject(output)
+        return fit.family._describe_prediction(response_name(fit), fit.schema.classes)
+
+    def _sentence(self, found: Finding, term: int, output: int) -> str:
         """Put one comparison into words. It describes the model's predictions, and so claims no cause."""
-        fit = self._fit
-        opening = (
-            f"On average {found.condition}".strip()
-            if found.condition or self._partners(term)
-            else "Other things being equal"
-        )
-        subject, where = self._subject(output), f"where {found.variable} is {found.end}"
+        start, end = (_quoted(label, found.kind) for label in (found.start, found.end))
+        where = f"where {found.variable} is {end}"
         if self._quantities and (
             self._quantities[0].is_chance or not self._is_linear
-        ):  # Chances are plainer than odds.
+        ):  # A chance is plainer than odds.
             before, after = self._predictions(found)[0]
-            subject = f"the {self._quantities[0].name}"
-            if fit.family._predicts_survival:
-                subject = subject.replace("chance", f"chance of {event_name(fit)}", 1)
-            elif not fit.family._has_thresholds:
-                subject = (
-                    fit.family._describe_prediction(response_name(fit), fit.schema.classes)
-                    if fit.n_outputs == 1
-                    else self._subject(output)
-                )
             opening = f"For an average row {found.condition}".strip()
-            return f"{opening}, the model puts {subject} at {after} {where}, and at {before} where it is {found.start}."
+            subject = self._predicted(output)
+            return f"{opening}, the model puts {subject} at {after} {where}, and at {before} where it is {start}."
+        is_average = found.condition or self._partners(term)
+        opening = f"On average {found.condition}".strip() if is_average else "Other things being equal"
         size, verbs = abs(found.change), ("lowers", "raises")
         if not self._ratio_name:
             amount = format_number(size, DIGITS)
@@ -371,7 +372,7 @@ class Findings:
         else:
             amount, verbs = format_exp(size).removeprefix("×"), ("divides", "multiplies")
         verb = verbs[found.change > 0]
-        return f"{opening}, the model {verb} {subject} by {amount} {where}, compared with {found.start}."
+        return f"{opening}, the model {verb} {self._subject(output)} by {amount} {where}, compared with {start}."
 
     def _tied(self, term: int) -> list[str]:
         """Name the model's variables that are so correlated with this one that it seldom changes without them."""
@@ -382,12 +383,12 @@ class Findings:
     def _partners(self, term: int) -> list[str]:
         return partners([listed.effects for listed in self._lists], *self._positions(term))
 
-    def _predictions(self, found: Comparison) -> list[list[str]]:
+    def _predictions(self, found: Finding) -> list[list[str]]:
         return [
             _format_pair(values, own.is_chance) for values, own in zip(found.predictions, self._quantities, strict=True)
         ]
 
-    def _line(self, found: Comparison, term: int, width: float) -> Line:
+    def _line(self, found: Finding, term: int, width: float) -> Line:
         if self._ratio_name:
             is_plain = MIN_PLAIN_CHANGE < abs(found.change) < math.log(10)
             change = f"×{math.exp(found.change):.2f}" if is_plain else format_exp(found.change)
@@ -398,22 +399,28 @@ class Findings:
         others = [] if found.condition else self._partners(term)
         remarks = [
             found.condition or (f"averaged over {list_names(others, limit=N_NAMED)}" if others else ""),
-            found.shape,
+            found.turns,
         ]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
         remarks.append(f"few rows have {' or '.join(found.rare)}" if found.rare else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = list(map(" → ".join, self._predictions(found)))
         bar = found.change / width if 0 < width < math.inf else 0.0
+        values = " → ".join(f"({end})" if found.kind is Shape.BANDS else end for end in (found.start, found.end))
         names = sorted(map(self._fit.schema.name, self._positions(term)), key=found.variable.__ne__)
         return Line(
             " by ".join(names),
-            f"{found.start} → {found.end}",
+            values,
             "; ".join(filter(None, remarks)),
             change,
             bar,
             predictions,
         )
+
+
+def _quoted(label: str, shape: Shape) -> str:
+    """Quote a level, whose name could otherwise run into the sentence around it."""
+    return f"“{label}”" if shape in (Shape.LEVELS, Shape.RANKS) and label != MISSING else label
 
 
 def _format_pair(values: list[float], is_chance: bool) -> list[str]:

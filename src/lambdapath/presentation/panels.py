@@ -58,7 +58,7 @@ class Choices(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Panel:
+class EffectPanel:
     """One chart. `values` has shape (series, points), and the points are at `x`, or else at the `labels`."""
 
     title: str
@@ -78,7 +78,7 @@ class Panel:
         return [(k, y) for k, y in enumerate(self.values) if self.series or y.any() or len(self.values) == 1]
 
 
-def effect_range(fit: Fit, panels: list[Panel]) -> tuple[float, float]:
+def effect_range(fit: Fit, panels: list[EffectPanel]) -> tuple[float, float]:
     """Return the range of the panels' common scale. On a scale of its own, a tiny effect would look large.
 
     Rare levels can stretch it only so far, or one odd row would flatten every chart.
@@ -225,7 +225,7 @@ def straight_lines(lists: list[EffectList], terms: list[int]) -> list[int]:
     return lines if len(lines) > MAX_LINE_PANELS else []
 
 
-def lines_panel(fit: Fit, lists: list[EffectList], terms: list[int]) -> Panel:
+def lines_panel(fit: Fit, lists: list[EffectList], terms: list[int]) -> EffectPanel:
     """Chart what each straight line adds over its variable's typical range."""
     ranges, values = [], []
     for term in terms:
@@ -233,12 +233,12 @@ def lines_panel(fit: Fit, lists: list[EffectList], terms: list[int]) -> Panel:
         ranges.append(" → ".join(choices.labels))
         values.append([listed.effects.coefs[fit.encoder.plain_column(term)] * np.ptp(choices.x) for listed in lists])
     names = list(map(fit.schema.name, terms))
-    return Panel(
+    return EffectPanel(
         "Straight-line effects", "from a low to a high value", np.transpose(values), labels=names, ranges=ranges
     )
 
 
-def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
+def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> EffectPanel:
     """Chart one variable, with a series for each of these outputs."""
     outputs = [listed.effects for listed in lists]
     effects = [effects.main(term) for effects in outputs]
@@ -256,10 +256,10 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
     if first.bins.n_ranges and not two_values:
         x = _curve_points(fit, effects)
         if first.base is not None and len(effects) == 1:
-            notes.insert(0, f"That band is {_reference(fit, first)[0]}.")
+            notes.insert(0, f"The base band is {_reference(fit, first)[0]}.")
         notes += _tail_note(fit, term, x)
         histogram = fit.histograms.get(term)
-        return Panel(
+        return EffectPanel(
             first.name, _against(fit, first), series(x), x=x, histogram=histogram, missing=missing, notes=notes
         )
     choices = two_values or choices_of(fit, first, merged=False)
@@ -272,12 +272,12 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> Panel:
     shown = np.arange(len(choices.x)) if two_values else _leading_levels(first, choices, values, MAX_LEVELS)
     notes += _omission_note(len(shown), len(choices.x), "levels")
     labels, _, shares = choices.take(shown)
-    return Panel(
+    return EffectPanel(
         first.name, _against(fit, first), values[:, shown], labels=labels, shares=_if_known(shares), notes=notes
     )
 
 
-def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
+def interaction_panel(fit: Fit, effects: Effects, term: int) -> EffectPanel:
     """Chart the whole effect of two variables: a curve along one for each of some values of the other."""
     pair = effects[term]
     assert isinstance(pair, Interaction)
@@ -316,18 +316,20 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> Panel:
     importance[weights.argmax()] = np.inf
     groups = [groups[k] for k in np.sort(np.lexsort([-weights, -importance])[:MAX_SERIES])]
     names = [list_names([series.labels[k] for k in group], limit=MAX_NAMED) for group in groups]
-    notes = [f"That is where {across.name} is {across_label} and {down.name} is {down_label}."]
+    notes = [f"The base is where {across.name} is {across_label} and {down.name} is {down_label}."]
     notes += _omission_note(sum(map(len, groups)), len(series.x), f"values of {down.name}")
     notes += _partner_note([effects], across.term, down.term)
     kept = [group[0] for group in groups]
     title, against = f"{across.name} by {down.name}", "against the base"
     if is_curve:
         notes += _tail_note(fit, across.term, x)
-        return Panel(title, against, values[kept], names, x, fit.histograms.get(across.term), notes=notes)
+        return EffectPanel(title, against, values[kept], names, x, fit.histograms.get(across.term), notes=notes)
     shown = _leading_levels(across, points, joint[kept], min(MAX_LEVELS, MAX_DOTS // len(kept)), sort=False)
     notes += _omission_note(len(shown), len(x), f"values of {across.name}")
     labels, _, shares = points.take(shown)
-    return Panel(title, against, values[kept][:, shown], names, labels=labels, shares=_if_known(shares), notes=notes)
+    return EffectPanel(
+        title, against, values[kept][:, shown], names, labels=labels, shares=_if_known(shares), notes=notes
+    )
 
 
 def _if_known(shares: Floats) -> Floats | None:

@@ -29,7 +29,7 @@ from lambdapath.presentation.formatting import (
     weight_name,
 )
 from lambdapath.presentation.panels import (
-    Panel,
+    EffectPanel,
     effect_range,
     interaction_panel,
     lines_panel,
@@ -103,7 +103,7 @@ class EffectFigure:
             drawing.space_evenly(axes, title, legend_rows=-(-n_named // LEGEND_COLUMNS))
         return drawing.figure_of(axes[0])
 
-    def _panels(self, term: int) -> list[Panel]:
+    def _panels(self, term: int) -> list[EffectPanel]:
         fit = self._fit
         if term < fit.schema.n_variables:
             return [variable_panel(fit, list(self._lists.values()), term)]
@@ -123,7 +123,7 @@ class EffectFigure:
             for text in legend.get_texts():
                 text.update({"fontsize": SMALL_FONT, **LITERAL})
 
-    def _draw_curves(self, ax: Axes, panel: Panel, limits: tuple[float, float]) -> list[Any]:
+    def _draw_curves(self, ax: Axes, panel: EffectPanel, limits: tuple[float, float]) -> list[Any]:
         assert panel.x is not None
         handles = [ax.plot(panel.x, y, color=_colour(k), linewidth=1.8)[0] for k, y in panel.drawn_series()]
         notes = panel.notes
@@ -145,7 +145,7 @@ class EffectFigure:
         self._effect_axis(ax.yaxis, panel, [])
         return handles
 
-    def _draw_levels(self, ax: Axes, panel: Panel, limits: tuple[float, float]) -> list[Any]:
+    def _draw_levels(self, ax: Axes, panel: EffectPanel, limits: tuple[float, float]) -> list[Any]:
         at = -np.arange(len(panel.labels), dtype=float)
         count = len(panel.values)
         shifts = np.linspace(DOT_SPREAD / 2, -DOT_SPREAD / 2, count) if count > 1 else [0.0]
@@ -184,7 +184,7 @@ class EffectFigure:
         style: dict[str, Any] = {"ha": side, "va": "center", "fontsize": SMALL_FONT, "color": INK}
         ax.text(edge, height, text, transform=ax.get_yaxis_transform(), bbox={"color": "white", "pad": 0.5}, **style)
 
-    def _effect_axis(self, axis: Axis, panel: Panel, notes: list[str]) -> None:
+    def _effect_axis(self, axis: Axis, panel: EffectPanel, notes: list[str]) -> None:
         """Label an axis on the scale of η, with ticks at ratios if the link gives them a meaning."""
         name = self._fit.family._ratio_name
         if name:
@@ -201,7 +201,7 @@ def _wrapped(notes: list[str]) -> str:
     return textwrap.fill(printable(" ".join(notes)), NOTE_CHARACTERS)
 
 
-def _series_legend(ax: Axes, handles: list[Any], panel: Panel, heading: str) -> None:
+def _series_legend(ax: Axes, handles: list[Any], panel: EffectPanel, heading: str) -> None:
     names = shortened_apart(panel.series, MAX_LEVEL_LENGTH)
     columns = min(NOTE_CHARACTERS // (max(map(len, names)) + 4), len(names))
     layout = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.2, "borderaxespad": 0}

@@ -26,7 +26,7 @@ from lambdapath.presentation.explanation import Explanation
 from lambdapath.presentation.formatting import COLOURS, capitalized, counted, format_percent, output_title, weight_name
 from lambdapath.presentation.genome import GenomeAxis, effect_allele, variant_columns
 from lambdapath.presentation.panels import (
-    Panel,
+    EffectPanel,
     effect_range,
     interaction_panel,
     lines_panel,
@@ -310,7 +310,7 @@ class SliderSteps:
             ],
         }
 
-    def _panels(self, listed: EffectList, terms: list[int], lines: list[int]) -> list[Panel]:
+    def _panels(self, listed: EffectList, terms: list[int], lines: list[int]) -> list[EffectPanel]:
         """Return the terms' panels in order. That of the straight lines takes the place of the largest one."""
         fit, panels = self._fit, []
         for term in terms:
@@ -340,7 +340,7 @@ class SliderSteps:
         return [term, json_number(entry.size), labels, packed([item.value for item in items])]
 
 
-def _layout(panel: Panel) -> str:
+def _layout(panel: EffectPanel) -> str:
     """Return everything about a panel except its values. It seldom changes from step to step, and so is stored once."""
     histogram = panel.histogram
     return as_json(
