@@ -50,6 +50,7 @@ def apply_workbook(file, rows):
     """Return each row's result on the scale of η, without any offset, and the largest error that the summary allows."""
     sheets = read_sheets(file)
     summary = sheets.pop("Summary")
+    sheets.pop("Check", None)
     in_ratios = len(stated(summary, "Largest relative error")) > 0
     to_eta = np.log if in_ratios else np.asarray
     allowed = np.log1p(stated(summary, "Largest relative error")) if in_ratios else stated(summary, "Largest error")

@@ -9,6 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyreadstat
 import pytest
+from exported_models import in_duckdb, in_sqlite
+from workbook_reader import read_sheets
 
 import lambdapath as lp
 
@@ -106,3 +108,15 @@ def test_a_model_that_accepts_no_missing_value_names_the_code(run, trial):
     run("fit d.csv --target y --na -9 --lambdas 0.01 --model m.json")
     with pytest.raises(ValueError, match="written as '-9' in 'dose'"):
         lp.load("m.json").predict(codes, 0.01)
+
+
+@pytest.mark.parametrize("flags", ["--missing indicate --smooth dose", "--missing drop"])
+def test_the_query_and_the_workbook_know_the_codes(run, predicted, trial, flags):
+    model, expected = fitted(run, "y", f"{flags} --effects m.xlsx"), predicted("trial.sav")
+    for rows in trial:
+        for engine, dialect in ((in_sqlite, None), (in_duckdb, "duckdb")):
+            found = engine(model.to_sql(dialect=dialect, unseen="average"), rows)["prediction"]
+            np.testing.assert_allclose(found.astype(float), expected, rtol=1e-12)
+    sheets = read_sheets("m.xlsx")
+    assert "These count as missing: -9" in sheets["dose"][1][0]
+    assert f"1 is {LABELS['sex'][1]}" in sheets["sex"][1][0]

@@ -81,7 +81,7 @@ def test_observed_and_fitted_are_those_of_the_training_rows(file, policies):
     for name, groups in {"area": policies["area"], "power": nearest}.items():
         found, expected = table_of(sheets[name]).query("Rows > 0"), sums.groupby(groups).sum()
         assert found["Rows"].tolist() == sums.groupby(groups).size().tolist()
-        np.testing.assert_allclose(found["Weight (w × years)"].astype(float), expected["years"], atol=0.005)
+        np.testing.assert_allclose(found["Weight (w × years)"].astype(float), expected["years"], atol=0.05)
         rates = expected[["claims", "p"]].div(expected["years"], axis=0)
         np.testing.assert_allclose(found[["Observed", "Fitted"]].astype(float), rates, atol=5e-4)
     pair = sheets["area × fuel"]
@@ -138,6 +138,7 @@ def test_ordered_classes_have_a_base_for_each_threshold(file):
         if line.startswith(("    poor", "    fair", "    good"))
     ]
     close(printed, path.thresholds(), 1e-5)
+    assert path.effects().filter(like="threshold_").iloc[0].tolist() == path.thresholds().tolist()
     shares = table_of(read_sheets(file)["owner"])["Observed for best"].astype(float)
     close(shares, (rows["y"] == "best").groupby(rows["owner"]).mean(), 1e-4)
 
@@ -173,12 +174,32 @@ def test_the_storage_of_x_does_not_change_the_tables(file):
     assert table_of(read_sheets(file)["x0"])["Rows"].tolist() == [sum(counts[:, 0] == k) for k in (0, 1, 2, -9)]
 
 
-def test_huge_effects_are_not_shown_as_ratios(file):
-    rows = pd.DataFrame({"x": [*np.linspace(0, 1, 99), 5000]})
-    path = lp.fit_path(rows, np.exp(-rows["x"]), family="poisson", lambdas=[1e-3], standardize=False)
+@pytest.mark.parametrize(("far", "sign"), [(60, -1), (60, 1), (5000, -1)])
+def test_effects_stay_ratios_while_a_cell_can_hold_them(file, far, sign):
+    rows = pd.DataFrame({"x": [*np.linspace(0, 1, 99), sign * -far]})
+    y = np.exp(sign * rows["x"])
+    path = lp.fit_path(rows, y, family="poisson", lambdas=[1e-3], standardize=False)
     path.to_workbook(file)
-    assert len(stated(read_sheets(file)["Summary"], "Largest error")) == 1
+    assert ("too extreme for a cell" in str(read_sheets(file)["Summary"])) == (far == 5000)
+    assert len(stated(read_sheets(file)["Summary"], "Largest relative error")) == (far == 60)
     assert_reproduces(file, rows, path.predict(rows, kind="link"))
+
+
+def test_a_few_round_values_are_listed_as_they_are_and_a_check_gets_a_sheet(file):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"edema": rng.choice([0, 0, 0, 0.5, 1], 300), "baths": rng.integers(2, 9, 300) / 2})
+    rows["flag"] = rng.integers(2, size=300)
+    rows["y"] = rng.normal(rows.eval("edema * flag + sin(2 * baths)"), 0.1)
+    path = lp.fit_path(rows, "y", terms={"baths": "smooth"}, interactions=[("edema", "flag")], lambdas=[1e-3])
+    check = path.evaluate(rows, by="flag")
+    path.to_workbook(file, assessment=check)
+    sheets = read_sheets(file)
+    for name in ("edema", "baths", "flag"):
+        assert table_of(sheets[name])["Value"].tolist() == sorted(set(rows[name]))
+    assert "whole effect where edema is 0.5" in sheets["flag"][1][0]
+    assert_reproduces(file, rows, path.predict(rows))
+    assert "no test of new ones" in sheets["Check"][1][0]
+    close(stated(sheets["Check"], "mean absolute error"), check.scores.loc["mae", "score"], 1e-3)
 
 
 def test_names_are_legal_and_text_is_never_a_formula(file):

@@ -32,7 +32,7 @@ from lambdapath.api.signatures import (
 )
 from lambdapath.backends import backend_for, on_host
 from lambdapath.errors import Argument, InputError, InputTypeError, PathWarning, Use, warn
-from lambdapath.evaluation.assessment import evaluate
+from lambdapath.evaluation.assessment import AssessmentRecord, evaluate
 from lambdapath.evaluation.censoring import read_times
 from lambdapath.evaluation.prediction_intervals import CVPlus
 from lambdapath.inputs.arguments import choice, flag, fraction, integer, number, suggestion
@@ -1094,7 +1094,13 @@ class Result:
         return ScoringQuery(sql, self._fit, model, kept, kind, averages, self._baseline(model, times)).text(parts)
 
     def to_workbook(
-        self, file: FileName, at: At = None, *, gamma: float | None = None, times: Numbers | None = None
+        self,
+        file: FileName,
+        at: At = None,
+        *,
+        gamma: float | None = None,
+        times: Numbers | None = None,
+        assessment: Assessment | None = None,
     ) -> None:
         """Write the model as an Excel workbook of rounded tables, from which it can be applied by hand.
 
@@ -1112,6 +1118,8 @@ class Result:
             The blend of a relaxed fit, as for `coef`.
         times : float or array_like, optional
             For a survival model, the times at which to list the baseline. By default they are a round grid.
+        assessment : Assessment, optional
+            The result of `evaluate` or `assess`, whose scores and comparisons get a sheet.
 
         Raises
         ------
@@ -1135,7 +1143,8 @@ class Result:
         if check_writable(file) and not os.fspath(file).lower().endswith(".xlsx"):
             raise InputError(f"Cannot write {os.fspath(file)!r}: the name of a workbook must end in .xlsx.")
         checked = None if times is None else baseline_times(times, self._fit.family)
-        book = Workbook(self._resolver, self._summary(at), self._model(at, gamma), checked, __version__)
+        record = self._record_of(assessment)
+        book = Workbook(self._resolver, self._summary(at), self._model(at, gamma), checked, record, __version__)
         with replacing(file) as draft:
             write_sheets(book.sheets(), draft)
 
@@ -1192,11 +1201,7 @@ class Result:
         """
         from lambdapath.presentation.report import render_report
 
-        if assessment is not None and not isinstance(assessment, Assessment):
-            raise InputTypeError(Argument("assessment"), f" must be an Assessment, not {type(assessment).__name__}.")
-        fit, record = self._fit, assessment._record if assessment else None
-        if record:
-            check_same_outcome(record, fit)
+        fit, record = self._fit, self._record_of(assessment)
         horizons = read_times(times, None, fit.family)
         if horizons is not None and "strata" in fit.schema.roles:
             raise InputError(Argument("times"), " is for a report without strata, since each has its own chances.")
@@ -1259,6 +1264,15 @@ class Result:
 
     def _model(self, at: float | str | None, gamma: float | None) -> FittedModel:
         return self._resolver.model(*self._resolve(at, gamma))
+
+    def _record_of(self, assessment: Assessment | None) -> AssessmentRecord | None:
+        """Return an assessment's record, if it is of the same outcome as this model."""
+        if assessment is None:
+            return None
+        if not isinstance(assessment, Assessment):
+            raise InputTypeError(Argument("assessment"), f" must be an Assessment, not {type(assessment).__name__}.")
+        check_same_outcome(assessment._record, self._fit)
+        return assessment._record
 
     def _baseline(self, model: FittedModel, times: Numbers | None) -> Baseline | None:
         if times is None:

@@ -106,7 +106,7 @@ class ExportFlags:
             has_strata = "strata" in fit_of(result).schema.roles and (tested or self.sql or self._has_workbook)
             result.report(self.report, at, gamma=gamma, assessment=tested, times=None if has_strata else times)
         if self._has_workbook:
-            result.to_workbook(self.effects, at, gamma=gamma, times=times)
+            result.to_workbook(self.effects, at, gamma=gamma, times=times, assessment=tested)
         elif self.effects:
             import pyarrow as pa
 
@@ -120,6 +120,8 @@ class ExportFlags:
             query = result.to_sql(at, (self.table or "data").split("."), gamma=gamma, **options)
             with replacing(self.sql) as draft:
                 draft.write_text(query + "\n", "utf-8", newline="")
+            if fit_of(result).family._predicts_survival and not times:
+                note("The query gives only a relative hazard. For absolute risks, add --times.")
         if self.score_file:
             result.to_score_file(self.score_file, at, gamma=gamma)
         if self.plot:

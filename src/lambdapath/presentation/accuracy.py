@@ -58,16 +58,20 @@ def describe_accuracy(
     """Describe the best evidence about this model: an assessment that covers it, or else the search's own score."""
     if assessment is None:
         return _from_search(summary, model)
-    if _covers(assessment, summary, model) and not _is_of_training_rows(assessment, summary.fit, model):
+    if not (caveats := assessment_caveats(summary, model, assessment)):
         return _from_assessment(assessment, summary.fit, times)
     found = _from_search(summary, model)
+    return found._replace(notes=[*found.notes, *caveats])
+
+
+def assessment_caveats(summary: ModelSummary, model: FittedModel, assessment: "AssessmentRecord") -> list[str]:
+    """Say why an assessment is no test of this model on new rows, if it is not."""
     if _covers(assessment, summary, model):
         note = "The assessment below has the size and the error of the training rows, so it is no test of new ones."
-    elif assessment.is_nested:
-        note = "The nested assessment below is of another choice of model."
-    else:
-        note = f"The test below is of another model, at λ = {format_number(assessment.choices['lambda'].iloc[0])}."
-    return found._replace(notes=[*found.notes, note])
+        return [note] if _is_of_training_rows(assessment, summary.fit, model) else []
+    if assessment.is_nested:
+        return ["The nested assessment below is of another choice of model."]
+    return [f"The test below is of another model, at λ = {format_number(assessment.choices['lambda'].iloc[0])}."]
 
 
 def _covers(assessment: "AssessmentRecord", summary: ModelSummary, model: FittedModel) -> bool:

@@ -20,6 +20,7 @@ from lambdapath.presentation.formatting import (
     capitalized,
     digits_for_spread,
     format_number,
+    list_names,
     output_title,
     printable,
     response_name,
@@ -51,6 +52,10 @@ class Equation:
         self._baseline = baseline
         self._effects = [Effects.of(fit, model.solution, output) for output in range(fit.n_outputs)]
         self._digits = digits
+        main = [effect for found in self._effects for effect in found.coded.values() if isinstance(effect, MainEffect)]
+        self._never_missing = [effect.name for effect in main if effect.counts[1, effect.bins.missing] == 0]
+        self._stood_in: dict[str, None] = {}  # those of them that the equation has a term for
+        self._has_constant = False
         self._magnitudes: dict[str, float] = {}  # the typical size of each expression that a coefficient multiplies
 
     def text(self) -> PrintableText:
@@ -106,12 +111,24 @@ class Equation:
             intercept = effects.intercept  # The sum above has rounding error, which would show if the intercept is 0.
         if effects.has_interactions:
             coefs = _without_rounding(coefs, self._magnitudes | product_magnitudes)
-        terms = [self._term(coef, name, scale) for name, coef in coefs.items() if coef]
+        # A term for a value that was never missing is no finding, so it goes last.
+        stand_ins = {name: found for name in coefs if coefs[name] and (found := self._never_missing_in(name))}
+        self._stood_in |= dict.fromkeys(stand_ins.values())
+        self._has_constant = intercept != 0
+        terms = [
+            self._term(coefs[name], name, scale) for name in sorted(coefs, key=stand_ins.__contains__) if coefs[name]
+        ]
         if "offset" in fit.schema.roles:
             terms.append(f"+ {role_name(fit, 'offset', output)}")
         if "exposure" in fit.schema.roles:
             terms.append(f"+ log({role_name(fit, 'exposure')})")
         return [f"{subject} = {self._number(intercept, 1.0, scale)}", *(INDENT + term for term in terms), *curves]
+
+    def _never_missing_in(self, expression: str) -> str | None:
+        """Name a variable that no training row lacked, if this expression tests whether it is missing."""
+        if " is missing]" not in expression:
+            return None
+        return next((name for name in self._never_missing if _is_missing(name) in expression), None)
 
     @staticmethod
     def _shape(effects: Effects, bins: Bins) -> Shape:
@@ -167,6 +184,8 @@ class Equation:
         prediction = fit.family._describe_prediction(response_name(fit), fit.schema.classes)
         mean = link.words if link else f"{type(fit.family).__name__}.mean(η)"
         remarks = [f"{capitalized(prediction)} is {mean}."] if self._model.thresholds is None else []
+        if self._has_constant and not fit.family._has_intercept:
+            remarks.append("The constant is no intercept. It makes up for the way in which the terms are written.")
         if has_conditions:
             remarks.append("A condition in square brackets is 1 where it holds, and 0 elsewhere.")
         plain = {j for effects in self._effects for j in effects.terms.tolist() if j not in effects.coded}
@@ -181,6 +200,11 @@ class Equation:
             remarks.append(
                 f"{'Otherwise, where' if fills else 'Where'} a variable is missing, its conditions 'is missing' and "
                 f"'= {MISSING_LEVEL}' hold, and all else that is made from it is 0."
+            )
+        if self._stood_in:
+            remarks.append(
+                f"No training row lacked {list_names(list(self._stood_in))}. For those, 'is missing' only stands in "
+                "for a typical value, and is not an effect of being missing."
             )
         return remarks
 

@@ -49,6 +49,12 @@ class Paragraph(NamedTuple):
     text: str
 
 
+class Ticks(NamedTuple):
+    low: float
+    high: float
+    step: float
+
+
 class Chart(NamedTuple):
     """A plot of some columns against the first, from the rows below a heading. All are counted from 1."""
 
@@ -56,7 +62,9 @@ class Chart(NamedTuple):
     columns: list[int]
     heading_row: int
     last_row: int
-    x_range: tuple[float, float] | None  # None if the first column has labels
+    x_ticks: Ticks | None  # None if the first column has labels
+    is_joined: bool = True  # whether the rows have an order, so that a line may join their points
+    y_ticks: Ticks | None = None
 
 
 @dataclass
@@ -69,6 +77,7 @@ class Sheet:
     heading_row: int | None = None  # The rows down to this stay in view, and it is repeated on each page.
     charts: list[Chart] = field(default_factory=list)
     is_landscape: bool = False
+    page_breaks: list[int] = field(default_factory=list)  # the rows that end a printed page
 
 
 def sheet_names(titles: Iterable[str]) -> list[str]:
@@ -125,6 +134,7 @@ def _styles() -> list[Any]:
         heading("label heading", "left"),
         heading("number heading", "right"),
         style("label", {}, alignment=left),
+        style("right label", {}, alignment=Alignment("right")),
         style("base label", {"bold": True}, fill=tinted, alignment=left),
         style("base number", {"bold": True}, fill=tinted),
         style("key number", {"bold": True}),
@@ -163,6 +173,7 @@ def _merged(page: Any, paragraph: Paragraph, row: int, column: int, widths: list
 
 def _lay_out(page: Any, sheet: Sheet) -> None:
     from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.pagebreak import Break
 
     for column, width in enumerate(sheet.widths, start=1):
         page.column_dimensions[get_column_letter(column)].width = width
@@ -176,6 +187,8 @@ def _lay_out(page: Any, sheet: Sheet) -> None:
     page.page_setup.orientation = "landscape" if sheet.is_landscape else "portrait"
     page.page_margins.left = page.page_margins.right = page.page_margins.top = MARGIN_INCHES
     page.oddFooter.left.text, page.oddFooter.right.text = "&A", "Page &P of &N"
+    for row in sheet.page_breaks:
+        page.row_breaks.append(Break(row))
     for k, chart in enumerate(sheet.charts):
         corner = f"{get_column_letter(len(sheet.widths) + 2)}{chart.heading_row + k * CHART_ROWS}"
         page.add_chart(_drawn(page, chart), corner)
@@ -186,23 +199,28 @@ def _drawn(page: Any, chart: Chart) -> Any:
     from openpyxl.chart.shapes import GraphicalProperties
     from openpyxl.drawing.line import LineProperties
 
-    drawn = ScatterChart() if chart.x_range else LineChart()
+    drawn = ScatterChart() if chart.x_ticks else LineChart()
     x = Reference(page, 1, chart.heading_row + 1, 1, chart.last_row)
     for column, colour in zip(chart.columns, COLOURS, strict=False):
         y = Reference(page, column, chart.heading_row, column, chart.last_row)
-        series = Series(y, x if chart.x_range else None, title_from_data=True)
+        series = Series(y, x if chart.x_ticks else None, title_from_data=True)
         series.smooth = False
         series.graphicalProperties.line.solidFill = colour[1:]
         series.graphicalProperties.line.width = 19_050  # 1.5 points
         series.marker.symbol, series.marker.size = "circle", 4
         series.marker.graphicalProperties = GraphicalProperties(solidFill=colour[1:])
+        if not chart.is_joined:
+            series.graphicalProperties = GraphicalProperties(ln=LineProperties(noFill=True))
+            series.marker.size = 6
         drawn.series.append(series)
     if len(chart.columns) > 1:  # The first is drawn as larger points, which the second cannot hide.
         drawn.series[0].graphicalProperties = GraphicalProperties(ln=LineProperties(noFill=True))
-        drawn.series[0].marker.size = 8
+        drawn.series[0].marker.size = 8 if chart.is_joined else 10
     drawn.y_axis.majorGridlines.spPr = GraphicalProperties(ln=LineProperties(solidFill=PALE[1:]))
-    if chart.x_range:
-        drawn.x_axis.scaling.min, drawn.x_axis.scaling.max = chart.x_range
+    for axis, ticks in ((drawn.x_axis, chart.x_ticks), (drawn.y_axis, chart.y_ticks)):
+        if ticks:
+            axis.scaling.min, axis.scaling.max, axis.majorUnit = ticks
+    if chart.x_ticks:
         drawn.x_axis.majorGridlines, drawn.y_axis.crosses = None, "min"
     else:
         drawn.set_categories(x)

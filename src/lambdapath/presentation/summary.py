@@ -260,7 +260,14 @@ def describe_roles(fit: Fit) -> list[str]:
         count = "" if "weights" in schema.roles else f", in {counted(fit.null.n_observations, 'row')}"
         parts.append(f"Event: {' or '.join(statuses)}{count}.")
     lines = [" ".join(parts)] if parts else []
-    return [*lines, outcome] if (outcome := fit.family._describe_outcome(schema.y_labels)) else lines
+    return lines + describe_event(fit)
+
+
+def describe_event(fit: Fit) -> list[str]:
+    """Say how y's classes or statuses were read, including what the command line was told is an event."""
+    if outcome := fit.family._describe_outcome(fit.schema.y_labels):
+        return [outcome]
+    return [f"Event: {', '.join(fit.schema.codebook.events)}."] if fit.schema.codebook.events else []
 
 
 def describe_covariates(fit: Fit) -> list[str]:

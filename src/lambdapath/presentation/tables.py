@@ -184,6 +184,10 @@ def effects_table(fit: Fit, point: Solution) -> "pd.DataFrame":
     table = pd.DataFrame({name: _table_column(blocks, name, unused) for name, unused in columns.items()})
     if not fit.family._ratio_name:
         table[["ratio", "ratio_per_unit"]] = np.nan
+    if point.thresholds is not None:  # The base has odds only against a threshold.
+        table.loc[0, "ratio"] = np.nan
+        for label, threshold in zip(fit.prediction_labels, point.thresholds[0], strict=False):
+            table.loc[0, f"threshold_{label}"] = threshold
     return table.astype({"rows": "Int64"})
 
 

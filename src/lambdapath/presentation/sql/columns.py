@@ -7,6 +7,8 @@ from datetime import datetime, time
 
 import numpy as np
 
+from lambdapath.inputs.codebook import Codebook
+from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.labels import boolean_aliases, comparison_key
 from lambdapath.inputs.schema import MISSING_LEVEL
 from lambdapath.presentation.sql.dialects import OTHER_SPACES, SPACES_BY_REPLACING, SqlWriter, case
@@ -18,18 +20,21 @@ TEXT_ROUNDING = 1e-14
 NOT_NUMBERS = ("e%", "%e", "%e%e%", "%.%.%", "% %", "%+", "%-")
 
 
-def read_number(sql: SqlWriter, name: str, may_be_boolean: bool) -> str:
-    """Read a column as a double, or as NULL if it is missing, NaN, infinite or not a number."""
+def read_number(sql: SqlWriter, name: str, book: Codebook, may_be_boolean: bool) -> str:
+    """Read a column as a double, or as NULL if it is missing or a code for that, NaN, infinite or not a number."""
     x, text = sql.column(name), _lower_text(sql, name)
     truths = f"WHEN {text} = 'true' THEN 1 WHEN {text} = 'false' THEN 0 " if may_be_boolean else ""
     # A cast through text may round, so it is only for a column that may not allow a direct cast.
     value = sql.as_double(text if may_be_boolean and not sql.dialect.casts_booleans else x)
+    if codes := book.missing_numbers(name):
+        value = f"CASE WHEN {' OR '.join(_equals(sql, value, code) for code in codes)} THEN NULL ELSE {value} END"
     return f"CASE {truths}WHEN {sql.formula(sql.dialect.is_number, x)} THEN {value} END"
 
 
-def zero_if_readable(sql: SqlWriter, name: str, may_be_boolean: bool) -> str:
+def zero_if_readable(sql: SqlWriter, name: str, book: Codebook, may_be_boolean: bool) -> str:
     """Return SQL that is 0 for a number or a missing value, and NULL for junk that must not be imputed."""
-    accepted = sql.texts(["", "nan", "-nan", *(["true", "false"] if may_be_boolean else [])])
+    words = ["", "nan", "-nan", *map(str.lower, book.markers(name)), *(["true", "false"] if may_be_boolean else [])]
+    accepted = sql.texts(words)
     is_number = sql.formula(sql.dialect.is_number, sql.column(name))
     return f"CASE WHEN {is_number} OR COALESCE({_lower_text(sql, name)}, '') IN {accepted} THEN 0 END"
 
@@ -50,8 +55,8 @@ def read_label(sql: SqlWriter, name: str, levels: Sequence[str], imputes: bool) 
     return f"COALESCE(NULLIF({text}, ''), {sql.text(MISSING_LEVEL)})" if imputes else f"NULLIF({text}, '')"
 
 
-def match_level(sql: SqlWriter, name: str, levels: Sequence[str], averages_unseen: bool) -> str | None:
-    """Turn the result of `read_label` into a level, which a database may hold as a number, a boolean or a date.
+def match_level(sql: SqlWriter, name: str, levels: Sequence[str], book: Codebook, averages_unseen: bool) -> str | None:
+    """Turn the result of `read_label` into a level, which a database may hold as a number, boolean, date or code.
 
     The result is None if no level has another form, and a new one needs no label.
     """
@@ -61,6 +66,12 @@ def match_level(sql: SqlWriter, name: str, levels: Sequence[str], averages_unsee
     words = {word: levels[k] for word, k in boolean_aliases({level: k for k, level in enumerate(levels)}).items()}
     words |= {word: numbers[value] for word, value in (("false", 0.0), ("true", 1.0)) if value in numbers}
     forms = {level: sorted(set(_other_forms(level)) - {level}) for level in levels}
+    meanings = book.codes(name, levels) | dict.fromkeys(book.markers(name), MISSING_LEVEL)
+    for code, level in meanings.items():
+        if (number := as_float(code)) is not None:
+            numbers[number] = level
+        else:
+            forms.setdefault(level, []).append(code)
     uses = Counter(form for others in forms.values() for form in others)
 
     cases = []
@@ -74,7 +85,9 @@ def match_level(sql: SqlWriter, name: str, levels: Sequence[str], averages_unsee
     if numbers:
         is_number = [sql.formula(sql.dialect.is_number, x)]
         is_number += [f"LOWER({x}) NOT LIKE '{pattern}'" for pattern in NOT_NUMBERS if not sql.dialect.name]
-        equal = [f"WHEN {_equals(sql, x, value)} THEN {sql.text(level)}" for value, level in numbers.items()]
+        equal = [
+            f"WHEN {_equals(sql, sql.as_double(x), value)} THEN {sql.text(level)}" for value, level in numbers.items()
+        ]
         cases.append(f"WHEN {' AND '.join(is_number)} THEN {case([*equal, otherwise], 3)}")
     if averages_unseen:  # As in `predict`, a level in the wrong letter case is a typing error, and is not averaged.
         cases.append(f"WHEN {x} IS NULL OR LOWER({x}) IN {sql.texts([level.lower() for level in levels])} THEN NULL")
@@ -83,9 +96,8 @@ def match_level(sql: SqlWriter, name: str, levels: Sequence[str], averages_unsee
     return case([f"WHEN {x} IN {sql.texts([*dict.fromkeys([*levels, MISSING_LEVEL])])} THEN {x}", *cases, otherwise], 2)
 
 
-def _equals(sql: SqlWriter, text: str, value: float) -> str:
-    """Test whether some text stands for this number, in double or in single precision."""
-    x = sql.as_double(text)
+def _equals(sql: SqlWriter, x: str, value: float) -> str:
+    """Test whether a double stands for this number, which may have passed through text or single precision."""
     if value.is_integer():
         return f"{x} = {sql.number(value)}"
     single = np.float32(value)

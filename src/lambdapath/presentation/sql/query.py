@@ -6,6 +6,7 @@ only as `SqlWriter` quotes them.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,9 +22,10 @@ from lambdapath.families.links import IDENTITY, InverseLink
 from lambdapath.inputs.encoding import Bins
 from lambdapath.inputs.schema import UNSEEN
 from lambdapath.presentation.effects import may_be_boolean
-from lambdapath.presentation.formatting import round_trip_digits
+from lambdapath.presentation.formatting import response_name, round_trip_digits, title
 from lambdapath.presentation.sql.columns import UNSEEN_LABEL, match_level, read_label, read_number, zero_if_readable
 from lambdapath.presentation.sql.dialects import SqlWriter, case
+from lambdapath.presentation.summary import describe_event
 from lambdapath.results.baseline import Baseline
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
@@ -86,8 +88,21 @@ class ScoringQuery:
         if clash := set(map(self._as_database_sees, outputs)) & set(map(self._as_database_sees, added)):
             raise InputError(Argument("keep"), f" names {min(clash)!r}, which is also the name of the predictions.")
         columns = [f"{value} AS {sql.name(name)}" for name, value in (outputs | added).items()]
-        blend = f", gamma = {self.model.gamma:g}" if self.model.gamma < 1 else ""
-        return self._select(columns, sql.subquery(query), f" /* lambdapath: lambda = {self.model.lam!r}{blend} */")
+        return self._select(columns, sql.subquery(query), f" /* {self._description()} */")
+
+    def _description(self) -> str:
+        """Say what the query gives. Only plain characters are kept, so that the user's text cannot end the comment."""
+        fit, model = self.fit, self.model
+        blend = f", gamma = {model.gamma:g}" if model.gamma < 1 else ""
+        lines = [f"lambdapath: {title(fit, 'model')}, lambda = {model.lam!r}{blend}.", *describe_event(fit)]
+        if self.kind == "link":
+            lines.append("It gives the linear predictor.")
+        else:
+            lines.append(f"It gives {fit.family._describe_prediction(response_name(fit), fit.schema.classes)}.")
+        if self.baseline:
+            chance = "no event" if self.baseline.curve == "survival" else "the event"
+            lines.append(f"{self.baseline.curve}_t is the chance of {chance} by time t, in the units of the fit.")
+        return "\n  ".join(re.sub(r"[^\w ,.:=()<]", " ", line) for line in lines)
 
     @property
     def _link(self) -> InverseLink:
@@ -181,24 +196,24 @@ class ScoringQuery:
 
     def _inputs(self, table: str) -> str:
         """Select each number as a double, and each factor as a level. The column `zero` is NULL for a row with junk."""
-        sql, schema = self.sql, self.fit.schema
+        sql, schema, book = self.sql, self.fit.schema, self.fit.schema.codebook
         values, levels, zeros = {}, {}, [sql.as_double("0")]
         for position in self.model.variables.tolist():
             name, known = schema.name(position), schema.variable(position).levels
             if known:
                 values[name] = read_label(sql, name, known, schema.imputes)
-                levels[name] = match_level(sql, name, known, self.averages_unseen)
+                levels[name] = match_level(sql, name, known, book, self.averages_unseen)
                 continue
             is_flag = may_be_boolean(self.fit, position)
-            values[name] = read_number(sql, name, is_flag)
+            values[name] = read_number(sql, name, book, is_flag)
             if schema.is_imputed(position):
-                zeros.append(zero_if_readable(sql, name, is_flag))
+                zeros.append(zero_if_readable(sql, name, book, is_flag))
         for role, names in self._role_columns.items():
             if role == "strata":
                 values[names[0]] = read_label(sql, names[0], self._strata, imputes=False)
-                levels[names[0]] = match_level(sql, names[0], self._strata, averages_unseen=False)
+                levels[names[0]] = match_level(sql, names[0], self._strata, book, averages_unseen=False)
             else:
-                values |= {name: read_number(sql, name, may_be_boolean=False) for name in names}
+                values |= {name: read_number(sql, name, book, may_be_boolean=False) for name in names}
 
         zero = f"{self._prefix}zero"
         columns = [f"{sql.column(name)} AS {alias}" for name, alias in zip(self.keep, self._kept, strict=True)]

@@ -13,6 +13,7 @@ from lambdapath._support.types import Floats, Ints
 from lambdapath.errors import InputError
 from lambdapath.inputs.encoding import Bins
 from lambdapath.inputs.encoding.steps import MAX_FLOAT32_DIGITS, shortest_decimal
+from lambdapath.inputs.histograms import Histogram
 from lambdapath.inputs.schema import Variable
 from lambdapath.presentation.effects import deviation_of, number_range
 from lambdapath.presentation.formatting import band_label, format_value, round_trip_digits
@@ -25,6 +26,7 @@ CENTRAL_DEVIATIONS = 3  # A grid is even within this many standard deviations of
 END_STEP = Decimal("0.01")  # The ends of a curve are rounded outwards, to about this share of the grid's step.
 PROBES = 16  # A curve is compared with its chord at this many points in each interval, as well as at its own cuts.
 MIN_RELATIVE_RANGE = 1e-11  # A cell has 15 digits, and a grid needs a few of them to vary.
+FRACTIONAL_SPACINGS = ("0.5", "0.1")
 MAX_HALVINGS = 20  # of one interval of a grid
 
 
@@ -38,18 +40,18 @@ class Axis:
     points: Floats = field(default_factory=lambda: np.empty(0))
     is_grid: bool = False
     extends: bool = False  # whether the effect goes on as a straight line beyond the grid, or else stays constant
-    is_whole: bool = False  # whether the grid is fine enough only for whole numbers
+    spacing: float = 0.0  # If this is not 0, the grid is fine enough only for its multiples.
 
     @classmethod
     def of_bins(cls, bins: Bins, fills_missing: bool) -> Self:
         return cls(bins, bins.listed(fills_missing), np.append(-np.inf, bins.limits)[: bins.n_ranges])
 
     @classmethod
-    def of_grid(cls, variable: Variable, points: Floats, fills_missing: bool, extends: bool, is_whole: bool) -> Self:
+    def of_grid(cls, variable: Variable, points: Floats, fills_missing: bool, extends: bool, spacing: float) -> Self:
         """A training row counts at its nearest point."""
         middles = np.maximum((points[:-1] + points[1:]) / 2, np.nextafter(points[:-1], np.inf))
         bins = Bins(variable, middles)
-        return cls(bins, bins.listed(fills_missing), points, True, extends, is_whole)
+        return cls(bins, bins.listed(fills_missing), points, True, extends, spacing)
 
     @property
     def name(self) -> str:
@@ -62,6 +64,10 @@ class Axis:
         for k in np.flatnonzero(np.nextafter(self.points[:-1], np.inf) == self.points[1:]).tolist():
             shown[k] = shown[k + 1]
         return shown
+
+    @property
+    def is_flag(self) -> bool:
+        return self.is_grid and self.extends and self.points.tolist() == [0, 1]
 
     @property
     def cuts(self) -> list[float]:
@@ -85,7 +91,7 @@ class Axis:
 
     def probes(self, cuts: Floats) -> Floats:
         """Return the values at which to measure the error of interpolation, given the cuts of the true effect."""
-        return _probes(self.points, cuts, self.is_whole) if self.is_grid else self.points
+        return _probes(self.points, cuts, self.spacing) if self.is_grid else self.points
 
     def interpolated(self, table: Floats, x: Floats) -> Floats:
         """Read a table at `x` along its first axis. The line for a missing value stays last."""
@@ -129,7 +135,7 @@ class NumberRange:
     high: float
     centre: float
     deviation: float
-    is_whole: bool
+    spacing: float  # The values seem to be multiples of this, or else it is 0.
 
     @classmethod
     def of(cls, fit: Fit, position: int) -> Self:
@@ -146,13 +152,13 @@ class NumberRange:
         if 0 < high - low < MIN_RELATIVE_RANGE * abs(low):
             message = f"The values of {fit.schema.name(position)!r} differ only in digits that a spreadsheet loses."
             raise InputError(f"{message} Subtract a constant from them, and fit again.")
-        is_whole = is_whole and low % 1 == high % 1 == 0
-        return cls(float(low), float(high), distribution.centre, deviation_of(fit, position), is_whole)
+        spacing = 1.0 if is_whole and low % 1 == high % 1 == 0 else _spacing(histogram) if histogram else 0.0
+        return cls(float(low), float(high), distribution.centre, deviation_of(fit, position), spacing)
 
     def step(self, intervals: int) -> Decimal:
         """Return a round step that divides the central range into at most about this many intervals."""
         low, high = self._central
-        return round_step(max((high - low) / intervals, self.is_whole) or abs(low) or 1.0)
+        return round_step(max((high - low) / intervals, self.spacing) or abs(low) or 1.0)
 
     def unit(self, intervals: int) -> float:
         """Return the power of ten at or below the `step`."""
@@ -183,12 +189,12 @@ class NumberRange:
         return low, high
 
 
-def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, is_whole: bool) -> Floats:
+def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, spacing: float) -> Floats:
     """Add round points to a grid until no chord is over 1 from the `curve`, which has a column for each output."""
 
     def between(low: float, high: float, depth: int) -> list[float]:
         ends = np.array([low, high])
-        x = _probes(ends, cuts, is_whole)
+        x = _probes(ends, cuts, spacing)
         first, last = curve(ends)
         error = np.abs(first + np.outer((x - low) / (high - low), last - first) - curve(x)).max(initial=0)
         if error <= 1 or depth == MAX_HALVINGS or np.nextafter(low, np.inf) == high:
@@ -199,6 +205,21 @@ def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, is_
         return [*between(low, middle, depth + 1), middle, *between(middle, high, depth + 1)]
 
     return np.union1d(points, [x for low, high in pairwise(points.tolist()) for x in between(low, high, 0)])
+
+
+def _spacing(histogram: Histogram) -> float:
+    """Recognize a number that takes a few round values, such as 0, 0.5 and 1, by the empty bins between them."""
+    edges = np.linspace(histogram.low, histogram.high, len(histogram.shares) + 1).tolist()
+    filled = [ends for ends, share in zip(pairwise(edges), histogram.shares, strict=True) if share]
+    width = edges[1] - edges[0]
+    if histogram.extremes != [histogram.low, histogram.high] or not width:
+        return 0.0
+    slack = width * 1e-6
+    for step in map(Decimal, FRACTIONAL_SPACINGS):
+        ends_fit = all(multiples(step, end - slack, end + slack) for end in histogram.extremes)
+        if step > 2 * width and ends_fit and all(multiples(step, low - slack, high + slack) for low, high in filled):
+            return float(step)
+    return 0.0
 
 
 def _fine(step: Decimal) -> Decimal:
@@ -213,8 +234,8 @@ def _roundest(low: float, high: float) -> float:
     return found[(len(found) - 1) // 2]
 
 
-def _probes(points: Floats, cuts: Floats, is_whole: bool) -> Floats:
+def _probes(points: Floats, cuts: Floats, spacing: float) -> Floats:
     even = np.interp(np.arange(PROBES * (len(points) - 1) + 1) / PROBES, np.arange(len(points)), points)
     x = np.append(even, cuts)
-    x = np.unique(x.round() if is_whole else x)
+    x = np.unique((x / spacing).round() * spacing if spacing else x)
     return x[(points[0] <= x) & (x <= points[-1])]

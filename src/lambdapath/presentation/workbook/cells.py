@@ -1,6 +1,7 @@
 """The numbers of the workbook as cells, each of which holds just the digits that it shows."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,13 @@ import numpy as np
 
 from lambdapath._support.types import Floats
 from lambdapath.families.links import IDENTITY
-from lambdapath.presentation.formatting import (
-    weight_name,
-)
+from lambdapath.presentation.formatting import weight_name
 from lambdapath.presentation.spreadsheet import Cell
 from lambdapath.presentation.workbook.experience import Experience
-from lambdapath.presentation.workbook.tariff import Tariff
+from lambdapath.presentation.workbook.tariff import MAX_PLAIN, Tariff
 
 MEAN_DIGITS = 4
+MAX_PLACES = 30  # A spreadsheet shows no more decimals than this.
 COUNT = "#,##0"
 
 Row = list[Any]
@@ -32,6 +32,8 @@ class Cells:
         places = self._tariff.decimals.item(output) + extra_decimals
         if self._tariff.in_ratios and value < 0.1:
             places -= 1 + math.floor(math.log10(value))
+        if self._tariff.in_ratios and not 1 / MAX_PLAIN < value < MAX_PLAIN:
+            return Cell(value, None, _with_exponent(self._tariff.decimals.item(output) + extra_decimals))
         return Cell(value, None, number_format(places))
 
     def number_columns(self, heading: str, numbers: Floats, extra_decimals: int = 0) -> dict[str, Row]:
@@ -46,7 +48,7 @@ class Cells:
         if rows is not None and not np.isnan(rows).all():
             columns["Rows"] = rounded(rows, 0)
         if weight is not None and self.weight != "rows" and not np.isnan(weight).all():
-            columns[f"Weight ({self.weight})"] = rounded(weight, _places(weight, MEAN_DIGITS + 1))
+            columns[f"Weight ({self.weight})"] = rounded(weight, _places(weight, MEAN_DIGITS))
         if weight is None or observed is None or fitted is None:
             return columns
         divisor = np.where(weight > 0, 1.0 if self._fit.family._predicts_survival else weight, np.nan)
@@ -72,10 +74,14 @@ def number_format(places: int) -> str:
     return f"{COUNT}.{'0' * places}" if places > 0 else COUNT
 
 
+def _with_exponent(digits: int) -> str:
+    return f"0.{'0' * (digits - 1)}E+00"
+
+
 def _places(values: Floats, digits: int) -> int:
-    """Return the decimal places that give the largest of these values so many digits."""
-    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
-    return max(digits - 1 - math.floor(math.log10(largest)), 0) if largest else 0
+    """Return the decimal places that give a typical one of these values so many digits."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return min(max(digits - 1 - math.floor(math.log10(np.median(sizes))), 0), MAX_PLACES) if len(sizes) else 0
 
 
 def rounded(values: Floats, places: int) -> Row:
@@ -83,4 +89,13 @@ def rounded(values: Floats, places: int) -> Row:
 
 
 def significant(value: float, digits: int, style: str | None = None) -> Cell:
+    if value and not 1 / MAX_PLAIN < value < MAX_PLAIN:
+        return Cell(float(f"{value:.{digits}g}"), style, _with_exponent(digits))
     return rounded(np.array(value), _places(np.array([value]), digits))[0]._replace(style=style)
+
+
+def from_text(text: str) -> Cell:
+    """Store a printed number as a number, with the same digits."""
+    if not re.fullmatch(r"-?\d[\d,]*(\.\d+)?", text):
+        return Cell(text or None, "right label")
+    return Cell(float(text.replace(",", "")), None, number_format(len(text.partition(".")[2])))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from lambdapath.families.links import IDENTITY, LOGISTIC
 from lambdapath.presentation.formatting import (
     capitalized,
     format_number,
+    format_value,
     list_names,
     response_name,
     role_name,
     title,
 )
 from lambdapath.presentation.spreadsheet import Cell, Paragraph, Sheet
-from lambdapath.presentation.summary import ModelSummary, describe_missing, describe_roles
+from lambdapath.presentation.summary import ModelSummary, describe_event, describe_missing, describe_roles
 from lambdapath.presentation.workbook.cells import (
     COUNT,
     Cells,
@@ -30,7 +32,7 @@ from lambdapath.presentation.workbook.cells import (
 from lambdapath.presentation.workbook.experience import Experience
 from lambdapath.presentation.workbook.tariff import BASE_DIGITS, Tariff
 
-SUMMARY, BASELINE, SLOPES = "Summary", "Baseline", "Slopes"  # the names of the sheets that are not a variable's
+SUMMARY, BASELINE, SLOPES, CHECK = "Summary", "Baseline", "Slopes", "Check"  # the sheets that are not a variable's
 SUMMARY_WIDTHS = [30.0, 30.0, 12.0, 12.0, 12.0, 14.0]
 MAX_NAMED = 100  # A list names this many variables.
 
@@ -59,6 +61,8 @@ class SummarySheet:
             ],
         }
         rows: list[Sequence[Any]] = [[Cell(title(self._fit, "model"), "sheet title")]]
+        prediction = self._fit.family._describe_prediction(response_name(self._fit), self._fit.schema.classes)
+        rows.append([Paragraph(" ".join([f"The model gives {prediction}.", *describe_event(self._fit)]))])
         for heading, lines in sections.items():
             rows += [[], [Cell(heading, "section")], *lines] if lines else []
         return Sheet(SUMMARY, rows, SUMMARY_WIDTHS)
@@ -92,11 +96,7 @@ class SummarySheet:
         steps = [f"Start with {start}{each}."]
         if self._tariff.tables or self._tariff.slopes:
             steps.append(f"{operation} the {self._tariff.noun} from each table that is listed below.")
-        if any(axis.is_grid for table in self._tariff.tables for axis in table.axes):
-            formula = "a × (b / a) ^ s" if in_ratios else "a + (b − a) × s"
-            steps[-1] += (
-                f" If a value is a share s of the way from a line that shows a to one that shows b, use {formula}."
-            )
+            steps[-1] += self._interpolation()
         if "offset" in roles:
             offset = role_name(fit, "offset") if fit.n_outputs == 1 else "its offset"
             steps.append(f"Multiply by exp({offset})." if in_ratios else f"Add {offset}.")
@@ -104,6 +104,27 @@ class SummarySheet:
             exposure = role_name(fit, "exposure")
             steps.append(f"Multiply by {exposure}." if in_ratios else f"Add log({exposure}).")
         return [*steps, self._last_step()]
+
+    def _interpolation(self) -> str:
+        """Explain how to read a table between two of its values, by an example."""
+        grids = [table for table in self._tariff.tables if table.axes[0].is_grid and table.base is not None]
+        for table in sorted(grids, key=lambda table: table.axes[0].is_flag):
+            (axis,) = table.axes
+            lines = [k for k, (low, high) in enumerate(pairwise(axis.grid)) if low < high]
+            if not lines:
+                continue
+            k = max(lines, key=lambda k: np.ptp(table.numbers[k : k + 2, 0]))
+            (low, high), (a, b) = axis.grid[k : k + 2], table.numbers[k : k + 2, 0].tolist()
+            first, second = format_value(a), format_value(b)
+            if self._tariff.in_ratios:
+                formula, result = f"{first} × ({second} / {first}) ^ 0.25", a * (b / a) ** 0.25
+            else:
+                formula, result = f"{first} + ({second} − {f'({first})' if a < 0 else first}) × 0.25", a + (b - a) / 4
+            return (
+                f" Interpolate between listed values. For example, a quarter of the way from {format_value(low)} to "
+                f"{format_value(high)}, {axis.name} has {formula} = {format_value(result, BASE_DIGITS - 1)}."
+            )
+        return ""
 
     def _last_step(self) -> str:
         fit, in_ratios = self._fit, self._tariff.in_ratios
@@ -139,8 +160,11 @@ class SummarySheet:
         notes = ["The result of these rounded tables differs from the model's by no more than this."]
         if lines:
             notes.append(f"That holds within the listed range of {list_names(lines, limit=MAX_NAMED)}.")
-        if whole := [axis.name for axis in axes if axis.is_whole]:
-            notes.append(f"It holds for whole numbers of {list_names(whole, limit=MAX_NAMED)}.")
+        for spacing in sorted({axis.spacing for axis in axes} - {0}):
+            names = list_names([axis.name for axis in axes if axis.spacing == spacing], limit=MAX_NAMED)
+            notes.append(f"It holds for {'whole numbers' if spacing == 1 else f'multiples of {spacing}'} in {names}.")
+        if self._fit.family._ratio_name and not tariff.in_ratios:
+            notes.append("The tables show effects on η, since some ratios are too extreme for a cell.")
         return [*rows, [Paragraph(" ".join(notes))]]
 
     def _contents(self) -> list[Row]:
@@ -184,11 +208,16 @@ class SummarySheet:
         fit, model = self._fit, self._model
         kkt = f"the KKT violation is {model.solution.kkt.item(0):.1e}, against a tolerance of {fit.settings.tol:g}."
         status = "Certified" if fit.penalty._is_convex else "Certified as a stationary point"
+        settings = [
+            f"{name} {format_number(value) if isinstance(value, float) else value}"
+            for name, value in vars(fit.family).items()
+            if isinstance(value, str | int | float) and not name.startswith("_")
+        ]
         facts = {
             "Data": " ".join([f"{fit.settings.n_rows:,} rows.", *describe_roles(fit), *describe_missing(fit)]),
-            "Family": repr(fit.family),
+            "Family": ", ".join([fit.family._title, *settings]),
             "Penalty": f"λ = {format_number(model.lam, BASE_DIGITS)}" + f", γ = {model.gamma:g}" * (model.gamma < 1),
-            "Choice of λ": " ".join(self._summary.choice(model)),
+            "Choice of λ": " ".join(line for line in self._summary.choice(model) if line not in self._summary.advice()),
             "Convergence": f"{status if model.solution.converged[0] else 'NOT converged'}: {kkt}",
             "Software": f"lambdapath {self._version}",
         }

@@ -26,7 +26,8 @@ PROBE_MARGIN = 1.02  # An error may be this much larger between the values at wh
 INTERVALS = 16  # The even part of a variable's grid has at most about this many,
 PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
 JUMP_NEARNESS = 1e-5  # A round value that is within this share of a step from a jump is the same point.
-MAX_LOG_RATIO = 25.0  # If an effect is larger, the tables show effects, since ratios would be unreadable.
+MAX_LOG_RATIO = 690.0  # If an effect is larger, the tables show effects, since a cell cannot hold its ratio.
+MAX_PLAIN = 1e9  # A larger ratio is written with an exponent.
 
 MAX_LINE_SHEETS = 40  # If there are more plain numeric variables, they share one sheet.
 MAX_SHEETS = 250
@@ -89,10 +90,10 @@ class Tariff:
 
         # With an identity link, η is in the units of y, and the range of the largest effect is its scale.
         sizes = np.array([outputs.sizes.max(initial=0) or abs(outputs.effects.base) or 1.0 for outputs in listed])
-        self._scales = (
+        self.scales = (
             np.ones(len(sizes)) if fit.family._ratio_name or fit.family._is_classifier else RANGE_DEVIATIONS * sizes
         )
-        exponents = np.floor(np.log10(self._scales)).astype(np.int64)
+        exponents = np.floor(np.log10(self.scales)).astype(np.int64)
         self.decimals = DECIMALS + (len(terms) > MAX_TABLES_AT_DECIMALS) - exponents
 
         axes = {term: (self._main_axis(term),) if term in shapes else self._pair_axes(term) for term in terms}
@@ -129,9 +130,10 @@ class Tariff:
         return sum((table.errors for table in self.tables), errors + base_error)
 
     def shown(self, effects: Floats, extra_decimals: int = 0) -> Floats:
-        """Round effects, (..., outputs), to the numbers that are shown. A small ratio keeps its significant digits."""
+        """Round effects, (..., outputs), to the numbers shown. An extreme ratio keeps its leading digits."""
         values = np.exp(effects) if self.in_ratios else effects
-        zeros = (-1 - np.floor(np.log10(values))).clip(0) if self.in_ratios else 0
+        zeros = -1 - np.floor(np.log10(values)) if self.in_ratios else np.zeros(values.shape)
+        zeros[(zeros < 0) & (values < MAX_PLAIN)] = 0
         decimals = np.broadcast_to(self.decimals + extra_decimals + zeros, values.shape).astype(np.int64)
         rounded = map(round, values.ravel().tolist(), decimals.ravel().tolist())
         return np.fromiter(rounded, float).reshape(values.shape) + 0.0
@@ -170,11 +172,11 @@ class Tariff:
         pieces = self._pieces(position)
 
         def curve(x: Floats) -> Floats:
-            return np.hstack([part.of_numbers(x) for part in pieces.values()]) / (CURVE_TOLERANCE * self._scales)
+            return np.hstack([part.of_numbers(x) for part in pieces.values()]) / (CURVE_TOLERANCE * self.scales)
 
-        x = refined(np.unique(points), curve, self._cuts(position, 0), extent.is_whole)
+        x = refined(np.unique(points), curve, self._cuts(position, 0), extent.spacing)
         fills = self.fit.schema.is_imputed(position)
-        return Axis.of_grid(finest.variable, x, fills, not is_curve, extent.is_whole and is_curve)
+        return Axis.of_grid(finest.variable, x, fills, not is_curve, extent.spacing if is_curve else 0.0)
 
     def _pair_axes(self, term: int) -> tuple[Axis, ...]:
         axes = []
@@ -187,7 +189,7 @@ class Tariff:
             if not extends:
                 extent = replace(extent, low=bins.cuts.item(0), high=min(bins.cuts.item(-1), extent.high))
             x = np.union1d(extent.grid(PAIR_INTERVALS, extends), [self._base_values[position]])
-            axes.append(Axis.of_grid(bins.variable, x, self.fit.schema.imputes, extends, is_whole=False))
+            axes.append(Axis.of_grid(bins.variable, x, self.fit.schema.imputes, extends, spacing=0.0))
         return tuple(axes)
 
     def _evaluated(self, term: int, axes: tuple[Axis, ...], points: list[Floats] | None = None) -> Floats:
