@@ -212,7 +212,7 @@ def _spacing(histogram: Histogram) -> float:
     edges = np.linspace(histogram.low, histogram.high, len(histogram.shares) + 1).tolist()
     filled = [ends for ends, share in zip(pairwise(edges), histogram.shares, strict=True) if share]
     width = edges[1] - edges[0]
-    if histogram.extremes != [histogram.low, histogram.high] or not width:
+    if not histogram.extremes or histogram.whole_range != (histogram.low, histogram.high) or not width:
         return 0.0
     slack = width * 1e-6
     for step in map(Decimal, FRACTIONAL_SPACINGS):

@@ -132,7 +132,8 @@ class Workbook:
         tables = self._tariff.tables
         pairs = [pair for pair in tables if pair is not table and table.term in pair.positions]
         others = {position for pair in pairs for position in pair.positions} - {table.term}
-        bases = [f"{other.name} is {other.axes[0].labels[other.base or 0]}" for other in tables if other.term in others]
+        labels = {other.name: other.axes[0].labels[other.base or 0] for other in tables if other.term in others}
+        bases = [f"{name} is {at if isinstance(at, str) else format_value(at)}" for name, at in labels.items()]
         where = f"It is the whole effect where {' and '.join(bases)}."
         return [f"{where} Elsewhere, see also {list_names([pair.name for pair in pairs])}."] if pairs else []
 
@@ -263,7 +264,7 @@ def _check_sheet(assessment: "AssessmentRecord", caveats: list[str]) -> Sheet:
         rows.append(heading_row(heading[:split], heading[split:]))
         rows += [[*(Cell(text, "label") for text in line[:split]), *map(from_text, line[split:])] for line in lines]
         rows += [*([Paragraph(note)] for note in summary.notes), []]
-    notes = caveats or ["These figures are from rows that were held out of the fit."]
+    notes = caveats or ["These scores are from an assessment, while the other sheets describe the training rows."]
     return _table_sheet(CHECK, "Check of the model", notes, rows, is_one_table=False)
 
 
