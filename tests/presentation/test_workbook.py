@@ -50,7 +50,7 @@ def test_the_tables_alone_reproduce_the_predictions(file, case):
     assert_reproduces(file, rows, path.predict(rows, AT, "link"))
 
 
-@pytest.mark.parametrize("scale", [1e-7, 1, 1e9])
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e9])
 def test_units_outliers_and_long_cuts_do_not_spoil_the_precision(file, scale):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({name: scale * rng.lognormal(0, 1.5, 600) for name in ("curve", "bands", "line")})

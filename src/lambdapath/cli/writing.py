@@ -15,7 +15,7 @@ from lambdapath.cli.reading import PARQUET
 from lambdapath.cli.reading.containers import COMPRESSIONS
 from lambdapath.errors import InputError
 from lambdapath.presentation.formatting import printable
-from lambdapath.presentation.spreadsheet import SHEET_ROWS, Sheet, write_sheets
+from lambdapath.presentation.spreadsheet import SHEET_ROWS, OutputSheet, write_sheets
 
 SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 WRITTEN_COMPRESSIONS = (".gz", ".bz2", ".xz")
@@ -108,4 +108,4 @@ def _write_workbook(parts: Iterable[Any], file: Path) -> None:
         n_rows += len(part)
         if n_rows > SHEET_ROWS:
             raise InputError(f"A sheet holds only {SHEET_ROWS:,} rows. Write CSV or Parquet.")
-    write_sheets([Sheet("Sheet1", list(map(list, _rows(tables))))], file)
+    write_sheets([OutputSheet("Sheet1", list(map(list, _rows(tables))))], file)

@@ -155,7 +155,7 @@ def _unit(x: Floats, spread: float) -> float | None:
     """Return 1 for integers, or 0.1 or 0.01 for values that were rounded coarsely enough to matter to the bins."""
     if not (x % 1).any():
         return 1.0
-    coarse = (unit for unit in (0.1, 0.01) if 0 < spread < MAX_BINS**2 * unit)
+    coarse = (unit for unit in (0.1, 0.01) if unit / 2 < spread < MAX_BINS**2 * unit)
     return next((unit for unit in coarse if np.abs(x - unit * np.round(x / unit)).max() < 1e-4 * unit), None)
 
 

@@ -68,7 +68,7 @@ class Chart(NamedTuple):
 
 
 @dataclass
-class Sheet:
+class OutputSheet:
     """A sheet's contents. If it has `widths`, it is laid out for reading and for printing on A4."""
 
     name: str
@@ -95,7 +95,7 @@ def sheet_names(titles: Iterable[str]) -> list[str]:
     return names
 
 
-def write_sheets(sheets: Iterable[Sheet], file: Path) -> None:
+def write_sheets(sheets: Iterable[OutputSheet], file: Path) -> None:
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -171,7 +171,7 @@ def _merged(page: Any, paragraph: Paragraph, row: int, column: int, widths: list
     return Cell(paragraph.text, "paragraph")
 
 
-def _lay_out(page: Any, sheet: Sheet) -> None:
+def _lay_out(page: Any, sheet: OutputSheet) -> None:
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.pagebreak import Break
 

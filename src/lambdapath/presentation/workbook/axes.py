@@ -31,7 +31,7 @@ MAX_HALVINGS = 20  # of one interval of a grid
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class Listing:
     """One variable's lines in a table. Each is one of `bins`, by which the training rows are counted."""
 
     bins: Bins

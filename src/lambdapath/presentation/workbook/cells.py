@@ -21,7 +21,7 @@ COUNT = "#,##0"
 Row = list[Any]
 
 
-class Cells:
+class CellFormatter:
     """Formats the effects of a tariff, and the totals beside them. Its columns are returned by their headings."""
 
     def __init__(self, tariff: Tariff) -> None:

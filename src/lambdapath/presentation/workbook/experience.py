@@ -11,7 +11,7 @@ from lambdapath.families import FitTotals, Outcome
 from lambdapath.inputs.encoding import Bins
 from lambdapath.inputs.values import Values
 from lambdapath.presentation.tables import stored_totals
-from lambdapath.presentation.workbook.tariff import Table, Tariff
+from lambdapath.presentation.workbook.tariff import RatingTable, Tariff
 from lambdapath.results.model import FittedModel
 from lambdapath.results.resolver import Resolver
 from lambdapath.results.term_effects import Distribution
@@ -70,7 +70,7 @@ def _bin_of_each_row(bins: Bins, values: Values) -> Ints:
     return np.where(np.isnan(x), bins.missing, bins.of_numbers(x))
 
 
-def _listed(table: Table, sums: Floats) -> Floats:
+def _listed(table: RatingTable, sums: Floats) -> Floats:
     shape = [len(axis.bins) for axis in table.axes]
     return sums.reshape(*shape, -1)[np.ix_(*(axis.lines for axis in table.axes))]
 
@@ -91,7 +91,7 @@ def _stored(resolver: Resolver, tariff: Tariff) -> tuple[Experience, list[Experi
     # With an offset, the stored weight of a pair of levels lacks it, and is not the exposure that other tables show.
     knows_weight = not (fit.family.log_link and "offset" in fit.schema.roles)
 
-    def of_table(table: Table) -> Experience:
+    def of_table(table: RatingTable) -> Experience:
         if any(axis.is_grid for axis in table.axes):
             return Experience()
         if len(table.axes) == 1:

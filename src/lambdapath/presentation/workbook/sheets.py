@@ -17,12 +17,12 @@ from lambdapath.presentation.formatting import (
     list_names,
     role_name,
 )
-from lambdapath.presentation.spreadsheet import Cell, Chart, Paragraph, Sheet, Ticks, sheet_names
+from lambdapath.presentation.spreadsheet import Cell, Chart, OutputSheet, Paragraph, Ticks, sheet_names
 from lambdapath.presentation.summary import ModelSummary
-from lambdapath.presentation.workbook.axes import Axis, multiples, round_step
+from lambdapath.presentation.workbook.axes import Listing, multiples, round_step
 from lambdapath.presentation.workbook.cells import (
     MEAN_DIGITS,
-    Cells,
+    CellFormatter,
     Row,
     from_text,
     heading_row,
@@ -31,7 +31,14 @@ from lambdapath.presentation.workbook.cells import (
 )
 from lambdapath.presentation.workbook.experience import Experience, experience_of
 from lambdapath.presentation.workbook.summary import BASELINE, CHECK, SLOPES, SUMMARY, SummarySheet
-from lambdapath.presentation.workbook.tariff import BASE_DIGITS, SLOPE_DECIMALS, SlopeTable, Table, Tariff, refuse_above
+from lambdapath.presentation.workbook.tariff import (
+    BASE_DIGITS,
+    SLOPE_DECIMALS,
+    RatingTable,
+    SlopeTable,
+    Tariff,
+    refuse_above,
+)
 from lambdapath.results.baseline import Baseline
 from lambdapath.results.model import FittedModel
 from lambdapath.results.resolver import Resolver
@@ -64,7 +71,7 @@ class Workbook:
         self._fit = fit = resolver.fit
         self._check = assessment and _check_sheet(assessment, assessment_caveats(summary, model, assessment))
         self._tariff = tariff = Tariff(fit, model)
-        self._cells, self._noun = Cells(tariff), tariff.noun
+        self._cells, self._noun = CellFormatter(tariff), tariff.noun
         self._baseline = _baseline(resolver, model, times) if fit.family._predicts_survival else None
         overall, self._experience = experience_of(resolver, tariff)
         fixed = [
@@ -76,7 +83,7 @@ class Workbook:
         self._names = sheet_names([*fixed, *(table.name for table in tariff.tables)])[len(fixed) :]
         self._summary = SummarySheet(tariff, summary, self._names, overall, resolver.source is not None, version)
 
-    def sheets(self) -> Iterator[Sheet]:
+    def sheets(self) -> Iterator[OutputSheet]:
         yield self._summary.sheet()
         if self._baseline:
             yield self._baseline_sheet(self._baseline)
@@ -87,7 +94,7 @@ class Workbook:
         if self._check:
             yield self._check
 
-    def _variable_sheet(self, name: str, table: Table, experience: Experience) -> Sheet:
+    def _variable_sheet(self, name: str, table: RatingTable, experience: Experience) -> OutputSheet:
         (axis,) = table.axes
         labels = self._label_columns(axis)
         numbers = self._cells.number_columns(capitalized(self._noun), table.numbers)
@@ -127,7 +134,7 @@ class Workbook:
             sheet.is_landscape = True
         return sheet
 
-    def _partner_notes(self, table: Table) -> list[str]:
+    def _partner_notes(self, table: RatingTable) -> list[str]:
         """Say at which values of the variables that it interacts with a variable's own table is its whole effect."""
         tables = self._tariff.tables
         pairs = [pair for pair in tables if pair is not table and table.term in pair.positions]
@@ -137,7 +144,7 @@ class Workbook:
         where = f"It is the whole effect where {' and '.join(bases)}."
         return [f"{where} Elsewhere, see also {list_names([pair.name for pair in pairs])}."] if pairs else []
 
-    def _code_notes(self, axis: Axis) -> list[str]:
+    def _code_notes(self, axis: Listing) -> list[str]:
         book, notes = self._fit.schema.codebook, []
         if codes := book.codes(axis.name, axis.bins.variable.level_positions):
             listed = list_names([f"{code} is {level}" for code, level in codes.items()], limit=MAX_CHARTED_LINES)
@@ -146,7 +153,7 @@ class Workbook:
             notes.append(f"These count as missing: {list_names(markers, limit=MAX_CHARTED_LINES)}.")
         return notes
 
-    def _pair_sheet(self, name: str, table: Table, experience: Experience) -> Sheet:
+    def _pair_sheet(self, name: str, table: RatingTable, experience: Experience) -> OutputSheet:
         """Write a grid for each quantity, one below another. The first variable runs down, if that fits."""
         grids = self._cells.number_columns(capitalized(self._noun), table.numbers)
         grids |= self._cells.experience_columns(experience)
@@ -171,7 +178,7 @@ class Workbook:
         sheet.page_breaks = list(range(HEADING_ROW - 1 + per_page, len(sheet.rows), per_page))
         return sheet
 
-    def _slopes_sheet(self, slopes: SlopeTable) -> Sheet:
+    def _slopes_sheet(self, slopes: SlopeTable) -> OutputSheet:
         schema, positions = self._fit.schema, slopes.positions.tolist()
         labels = {"Variable": [Cell(schema.name(j), "label") for j in positions]}
         if schema.variants:
@@ -188,7 +195,7 @@ class Workbook:
         note = f"Each variable x has the {self._noun} ({self._noun} per unit) {operation} ((x − base value) / unit)."
         return _table_sheet(SLOPES, "Numeric variables", [note], _table_rows(labels, columns))
 
-    def _baseline_sheet(self, baseline: Baseline) -> Sheet:
+    def _baseline_sheet(self, baseline: Baseline) -> OutputSheet:
         is_survival, strata = baseline.curve == "survival", self._fit.schema.strata
         stratum, time = np.nonzero(~np.isnan(baseline.log_hazards))
         hazards = np.exp(baseline.log_hazards[stratum, time] + self._tariff.base[0])
@@ -210,7 +217,7 @@ class Workbook:
             sheet.is_landscape = True
         return sheet
 
-    def _label_columns(self, axis: Axis) -> dict[str, Row]:
+    def _label_columns(self, axis: Listing) -> dict[str, Row]:
         heading = "Value" if axis.is_grid else "Band" if axis.bins.n_ranges else "Level"
         columns: dict[str, Row] = {heading: [Cell(label, "label") for label in axis.labels]}
         if heading == "Band":
@@ -219,7 +226,7 @@ class Workbook:
             columns |= {"From": [None, *cuts, *blanks[1:]], "To under": [*cuts, *blanks]}
         return columns
 
-    def _axis_notes(self, axis: Axis) -> list[str]:
+    def _axis_notes(self, axis: Listing) -> list[str]:
         if not axis.is_grid or axis.is_flag:
             return []
         beyond = "extend the trend from its first listed value to its last" if axis.extends else "use the nearer end"
@@ -228,7 +235,7 @@ class Workbook:
             notes.append("The curve jumps at a value that is listed twice, and the second line applies from it on.")
         return notes
 
-    def _slope_note(self, table: Table) -> str:
+    def _slope_note(self, table: RatingTable) -> str:
         (axis,) = table.axes
         slope, unit = self._tariff.slope(table.term)
         per = unit_of(self._fit, table.term) if unit == 1 else f"per {format_value(unit)}"
@@ -254,7 +261,7 @@ def _ticks(low: float, high: float, least_step: float = 0.0) -> Ticks:
     return Ticks(math.floor(low / step) * step, math.ceil(high / step) * step, step)
 
 
-def _check_sheet(assessment: "AssessmentRecord", caveats: list[str]) -> Sheet:
+def _check_sheet(assessment: "AssessmentRecord", caveats: list[str]) -> OutputSheet:
     """Lay out an assessment as it prints."""
     rows: list[Row] = []
     for summary in assessment_summaries(assessment):
@@ -272,7 +279,7 @@ def _table_rows(labels: dict[str, Row], numbers: dict[str, Row]) -> list[Row]:
     return [heading_row(list(labels), list(numbers)), *map(list, zip(*labels.values(), *numbers.values(), strict=True))]
 
 
-def _table_sheet(name: str, heading: str, notes: list[str], rows: list[Row], is_one_table: bool = True) -> Sheet:
+def _table_sheet(name: str, heading: str, notes: list[str], rows: list[Row], is_one_table: bool = True) -> OutputSheet:
     """Put a title and notes above some rows, and size the columns to what they hold."""
     widths = [float(NUMBER_WIDTH)] * max(map(len, rows))
     for row in rows:
@@ -282,7 +289,7 @@ def _table_sheet(name: str, heading: str, notes: list[str], rows: list[Row], is_
     if sum(widths) < MIN_NOTE_WIDTH:  # A blank column makes room for the notes.
         widths.append(MIN_NOTE_WIDTH - sum(widths))
     above: list[Sequence[Any]] = [[Cell(heading, "sheet title")], [Paragraph(" ".join(notes))], []]
-    return Sheet(
+    return OutputSheet(
         name,
         [*above, *rows],
         widths,

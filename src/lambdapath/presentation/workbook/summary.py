@@ -18,11 +18,11 @@ from lambdapath.presentation.formatting import (
     role_name,
     title,
 )
-from lambdapath.presentation.spreadsheet import Cell, Paragraph, Sheet
+from lambdapath.presentation.spreadsheet import Cell, OutputSheet, Paragraph
 from lambdapath.presentation.summary import ModelSummary, describe_event, describe_missing, describe_roles
 from lambdapath.presentation.workbook.cells import (
     COUNT,
-    Cells,
+    CellFormatter,
     Row,
     for_each,
     heading_row,
@@ -45,10 +45,10 @@ class SummarySheet:
     ) -> None:
         self._tariff, self._fit, self._model, self._summary = tariff, tariff.fit, tariff.model, summary
         self._names, self._overall, self._has_rows, self._version = names, overall, has_rows, version
-        self._cells = Cells(tariff)
+        self._cells = CellFormatter(tariff)
         self._is_survival = tariff.fit.family._predicts_survival
 
-    def sheet(self) -> Sheet:
+    def sheet(self) -> OutputSheet:
         sections = {
             "Base": self._base_rows(),
             "How to apply the tables": [[Paragraph(f"{k}. {step}")] for k, step in enumerate(self._steps(), start=1)],
@@ -65,7 +65,7 @@ class SummarySheet:
         rows.append([Paragraph(" ".join([f"The model gives {prediction}.", *describe_event(self._fit)]))])
         for heading, lines in sections.items():
             rows += [[], [Cell(heading, "section")], *lines] if lines else []
-        return Sheet(SUMMARY, rows, SUMMARY_WIDTHS)
+        return OutputSheet(SUMMARY, rows, SUMMARY_WIDTHS)
 
     def _base_rows(self) -> list[Row]:
         fit, tariff = self._fit, self._tariff

@@ -11,7 +11,7 @@ from lambdapath._support.types import Floats, Ints
 from lambdapath.errors import InputError
 from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.presentation.effects import EffectList
-from lambdapath.presentation.workbook.axes import Axis, NumberRange, refined
+from lambdapath.presentation.workbook.axes import Listing, NumberRange, refined
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Effects, Shape
@@ -36,11 +36,11 @@ MAX_SLOPES = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RatingTable:
     """One variable's or interaction's effects, with an axis for each variable and a last one for the outputs."""
 
     term: int
-    axes: tuple[Axis, ...]
+    axes: tuple[Listing, ...]
     numbers: Floats  # as they are shown
     errors: Floats  # the largest error in η, for each output
     base: int | None = None  # for one variable, the line at which the effect is nil
@@ -152,11 +152,11 @@ class Tariff:
     def _cuts(self, term: int, axis: int) -> Floats:
         return np.unique(np.concatenate([pieces.bins[axis].cuts for pieces in self._pieces(term).values()]))
 
-    def _bands(self, term: int, axis: int, finest: Bins) -> Axis:
+    def _bands(self, term: int, axis: int, finest: Bins) -> Listing:
         bins = finest.merged(np.isin(finest.cuts, self._cuts(term, axis))) if finest.n_ranges else finest
-        return Axis.of_bins(bins, self.fit.schema.imputes)
+        return Listing.of_bins(bins, self.fit.schema.imputes)
 
-    def _main_axis(self, position: int) -> Axis:
+    def _main_axis(self, position: int) -> Listing:
         runtime.check_interrupt()
         finest = Distribution.of(self.fit, position).bins
         if position not in self._ranges:
@@ -176,9 +176,9 @@ class Tariff:
 
         x = refined(np.unique(points), curve, self._cuts(position, 0), extent.spacing)
         fills = self.fit.schema.is_imputed(position)
-        return Axis.of_grid(finest.variable, x, fills, not is_curve, extent.spacing if is_curve else 0.0)
+        return Listing.of_grid(finest.variable, x, fills, not is_curve, extent.spacing if is_curve else 0.0)
 
-    def _pair_axes(self, term: int) -> tuple[Axis, ...]:
+    def _pair_axes(self, term: int) -> tuple[Listing, ...]:
         axes = []
         for k, margin in enumerate(self.fit.encoder.interactions_by_term[term][0].margins):
             bins, position = margin.bins, margin.variable.position
@@ -189,20 +189,20 @@ class Tariff:
             if not extends:
                 extent = replace(extent, low=bins.cuts.item(0), high=min(bins.cuts.item(-1), extent.high))
             x = np.union1d(extent.grid(PAIR_INTERVALS, extends), [self._base_values[position]])
-            axes.append(Axis.of_grid(bins.variable, x, self.fit.schema.imputes, extends, spacing=0.0))
+            axes.append(Listing.of_grid(bins.variable, x, self.fit.schema.imputes, extends, spacing=0.0))
         return tuple(axes)
 
-    def _evaluated(self, term: int, axes: tuple[Axis, ...], points: list[Floats] | None = None) -> Floats:
+    def _evaluated(self, term: int, axes: tuple[Listing, ...], points: list[Floats] | None = None) -> Floats:
         """Evaluate a term at each combination of the axes' lines, or of other `points` on them."""
         by_output = {}
         for output, pieces in self._pieces(term).items():
-            found = list(map(Axis.located, axes, pieces.bins, points or [axis.points for axis in axes]))
+            found = list(map(Listing.located, axes, pieces.bins, points or [axis.points for axis in axes]))
             indices, distances = (np.meshgrid(*parts, indexing="ij") for parts in zip(*found, strict=True))
             values = pieces.at([part.ravel() for part in indices], [part.ravel() for part in distances])
             by_output[output] = values.reshape(indices[0].shape)
         return np.stack([by_output.get(k, np.zeros(indices[0].shape)) for k in range(self.fit.n_outputs)], axis=-1)
 
-    def _table(self, term: int, axes: tuple[Axis, ...], exact: Floats) -> Table:
+    def _table(self, term: int, axes: tuple[Listing, ...], exact: Floats) -> RatingTable:
         numbers = self.shown(exact)
         probes = [axis.probes(self._cuts(term, k)) for k, axis in enumerate(axes)]
         read = self._as_effects(numbers)
@@ -210,7 +210,7 @@ class Tariff:
             read = axis.interpolated(read.swapaxes(0, k), x).swapaxes(0, k)
         errors = np.abs(read - self._evaluated(term, axes, probes)).reshape(-1, self.fit.n_outputs).max(axis=0)
         base = self._effects[0].main(term).base_in(axes[0].bins)[0] if len(axes) == 1 else None
-        return Table(term, axes, numbers, errors * PROBE_MARGIN, base)
+        return RatingTable(term, axes, numbers, errors * PROBE_MARGIN, base)
 
     def _slope_table(self, positions: Ints) -> SlopeTable:
         """Tabulate exact slopes, each per power of ten near its variable's standard deviation."""
