@@ -39,9 +39,9 @@ ALWAYS_INLINE V exp_of(V x) {
     return power[0];
 }
 
-// Each formula below is given one exponential for each entry. `exponent` returns the x of that e^x. `derivative` is given
-// eta and e^x, returns the weighted derivative, and adds to the running loss. of_row(vector) returns a per-row vector's
-// entry for each lane.
+// Each formula below is given one exponential for each entry. `exponent` returns the x of that e^x. `derivative` is
+// given eta and e^x, returns the weighted derivative, and adds to the running loss. of_row(vector) returns a per-row
+// vector's entry for each lane.
 struct PoissonFormula {
     const double *count, *log_count, *weight;
 
@@ -239,7 +239,8 @@ FLATTEN void transform_rows(double* values, Index row, Index n, Index width, For
 
 // Replaces each eta by its row's weight times second_derivative(eta, of_row). A NaN becomes 0.
 template <class SecondDerivative>
-void write_curvatures(const Vector& weights, Index first_row, const MatrixOut& eta, SecondDerivative second_derivative) {
+void write_curvatures(const Vector& weights, Index first_row, const MatrixOut& eta,
+                      SecondDerivative second_derivative) {
     transform_rows(eta.data(), first_row, length(eta), length(eta, 1),
                    [=, weight = weights.data()](auto x, auto of_row) {
                        return max_of(second_derivative(x, of_row), decltype(x){}) * of_row(weight);
