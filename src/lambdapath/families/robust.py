@@ -57,6 +57,10 @@ def _most_common(y: Floats, weights: Floats) -> tuple[float, float]:
     return values[totals.argmax()], totals.max() / totals.sum()
 
 
+def _rounded(value: float, digits: int = 4) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
+
+
 class _Floored(Likelihood):
     """A compiled loss whose curvature has one floor for steering, and a lower one where it should be exact."""
 
@@ -180,8 +184,8 @@ class Huber(_Robust):
 
     def _describe_settings(self, has_exposure: bool) -> list[str]:
         return [
-            f"The loss is quadratic for residuals up to {self._threshold:.4g}, which is {self.k:g} times their robust "
-            f"standard deviation of {self.scale:.4g}, and linear beyond."
+            f"The loss is quadratic for residuals up to {_rounded(self._threshold)}, which is {self.k:g} times their "
+            f"robust standard deviation of {_rounded(self._known(self.scale))}, and linear beyond."
         ]
 
 
@@ -332,7 +336,8 @@ class Quantile(_Robust):
         return self._describe_effect(response, classes)
 
     def _describe_settings(self, has_exposure: bool) -> list[str]:
+        width = _rounded(self._known(self.width), 3)
         return [
-            f"The level is {self.level:g}. The pinball loss is smoothed over a width of {self.width:.3g}, and the "
+            f"The level is {self.level:g}. The pinball loss is smoothed over a width of {width}, and the "
             "certificate is for the smoothed loss."
         ]
