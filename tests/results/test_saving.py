@@ -209,3 +209,13 @@ def test_a_term_of_a_column_without_values(staff, tmp_path, term):
     path = lp.fit_path(table, "salary", missing="impute", terms={"age": term}, lambdas=10)
     path.save(tmp_path / "model.json")
     np.testing.assert_array_equal(lp.load(tmp_path / "model.json").predict(table, 10), path.predict(table, 10))
+
+
+def test_classes_that_are_intervals_are_saved_as_text(tmp_path):
+    X, y = make()
+    grades = pd.Series(pd.cut(5 * y, [-99, 5, 12, 99]))
+    cv = lp.cv_path(X, grades, family="ordinal", folds=3)
+    cv.save(tmp_path / "model.json")
+    loaded = lp.load(tmp_path / "model.json")
+    assert loaded.classes.tolist() == ["(-99, 5]", "(5, 12]", "(12, 99]"]
+    assert loaded.score(X, grades) == cv.score(X, grades)

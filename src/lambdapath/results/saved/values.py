@@ -20,6 +20,8 @@ def array_record(value: Any) -> Any:
     """Convert a NumPy array or scalar for `json.dumps`, which calls this on whatever it cannot write."""
     if isinstance(value, np.generic):
         return value.item()
+    if value.dtype.kind == "O" and all(hasattr(label, "closed") for label in value.flat):
+        value = value.astype(str)  # These are the intervals of `pandas.cut`, which will match their own text.
     if value.dtype.kind not in _KINDS:
         raise InputTypeError(
             f"Labels such as {value.flat[0]!r} cannot be saved. Use text, numbers or booleans for classes and strata."
