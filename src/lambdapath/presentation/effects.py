@@ -33,11 +33,9 @@ INTERACTION = "interaction"
 PER_UNIT = "per unit"
 KNOWN_BINS = slice(-2)  # all but the last two bins, which are for an unseen level and a missing value
 ROUNDING_TOL = 1e-12  # An effect below this fraction of its variable's largest effect is rounding error.
-RARE_SHARE, RARE_ROWS = (
-    0.01,
-    30,
-)  # A level is rare if it has less than this share of the rows, and fewer than this many.
-MIN_USUAL_FRACTION = 1e-3
+# A level is rare if it has less than this share of the rows, and fewer than this many.
+RARE_SHARE, RARE_ROWS = 0.01, 30
+MIN_USUAL_FRACTION = 1e-3  # An effect that only rare levels have keeps this fraction of its size, and so has a rank.
 
 # Without a histogram, a variable is drawn this many standard deviations either side of its mean.
 DEFAULT_RANGE_SDS = 2.0
@@ -299,6 +297,14 @@ def number_range(fit: Fit, position: int) -> tuple[float, float]:
         ends += list(fit.means[column] + DEFAULT_RANGE_SDS * fit.deviations[column] * np.array([-1, 1]))
     low, high = float(min(ends)), float(max(ends))
     return (low, high) if low < high else (low - 1, high + 1)
+
+
+def holds_integers(fit: Fit, position: int) -> bool:
+    """Return whether a numeric variable seems to hold only integers, which its histogram puts midway between edges."""
+    histogram = fit.histograms.get(position)
+    if histogram is None:
+        return fit.schema.is_variant(position)
+    return histogram.low % 1 == histogram.high % 1 == 0.5 and not any(end % 1 for end in histogram.extremes or ())
 
 
 def may_be_boolean(fit: Fit, position: int) -> bool:

@@ -1,8 +1,7 @@
 """The findings that open the report: which variables the predictions depend on, and by how much.
 
-Each finding sets one variable to two values, and averages the linear predictor over the training rows at each. This is
-partial dependence (Friedman, 2001) on the scale of η. It needs only the sums that a fit keeps, and holds for any
-family, with or without interactions.
+Each finding sets one variable to two values, and averages the linear predictor over the training rows at each. This
+partial dependence holds for any family, with or without interactions.
 """
 
 import math
@@ -39,17 +38,8 @@ from lambdapath.presentation.formatting import (
     response_name,
     role_name,
 )
-from lambdapath.presentation.panels import (
-    Choices,
-    averaged,
-    bins_of,
-    choices_of,
-    evaluate,
-    numbers,
-    over_grid,
-    partners,
-    rounded_apart,
-)
+from lambdapath.presentation.panels import Choices, choices_of, numbers, partners, rounded_apart
+from lambdapath.presentation.partial_dependence import AverageRow, bins_of, over_grid
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import Interaction, MainEffect, Shape
@@ -91,32 +81,6 @@ class Line(NamedTuple):
     change: str
     bar: float
     predictions: list[str]
-
-
-class AverageRow:
-    """The mean of η over the training rows, once some variables are set to the same value in all of them."""
-
-    def __init__(self, fit: Fit, model: FittedModel) -> None:
-        self._model = model
-        columns = model.solution.columns
-        self._eta = model.intercepts.T + model.solution.coefs[0] @ fit.means[columns]
-        self._terms = [
-            (basis.pieces(coefs[:, :, 0]), basis.counts[0], fit.means[span] @ coefs[:, :, 0])
-            for (basis, coefs), (_, span) in zip(model.parts, fit.encoder.using(columns)[1], strict=True)
-        ]
-
-    def linear(self, changes: dict[int, Floats]) -> Floats:
-        """Return η, (values, outputs), at these values of the variables at these positions."""
-        model, eta = self._model, self._eta
-        for position, x in changes.items():
-            slopes = model.slopes[model.plain == position, :, 0].sum(axis=0)
-            eta = eta + np.outer(np.where(np.isfinite(x), x - model.fills[model.plain == position].sum(), 0), slopes)
-        for pieces, weights, mean in self._terms:
-            is_set = [bins.variable.position in changes for bins in pieces.bins]
-            if any(is_set):
-                left = pieces if all(is_set) else averaged(pieces, weights, is_set.index(False))
-                eta = eta + (evaluate(left, *(changes[bins.variable.position] for bins in left.bins)) - mean)
-        return eta
 
 
 class Quantity(NamedTuple):

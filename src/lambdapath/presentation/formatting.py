@@ -274,8 +274,8 @@ def band_label(bins: Bins, run: range, rounded: bool = True) -> str:
     return f"{low} or more" if k == len(bins.cuts) else f"{low} to under {_cut(bins.cuts, k, rounded)}"
 
 
-def bin_labels(bins: Bins, lines: Ints) -> list[str]:
-    return [band_label(bins, range(k, k + 1)) for k in lines.tolist()]
+def bin_labels(bins: Bins, lines: Ints, rounded: bool = True) -> list[str]:
+    return [band_label(bins, range(k, k + 1), rounded) for k in lines.tolist()]
 
 
 def _cut(cuts: Floats, k: int, rounded: bool) -> str:

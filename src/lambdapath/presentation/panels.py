@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdapath._support.types import Floats, Ints
-from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.inputs.histograms import Histogram
 from lambdapath.inputs.labels import CALENDAR
 from lambdapath.inputs.schema import MISSING_LEVEL
@@ -20,6 +19,7 @@ from lambdapath.presentation.effects import (
     EffectList,
     central_values,
     deviation_of,
+    holds_integers,
     missing_item,
     number_range,
     rare_share,
@@ -33,6 +33,7 @@ from lambdapath.presentation.formatting import (
     format_value,
     list_names,
 )
+from lambdapath.presentation.partial_dependence import average_effect, discontinuities, over_grid, value_in_each_bin
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import KNOWN_BINS, Effects, Interaction, MainEffect, Shape
 
@@ -164,8 +165,7 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
     runs = [run for run in runs if run.start < len(weights[KNOWN_BINS]) and weights[run].any()]
     total = np.nan if np.isnan(effect.distribution.counts[1]).any() else weights.sum()  # Old files have no counts.
     shares = [weights[run].sum() / total for run in runs]
-    starts = np.array([run.start for run in runs])
-    x = np.append(-np.inf, bins.limits)[starts] if bins.n_ranges else starts.astype(float)
+    x = value_in_each_bin(bins)[[run.start for run in runs]]
     choices = Choices([band_label(bins, run) for run in runs], x, np.array(shares))
     if _are_dates(choices.labels) and not bins.variable.ranked:
         return choices.take(np.argsort([CALENDAR[label.casefold()] for label in choices.labels]))
@@ -176,44 +176,14 @@ def _are_dates(labels: list[str]) -> bool:
     return all(label.casefold() in CALENDAR for label in labels)
 
 
-def bins_of(bins: Bins, x: Floats) -> Ints:
-    """Return the bin of each number or level index. NaN stands for a missing value."""
-    return np.where(np.isnan(x), bins.missing, bins.of_numbers(x) if bins.n_ranges else x).astype(np.int64)
-
-
-def evaluate(pieces: PiecewisePolynomial, *values: Floats) -> Floats:
-    """Evaluate a term at points that are given by a value of each of its variables. The result is (points, m)."""
-    values = np.broadcast_arrays(*values)
-    indices = [bins_of(bins, x) for bins, x in zip(pieces.bins, values, strict=True)]
-    distances: list[Floats | None] = [
-        np.where(np.isfinite(x), bins.distances(x, index), 0.0) if bins.n_ranges else None
-        for bins, x, index in zip(pieces.bins, values, indices, strict=True)
-    ]
-    return pieces.at(indices, distances)
-
-
-def averaged(pieces: PiecewisePolynomial, weights: Floats, axis: int) -> PiecewisePolynomial:
-    """Average an interaction over one of its variables, given the training weight in each pair of bins."""
-    bins = pieces.bins[axis]
-    if bins.origins is not None:  # The interaction is a straight line in this variable, about its mean.
-        return pieces.split(axis, int(bins.of_numbers(bins.origins[0])), 0.0)[0]
-    shares = weights.reshape(*map(len, pieces.bins)).sum(axis=1 - axis) / weights.sum()
-    table = np.moveaxis(pieces.table, (2 * axis, 2 * axis + 1), (0, 1))[:, 0]
-    return PiecewisePolynomial((pieces.bins[1 - axis],), (table * shares[:, None, None, None]).sum(axis=0))
-
-
-def over_grid(pieces: PiecewisePolynomial, first: Floats, second: Floats) -> Floats:
-    """Evaluate an interaction at each pair of values. The result is (first, second)."""
-    return evaluate(pieces, first.repeat(len(second)), np.tile(second, len(first))).reshape(len(first), -1)
-
-
 def _drawn_range(fit: Fit, effect: MainEffect, steps: Floats) -> tuple[float, float]:
     """Return the range over which to draw a variable: that of its histogram, and of any `steps` in its effect."""
     histogram = fit.histograms.get(effect.term)
     low, high = histogram[:2] if histogram and histogram.low < histogram.high else number_range(fit, effect.term)
-    if low % 1 == high % 1 == 0.5 and high - low > 1 and effect.base is None:
+    if holds_integers(fit, effect.term) and high - low > 1 and effect.base is None:
         # A histogram of integers overhangs their range.
-        return low + 0.5, min(high - 0.5, histogram.extremes[1] if histogram and histogram.extremes else high)
+        last = histogram.extremes[1] if histogram and histogram.extremes else high
+        return math.ceil(low), min(math.floor(high), last)
     margin = BAND_MARGIN * (high - low)
     return min([low, *steps[steps <= low] - margin]), max([high, *steps[steps >= high] + margin])
 
@@ -248,7 +218,7 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> EffectPanel:
 
     def series(x: Floats) -> Floats:
         at = np.array([[_reference(fit, effect)[1], *x] for effect in effects])
-        values = np.array([_average_effect(own, term, points) for own, points in zip(outputs, at, strict=True)])
+        values = np.array([average_effect(own, term, points) for own, points in zip(outputs, at, strict=True)])
         return _without_rounding(values[:, 1:] - values[:, :1])
 
     has_missing = [bool(missing_item(effect)) for effect in effects]
@@ -299,9 +269,7 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> EffectPanel:
     at, held = np.append(across_base, x), np.append(down_base, series.x)
     joint = over_grid(pair.pieces, held, at) if is_swapped else over_grid(pair.pieces, at, held).T
     values = (
-        joint
-        + _average_effect(effects, across.term, at, term)
-        + _average_effect(effects, down.term, held, term)[:, None]
+        joint + average_effect(effects, across.term, at, term) + average_effect(effects, down.term, held, term)[:, None]
     )
     joint, values = joint[1:, 1:], _without_rounding(values[1:, 1:] - values[0, 0])
 
@@ -338,8 +306,8 @@ def _if_known(shares: Floats) -> Floats | None:
 
 def _between(fit: Fit, position: int, inner: Floats) -> Choices:
     """Return a variable's typical values, with round values near the `inner` ones. Those of integers are whole."""
-    ends, histogram = typical_range(fit, position), fit.histograms.get(position)
-    is_whole = histogram and histogram.low % 1 == 0.5 and not (ends % 1).any()
+    ends = typical_range(fit, position)
+    is_whole = holds_integers(fit, position) and not (ends % 1).any()
     return numbers(np.union1d(ends, inner.round() if is_whole else rounded_apart(inner, np.ptp(ends))))
 
 
@@ -347,22 +315,10 @@ def _reference(fit: Fit, effect: MainEffect) -> tuple[str, float]:
     """Return the label and value from which an effect is drawn: its base, the lower of two values, or its centre."""
     bins, base = effect.bins, effect.base
     if base is not None:
-        return band_label(bins, range(base, base + 1)), np.append(-np.inf, bins.limits).item(
-            base
-        ) if bins.n_ranges else base
+        return band_label(bins, range(base, base + 1)), value_in_each_bin(bins).item(base)
     two_values = _two_values(fit, effect)
     x = two_values.x.item(0) if two_values else effect.distribution.centre
     return format_value(x, digits_for_spread(x, deviation_of(fit, effect.term))), x
-
-
-def _average_effect(effects: Effects, position: int, x: Floats, besides: int | None = None) -> Floats:
-    """Return a variable's effect at x, on average over the variables that it interacts with, `besides` in one term."""
-    values = evaluate(effects.main(position).pieces, x)[:, 0]
-    for pair in effects.coded.values():
-        if isinstance(pair, Interaction) and pair.term != besides:
-            for axis in (axis for axis in (0, 1) if pair.bins[axis].variable.position == position):
-                values = values + evaluate(averaged(pair.pieces, pair.counts[0], 1 - axis), x)[:, 0]
-    return values
 
 
 def _without_rounding(values: Floats) -> Floats:
@@ -376,16 +332,10 @@ def _against(fit: Fit, effect: MainEffect) -> str:
     return f"against {two_values.labels[0] if two_values else reference_label(fit, effect)}"
 
 
-def _steps(effect: MainEffect) -> Floats:
-    """Return the values at which an effect steps: the start of each band, or where a curve jumps."""
-    bins = effect.bins
-    return bins.limits if effect.base is not None else bins.limits[np.isin(bins.cuts, effect.jumps)]
-
-
 def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
     """Return the values of a numeric variable at which its effects must be evaluated in order to draw them."""
     first = effects[0]
-    steps = np.unique(np.concatenate([_steps(effect) for effect in effects]))
+    steps = np.unique(np.concatenate([discontinuities(effect) for effect in effects]))
     low, high = _drawn_range(fit, first, steps)
     x = [low, high, *steps, *np.nextafter(steps, -np.inf)]
     if first.shape is not Shape.CURVE:

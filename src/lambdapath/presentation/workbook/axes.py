@@ -15,8 +15,9 @@ from lambdapath.inputs.encoding import Bins
 from lambdapath.inputs.encoding.steps import MAX_FLOAT32_DIGITS, shortest_decimal
 from lambdapath.inputs.histograms import Histogram
 from lambdapath.inputs.schema import Variable
-from lambdapath.presentation.effects import deviation_of, number_range
-from lambdapath.presentation.formatting import band_label, format_value, round_trip_digits
+from lambdapath.presentation.effects import deviation_of, holds_integers, number_range
+from lambdapath.presentation.formatting import bin_labels, round_trip_digits
+from lambdapath.presentation.partial_dependence import value_in_each_bin
 from lambdapath.presentation.spreadsheet import CELL_DIGITS
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import Distribution
@@ -44,7 +45,7 @@ class Listing:
 
     @classmethod
     def of_bins(cls, bins: Bins, fills_missing: bool) -> Self:
-        return cls(bins, bins.listed(fills_missing), np.append(-np.inf, bins.limits)[: bins.n_ranges])
+        return cls(bins, bins.listed(fills_missing), value_in_each_bin(bins)[: bins.n_ranges])
 
     @classmethod
     def of_grid(cls, variable: Variable, points: Floats, fills_missing: bool, extends: bool, spacing: float) -> Self:
@@ -75,19 +76,13 @@ class Listing:
 
     @property
     def labels(self) -> list[str | float]:
-        labels: list[str | float] = [*self.grid] if self.is_grid else []
-        if not self.is_grid and (cuts := list(map(format_value, self.cuts))):
-            labels = [f"under {cuts[0]}", *(f"{a} to under {b}" for a, b in pairwise(cuts)), f"{cuts[-1]} or more"]
-        return labels + [band_label(self.bins, range(k, k + 1)) for k in self.lines[len(labels) :].tolist()]
+        if self.is_grid:
+            return [*self.grid, *bin_labels(self.bins, self.lines[len(self.points) :])]
+        return [*bin_labels(Bins(self.bins.variable, np.array(self.cuts)), self.lines, rounded=False)]
 
-    def located(self, bins: Bins, x: Floats) -> tuple[Ints, Floats]:
-        """Find each line among an effect's own bins, with its distance from the origin. A number's lines are at `x`."""
-        if not bins.n_ranges:
-            return self.lines, np.zeros(len(self.lines))
-        indices = bins.of_numbers(x)
-        distances = bins.distances(x, indices) if self.is_grid else np.zeros(len(x))
-        n_missing = len(self.lines) - len(self.points)
-        return np.append(indices, [bins.missing] * n_missing).astype(np.int64), np.append(distances, [0.0] * n_missing)
+    def values(self, x: Floats) -> Floats:
+        """Return the values at which to evaluate the lines. A number's are `x`, and then any missing value."""
+        return np.append(x, value_in_each_bin(self.bins)[self.lines[len(self.points) :]])
 
     def probes(self, cuts: Floats) -> Floats:
         """Return the values at which to measure the error of interpolation, given the cuts of the true effect."""
@@ -142,7 +137,7 @@ class NumberRange:
         low, high = number_range(fit, position)
         distribution = Distribution.of(fit, position)
         histogram = fit.histograms.get(position)
-        is_whole = fit.schema.is_variant(position) or bool(histogram and histogram.low % 1 == 0.5 == histogram.high % 1)
+        is_whole = holds_integers(fit, position)
         if len(knots := distribution.bins.cuts):
             low, high = knots[0], np.nextafter(knots[-1], -np.inf)
         elif histogram and histogram.extremes:

@@ -11,6 +11,7 @@ from lambdapath._support.types import Floats, Ints
 from lambdapath.errors import InputError
 from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.presentation.effects import EffectList
+from lambdapath.presentation.partial_dependence import discontinuities, over_grid
 from lambdapath.presentation.workbook.axes import Listing, NumberRange, refined
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
@@ -163,8 +164,7 @@ class Tariff:
             return self._bands(position, 0, finest)
         extent = self._ranges[position]
         # Where an interaction bands the variable, its own curve may jump. It is listed on both sides of each jump.
-        effects = [effects.main(position) for effects in self._effects]
-        jumps = np.concatenate([effect.bins.limits[np.isin(effect.bins.cuts, effect.jumps)] for effect in effects])
+        jumps = np.concatenate([discontinuities(effects.main(position)) for effects in self._effects])
         is_curve, nearness = len(finest.cuts) > 0, JUMP_NEARNESS * float(extent.step(INTERVALS))
         even = [*extent.grid(INTERVALS, extends=not is_curve), self._base_values[position]]
         points = [x for x in even if (np.abs(jumps - x) > nearness).all()]
@@ -194,13 +194,11 @@ class Tariff:
 
     def _evaluated(self, term: int, axes: tuple[Listing, ...], points: list[Floats] | None = None) -> Floats:
         """Evaluate a term at each combination of the axes' lines, or of other `points` on them."""
-        by_output = {}
+        values = list(map(Listing.values, axes, points or [axis.points for axis in axes]))
+        table = np.zeros((*map(len, values), self.fit.n_outputs))
         for output, pieces in self._pieces(term).items():
-            found = list(map(Listing.located, axes, pieces.bins, points or [axis.points for axis in axes]))
-            indices, distances = (np.meshgrid(*parts, indexing="ij") for parts in zip(*found, strict=True))
-            values = pieces.at([part.ravel() for part in indices], [part.ravel() for part in distances])
-            by_output[output] = values.reshape(indices[0].shape)
-        return np.stack([by_output.get(k, np.zeros(indices[0].shape)) for k in range(self.fit.n_outputs)], axis=-1)
+            table[..., output] = over_grid(pieces, *values)
+        return table
 
     def _table(self, term: int, axes: tuple[Listing, ...], exact: Floats) -> RatingTable:
         numbers = self.shown(exact)
