@@ -258,3 +258,16 @@ def test_a_curve_may_jump_where_a_found_interaction_bands_it(file, whole):
     assert table_of(sheets["hour"])["Rows"].sum() == 1500
     assert_reproduces(file, rows, path.predict(rows, kind="link"))
     close(in_sqlite(path.to_sql(), rows)["prediction"], path.predict(rows), 1e-9)
+
+
+def test_an_offset_chooses_the_same_base_as_in_the_relativities(file):
+    rows = pd.DataFrame({"cover": ["day"] * 30 + ["year"] * 10, "claims": [0, 0, 1] * 10 + [40, 60] * 5})
+    offset = np.log(np.where(rows["cover"] == "day", 1, 365))
+    path = lp.fit_path(rows, "claims", family="poisson", offset=offset, lambdas=[1e-3])
+    path.save(file.with_suffix(".json"))
+    for result in (path, lp.load(file.with_suffix(".json"))):
+        result.to_workbook(file)
+        found = table_of(read_sheets(file)["cover"])["Relativity"].astype(float)
+        close(found, path.relativities()["relativity"], 1e-4)
+        assert found.iloc[1] == 1
+        assert_reproduces(file, rows, path.predict(rows, kind="link", offset=offset) - offset)

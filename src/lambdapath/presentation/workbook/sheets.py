@@ -70,7 +70,7 @@ class Workbook:
     ) -> None:
         self._fit = fit = resolver.fit
         self._check = assessment and _check_sheet(assessment, assessment_caveats(summary, model, assessment))
-        self._tariff = tariff = Tariff(fit, model)
+        self._tariff = tariff = Tariff(resolver, model)
         self._cells, self._noun = CellFormatter(tariff), tariff.noun
         self._baseline = _baseline(resolver, model, times) if fit.family._predicts_survival else None
         overall, self._experience = experience_of(resolver, tariff)

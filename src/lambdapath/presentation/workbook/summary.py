@@ -172,7 +172,9 @@ class SummarySheet:
         rows: list[Row] = [heading_row(["Sheet", "Base"], ["Lines", "Lowest", "Highest"])] if self._names else []
         for name, table in zip(self._names, tariff.tables, strict=True):
             base = None if table.base is None else Cell(table.axes[0].labels[table.base], "label")
-            ends = [self._cells.number(float(end), 0) for end in (table.numbers.min(), table.numbers.max())]
+            # The outputs are the last axis, and each has its own decimals.
+            extremes = int(table.numbers.argmin()), int(table.numbers.argmax())
+            ends = [self._cells.number(table.numbers.item(k), k % fit.n_outputs) for k in extremes]
             rows.append([Cell(name, "link", link=name), base, Cell(table.numbers[..., 0].size, None, COUNT), *ends])
         if tariff.slopes:
             rows.append([Cell(SLOPES, "link", link=SLOPES), None, Cell(len(tariff.slopes.positions), None, COUNT)])

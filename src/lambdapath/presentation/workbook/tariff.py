@@ -12,9 +12,10 @@ from lambdapath.errors import InputError
 from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.presentation.effects import EffectList
 from lambdapath.presentation.partial_dependence import discontinuities, over_grid
+from lambdapath.presentation.tables import stored_totals
 from lambdapath.presentation.workbook.axes import Listing, NumberRange, refined
 from lambdapath.results.model import FittedModel
-from lambdapath.results.records import Fit
+from lambdapath.results.resolver import Resolver
 from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Effects, Shape
 
 DECIMALS = 4  # of a ratio near 1, or of an effect whose scale is 1
@@ -70,7 +71,8 @@ class SlopeTable(NamedTuple):
 class Tariff:
     """The tables of one model. Their numbers are ratios if `in_ratios`, and otherwise effects on η."""
 
-    def __init__(self, fit: Fit, model: FittedModel) -> None:
+    def __init__(self, resolver: Resolver, model: FittedModel) -> None:
+        fit = resolver.fit
         self.fit, self.model = fit, model
         listed = [EffectList(fit, model, output) for output in range(fit.n_outputs)]
         terms = np.unique(np.concatenate([outputs.effects.terms for outputs in listed]))
@@ -87,6 +89,9 @@ class Tariff:
         self._base_values = {j: extent.base_value(INTERVALS) for j, extent in self._ranges.items()}
         # Outputs merge their bands differently, and only the heaviest of the finest bands is a base that suits all.
         weights = {j: _heaviest(shapes[j]) for j in shapes if fit.n_outputs > 1 and j not in self._ranges}
+        if fit.family.log_link and "offset" in fit.schema.roles and fit.has_totals:
+            # The offset is the log of an exposure, which chooses the base here as it does in `relativities`.
+            weights |= {j: sums[:, 0] for j, sums in stored_totals(resolver, model)[1].items() if j in shapes}
         self._effects = [Effects.of(fit, model.solution, k, weights, self._base_values) for k in range(fit.n_outputs)]
 
         # With an identity link, η is in the units of y, and the range of the largest effect is its scale.
