@@ -36,7 +36,7 @@ def said(tmp_path):
 
 def value_of(label, column):
     """Return a value of a column that a finding's label describes."""
-    if label == "missing":
+    if label in ("missing", "(missing)"):
         return None
     if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
         levels = {" ".join(str(level).split()): level for level in column.dropna().unique()}
@@ -127,7 +127,7 @@ def test_one_odd_row_neither_leads_the_findings_nor_sets_the_scale(said):
     path = lp.fit_path(table, table["size"] - 90.0 * (table["roof"] == "clay"), lambdas=[0])
     text = said(path)
     assert "depend most on size." in text
-    assert "clay → slate few rows have clay +90" in text
+    assert "clay → slate few rows are “clay” +90" in text
     roof = path.plot_effects().axes[1]
     assert roof.get_xlim()[0] > -3
     assert [label.get_text() for label in roof.texts] == ["← -90"]
@@ -147,6 +147,17 @@ def test_an_effect_of_missing_values_alone_is_stated(said):
     x = np.tile([1.0, 2, 2, 1, np.nan], 20)
     path = lp.fit_path(pd.DataFrame({"x": x}), 5.0 * np.isnan(x), missing="indicate", lambdas=[0.01])
     assert "where x is missing, compared with 1" in said(path)
+
+
+def test_a_level_called_missing_is_not_a_missing_value(said):
+    table = pd.DataFrame({"form": ["sent", "missing"] * 10})
+    assert "where form is “missing”" in said(lp.fit_path(table, [0, 1] * 10, lambdas=[0.01]))
+
+
+def test_no_chance_is_rounded_to_certainty(said):
+    x = np.linspace(-1, 1, 40)
+    text = said(lp.fit_path(x[:, None], x > 0, family="binomial", lambdas=[1e-4]))
+    assert "<0.001% → >99.999%" in text
 
 
 def test_the_source_of_each_score_is_named(said):
@@ -188,6 +199,13 @@ def test_survival_is_stated_at_the_times_that_were_asked_for(said):
     assert "tenth" not in text  # Too few events are expected by then.
     with pytest.raises(ValueError, match="of a gaussian model, but this is a cox model"):
         said(path, assessment=lp.fit_path(table, eta, lambdas=[1]).evaluate(table, eta))
+    with pytest.raises(ValueError, match="of an ordinal model"):
+        said(
+            path,
+            assessment=lp.fit_path(table, np.arange(400) % 3, family="ordinal", lambdas=[1]).evaluate(
+                table, np.arange(400) % 3
+            ),
+        )
     with pytest.raises(ValueError, match="times is for the cox"):
         said(lp.fit_path(table, eta, lambdas=[1]), times=1)
 
@@ -204,6 +222,8 @@ def test_noise_and_the_empty_model(said):
     assert "was clearly better than a model with no variables" in said(cv)
     assert "The model uses no variable" in said(cv, cv.lambdas[0])
     assert "more squared error than a model with no variables" in said(cv, cv.lambdas[-1])
+    by_r2 = lp.cv_path(X, y, folds=3, n_lambdas=8, metric="r2")
+    assert re.search(r"folds: [\d.]+% more squared error than the mean", said(by_r2, by_r2.lambdas[-1]))
 
 
 @pytest.mark.parametrize(

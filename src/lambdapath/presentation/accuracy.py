@@ -46,10 +46,12 @@ def check_same_outcome(assessment: "AssessmentRecord", fit: Fit) -> None:
     if all(isinstance(label, str) for label in (*assessment.labels, *fit.prediction_labels)):
         theirs, ours = [*theirs, *assessment.labels], [*ours, *fit.prediction_labels]
     if theirs != ours:
-        found, wanted = (
-            f"{name} model{' of ' if labels else ''}{list_names(labels)}" for name, *labels in (theirs, ours)
-        )
-        raise InputError(Argument("assessment"), f" is of a {found}, but this is a {wanted}.")
+        raise InputError(Argument("assessment"), f" is of {_a_model(*theirs)}, but this is {_a_model(*ours)}.")
+
+
+def _a_model(family: str, *responses: str) -> str:
+    article = "an" if family[0].lower() in "aeiou" else "a"
+    return f"{article} {family} model{' of ' if responses else ''}{list_names(responses)}"
 
 
 def describe_accuracy(
@@ -195,14 +197,13 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
     if metric == "coverage" and (level := fit.family._quantile_level):
         return [Score(_percent(score), f"of rows were at or below their prediction, where the aim is {100 * level:g}%")]
     if metric == "observed_over_predicted":
-        return [
-            Score(
-                _percent(abs(score - 1)), f"{'more' if score >= 1 else 'less'} was observed in total than was predicted"
-            )
-        ]
+        direction = "more" if score >= 1 else "less"
+        return [Score(_percent(abs(score - 1)), f"{direction} was observed in total than was predicted")]
     if metric in ("mae", "rmse") and fit.n_outputs == 1 and not fit.family._is_classifier:
         kind = "average error" if metric == "mae" else "typical error (root mean square)"
         return [Score(format_number(score, DIGITS), f"is the {kind} in {unit}{against(format_number(null, DIGITS))}")]
+    if metric == "r2" and score < 0:
+        return [Score(_percent(-score), f"more squared error than the mean of the scored rows ({label} is negative)")]
     if metric == "r2":
         return [Score(_percent(score), f"of the variation in {unit} is explained ({label})")]
     is_squared = metric == "mse" or (metric == "deviance" and fit.family._is_least_squares)

@@ -114,7 +114,7 @@ class Equation:
         # A term for a value that was never missing is no finding, so it goes last.
         stand_ins = {name: found for name in coefs if coefs[name] and (found := self._never_missing_in(name))}
         self._stood_in |= dict.fromkeys(stand_ins.values())
-        self._has_constant = intercept != 0
+        self._has_constant |= intercept != 0
         terms = [
             self._term(coefs[name], name, scale) for name in sorted(coefs, key=stand_ins.__contains__) if coefs[name]
         ]

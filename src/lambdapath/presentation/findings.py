@@ -50,7 +50,6 @@ N_NAMED = 3  # The opening sentence names this many variables.
 CURVE_POINTS = 13
 EXTREME_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
 MIN_TURN = 0.25  # A valley or a peak is mentioned if it is this fraction of the range of the effect.
-MISSING = "missing"
 DIGITS = 3
 MIN_PLAIN_CHANGE = 0.01  # A ratio nearer to 1 than this needs more than two decimals.
 MAX_DECIMALS = 3  # of a percentage
@@ -267,8 +266,7 @@ class Findings:
 
     def _choices(self, effect: MainEffect) -> Choices:
         # One class's chance depends on the others' effects, which may step within this one's merged bands.
-        choices = choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear and effect.bins.n_ranges > 0)
-        return choices._replace(labels=[MISSING if label == MISSING_LEVEL else label for label in choices.labels])
+        return choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear and effect.bins.n_ranges > 0)
 
     def _two_values(self, effect: MainEffect, output: int) -> Choices:
         """Choose the values of a variable to compare. A missing value is one if it gives most of the spread."""
@@ -277,7 +275,7 @@ class Findings:
             share = item.rows / self._fit.settings.n_rows
             if 2 * share * (1 - share) * item.value**2 > self._lists[output].sizes[effect.term] ** 2:
                 k = np.nan_to_num(choices.shares).argmax()
-                return Choices([choices.labels[k], MISSING], np.array([choices.x[k], np.nan]), np.full(2, np.nan))
+                return Choices([choices.labels[k], MISSING_LEVEL], np.array([choices.x[k], np.nan]), np.full(2, np.nan))
         eta = self._row.linear({effect.term: choices.x})[:, output]
         if not np.ptp(eta) and effect.shape is Shape.CURVE:  # The curve is flat except in its tails.
             choices = numbers(np.union1d(choices.x, rounded_apart(effect.bins.cuts[[0, -1]], np.ptp(choices.x))))
@@ -310,7 +308,7 @@ class Findings:
         if fit.family._predicts_survival:
             return f"the chance of {event_name(fit)}{name.removeprefix('chance')}"
         if fit.family._has_thresholds:
-            return f"the {name}"
+            return f"the chance of {response_name(fit)} being {fit.prediction_labels[-1]}"
         if fit.n_outputs > 1:
             return self._subject(output)
         return fit.family._describe_prediction(response_name(fit), fit.schema.classes)
@@ -366,7 +364,8 @@ class Findings:
             found.turns,
         ]
         remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
-        remarks.append(f"few rows have {' or '.join(found.rare)}" if found.rare else "")
+        rare = " or ".join(_quoted(label, found.kind) for label in found.rare)
+        remarks.append(f"few rows are {rare}" if rare else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = list(map(" → ".join, self._predictions(found)))
         bar = found.change / width if 0 < width < math.inf else 0.0
@@ -383,8 +382,10 @@ class Findings:
 
 
 def _quoted(label: str, shape: Shape) -> str:
-    """Quote a level, whose name could otherwise run into the sentence around it."""
-    return f"“{label}”" if shape in (Shape.LEVELS, Shape.RANKS) and label != MISSING else label
+    """Write a value for a sentence. A level is quoted, since its name could run into the words around it."""
+    if label == MISSING_LEVEL:
+        return "missing"
+    return f"“{label}”" if shape in (Shape.LEVELS, Shape.RANKS) else label
 
 
 def _format_pair(values: list[float], is_chance: bool) -> list[str]:
@@ -394,7 +395,14 @@ def _format_pair(values: list[float], is_chance: bool) -> list[str]:
         return [format_number(value, max(digits_for_spread(value, difference, 2), DIGITS)) for value in values]
     finest = 100 * min(5 * difference or 1, *values, *(5 - 5 * value for value in values))
     decimals = min(max(math.ceil(math.log10(10 / max(finest, 10**-MAX_DECIMALS))), 0), MAX_DECIMALS)
-    return [f"{value:.{decimals}%}" for value in values]
+    return [_format_chance(value, decimals) for value in values]
+
+
+def _format_chance(chance: float, decimals: int) -> str:
+    """Write a percentage, without letting its rounding make an outcome look impossible or certain."""
+    least = 10.0 ** -(decimals + 2)
+    bound = "<" if chance < least else ">" if chance > 1 - least else ""
+    return f"{bound}{min(max(chance, least), 1 - least):.{decimals}%}"
 
 
 def _widest(effect: MainEffect, choices: Choices, eta: Floats, rare: float) -> list[int]:
