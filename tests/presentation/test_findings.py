@@ -210,6 +210,15 @@ def test_survival_is_stated_at_the_times_that_were_asked_for(said):
         said(lp.fit_path(table, eta, lambdas=[1]), times=1)
 
 
+def test_a_band_of_one_integer_is_named_by_it(said):
+    years = np.arange(120) % 6 + 1985
+    for table, band in ((years, "1988"), (years + np.arange(120) // 60 / 2, "1988 to under 1989")):
+        steps = {"x0": lp.Steps([1988, 1989])}
+        path = lp.fit_path(table[:, None], 1.0 * (years == 1988), terms=steps, lambdas=[0.01])
+        assert f"where x0 is {band}, compared" in said(path)
+        assert ("to under" in path.explain()) == ("to under" in band)
+
+
 def test_a_valley_is_mentioned(said):
     table = pd.DataFrame({"x": np.linspace(-1.3, 2, 200)})
     for y, turns in ((table["x"] ** 2, True), (np.exp(table["x"]), False)):

@@ -121,7 +121,7 @@ class EffectList:
         if isinstance(effect, Interaction):
             return EffectEntry(effect, INTERACTION, size, _interaction_items(self.fit, effect))
         if effect.base is not None:
-            return EffectEntry(effect, effect.shape.value, size, _band_items(effect))
+            return EffectEntry(effect, effect.shape.value, size, _band_items(effect, holds_integers(self.fit, term)))
         return EffectEntry(effect, effect.shape.value, size, _numeric_items(effect, unit_of(self.fit, term)))
 
 
@@ -165,7 +165,7 @@ def unit_of(fit: Fit, position: int) -> str:
     return f"per copy of {allele}" if allele else "per copy"
 
 
-def _band_items(effect: MainEffect) -> list[EffectItem]:
+def _band_items(effect: MainEffect, integers: bool) -> list[EffectItem]:
     bins = effect.bins
     weights, counts = effect.counts
     values, rows, shares = effect.values.tolist(), counts.tolist(), (weights / weights.sum()).tolist()
@@ -175,9 +175,8 @@ def _band_items(effect: MainEffect) -> list[EffectItem]:
         first = band.start
         bins_in_band = slice(band.start, band.stop)
         if first != missing or shares[first] > 0:
-            item = EffectItem(
-                band_label(bins, band), values[first], rows=sum(rows[bins_in_band]), share=sum(shares[bins_in_band])
-            )
+            label = band_label(bins, band, integers=integers)
+            item = EffectItem(label, values[first], rows=sum(rows[bins_in_band]), share=sum(shares[bins_in_band]))
             items.append(item._replace(is_base=effect.base in band, low=low[first], high=high[first]))
     return items
 
@@ -224,7 +223,8 @@ def _interaction_items(fit: Fit, effect: Interaction) -> list[EffectItem]:
             has_missing = counts[0].sum(axis=1 - axis)[bins.missing] > 0
             lines.append(listed if has_missing else listed[listed != bins.missing])
             separators = [" " if k < bins.n_ranges else " = " for k in lines[-1]]
-            labels.append([name + s + label for s, label in zip(separators, bin_labels(bins, lines[-1]), strict=True)])
+            bands = bin_labels(bins, lines[-1], integers=holds_integers(fit, bins.variable.position))
+            labels.append([name + s + label for s, label in zip(separators, bands, strict=True)])
         else:
             # A smooth is constant in its first and last range, so take the middle one.
             lines.append(np.array([bins.n_ranges // 2]))

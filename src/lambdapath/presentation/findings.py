@@ -369,11 +369,12 @@ class Findings:
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = list(map(" → ".join, self._predictions(found)))
         bar = found.change / width if 0 < width < math.inf else 0.0
-        values = " → ".join(f"({end})" if found.kind is Shape.BANDS else end for end in (found.start, found.end))
+        # A band of several words is bracketed, so that it does not run into the other.
+        ends = [f"({end})" if found.kind is Shape.BANDS and " " in end else end for end in (found.start, found.end)]
         names = sorted(map(self._fit.schema.name, self._positions(term)), key=found.variable.__ne__)
         return Line(
             " by ".join(names),
-            values,
+            " → ".join(ends),
             "; ".join(filter(None, remarks)),
             change,
             bar,

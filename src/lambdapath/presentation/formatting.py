@@ -259,8 +259,11 @@ def weight_name(fit: Fit, with_offset: bool = False) -> str:
     return " × ".join(parts) or "rows"
 
 
-def band_label(bins: Bins, run: range, rounded: bool = True) -> str:
-    """Label one bin, or a run of ordered levels. With `rounded`, long cut points are shortened."""
+def band_label(bins: Bins, run: range, rounded: bool = True, integers: bool = False) -> str:
+    """Label one bin, or a run of ordered levels.
+
+    With `rounded`, long cut points are shortened. With `integers`, a band that holds only one is labelled by it.
+    """
     k = run.start
     if k >= bins.n_ranges:
         levels = bins.variable.levels or ()
@@ -271,11 +274,14 @@ def band_label(bins: Bins, run: range, rounded: bool = True) -> str:
     if k == 0:
         return f"under {_cut(bins.cuts, 0, rounded)}"
     low = _cut(bins.cuts, k - 1, rounded)
-    return f"{low} or more" if k == len(bins.cuts) else f"{low} to under {_cut(bins.cuts, k, rounded)}"
+    if k == len(bins.cuts):
+        return f"{low} or more"
+    is_one_integer = integers and bins.cuts[k - 1] % 1 == 0 and bins.cuts[k] - bins.cuts[k - 1] == 1
+    return low if is_one_integer else f"{low} to under {_cut(bins.cuts, k, rounded)}"
 
 
-def bin_labels(bins: Bins, lines: Ints, rounded: bool = True) -> list[str]:
-    return [band_label(bins, range(k, k + 1), rounded) for k in lines.tolist()]
+def bin_labels(bins: Bins, lines: Ints, rounded: bool = True, integers: bool = False) -> list[str]:
+    return [band_label(bins, range(k, k + 1), rounded, integers) for k in lines.tolist()]
 
 
 def _cut(cuts: Floats, k: int, rounded: bool) -> str:

@@ -166,7 +166,8 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
     total = np.nan if np.isnan(effect.distribution.counts[1]).any() else weights.sum()  # Old files have no counts.
     shares = [weights[run].sum() / total for run in runs]
     x = value_in_each_bin(bins)[[run.start for run in runs]]
-    choices = Choices([band_label(bins, run) for run in runs], x, np.array(shares))
+    integers = holds_integers(fit, effect.term)
+    choices = Choices([band_label(bins, run, integers=integers) for run in runs], x, np.array(shares))
     if _are_dates(choices.labels) and not bins.variable.ranked:
         return choices.take(np.argsort([CALENDAR[label.casefold()] for label in choices.labels]))
     return choices
@@ -315,7 +316,8 @@ def _reference(fit: Fit, effect: MainEffect) -> tuple[str, float]:
     """Return the label and value from which an effect is drawn: its base, the lower of two values, or its centre."""
     bins, base = effect.bins, effect.base
     if base is not None:
-        return band_label(bins, range(base, base + 1)), value_in_each_bin(bins).item(base)
+        label = band_label(bins, range(base, base + 1), integers=holds_integers(fit, effect.term))
+        return label, value_in_each_bin(bins).item(base)
     two_values = _two_values(fit, effect)
     x = two_values.x.item(0) if two_values else effect.distribution.centre
     return format_value(x, digits_for_spread(x, deviation_of(fit, effect.term))), x
