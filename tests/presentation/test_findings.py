@@ -110,9 +110,9 @@ def test_variables_that_seldom_change_alone_are_marked(said, tmp_path):
         tmp_path / "model.json"
     )
     text = said(lp.load(tmp_path / "model.json"))
-    assert "In the data, tries is closely tied to hits" in text
-    assert "tied to tries" in text
-    assert "tied to age" not in text
+    assert "In the data, tries is highly correlated with hits" in text
+    assert "correlated with tries" in text
+    assert "correlated with age" not in text
 
 
 def test_a_constant_column_that_stands_for_the_intercept_drives_nothing(said):
@@ -127,7 +127,7 @@ def test_one_odd_row_neither_leads_the_findings_nor_sets_the_scale(said):
     path = lp.fit_path(table, table["size"] - 90.0 * (table["roof"] == "clay"), lambdas=[0])
     text = said(path)
     assert "depend most on size." in text
-    assert "clay → slate few rows are “clay” +90" in text
+    assert "clay → slate few rows have “clay” +90" in text
     roof = path.plot_effects().axes[1]
     assert roof.get_xlim()[0] > -3
     assert [label.get_text() for label in roof.texts] == ["← -90"]
@@ -151,7 +151,7 @@ def test_an_effect_of_missing_values_alone_is_stated(said):
 
 def test_a_level_called_missing_is_not_a_missing_value(said):
     table = pd.DataFrame({"form": ["sent", "missing"] * 10})
-    assert "where form is “missing”" in said(lp.fit_path(table, [0, 1] * 10, lambdas=[0.01]))
+    assert "is “sent”, compared with “missing”." in said(lp.fit_path(table, [0, 1] * 10, lambdas=[0.01]))
 
 
 def test_no_chance_is_rounded_to_certainty(said):

@@ -81,10 +81,10 @@ def _covers(assessment: "AssessmentRecord", summary: ModelSummary, model: Fitted
     fit, choices = summary.fit, assessment.choices
     if assessment.is_nested and assessment.rule:
         return assessment.rule in summary.rules_for(model)
-    own = {"lambda": model.lam, "gamma": model.gamma, "l1_ratio": fit.settings.l1_ratio}
+    expected = {"lambda": model.lam, "gamma": model.gamma, "l1_ratio": fit.settings.l1_ratio}
     if not assessment.is_nested:
-        own["n_nonzero"] = model.solution.n_nonzero[0]
-    return bool(np.allclose(choices[list(own)], list(own.values()), atol=0))
+        expected["n_nonzero"] = model.solution.n_nonzero[0]
+    return bool(np.allclose(choices[list(expected)], list(expected.values()), atol=0))
 
 
 def _is_of_training_rows(assessment: "AssessmentRecord", fit: Fit, model: FittedModel) -> bool:
@@ -100,9 +100,9 @@ def _from_assessment(assessment: "AssessmentRecord", fit: Fit, times: Floats | N
     names = [name for name in _plainest_metrics(assessment.family) if name in table.index]
     baseline = FORCED_MODEL if assessment.null_has_columns else EMPTY_MODEL
     scores = [
-        score for name in names for score in _plain(fit, name, table["score"][name], table["null"][name], baseline)
+        score for name in names for score in _in_words(fit, name, table["score"][name], table["null"][name], baseline)
     ]
-    scores = [*scores[:1], *_separation(assessment, fit, times), *scores[1:]][:MAX_SCORES]
+    scores = [*scores[:1], *_top_and_bottom_tenth(assessment, fit, times), *scores[1:]][:MAX_SCORES]
     rows = counted(assessment.n_rows, "row")
     if not assessment.is_nested:
         return Accuracy(
@@ -127,9 +127,9 @@ def _plainest_metrics(family: Family) -> list[str]:
     return [family._metrics[0], "coverage"]
 
 
-def _separation(assessment: "AssessmentRecord", fit: Fit, times: Floats | None) -> list[Score]:
+def _top_and_bottom_tenth(assessment: "AssessmentRecord", fit: Fit, times: Floats | None) -> list[Score]:
     """Compare what was observed among the rows with the highest predictions, and among those with the lowest."""
-    table, subject = assessment.calibration, f"the observed mean of {_unit(fit)}"
+    table, subject = assessment.calibration, f"the observed mean of {_response_with_unit(fit)}"
     if "time" in table and len(table):
         table = table[table["time"] == (time := table["time"].min() if times is None else times[0])]
         subject = f"the observed rate of the event by time {format_number(time)}"
@@ -147,7 +147,7 @@ def _separation(assessment: "AssessmentRecord", fit: Fit, times: Floats | None) 
     return [Score(f"{high} vs {low}", f"is {subject} in the top and the bottom tenth of the predictions")]
 
 
-def _unit(fit: Fit) -> str:
+def _response_with_unit(fit: Fit) -> str:
     return response_name(fit) + (f" per unit of {role_name(fit, 'exposure')}" if "exposure" in fit.schema.roles else "")
 
 
@@ -161,7 +161,9 @@ def _from_search(summary: ModelSummary, model: FittedModel) -> Accuracy:
     baseline = FORCED_MODEL if summary.fit.solution.coefs[0].any() else EMPTY_MODEL
     if not is_empty:
         baseline = "the simplest model that was tried"
-    scores = _plain(summary.fit, validation.metric, curve.mean.item(index), null if index.lam else math.nan, baseline)
+    scores = _in_words(
+        summary.fit, validation.metric, curve.mean.item(index), null if index.lam else math.nan, baseline
+    )
     if validation.holdout:
         source = f"On {counted(validation.holdout.n_rows, 'held-out row')}"
         notes = ["The model was scored without those rows, and then fitted again on all rows."]
@@ -180,9 +182,9 @@ def _from_search(summary: ModelSummary, model: FittedModel) -> Accuracy:
     return Accuracy(source, scores, notes)
 
 
-def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> list[Score]:
+def _in_words(fit: Fit, metric: str, score: float, null: float, baseline: str) -> list[Score]:
     """Put one score into words. `null` is the score of the `baseline`, and may be NaN."""
-    label, unit = Metric(metric).label, _unit(fit)
+    label, response = Metric(metric).label, _response_with_unit(fit)
 
     def against(text: str) -> str:
         return "" if math.isnan(null) else f", against {text} for {baseline}"
@@ -201,15 +203,17 @@ def _plain(fit: Fit, metric: str, score: float, null: float, baseline: str) -> l
         return [Score(_percent(abs(score - 1)), f"{direction} was observed in total than was predicted")]
     if metric in ("mae", "rmse") and fit.n_outputs == 1 and not fit.family._is_classifier:
         kind = "average error" if metric == "mae" else "typical error (root mean square)"
-        return [Score(format_number(score, DIGITS), f"is the {kind} in {unit}{against(format_number(null, DIGITS))}")]
+        return [
+            Score(format_number(score, DIGITS), f"is the {kind} in {response}{against(format_number(null, DIGITS))}")
+        ]
     if metric == "r2" and score < 0:
         return [Score(_percent(-score), f"more squared error than the mean of the scored rows ({label} is negative)")]
     if metric == "r2":
-        return [Score(_percent(score), f"of the variation in {unit} is explained ({label})")]
+        return [Score(_percent(score), f"of the variation in {response} is explained ({label})")]
     is_squared = metric == "mse" or (metric == "deviance" and fit.family._is_least_squares)
     scores = []
     if is_squared and fit.n_outputs == 1 and not fit.family._is_classifier:
-        scores = _plain(fit, "rmse", math.sqrt(score), math.sqrt(null), baseline)
+        scores = _in_words(fit, "rmse", math.sqrt(score), math.sqrt(null), baseline)
     # A share of a score means something only if a perfect model would score 0.
     if not (metric in ("deviance", "mse", "rmse", "mae", "brier", "rps", "pinball") and null > 0):
         return scores or [Score(format_number(score, DIGITS), f"is the {label}{against(format_number(null, DIGITS))}")]

@@ -54,7 +54,7 @@ class Equation:
         self._digits = digits
         main = [effect for found in self._effects for effect in found.coded.values() if isinstance(effect, MainEffect)]
         self._never_missing = [effect.name for effect in main if effect.counts[1, effect.bins.missing] == 0]
-        self._stood_in: dict[str, None] = {}  # those of them that the equation has a term for
+        self._imputed_names: dict[str, None] = {}  # those of them that the equation has a term for
         self._has_constant = False
         self._magnitudes: dict[str, float] = {}  # the typical size of each expression that a coefficient multiplies
 
@@ -112,11 +112,11 @@ class Equation:
         if effects.has_interactions:
             coefs = _without_rounding(coefs, self._magnitudes | product_magnitudes)
         # A term for a value that was never missing is no finding, so it goes last.
-        stand_ins = {name: found for name in coefs if coefs[name] and (found := self._never_missing_in(name))}
-        self._stood_in |= dict.fromkeys(stand_ins.values())
+        imputed = {name: found for name in coefs if coefs[name] and (found := self._never_missing_in(name))}
+        self._imputed_names |= dict.fromkeys(imputed.values())
         self._has_constant |= intercept != 0
         terms = [
-            self._term(coefs[name], name, scale) for name in sorted(coefs, key=stand_ins.__contains__) if coefs[name]
+            self._term(coefs[name], name, scale) for name in sorted(coefs, key=imputed.__contains__) if coefs[name]
         ]
         if "offset" in fit.schema.roles:
             terms.append(f"+ {role_name(fit, 'offset', output)}")
@@ -201,10 +201,10 @@ class Equation:
                 f"{'Otherwise, where' if fills else 'Where'} a variable is missing, its conditions 'is missing' and "
                 f"'= {MISSING_LEVEL}' hold, and all else that is made from it is 0."
             )
-        if self._stood_in:
+        if self._imputed_names:
             remarks.append(
-                f"No training row lacked {list_names(list(self._stood_in))}. For those, 'is missing' only stands in "
-                "for a typical value, and is not an effect of being missing."
+                f"No training row lacked {list_names(list(self._imputed_names))}. For those, 'is missing' only stands "
+                "in for a typical value, and is not an effect of being missing."
             )
         return remarks
 

@@ -38,23 +38,23 @@ from lambdapath.presentation.formatting import (
     response_name,
     role_name,
 )
-from lambdapath.presentation.panels import Choices, choices_of, numbers, partners, rounded_apart
+from lambdapath.presentation.panels import LabelledValues, labelled_numbers, partners, rounded_apart, values_to_show
 from lambdapath.presentation.partial_dependence import AverageRow, bins_of, over_grid
 from lambdapath.results.model import FittedModel
 from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import Interaction, MainEffect, Shape
 
-MAX_TERMS = 6  # The findings cover this many terms of a single output,
-MAX_TERMS_IN_ALL = 12  # or about this many over several outputs.
+MAX_TERMS = 6  # The findings cover at most this many terms of one output.
+MAX_TERMS_IN_ALL = 12  # Several outputs share about this many.
 N_NAMED = 3  # The opening sentence names this many variables.
-CURVE_POINTS = 13
+CURVE_POINTS = 13  # A curve is compared at about this many values.
 EXTREME_SHARE = 0.02  # Levels with the most extreme effects are passed over while their weight is below this share.
 MIN_TURN = 0.25  # A valley or a peak is mentioned if it is this fraction of the range of the effect.
 DIGITS = 3
 MIN_PLAIN_CHANGE = 0.01  # A ratio nearer to 1 than this needs more than two decimals.
 MAX_DECIMALS = 3  # of a percentage
 MAX_PERCENT_RATIO = 2.0  # A larger ratio is written as a multiple, and not as a percentage.
-MIN_PERCENT_RATIO = 0.05  # So is the inverse of a smaller one.
+MIN_PERCENT_RATIO = 0.05  # A smaller ratio is written as a divisor.
 
 
 class Finding(NamedTuple):
@@ -67,11 +67,11 @@ class Finding(NamedTuple):
     change: float  # on the scale of η if that has a meaning, and otherwise on that of the prediction
     predictions: list[list[float]]  # each quantity at the two values
     rare: list[str]  # those of the two values that few rows have
-    kind: Shape
+    shape: Shape
     turns: str = ""  # how the effect turns, if it does not only rise or fall
 
 
-class Line(NamedTuple):
+class FindingLine(NamedTuple):
     """One line of the table of findings, as text. `bar` is its bar's signed length, as a share of the width."""
 
     variable: str
@@ -126,15 +126,16 @@ class Findings:
         self._quantities = [] if self._is_linear and self._has_offset else _quantities(fit, model, times)
         limit = min(MAX_TERMS, -(-MAX_TERMS_IN_ALL // len(lists)))
         self.comparisons = [
-            {term: list(self._compare(term, output)) for term in self._leading_terms(listed, limit)}
+            {term: list(self._findings_of(term, output)) for term in self._leading_terms(listed, limit)}
             for output, listed in enumerate(lists)
         ]
         self.has_lines = any(self.comparisons)
 
         # Classes share one scale for their bars. Responses have different units, so each has a scale of its own.
-        changes = [[one.change for found in terms.values() for one in found] for terms in self.comparisons]
-        self._bar_units = [1.0 if self._is_chance else max(map(abs, own), default=0) or 1.0 for own in changes]
-        lengths = [change / unit for own, unit in zip(changes, self._bar_units, strict=True) for change in own]
+        by_output = [[one.change for found in terms.values() for one in found] for terms in self.comparisons]
+        largest = [max(map(abs, changes), default=0) or 1.0 for changes in by_output]
+        self._bar_units = [1.0] * len(lists) if self._is_chance else largest
+        lengths = [x / unit for changes, unit in zip(by_output, self._bar_units, strict=True) for x in changes]
         self._bar_range = low, high = min([0, *lengths]), max([0, *lengths])
         self.zero = -low / (high - low or 1)  # where the bars start, as a share of the width
 
@@ -148,16 +149,18 @@ class Findings:
         if not self.has_lines or (fit.n_outputs > 1 and not self._is_chance):
             return [uses]
         terms = ranked_terms(self._lists)[: N_NAMED**2].tolist()
-        # These are the variables of as many of the largest terms as can be named without naming them all.
+        # Name the variables of the largest terms, but only whole terms, and never every variable of the model.
         leading = [list(map(fit.schema.name, dict.fromkeys(some))) for some in accumulate(map(self._positions, terms))]
         leading = [names for names in leading if len(names) <= min(N_NAMED, len(self._model.variables) - 1)]
         sentences = [f"The predictions depend most on {joined(names)}." for names in leading[-1:]]
         output = int(np.argmax([listed.usual_sizes[terms[0]] for listed in self._lists]))
         if found := self.comparisons[output].get(terms[0]):
             sentences.append(self._sentence(max(found, key=lambda one: abs(one.change)), terms[0], output))
-        if tied := self._tied(terms[0]):
+        if correlated := self._correlated(terms[0]):
             name = fit.schema.name(terms[0])
-            sentences.append(f"In the data, {name} is closely tied to {joined(tied)}, so read their effects together.")
+            sentences.append(
+                f"In the data, {name} is highly correlated with {joined(correlated)}, so read their effects together."
+            )
         return [*sentences, uses]
 
     def headings(self) -> list[str]:
@@ -167,7 +170,7 @@ class Findings:
         predictions = [f"{capitalized(joined(names))}, for an average row"] if names else []
         return [f"Change in {self._subject() if self._ratio_name else change}", *predictions]
 
-    def groups(self) -> list[tuple[str, list[Line]]]:
+    def groups(self) -> list[tuple[str, list[FindingLine]]]:
         """Return the lines of each output, under its title if there are several."""
         low, high = self._bar_range
         return [
@@ -188,8 +191,8 @@ class Findings:
         if not self.has_lines:
             return []
         notes = ["These are patterns in the data, not proof of cause."]
-        if any(self._tied(term) for terms in self.comparisons for term in terms):
-            notes.append("Closely tied variables seldom change alone, and their effects can offset each other.")
+        if any(self._correlated(term) for terms in self.comparisons for term in terms):
+            notes.append("Highly correlated variables seldom change alone, and their effects can offset each other.")
         if model.lam > 0 and model.gamma > 0 and fit.penalized[model.solution.columns].any():
             effects = "Effects" if fit.penalty._is_convex else "Small effects"
             notes.append(f"{effects} may be understated, since the fit shrinks them to guard against chance.")
@@ -224,66 +227,60 @@ class Findings:
         pair = self._fit.encoder.interactions_by_term.get(term)
         return [variable.position for variable in pair[0].variables] if pair else [term]
 
-    def _compare(self, term: int, output: int) -> Iterator[Finding]:
+    def _findings_of(self, term: int, output: int) -> Iterator[Finding]:
         effects = self._lists[output].effects
         effect = effects[term]
         if isinstance(effect, MainEffect):
-            found = self._comparison(effect, self._two_values(effect, output), output)
+            found = self._finding(effect, self._values_to_compare(effect, output), output)
             yield found._replace(turns=self._turns(effect, output))
             return
         mains = [effects.main(bins.variable.position) for bins in effect.bins]
-        all_choices = list(map(self._choices, mains))
-        corners = _strongest_contrast(effect, all_choices)
-        chosen = [choices.take(ends) for choices, ends in zip(all_choices, corners, strict=True)]
-        # The variable with more values is the one that changes, at two values of the other.
+        all_candidates = list(map(self._candidates, mains))
+        corners = _strongest_contrast(effect, all_candidates)
+        chosen = [candidates.take(ends) for candidates, ends in zip(all_candidates, corners, strict=True)]
+        # A number changes rather than a factor, or else the variable with more bins. The other is held at two values.
         changing, held = sorted([0, 1], key=lambda k: (not mains[k].bins.n_ranges, -len(mains[k].bins)))
         for label, x in zip(chosen[held].labels, chosen[held].x, strict=True):
-            found = self._comparison(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
+            found = self._finding(mains[changing], chosen[changing], output, {mains[held].term: np.array([x])})
             yield found._replace(condition=f"where {mains[held].name} is {_quoted(label, mains[held].shape)}")
 
     def _turns(self, effect: MainEffect, output: int) -> str:
         """Say whether an ordered variable's effect has a clear valley or peak, which two values alone would hide."""
         if effect.shape in (Shape.LINE, Shape.LEVELS):
             return ""
-        x = self._choices(effect).x
+        x = self._candidates(effect).x
         if effect.shape is Shape.CURVE and (histogram := self._fit.histograms.get(effect.term)):
             x = np.union1d(x, [histogram.low, histogram.high])
         eta = self._row.linear({effect.term: x[~np.isnan(x)]})[:, output]
-        valley, peak = (
-            (np.minimum(np.maximum.accumulate(y), np.maximum.accumulate(y[::-1])[::-1]) - y).max()
-            > MIN_TURN * np.ptp(y)
-            for y in (eta, -eta)
-        )
-        return (
-            "rises and falls"
-            if valley and peak
-            else "falls, then rises"
-            if valley
-            else "rises, then falls"
-            if peak
-            else ""
-        )
+        valley, peak = _has_valley(eta), _has_valley(-eta)
+        if valley and peak:
+            return "rises and falls"
+        return "falls, then rises" if valley else "rises, then falls" if peak else ""
 
-    def _choices(self, effect: MainEffect) -> Choices:
+    def _candidates(self, effect: MainEffect) -> LabelledValues:
         # One class's chance depends on the others' effects, which may step within this one's merged bands.
-        return choices_of(self._fit, effect, CURVE_POINTS, merged=self._is_linear and effect.bins.n_ranges > 0)
+        return values_to_show(self._fit, effect, CURVE_POINTS, merged=self._is_linear and effect.bins.n_ranges > 0)
 
-    def _two_values(self, effect: MainEffect, output: int) -> Choices:
+    def _values_to_compare(self, effect: MainEffect, output: int) -> LabelledValues:
         """Choose the values of a variable to compare. A missing value is one if it gives most of the spread."""
-        choices = self._choices(effect)
+        candidates = self._candidates(effect)
         for item in missing_item(effect) if effect.bins.n_ranges else ():
             share = item.rows / self._fit.settings.n_rows
             if 2 * share * (1 - share) * item.value**2 > self._lists[output].sizes[effect.term] ** 2:
-                k = np.nan_to_num(choices.shares).argmax()
-                return Choices([choices.labels[k], MISSING_LEVEL], np.array([choices.x[k], np.nan]), np.full(2, np.nan))
-        eta = self._row.linear({effect.term: choices.x})[:, output]
+                k = np.nan_to_num(candidates.shares).argmax()
+                return LabelledValues(
+                    [candidates.labels[k], MISSING_LEVEL], np.array([candidates.x[k], np.nan]), np.full(2, np.nan)
+                )
+        eta = self._row.linear({effect.term: candidates.x})[:, output]
         if not np.ptp(eta) and effect.shape is Shape.CURVE:  # The curve is flat except in its tails.
-            choices = numbers(np.union1d(choices.x, rounded_apart(effect.bins.cuts[[0, -1]], np.ptp(choices.x))))
-            eta = self._row.linear({effect.term: choices.x})[:, output]
-        return choices.take(_widest(effect, choices, eta, rare_share(self._fit)))
+            candidates = labelled_numbers(
+                np.union1d(candidates.x, rounded_apart(effect.bins.cuts[[0, -1]], np.ptp(candidates.x)))
+            )
+            eta = self._row.linear({effect.term: candidates.x})[:, output]
+        return candidates.take(_extreme_values(effect, candidates, eta, rare_share(self._fit)))
 
-    def _comparison(
-        self, effect: MainEffect, ends: Choices, output: int, held: dict[int, Floats] | None = None
+    def _finding(
+        self, effect: MainEffect, ends: LabelledValues, output: int, held: dict[int, Floats] | None = None
     ) -> Finding:
         eta = self._row.linear({effect.term: ends.x, **(held or {})})
         with np.errstate(over="ignore"):
@@ -315,11 +312,10 @@ class Findings:
 
     def _sentence(self, found: Finding, term: int, output: int) -> str:
         """Put one comparison into words. It describes the model's predictions, and so claims no cause."""
-        start, end = (_quoted(label, found.kind) for label in (found.start, found.end))
+        start, end = (_quoted(label, found.shape) for label in (found.start, found.end))
         where = f"where {found.variable} is {end}"
-        if self._quantities and (
-            self._quantities[0].is_chance or not self._is_linear
-        ):  # A chance is plainer than odds.
+        # A chance is plainer than odds.
+        if self._quantities and (self._quantities[0].is_chance or not self._is_linear):
             before, after = self._predictions(found)[0]
             opening = f"For an average row {found.condition}".strip()
             subject = self._predicted(output)
@@ -336,7 +332,7 @@ class Findings:
         verb = verbs[found.change > 0]
         return f"{opening}, the model {verb} {self._subject(output)} by {amount} {where}, compared with {start}."
 
-    def _tied(self, term: int) -> list[str]:
+    def _correlated(self, term: int) -> list[str]:
         """Name the model's variables that are so correlated with this one that it seldom changes without them."""
         histogram = self._fit.histograms.get(term)
         correlated = (histogram and histogram.correlated) or []
@@ -346,11 +342,9 @@ class Findings:
         return partners([listed.effects for listed in self._lists], *self._positions(term))
 
     def _predictions(self, found: Finding) -> list[list[str]]:
-        return [
-            _format_pair(values, own.is_chance) for values, own in zip(found.predictions, self._quantities, strict=True)
-        ]
+        return list(map(_format_pair, found.predictions, (quantity.is_chance for quantity in self._quantities)))
 
-    def _line(self, found: Finding, term: int, width: float) -> Line:
+    def _line(self, found: Finding, term: int, width: float) -> FindingLine:
         if self._ratio_name:
             is_plain = MIN_PLAIN_CHANGE < abs(found.change) < math.log(10)
             change = f"×{math.exp(found.change):.2f}" if is_plain else format_exp(found.change)
@@ -363,16 +357,17 @@ class Findings:
             found.condition or (f"averaged over {list_names(others, limit=N_NAMED)}" if others else ""),
             found.turns,
         ]
-        remarks.append(f"closely tied to {joined(tied)}" if (tied := self._tied(term)) else "")
-        rare = " or ".join(_quoted(label, found.kind) for label in found.rare)
-        remarks.append(f"few rows are {rare}" if rare else "")
+        correlated = self._correlated(term)
+        remarks.append(f"highly correlated with {joined(correlated)}" if correlated else "")
+        rare = " or ".join(_quoted(label, found.shape) for label in found.rare)
+        remarks.append(f"few rows have {rare}" if rare else "")
         remarks.append("forced into the model" if self._is_forced[term] else "")
         predictions = list(map(" → ".join, self._predictions(found)))
         bar = found.change / width if 0 < width < math.inf else 0.0
         # A band of several words is bracketed, so that it does not run into the other.
-        ends = [f"({end})" if found.kind is Shape.BANDS and " " in end else end for end in (found.start, found.end)]
+        ends = [f"({end})" if found.shape is Shape.BANDS and " " in end else end for end in (found.start, found.end)]
         names = sorted(map(self._fit.schema.name, self._positions(term)), key=found.variable.__ne__)
-        return Line(
+        return FindingLine(
             " by ".join(names),
             " → ".join(ends),
             "; ".join(filter(None, remarks)),
@@ -406,12 +401,18 @@ def _format_chance(chance: float, decimals: int) -> str:
     return f"{bound}{min(max(chance, least), 1 - least):.{decimals}%}"
 
 
-def _widest(effect: MainEffect, choices: Choices, eta: Floats, rare: float) -> list[int]:
+def _has_valley(y: Floats) -> bool:
+    """Return whether some value is well below both an earlier and a later one."""
+    rim = np.minimum(np.maximum.accumulate(y), np.maximum.accumulate(y[::-1])[::-1])
+    return bool((rim - y).max() > MIN_TURN * np.ptp(y))
+
+
+def _extreme_values(effect: MainEffect, candidates: LabelledValues, eta: Floats, rare: float) -> list[int]:
     """Choose the two values whose effects differ most, passing over rare ones unless only they differ.
 
     They are in their own order if they have one or there are only two, and otherwise the lower effect is first.
     """
-    shares = np.nan_to_num(choices.shares, nan=1.0)
+    shares = np.nan_to_num(candidates.shares, nan=1.0)
     common = shares * (shares >= rare)
     low, high = central_values(eta, common if common.sum() > shares.sum() / 2 else shares, EXTREME_SHARE)
     if low == high:
@@ -422,13 +423,13 @@ def _widest(effect: MainEffect, choices: Choices, eta: Floats, rare: float) -> l
     return sorted(ends) if effect.bins.n_ranges or effect.bins.variable.ranked or len(eta) == 2 else ends
 
 
-def _strongest_contrast(pair: Interaction, choices: list[Choices]) -> list[list[int]]:
+def _strongest_contrast(pair: Interaction, candidates: list[LabelledValues]) -> list[list[int]]:
     """Choose two values of each variable, such that the effect of one differs most between the values of the other.
 
     A rare combination counts by the square root of its weight, so that one with few rows is seldom chosen.
     """
-    values = over_grid(pair.pieces, choices[0].x, choices[1].x)
-    cells = np.ix_(*(bins_of(bins, own.x) for bins, own in zip(pair.bins, choices, strict=True)))
+    values = over_grid(pair.pieces, candidates[0].x, candidates[1].x)
+    cells = np.ix_(*map(bins_of, pair.bins, (candidates[0].x, candidates[1].x)))
     weights = np.sqrt(np.fmin(pair.counts[0][cells] / pair.counts[0].sum(), EXTREME_SHARE))
     centred = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
     i, j = np.unravel_index(np.argmax(np.abs(centred) * weights), values.shape)

@@ -38,8 +38,8 @@ from lambdapath.results.records import Fit
 from lambdapath.results.term_effects import KNOWN_BINS, Effects, Interaction, MainEffect, Shape
 
 MAX_LINE_PANELS = 4  # More straight lines than this share one bar chart.
-MAX_LEVELS = 12  # A panel shows at most this many levels,
-MAX_DOTS = 24  # and fewer if their series would together have more dots than this.
+MAX_LEVELS = 12  # A panel shows at most this many levels.
+MAX_DOTS = 24  # It shows fewer levels if their series would together have more dots than this.
 MAX_SERIES = 7
 MAX_NAMED = 2  # A label or a note names at most this many levels or variables.
 MAX_STRETCH = 0.5  # Rare levels extend the scale by at most this fraction of it, at each end.
@@ -47,15 +47,15 @@ CURVE_POINTS = 40
 BAND_MARGIN = 0.05  # A chart goes this fraction of its range past the outer cuts, to show the bands beyond them.
 
 
-class Choices(NamedTuple):
+class LabelledValues(NamedTuple):
     """Some values of a variable, with a label for each. A level is given by its index, and a band by a value in it."""
 
     labels: list[str]
     x: Floats
     shares: Floats  # each one's share of the training weight, or NaN if that is not known
 
-    def take(self, indices: Ints | list[int]) -> "Choices":
-        return Choices([self.labels[k] for k in indices], self.x[indices], self.shares[indices])
+    def take(self, indices: Ints | list[int]) -> "LabelledValues":
+        return LabelledValues([self.labels[k] for k in indices], self.x[indices], self.shares[indices])
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def typical_range(fit: Fit, position: int) -> Floats:
     mean, sd = fit.means.item(fit.encoder.first_column(position)), deviation_of(fit, position)
     histogram = fit.histograms.get(position)
     low, high = histogram.typical_values if histogram else (mean - sd, mean + sd)
-    if not histogram and _is_flag(fit, position):
+    if not histogram and _is_indicator(fit, position):
         low, high = 0, 1
     elif low == high:  # The sample missed the few other values. If they are all the same, the moments give that value.
         other = mean + sd**2 / (mean - low) if mean != low else low + (sd or 1)
@@ -113,42 +113,45 @@ def typical_range(fit: Fit, position: int) -> Floats:
 def rounded_apart(x: Floats, spread: float) -> Floats:
     """Round values to between a tenth and a hundredth of their spread, but keep two digits of a smaller value."""
     decimals = 1 - math.floor(math.log10(spread))
-    own = {value: 1 - math.floor(math.log10(abs(value))) if value else decimals for value in x.tolist()}
-    return np.array([round(value, min(max(own[value], decimals), decimals + 2)) + 0.0 for value in x.tolist()])
+    needed = {value: 1 - math.floor(math.log10(abs(value))) if value else decimals for value in x.tolist()}
+    return np.array([round(value, min(max(needed[value], decimals), decimals + 2)) + 0.0 for value in x.tolist()])
 
 
-def _is_flag(fit: Fit, position: int) -> bool:
+def _is_indicator(fit: Fit, position: int) -> bool:
     """Return whether a variable has the moments of one that is 0 or 1."""
     mean = fit.means.item(fit.encoder.first_column(position))
     return 0 < mean < 1 and math.isclose(deviation_of(fit, position) ** 2, mean * (1 - mean), rel_tol=1e-6)
 
 
-def _two_values(fit: Fit, effect: MainEffect) -> Choices | None:
+def _binary_values(fit: Fit, effect: MainEffect) -> LabelledValues | None:
     """Return the values of a numeric variable that holds only two neighbouring integers, such as 0 and 1."""
     if effect.shape is not Shape.LINE:
         return None
-    if _is_flag(fit, effect.term):
-        return numbers(np.array([0.0, 1.0]), np.array([1 - effect.distribution.centre, effect.distribution.centre]))
+    if _is_indicator(fit, effect.term):
+        return labelled_numbers(
+            np.array([0.0, 1.0]), np.array([1 - effect.distribution.centre, effect.distribution.centre])
+        )
     histogram = fit.histograms.get(effect.term)
     if histogram and len(histogram.shares) == 2 and histogram.whole_range == (histogram.low, histogram.low + 2):
-        return numbers(histogram.low + np.array([0.5, 1.5]), np.array(histogram.shares))
+        return labelled_numbers(histogram.low + np.array([0.5, 1.5]), np.array(histogram.shares))
     return None
 
 
-def numbers(x: Floats, shares: Floats | None = None) -> Choices:
-    return Choices(
+def labelled_numbers(x: Floats, shares: Floats | None = None) -> LabelledValues:
+    return LabelledValues(
         [format_value(at, EXACT_DIGITS) for at in x], x, np.full(len(x), np.nan) if shares is None else shares
     )
 
 
-def line_ends(fit: Fit, position: int) -> Choices:
-    ends = numbers(typical_range(fit, position))
+def line_ends(fit: Fit, position: int) -> LabelledValues:
+    """Return the two values between which a straight line's effect is stated."""
+    ends = labelled_numbers(typical_range(fit, position))
     if fit.schema.is_variant(position):
         return ends._replace(labels=["0", unit_of(fit, position).replace("per", "1", 1)])
     return ends
 
 
-def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = True) -> Choices:
+def values_to_show(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = True) -> LabelledValues:
     """Return a variable's levels or bands that have training rows, or else typical values of it.
 
     A straight line gets two values, and a curve about `points`. If `merged`, neighbours with one effect are one band.
@@ -157,7 +160,7 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
         ends = line_ends(fit, effect.term)
         if effect.shape is Shape.LINE:
             return ends
-        return _between(fit, effect.term, np.linspace(ends.x[0], ends.x[1], points)[1:-1])
+        return _round_values(fit, effect.term, np.linspace(ends.x[0], ends.x[1], points)[1:-1])
     bins, weights = (
         (effect.bins, effect.counts[0]) if merged else (effect.distribution.bins, effect.distribution.counts[0])
     )
@@ -167,13 +170,14 @@ def choices_of(fit: Fit, effect: MainEffect, points: int = 2, merged: bool = Tru
     shares = [weights[run].sum() / total for run in runs]
     x = value_in_each_bin(bins)[[run.start for run in runs]]
     integers = holds_integers(fit, effect.term)
-    choices = Choices([band_label(bins, run, integers=integers) for run in runs], x, np.array(shares))
-    if _are_dates(choices.labels) and not bins.variable.ranked:
-        return choices.take(np.argsort([CALENDAR[label.casefold()] for label in choices.labels]))
-    return choices
+    candidates = LabelledValues([band_label(bins, run, integers=integers) for run in runs], x, np.array(shares))
+    if _have_calendar_order(candidates.labels) and not bins.variable.ranked:
+        return candidates.take(np.argsort([CALENDAR[label.casefold()] for label in candidates.labels]))
+    return candidates
 
 
-def _are_dates(labels: list[str]) -> bool:
+def _have_calendar_order(labels: list[str]) -> bool:
+    """Return whether the levels are all months or weekdays."""
     return all(label.casefold() in CALENDAR for label in labels)
 
 
@@ -200,9 +204,9 @@ def lines_panel(fit: Fit, lists: list[EffectList], terms: list[int]) -> EffectPa
     """Chart what each straight line adds over its variable's typical range."""
     ranges, values = [], []
     for term in terms:
-        choices = line_ends(fit, term)
-        ranges.append(" → ".join(choices.labels))
-        values.append([listed.effects.coefs[fit.encoder.plain_column(term)] * np.ptp(choices.x) for listed in lists])
+        candidates = line_ends(fit, term)
+        ranges.append(" → ".join(candidates.labels))
+        values.append([listed.effects.coefs[fit.encoder.plain_column(term)] * np.ptp(candidates.x) for listed in lists])
     names = list(map(fit.schema.name, terms))
     return EffectPanel(
         "Straight-line effects", "from a low to a high value", np.transpose(values), labels=names, ranges=ranges
@@ -215,16 +219,16 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> EffectPanel:
     effects = [effects.main(term) for effects in outputs]
     first = effects[0]
     notes = _partner_note(outputs, term)
-    two_values = _two_values(fit, first)
+    binary = _binary_values(fit, first)
 
     def series(x: Floats) -> Floats:
         at = np.array([[_reference(fit, effect)[1], *x] for effect in effects])
-        values = np.array([average_effect(own, term, points) for own, points in zip(outputs, at, strict=True)])
+        values = np.array([average_effect(output, term, points) for output, points in zip(outputs, at, strict=True)])
         return _without_rounding(values[:, 1:] - values[:, :1])
 
     has_missing = [bool(missing_item(effect)) for effect in effects]
     missing = np.where(has_missing, series(np.array([np.nan]))[:, 0] if any(has_missing) else 0.0, np.nan)
-    if first.bins.n_ranges and not two_values:
+    if first.bins.n_ranges and not binary:
         x = _curve_points(fit, effects)
         if first.base is not None and len(effects) == 1:
             notes.insert(0, f"The base band is {_reference(fit, first)[0]}.")
@@ -233,16 +237,16 @@ def variable_panel(fit: Fit, lists: list[EffectList], term: int) -> EffectPanel:
         return EffectPanel(
             first.name, _against(fit, first), series(x), x=x, histogram=histogram, missing=missing, notes=notes
         )
-    choices = two_values or choices_of(fit, first, merged=False)
-    if two_values and not np.isnan(missing).all():
+    candidates = binary or values_to_show(fit, first, merged=False)
+    if binary and not np.isnan(missing).all():
         share = first.counts.item(0, first.bins.missing) / first.counts[0].sum()
-        choices = Choices(
-            [*choices.labels, MISSING_LEVEL], np.append(choices.x, np.nan), np.append(choices.shares, share)
+        candidates = LabelledValues(
+            [*candidates.labels, MISSING_LEVEL], np.append(candidates.x, np.nan), np.append(candidates.shares, share)
         )
-    values = series(choices.x)
-    shown = np.arange(len(choices.x)) if two_values else _leading_levels(first, choices, values, MAX_LEVELS)
-    notes += _omission_note(len(shown), len(choices.x), "levels")
-    labels, _, shares = choices.take(shown)
+    values = series(candidates.x)
+    shown = np.arange(len(candidates.x)) if binary else _leading_levels(first, candidates, values, MAX_LEVELS)
+    notes += _omission_note(len(shown), len(candidates.x), "levels")
+    labels, _, shares = candidates.take(shown)
     return EffectPanel(
         first.name, _against(fit, first), values[:, shown], labels=labels, shares=_if_known(shares), notes=notes
     )
@@ -255,16 +259,20 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> EffectPanel:
     mains = [effects.main(bins.variable.position) for bins in pair.bins]
 
     def along_axis(effect: MainEffect) -> tuple[bool, int]:
-        return effect.bins.n_ranges > 0 and not _two_values(fit, effect), len(effect.bins)
+        return effect.bins.n_ranges > 0 and not _binary_values(fit, effect), len(effect.bins)
 
     is_swapped = along_axis(mains[1]) > along_axis(mains[0])
     across, down = mains[::-1] if is_swapped else mains
     is_curve = along_axis(across)[0]
-    points = numbers(np.empty(0)) if is_curve else _two_values(fit, across) or choices_of(fit, across, merged=False)
+    points = (
+        labelled_numbers(np.empty(0))
+        if is_curve
+        else _binary_values(fit, across) or values_to_show(fit, across, merged=False)
+    )
     x = _curve_points(fit, [across]) if is_curve else points.x
-    series = _two_values(fit, down) or choices_of(fit, down)
-    if down.base is None and not _two_values(fit, down):
-        series = _between(fit, down.term, np.array([down.distribution.centre]))
+    series = _binary_values(fit, down) or values_to_show(fit, down)
+    if down.base is None and not _binary_values(fit, down):
+        series = _round_values(fit, down.term, np.array([down.distribution.centre]))
     # The first row and the first column are at the references, from which the rest are then measured.
     (across_label, across_base), (down_label, down_base) = _reference(fit, across), _reference(fit, down)
     at, held = np.append(across_base, x), np.append(down_base, series.x)
@@ -274,7 +282,7 @@ def interaction_panel(fit: Fit, effects: Effects, term: int) -> EffectPanel:
     )
     joint, values = joint[1:, 1:], _without_rounding(values[1:, 1:] - values[0, 0])
 
-    # Values with the same curve share it. Of the rest, keep the base and those in which the interaction is strongest.
+    # Values with the same curve share a series. Keep the heaviest series, and those with the strongest interaction.
     rounding = ROUNDING_TOL * np.abs(values).max() or 1
     same: dict[bytes, list[int]] = {}
     for k, curve in enumerate(values):
@@ -305,11 +313,11 @@ def _if_known(shares: Floats) -> Floats | None:
     return None if np.isnan(shares).any() else shares
 
 
-def _between(fit: Fit, position: int, inner: Floats) -> Choices:
+def _round_values(fit: Fit, position: int, inner: Floats) -> LabelledValues:
     """Return a variable's typical values, with round values near the `inner` ones. Those of integers are whole."""
     ends = typical_range(fit, position)
     is_whole = holds_integers(fit, position) and not (ends % 1).any()
-    return numbers(np.union1d(ends, inner.round() if is_whole else rounded_apart(inner, np.ptp(ends))))
+    return labelled_numbers(np.union1d(ends, inner.round() if is_whole else rounded_apart(inner, np.ptp(ends))))
 
 
 def _reference(fit: Fit, effect: MainEffect) -> tuple[str, float]:
@@ -318,8 +326,8 @@ def _reference(fit: Fit, effect: MainEffect) -> tuple[str, float]:
     if base is not None:
         label = band_label(bins, range(base, base + 1), integers=holds_integers(fit, effect.term))
         return label, value_in_each_bin(bins).item(base)
-    two_values = _two_values(fit, effect)
-    x = two_values.x.item(0) if two_values else effect.distribution.centre
+    binary = _binary_values(fit, effect)
+    x = binary.x.item(0) if binary else effect.distribution.centre
     return format_value(x, digits_for_spread(x, deviation_of(fit, effect.term))), x
 
 
@@ -330,8 +338,8 @@ def _without_rounding(values: Floats) -> Floats:
 def _against(fit: Fit, effect: MainEffect) -> str:
     if not effect.bins.n_ranges:
         return f"against level {_reference(fit, effect)[0]}"
-    two_values = _two_values(fit, effect)
-    return f"against {two_values.labels[0] if two_values else reference_label(fit, effect)}"
+    binary = _binary_values(fit, effect)
+    return f"against {binary.labels[0] if binary else reference_label(fit, effect)}"
 
 
 def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
@@ -347,7 +355,7 @@ def _curve_points(fit: Fit, effects: list[MainEffect]) -> Floats:
     return np.unique([*x, *np.linspace(low, high, CURVE_POINTS), *dense])
 
 
-def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: int, sort: bool = True) -> Ints:
+def _leading_levels(effect: MainEffect, levels: LabelledValues, values: Floats, limit: int, sort: bool = True) -> Ints:
     """Choose at most `limit` levels: the base, and those with most weight × effect².
 
     With `sort`, they go by effect, unless they have an order of their own or there are several series.
@@ -357,7 +365,7 @@ def _leading_levels(effect: MainEffect, levels: Choices, values: Floats, limit: 
     typical = np.sort(values, axis=1)[:, [(values.shape[1] - 1) // 2]]
     importance = np.where(levels.x == effect.base, np.inf, weights * ((values - typical) ** 2).sum(axis=0))
     shown = np.sort(np.lexsort([-weights, -importance])[:limit])
-    if not sort or effect.bins.variable.ranked or len(values) > 1 or _are_dates(levels.labels):
+    if not sort or effect.bins.variable.ranked or len(values) > 1 or _have_calendar_order(levels.labels):
         return shown
     return shown[np.argsort(-values[0, shown], kind="stable")]
 

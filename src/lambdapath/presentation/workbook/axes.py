@@ -32,7 +32,7 @@ MAX_HALVINGS = 20  # of one interval of a grid
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class TableAxis:
     """One variable's lines in a table. Each is one of `bins`, by which the training rows are counted."""
 
     bins: Bins
@@ -49,7 +49,7 @@ class Listing:
 
     @classmethod
     def of_grid(cls, variable: Variable, points: Floats, fills_missing: bool, extends: bool, spacing: float) -> Self:
-        """A training row counts at its nearest point."""
+        """List a number at these points. Each training row is counted at the point nearest to it."""
         middles = np.maximum((points[:-1] + points[1:]) / 2, np.nextafter(points[:-1], np.inf))
         bins = Bins(variable, middles)
         return cls(bins, bins.listed(fills_missing), points, True, extends, spacing)
@@ -67,7 +67,7 @@ class Listing:
         return shown
 
     @property
-    def is_flag(self) -> bool:
+    def is_indicator(self) -> bool:
         return self.is_grid and self.extends and self.points.tolist() == [0, 1]
 
     @property
@@ -185,7 +185,10 @@ class NumberRange:
 
 
 def refined(points: Floats, curve: Callable[[Floats], Floats], cuts: Floats, spacing: float) -> Floats:
-    """Add round points to a grid until no chord is over 1 from the `curve`, which has a column for each output."""
+    """Add round points to a grid until linear interpolation is within 1 of the `curve`.
+
+    The curve has a column for each output, and is in units of the error that is allowed.
+    """
 
     def between(low: float, high: float, depth: int) -> list[float]:
         ends = np.array([low, high])
@@ -218,6 +221,7 @@ def _spacing(histogram: Histogram) -> float:
 
 
 def _fine(step: Decimal) -> Decimal:
+    """Return the power of ten to which the ends of a grid with this step are rounded."""
     return Decimal(10) ** (step * END_STEP).adjusted()
 
 

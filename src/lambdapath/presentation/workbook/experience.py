@@ -81,7 +81,7 @@ def _named(sums: Floats) -> Experience:
 
 
 def _stored(resolver: Resolver, tariff: Tariff) -> tuple[Experience, list[Experience]]:
-    """A fit keeps the rows and weight of its levels and bands, and under a log link their totals too."""
+    """Return the sums that a fit keeps: the rows and weight of levels and bands, and under a log link their totals."""
     fit = tariff.fit
     overall = Experience()
     by_position: dict[int, Floats] = {}

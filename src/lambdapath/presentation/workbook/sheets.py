@@ -19,7 +19,7 @@ from lambdapath.presentation.formatting import (
 )
 from lambdapath.presentation.spreadsheet import Cell, Chart, OutputSheet, Paragraph, Ticks, sheet_names
 from lambdapath.presentation.summary import ModelSummary
-from lambdapath.presentation.workbook.axes import Listing, multiples, round_step
+from lambdapath.presentation.workbook.axes import TableAxis, multiples, round_step
 from lambdapath.presentation.workbook.cells import (
     MEAN_DIGITS,
     CellFormatter,
@@ -103,28 +103,28 @@ class Workbook:
         assert table.base is not None
         rows[1 + table.base] = [_as_base(cell) for cell in rows[1 + table.base]]
         notes = [
-            f"The {self._noun} is {self._tariff.nil} on the shaded line, which is the base.",
+            f"The {self._noun} is {self._tariff.neutral} on the shaded line, which is the base.",
             *self._axis_notes(axis),
         ]
-        if axis.extends and not axis.is_flag and self._fit.n_outputs == 1:
+        if axis.extends and not axis.is_indicator and self._fit.n_outputs == 1:
             notes.insert(1, self._slope_note(table))
-        if axis.is_grid and not axis.is_flag and compared:
+        if axis.is_grid and not axis.is_indicator and compared:
             notes.append("A training row counts on the line nearest to it.")
         sheet = _table_sheet(name, axis.name, notes + self._partner_notes(table) + self._code_notes(axis), rows)
         is_readable = axis.is_grid or len(axis.lines) <= MAX_CHARTED_LINES
         if is_readable and len(axis.lines) > 1 and len(self._fit.prediction_labels) == 1:
-            is_numeric = axis.is_grid and not axis.is_flag
+            is_numeric = axis.is_grid and not axis.is_indicator
             last = HEADING_ROW + (len(axis.points) if is_numeric else len(axis.lines))
             ticks = (
                 _ticks(axis.grid[0], axis.grid[-1], np.diff(np.unique(axis.grid)).min(initial=np.inf))
                 if is_numeric
                 else None
             )
-            is_joined = is_numeric or axis.bins.variable.ranked or (bool(axis.bins.n_ranges) and not axis.is_flag)
+            is_joined = is_numeric or axis.bins.variable.ranked or (bool(axis.bins.n_ranges) and not axis.is_indicator)
             chart = Chart(capitalized(self._noun), [len(labels) + 1], HEADING_ROW, last, ticks, is_joined)
             # The axis has a least span, or a negligible effect would fill it.
-            nil, reach = self._tariff.nil, MIN_CHART_REACH * self._tariff.scales.item(0)
-            span = _ticks(min(table.numbers.min(), nil - reach), max(table.numbers.max(), nil + reach))
+            neutral, reach = self._tariff.neutral, MIN_CHART_REACH * self._tariff.scales.item(0)
+            span = _ticks(min(table.numbers.min(), neutral - reach), max(table.numbers.max(), neutral + reach))
             sheet.charts.append(chart._replace(y_ticks=span))
             if experience.observed is not None:
                 first = len(labels) + 2 + list(compared).index("Observed")
@@ -144,7 +144,7 @@ class Workbook:
         where = f"It is the whole effect where {' and '.join(bases)}."
         return [f"{where} Elsewhere, see also {list_names([pair.name for pair in pairs])}."] if pairs else []
 
-    def _code_notes(self, axis: Listing) -> list[str]:
+    def _code_notes(self, axis: TableAxis) -> list[str]:
         book, notes = self._fit.schema.codebook, []
         if codes := book.codes(axis.name, axis.bins.variable.level_positions):
             listed = list_names([f"{code} is {level}" for code, level in codes.items()], limit=MAX_CHARTED_LINES)
@@ -168,9 +168,8 @@ class Workbook:
             rows += [[Cell(quantity, "section")], headings]
             rows += [[label, *map(cells.__getitem__, line)] for label, line in zip(labels, order.tolist(), strict=True)]
             rows.append([])
-        notes = [
-            f"This {self._noun} applies on top of those of the two variables, and is {self._tariff.nil} at their bases."
-        ]
+        neutral = self._tariff.neutral
+        notes = [f"This {self._noun} applies on top of those of the two variables, and is {neutral} at their bases."]
         notes += [note for axis in table.axes for note in self._axis_notes(axis)]
         sheet = _table_sheet(name, table.name, notes, rows[:-1], is_one_table=False)
         height = len(rows) // len(grids)
@@ -217,7 +216,7 @@ class Workbook:
             sheet.is_landscape = True
         return sheet
 
-    def _label_columns(self, axis: Listing) -> dict[str, Row]:
+    def _label_columns(self, axis: TableAxis) -> dict[str, Row]:
         heading = "Value" if axis.is_grid else "Band" if axis.bins.n_ranges else "Level"
         columns: dict[str, Row] = {heading: [Cell(label, "label") for label in axis.labels]}
         if heading == "Band":
@@ -226,8 +225,8 @@ class Workbook:
             columns |= {"From": [None, *cuts, *blanks[1:]], "To under": [*cuts, *blanks]}
         return columns
 
-    def _axis_notes(self, axis: Listing) -> list[str]:
-        if not axis.is_grid or axis.is_flag:
+    def _axis_notes(self, axis: TableAxis) -> list[str]:
+        if not axis.is_grid or axis.is_indicator:
             return []
         beyond = "extend the trend from its first listed value to its last" if axis.extends else "use the nearer end"
         notes = [f"Interpolate between the values of {axis.name}, as the summary says. Beyond them, {beyond}."]

@@ -86,7 +86,7 @@ class SummarySheet:
 
     def _steps(self) -> list[str]:
         fit, in_ratios, roles = self._fit, self._tariff.in_ratios, self._fit.schema.roles
-        start = self._tariff.nil if self._is_survival else "the base value"
+        start = self._tariff.neutral if self._is_survival else "the base value"
         each = ""
         if self._model.thresholds is not None:
             each = " above a class, and repeat these steps for each"
@@ -108,7 +108,7 @@ class SummarySheet:
     def _interpolation(self) -> str:
         """Explain how to read a table between two of its values, by an example."""
         grids = [table for table in self._tariff.tables if table.axes[0].is_grid and table.base is not None]
-        for table in sorted(grids, key=lambda table: table.axes[0].is_flag):
+        for table in sorted(grids, key=lambda table: table.axes[0].is_indicator):
             (axis,) = table.axes
             lines = [k for k, (low, high) in enumerate(pairwise(axis.grid)) if low < high]
             if not lines:

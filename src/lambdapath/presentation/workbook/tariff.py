@@ -13,7 +13,7 @@ from lambdapath.inputs.encoding import Bins, PiecewisePolynomial
 from lambdapath.presentation.effects import EffectList
 from lambdapath.presentation.partial_dependence import discontinuities, over_grid
 from lambdapath.presentation.tables import stored_totals
-from lambdapath.presentation.workbook.axes import Listing, NumberRange, refined
+from lambdapath.presentation.workbook.axes import NumberRange, TableAxis, refined
 from lambdapath.results.model import FittedModel
 from lambdapath.results.resolver import Resolver
 from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Effects, Shape
@@ -21,12 +21,12 @@ from lambdapath.results.term_effects import KNOWN_BINS, Distribution, Effects, S
 DECIMALS = 4  # of a ratio near 1, or of an effect whose scale is 1
 MAX_TABLES_AT_DECIMALS = 20  # More tables get another decimal, since their errors add up.
 BASE_DIGITS = 6
-SLOPE_DECIMALS = 4  # A slope has this many more, since it is multiplied by many units.
+SLOPE_DECIMALS = 4  # A slope has this many more decimals, since it is multiplied by many units.
 CURVE_TOLERANCE = 2e-3  # Interpolation may miss a curve by this much, on the scale of η.
 RANGE_DEVIATIONS = 4  # An effect's range is taken as this many of its standard deviations.
 PROBE_MARGIN = 1.02  # An error may be this much larger between the values at which it was measured.
-INTERVALS = 16  # The even part of a variable's grid has at most about this many,
-PAIR_INTERVALS = 6  # and that of an interaction's grid has this many.
+INTERVALS = 16  # The even part of a variable's grid has at most about this many intervals.
+PAIR_INTERVALS = 6  # An interaction's grid has about this many along each numeric variable.
 JUMP_NEARNESS = 1e-5  # A round value that is within this share of a step from a jump is the same point.
 MAX_LOG_RATIO = 690.0  # If an effect is larger, the tables show effects, since a cell cannot hold its ratio.
 MAX_PLAIN = 1e9  # A larger ratio is written with an exponent.
@@ -42,10 +42,10 @@ class RatingTable:
     """One variable's or interaction's effects, with an axis for each variable and a last one for the outputs."""
 
     term: int
-    axes: tuple[Listing, ...]
+    axes: tuple[TableAxis, ...]
     numbers: Floats  # as they are shown
     errors: Floats  # the largest error in η, for each output
-    base: int | None = None  # for one variable, the line at which the effect is nil
+    base: int | None = None  # for one variable, the line that has no effect
 
     @property
     def name(self) -> str:
@@ -114,7 +114,7 @@ class Tariff:
         largest = max(np.abs(part).max(initial=0) for part in parts)
         self.in_ratios = bool(fit.family._ratio_name) and largest < MAX_LOG_RATIO
         self.noun = str(fit.family._ratio_name) if self.in_ratios else "effect"
-        self.nil = int(self.in_ratios)  # the number that stands for no effect
+        self.neutral = int(self.in_ratios)  # the number that stands for no effect
         self.tables = [self._table(term, axes[term], exact[term]) for term in terms]
         self.slopes = self._rounded_slopes(slopes) if len(many) else None
 
@@ -122,7 +122,7 @@ class Tariff:
     def bases(self) -> Floats:
         """What the tables' effects are added to: η at the bases, less each threshold if the classes are ordered.
 
-        A survival model's is in its baseline instead.
+        A survival model has none, since its baseline hazard takes their place.
         """
         if self.fit.family._predicts_survival:
             return np.empty(0)
@@ -158,11 +158,11 @@ class Tariff:
     def _cuts(self, term: int, axis: int) -> Floats:
         return np.unique(np.concatenate([pieces.bins[axis].cuts for pieces in self._pieces(term).values()]))
 
-    def _bands(self, term: int, axis: int, finest: Bins) -> Listing:
+    def _bands(self, term: int, axis: int, finest: Bins) -> TableAxis:
         bins = finest.merged(np.isin(finest.cuts, self._cuts(term, axis))) if finest.n_ranges else finest
-        return Listing.of_bins(bins, self.fit.schema.imputes)
+        return TableAxis.of_bins(bins, self.fit.schema.imputes)
 
-    def _main_axis(self, position: int) -> Listing:
+    def _main_axis(self, position: int) -> TableAxis:
         runtime.check_interrupt()
         finest = Distribution.of(self.fit, position).bins
         if position not in self._ranges:
@@ -181,9 +181,9 @@ class Tariff:
 
         x = refined(np.unique(points), curve, self._cuts(position, 0), extent.spacing)
         fills = self.fit.schema.is_imputed(position)
-        return Listing.of_grid(finest.variable, x, fills, not is_curve, extent.spacing if is_curve else 0.0)
+        return TableAxis.of_grid(finest.variable, x, fills, not is_curve, extent.spacing if is_curve else 0.0)
 
-    def _pair_axes(self, term: int) -> tuple[Listing, ...]:
+    def _pair_axes(self, term: int) -> tuple[TableAxis, ...]:
         axes = []
         for k, margin in enumerate(self.fit.encoder.interactions_by_term[term][0].margins):
             bins, position = margin.bins, margin.variable.position
@@ -194,18 +194,18 @@ class Tariff:
             if not extends:
                 extent = replace(extent, low=bins.cuts.item(0), high=min(bins.cuts.item(-1), extent.high))
             x = np.union1d(extent.grid(PAIR_INTERVALS, extends), [self._base_values[position]])
-            axes.append(Listing.of_grid(bins.variable, x, self.fit.schema.imputes, extends, spacing=0.0))
+            axes.append(TableAxis.of_grid(bins.variable, x, self.fit.schema.imputes, extends, spacing=0.0))
         return tuple(axes)
 
-    def _evaluated(self, term: int, axes: tuple[Listing, ...], points: list[Floats] | None = None) -> Floats:
+    def _evaluated(self, term: int, axes: tuple[TableAxis, ...], points: list[Floats] | None = None) -> Floats:
         """Evaluate a term at each combination of the axes' lines, or of other `points` on them."""
-        values = list(map(Listing.values, axes, points or [axis.points for axis in axes]))
+        values = list(map(TableAxis.values, axes, points or [axis.points for axis in axes]))
         table = np.zeros((*map(len, values), self.fit.n_outputs))
         for output, pieces in self._pieces(term).items():
             table[..., output] = over_grid(pieces, *values)
         return table
 
-    def _table(self, term: int, axes: tuple[Listing, ...], exact: Floats) -> RatingTable:
+    def _table(self, term: int, axes: tuple[TableAxis, ...], exact: Floats) -> RatingTable:
         numbers = self.shown(exact)
         probes = [axis.probes(self._cuts(term, k)) for k, axis in enumerate(axes)]
         read = self._as_effects(numbers)
@@ -236,6 +236,7 @@ class Tariff:
 
 
 def _heaviest(distribution: Distribution) -> Floats:
+    """Return weights that make the heaviest of a variable's finest bins its base."""
     return 1.0 * (np.arange(len(distribution.bins)) == distribution.counts[0, KNOWN_BINS].argmax())
 
 
