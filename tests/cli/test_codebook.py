@@ -120,3 +120,37 @@ def test_the_query_and_the_workbook_know_the_codes(run, predicted, trial, flags)
     sheets = read_sheets("m.xlsx")
     assert "These count as missing: -9" in sheets["dose"][1][0]
     assert f"1 is {LABELS['sex'][1]}" in sheets["sex"][1][0]
+
+
+@pytest.mark.parametrize("flags", ["", "--missing impute", "--categorical site"])
+def test_the_codes_of_encoded_years_are_never_read_as_years(run, predicted, trial, flags):
+    codes = trial[0][["site", "sex", "time"]].assign(time=lambda table: table["site"] + table["time"] / 100)
+    years = codes.assign(site=codes["site"].map({1: 1990, 2: 2005}))
+    pyreadstat.write_dta(codes, "d.dta", variable_value_labels={"site": {1: "1990", 2: "2005"}})
+    codes.to_csv("codes.csv", index=False)
+    years.to_csv("years.csv", index=False)
+    assert run(f"fit d.dta --target time --lambdas 0.01 --model m.json {flags}").status == 0
+    model, expected = lp.load("m.json"), predicted("d.dta")
+    np.testing.assert_array_equal(predicted("years.csv"), expected)
+    np.testing.assert_allclose(model.predict(years), expected)
+    np.testing.assert_allclose(in_sqlite(model.to_sql(), years)["prediction"], expected)
+    for command in ("predict", "evaluate"):
+        assert "in which 1 stood for 1990" in run(f"{command} m.json codes.csv --unseen average").err
+    with pytest.raises(ValueError, match="in which 1 stood for 1990"):
+        model.predict(codes, unseen="average")
+    assert in_sqlite(model.to_sql(), codes)["prediction"].isna().all()
+    assert len(predicted("codes.csv --not-na site=1 --not-na site=2 --unseen average")) == len(codes)
+
+
+@pytest.mark.parametrize("kept", [[1, 2, 3], [1, 2]])
+def test_labels_that_are_partly_numbers_are_not_taken_for_codes(run, predicted, trial, kept):
+    labels = {1: "0", 2: "1", 3: "2 or more"}
+    codes = trial[0][["cause"]].assign(y=trial[0]["cause"] + trial[0]["time"] / 100)
+    pyreadstat.write_dta(codes, "d.dta", variable_value_labels={"cause": labels})
+    assert run("fit d.dta --target y --smooth cause --lambdas 0.01 --model m.json").status == 0
+    is_kept = codes["cause"].isin(kept)
+    model, expected = lp.load("m.json"), predicted("d.dta")[is_kept]
+    for rows in (codes, codes.assign(cause=codes["cause"].map(labels))):
+        rows[is_kept].to_csv("new.csv", index=False)
+        np.testing.assert_allclose(predicted("new.csv"), expected)
+        np.testing.assert_allclose(model.predict(pd.read_csv("new.csv")), expected)

@@ -211,7 +211,8 @@ def _remember_reading(
     options = {name: getattr(reading, name) for name in VALUE_OPTIONS} | {"event": event}
     declared = [f"{name}={code}" for name in used for code in source.missing_codes.get(name, ())]
     options["na"] = [*(reading.na or ()), *declared]
-    options["value_labels"] = {name: source.value_labels[name] for name in used if name in source.value_labels}
+    for option_name, labels in (("value_labels", source.value_labels), ("encoded_numbers", source.encoded_numbers)):
+        options[option_name] = {name: labels[name] for name in used if name in labels}
     for model in result.values() if isinstance(result, lp.CrossValidations) else [result]:
         if isinstance(model, lp.Path | lp.CrossValidation):
             remember_file_options(model, {name: value for name, value in options.items() if value})

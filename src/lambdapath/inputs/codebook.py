@@ -24,7 +24,7 @@ class Codebook:
     columns: Collection[str] = ()  # the names that a marker such as age=99 may start with
 
     def __bool__(self) -> bool:
-        return any(self.options.get(name) for name in ("na", "event", "value_labels"))
+        return any(self.options.get(name) for name in ("na", "event", "value_labels", "encoded_numbers"))
 
     @property
     def events(self) -> list[str]:
@@ -55,6 +55,37 @@ class Codebook:
         codes = {code: label for code, label in self.labels(name).items() if label in levels and label != code}
         return {} if any(code in levels for code in codes) else codes
 
+    def _encoded_numbers(self, name: str) -> dict[float, float]:
+        """Return the number that each code stood for, in a column whose labels were all numbers."""
+        labels = self.options.get("encoded_numbers", {}).get(name, {})
+        numbers = {as_float(code): as_float(label) for code, label in labels.items()}
+        return {code: number for code, number in numbers.items() if code is not None and number is not None}
+
+    def refused_codes(self, name: str) -> list[float]:
+        """Return the codes of such a column that are not also among its numbers, or confirmed by `--not-na`."""
+        numbers = self._encoded_numbers(name)
+        confirmed = [as_float(cell) for cell, missing in missing_by_cell(name, self.options).items() if not missing]
+        return sorted(numbers.keys() - {*numbers.values(), *confirmed})
+
+    def refuse_codes(self, name: str, values: Iterable[Any]) -> None:
+        """Raise if a column holds nothing but the codes of encoded numbers, such as 1 and 2 for 1990 and 2005.
+
+        They are not decoded, since a code may also be a possible value, as a dose of 2 is between doses of 1 and 5.
+        """
+        if not (refused := self.refused_codes(name)):
+            return
+        numbers = self._encoded_numbers(name)
+        cells = {as_label(value) for value in set(values) if value is not None and value == value}
+        found = set(map(as_float, cells - {"", *self.markers(name)}))
+        if found <= numbers.keys() and (codes := [code for code in refused if code in found]):
+            code = as_label(codes[0])
+            raise InputError(
+                f"Column {name!r} has only the codes of the training file, in which {code} stood for "
+                f"{as_label(numbers[codes[0]])}. Replace the codes by those numbers. If {code} is a real value, give "
+                f"the command line --not-na {name}={code}",
+                column=name,
+            )
+
 
 def value_key(cell: str) -> float | str:
     """Return a key that ignores letter case, and the way in which a number is written."""
@@ -78,6 +109,19 @@ def labelled(cells: Iterable[str], labels: dict[str, str]) -> list[str]:
     """Replace each cell that is a code by its label."""
     by_key = {value_key(code): label for code, label in labels.items() if as_float(code) is not None}
     return [labels.get(cell, by_key.get(value_key(cell), cell)) for cell in cells]
+
+
+def coded(cells: list[str], labels: dict[str, str]) -> list[str]:
+    """Replace each of a column's distinct cells that is a label by its code.
+
+    A label that is a number, such as "2" beside "3 or more", may be another label's code. It is replaced only if every
+    cell is a label, and not every cell is a code.
+    """
+    codes = {label: code for code, label in labels.items()}
+    present = set(cells) - {""}
+    if not present <= codes.keys() or present <= labels.keys():
+        codes = {label: code for label, code in codes.items() if as_float(label) is None}
+    return [codes.get(cell, cell) for cell in cells]
 
 
 def levels_gained(cells: Iterable[str], words: Iterable[str], levels: Iterable[str]) -> int:

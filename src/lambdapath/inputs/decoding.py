@@ -8,7 +8,7 @@ import numpy as np
 from lambdapath._support.types import Array, Floats
 from lambdapath._support.vectors import as_label, format_list
 from lambdapath.errors import InputError
-from lambdapath.inputs.codebook import Codebook, are_events, labelled, levels_gained, value_key
+from lambdapath.inputs.codebook import Codebook, are_events, coded, labelled, levels_gained, value_key
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.labels import DistinctValues, Labels, comparison_key
@@ -20,6 +20,7 @@ def decoded_levels(book: Codebook, name: str, column: Labels, levels: Collection
     """Make a factor's markers missing, and replace its codes by their labels if that gives more known levels."""
     if not book:
         return column
+    book.refuse_codes(name, column.labels)
     cells = _without_markers(book, name, column.labels)
     words = labelled(cells, book.labels(name))
     return _relabelled(column, words if levels_gained(cells, words, levels) > 0 else cells)
@@ -29,7 +30,10 @@ def decoded_numbers(book: Codebook, name: str, table: Table) -> Floats:
     """Read a numeric variable with NaN for its markers. A label, such as that of a scale's end, stands for its code."""
     column = table.read(name)
     if isinstance(column, Labels):
-        return labels_as_numbers(name, _as_codes(book, name, column))
+        return _as_numbers(book, name, column)
+    if any(as_float(label) not in (None, as_float(code)) for code, label in book.labels(name).items()):
+        return _as_numbers(book, name, _as_labels(column))
+    book.refuse_codes(name, column)
     markers = book.missing_numbers(name)
     with np.errstate(over="ignore"):
         return np.where(np.isin(column, [*markers, *np.array(markers, np.float32)]), np.nan, column)
@@ -37,10 +41,10 @@ def decoded_numbers(book: Codebook, name: str, table: Table) -> Floats:
 
 def decoded_values(book: Codebook, name: str, values: Array, known: Collection[Any] | None) -> Array:
     """Decode an array, as numbers or else as the `known` levels or classes."""
-    if not (book.markers(name) or book.labels(name)):
+    if not (book.markers(name) or book.labels(name) or book.refused_codes(name)):
         return values
     if known is None:
-        return labels_as_numbers(name, _as_codes(book, name, _as_labels(values)))
+        return _as_numbers(book, name, _as_labels(values))
     levels = {as_label(level): level for level in known}
     column = decoded_levels(book, name, _as_labels(values), levels)
     by_key = {comparison_key(label): level for label, level in levels.items()}
@@ -113,9 +117,10 @@ def _without_markers(book: Codebook, name: str, cells: list[str]) -> list[str]:
     return ["" if cell in markers or as_float(cell) in numbers else cell for cell in cells]
 
 
-def _as_codes(book: Codebook, name: str, column: Labels) -> Labels:
-    codes = {label: code for code, label in book.labels(name).items() if as_float(label) is None}
-    return _relabelled(column, _without_markers(book, name, [codes.get(cell, cell) for cell in column.labels]))
+def _as_numbers(book: Codebook, name: str, column: Labels) -> Floats:
+    book.refuse_codes(name, column.labels)
+    codes = coded(_without_markers(book, name, column.labels), book.labels(name))
+    return labels_as_numbers(name, _relabelled(column, _without_markers(book, name, codes)))
 
 
 def _relabelled(column: Labels, cells: list[str]) -> Labels:

@@ -32,7 +32,8 @@ def open_source(name: str, reading: ReadingFlags, wanted: list[str]) -> DataFile
 
 def _open(name: str, reading: ReadingFlags, wanted: list[str]) -> DataFile:
     source = _open_stored(name, reading, wanted)
-    return LabelledFile(source, reading) if source.value_labels or "value_labels" in reading.remembered else source
+    has_labels = source.value_labels or reading.remembered.keys() & {"value_labels", "encoded_numbers"}
+    return LabelledFile(source, reading) if has_labels else source
 
 
 def _open_stored(name: str, reading: ReadingFlags, wanted: list[str]) -> DataFile:

@@ -92,6 +92,7 @@ class CohortFile(DataFile):
             self.names += added
         sources = [file.source for file in (self._main, *self._others)]
         self.value_labels = {name: labels for source in sources for name, labels in source.value_labels.items()}
+        self.encoded_numbers = {name: labels for source in sources for name, labels in source.encoded_numbers.items()}
         self.missing_codes = {name: codes for source in sources for name, codes in source.missing_codes.items()}
 
     @property

@@ -159,6 +159,7 @@ class DataFile(ABC):
     index_columns: tuple[str, ...] = ()  # the columns that are a stored index, and only number the rows
     header_hint = ""  # advice to add to the error for a column that is not found
     value_labels: ValueLabels = MappingProxyType({})
+    encoded_numbers: ValueLabels = MappingProxyType({})  # labels that are all numbers, and have replaced their codes
     missing_codes: Mapping[str, Sequence[str]] = MappingProxyType({})  # the codes that the file declares as missing
 
     @property
@@ -206,6 +207,7 @@ class WrappedFile(DataFile):
         self.source, self.file, self.names = source, source.file, source.names
         self.index_columns, self.header_hint = source.index_columns, source.header_hint
         self.value_labels, self.missing_codes = source.value_labels, source.missing_codes
+        self.encoded_numbers = source.encoded_numbers
 
     @property
     def n_lines(self) -> int:

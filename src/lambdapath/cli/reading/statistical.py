@@ -89,7 +89,7 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
     is_index = metadata.column_names[0] == "index" and set(map(type, first)) == {int} and len(set(first)) == len(first)
     label_sets = _label_sets(file, metadata, reading)
     as_stored = _cells_by_variable(columns, metadata, reader, len(first))
-    cells, value_labels, missing_codes = {}, {}, {}
+    cells, value_labels, encoded_numbers, missing_codes = {}, {}, {}, {}
     na, not_na = list(reading.na or ()), list(reading.not_na or ())
     for name, stored in zip(match_wanted_names(metadata.column_names, wanted), metadata.column_names, strict=True):
         storage = metadata.readstat_variable_types[stored]
@@ -97,7 +97,7 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
         label_set = label_sets.get(metadata.variable_to_label.get(stored), {})
         labels, declared = _labels_and_missing_codes(label_set, metadata.missing_ranges.get(stored, ()), storage)
         if labels and (numbers := _as_numeric_labels(cells[name], labels)):
-            cells[name] = numbers
+            cells[name], encoded_numbers[name] = numbers, labels
         elif labels and not dates:
             value_labels[name] = _told_apart(labels)
             marked = _codes_of(reading.markers(name), labels)
@@ -108,6 +108,7 @@ def read_statistical(file: InputFile, reading: ReadingFlags, wanted: list[str]) 
     reading = replace(reading, totals="keep", na=na, not_na=not_na)
     sheet = Sheet(file.name, cells, reading, np.arange(len(first)), [], {})
     sheet.header_hint, sheet.value_labels, sheet.missing_codes = "", value_labels, missing_codes
+    sheet.encoded_numbers = encoded_numbers
     if is_index:
         sheet.index_columns = (sheet.names[0],)  # pandas writes this to a Stata file by default.
     return sheet

@@ -11,7 +11,7 @@ from lambdapath.cli.messages import format_flags, note
 from lambdapath.cli.reading.recoding import distinct, recoded
 from lambdapath.cli.reading.source import ColumnKind, DataFile, ReadingFlags, WrappedFile
 from lambdapath.errors import InputError, Row, Use
-from lambdapath.inputs.codebook import ValueLabels, labelled, levels_gained, value_key
+from lambdapath.inputs.codebook import Codebook, ValueLabels, coded, labelled, levels_gained, value_key
 from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.missing import MissingCodeError
 
@@ -35,6 +35,7 @@ class LabelledFile(WrappedFile):
         self.value_labels = {**self._trained, **source.value_labels}
 
     def table(self, kinds: dict[str, ColumnKind]) -> tuple[Any, list[InputError]]:
+        self._refuse_codes(kinds)
         names = [name for name in kinds if name in self.value_labels]
         if not names:
             return self.source.table(kinds)
@@ -65,6 +66,13 @@ class LabelledFile(WrappedFile):
                 return pa.array([labels.get(cell, cell) or ("" if as_text else None) for cell in cells], pa.string())
         return self.source.copy(name, as_text, is_number)
 
+    def _refuse_codes(self, kinds: dict[str, ColumnKind]) -> None:
+        """Check the columns that were encoded numbers in training, unless this file has its own labels for them."""
+        encoded = self._reading.remembered.get("encoded_numbers", {})
+        for name in (name for name in kinds if name in encoded and name not in self.encoded_numbers):
+            book = Codebook({"encoded_numbers": encoded, "not_na": self._reading.real_values(name)})
+            book.refuse_codes(name, distinct(self.source.table({name: ColumnKind.LABELS})[0][name]))
+
     def _change(self, name: str, kind: ColumnKind, values: list[Any]) -> tuple[dict[Any, Any], Any] | None:
         """Return what replaces each of a column's values and the new type, or None to read the column as it is."""
         import pandas as pd
@@ -74,8 +82,10 @@ class LabelledFile(WrappedFile):
         words = dict(zip(values, labelled(cells, labels), strict=True))
         if kind is ColumnKind.NUMBERS:
             # The model's numbers are the codes of its training file, which this file may have only the labels of.
-            codes = {label: code for code, label in self._trained.get(name, {}).items()}
-            numbers = {value: as_float(codes.get(word, as_label(value))) for value, word in words.items()}
+            trained = self._trained.get(name, {})
+            codes = {label: code for code, label in trained.items()}
+            found = map(codes.get, words.values(), cells) if is_own else coded(cells, trained)
+            numbers = dict(zip(values, map(as_float, found), strict=True))
             is_same = all(number == as_float(as_label(value)) for value, number in numbers.items())
             return None if is_same or None in numbers.values() else (numbers, float)
         if kind in (ColumnKind.PREDICTOR, ColumnKind.TARGET) and not _is_factor(cells, labels):

@@ -26,7 +26,7 @@ def read_number(sql: SqlWriter, name: str, book: Codebook, may_be_boolean: bool)
     truths = f"WHEN {text} = 'true' THEN 1 WHEN {text} = 'false' THEN 0 " if may_be_boolean else ""
     # A cast through text may round, so it is only for a column that may not allow a direct cast.
     value = sql.as_double(text if may_be_boolean and not sql.dialect.casts_booleans else x)
-    if codes := book.missing_numbers(name):
+    if codes := [*book.missing_numbers(name), *book.refused_codes(name)]:
         value = f"CASE WHEN {' OR '.join(_equals(sql, value, code) for code in codes)} THEN NULL ELSE {value} END"
     return f"CASE {truths}WHEN {sql.formula(sql.dialect.is_number, x)} THEN {value} END"
 
@@ -36,7 +36,11 @@ def zero_if_readable(sql: SqlWriter, name: str, book: Codebook, may_be_boolean: 
     words = ["", "nan", "-nan", *map(str.lower, book.markers(name)), *(["true", "false"] if may_be_boolean else [])]
     accepted = sql.texts(words)
     is_number = sql.formula(sql.dialect.is_number, sql.column(name))
-    return f"CASE WHEN {is_number} OR COALESCE({_lower_text(sql, name)}, '') IN {accepted} THEN 0 END"
+    zero = "0"
+    if codes := book.refused_codes(name):
+        value = read_number(sql, name, Codebook(), may_be_boolean)
+        zero = f"CASE WHEN {' OR '.join(_equals(sql, value, code) for code in codes)} THEN NULL ELSE 0 END"
+    return f"CASE WHEN {is_number} OR COALESCE({_lower_text(sql, name)}, '') IN {accepted} THEN {zero} END"
 
 
 def _lower_text(sql: SqlWriter, name: str) -> str:

@@ -57,7 +57,8 @@ _VERSION_2 = _PATH | {
     "histograms": [{"variable": int, "low": float, "high": float, "shares": [float]}],
     "gap_rows": ([[int]], None),
 }
-_FILE_OPTION_TYPES = {"na": list, "not_na": list, "event": list, "value_labels": dict}  # Any other is text.
+# Any other file option is text.
+_FILE_OPTION_TYPES = {"na": list, "not_na": list, "event": list, "value_labels": dict, "encoded_numbers": dict}
 _VERSION_3 = _VERSION_2 | {"settings": _SETTINGS, "file_options": {str: (str, [str], {str: {str: str}})}}
 _PATH_LAYOUTS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
 
