@@ -16,7 +16,7 @@ import typer
 
 import lambdapath as lp
 from lambdapath.api.evaluation import NOT_FOR_INFER, NOT_FOR_STABILITY
-from lambdapath.api.result import remember_file_options
+from lambdapath.api.result import remember_file_options, without_codebook
 from lambdapath.cli import messages
 from lambdapath.cli.messages import note, print_problem, show
 from lambdapath.cli.options import LibraryFlags, library_options
@@ -28,6 +28,7 @@ from lambdapath.cli.outputs import (
     JsonFlag,
     OutputFlags,
     assessment_record,
+    check_outputs,
     dump_json,
     intervals_record,
     stability_record,
@@ -39,11 +40,15 @@ from lambdapath.cli.predicting import (
     AbsentFlag,
     GammaFlag,
     ModelFile,
+    PredictFlags,
+    PredictionJob,
     as_trained,
     by_columns,
     evaluate_file,
+    genotypes_for,
     load_model,
     predict,
+    predict_file,
     resolve_at,
 )
 from lambdapath.cli.reading import ReadingFlags, open_source
@@ -103,6 +108,7 @@ def cv(
     options: CvFlags,
     outputs: OutputFlags,
     reading: ReadingFlags,
+    new: PredictFlags,
     at: Annotated[
         str, option(f"The rule that chooses λ, for every output: {', '.join(RULES)}.", PANEL, "RULE")
     ] = DEFAULT_RULE,
@@ -128,21 +134,29 @@ def cv(
             raise InputError(Argument(name), " is for --bfile.")
     model_choice = {"at": at, "gamma": None, "unseen": outputs.unseen or "error"}
     model_choice["absent"] = choice(absent or "error", "absent", ABSENT_CHOICES)
-    brier_times = parse_numbers(outputs.times or [], "times")
-    # The test file takes its number format and missing-value markers from the model, so it may be of another file type.
-    test_reading = replace(reading, **dict.fromkeys(VALUE_OPTIONS))  # type: ignore[arg-type]
+    times = parse_numbers(outputs.times or [], "times")
+    # Other files take their number format and missing-value markers from the model, so they may be of another type.
     values = {name: value for name in VALUE_OPTIONS if (value := getattr(reading, name))}
-    test_reading = replace(
-        test_reading, bfile=test_bfile or reading.bfile, covar=test_covar or reading.covar, remembered=values
-    )
-    outputs.check(reading, data, *([test, *test_reading.other_inputs] if test else []), has_test=bool(test))
-    # Open the test files first, so that a wrong file name does not waste a fit.
+    new_reading = replace(reading, **dict.fromkeys(VALUE_OPTIONS), remembered=values)  # type: ignore[arg-type]
+    test_reading = replace(new_reading, bfile=test_bfile or reading.bfile, covar=test_covar or reading.covar)
+    inputs = [*filter(None, (data, test, new.predict)), *reading.other_inputs, *test_reading.other_inputs]
+    new.check()
+    outputs.check(reading, *inputs, has_test=bool(test), predicts=bool(new.predict))
+    if new.output:
+        check_outputs(inputs, [*outputs.files.values(), new.output])
+    # Each other file is opened before the fit, so that a wrong name does not waste one.
     test_source = open_source(test, test_reading, possible_names(columns.target)) if test else None
     if test_source:
         by_columns(by, test_source)
     test_genotypes = lp.read_plink(test_bfile) if test_bfile else None
 
     def run(X: Any, y: Any, **keywords: Any) -> lp.CrossValidation:
+        if "family" in keywords:  # It is absent while the errors of an unclear target are being collected.
+            new.check_family(keywords["family"])
+        if new.predict:
+            predictors = [name for name in keywords.get("covariates", X).columns if name not in y]
+            source = open_source(new.predict, new_reading, [*predictors, *possible_names(outputs.keep)])
+            source.require(split_names(outputs.keep, source.names), Argument("keep"), " names")
         if test_source and reading.bfile:
             refuse_shared_people(X, keywords["covariates"], y, test_genotypes or X, test_source)
         return lp.cv_path(X, y, at=at, **keywords)
@@ -150,8 +164,15 @@ def cv(
     with reading.cluster():
         result = train(run, data, columns, options, reading)
         test_reading = as_trained(test_reading, result)
-        run_test = partial(evaluate_file, result, test or "", test_reading, model_choice, brier_times, by)
+        run_test = partial(evaluate_file, result, test or "", test_reading, model_choice, times, by)
         outputs.deliver(result, at, run_test if test else None)
+        if new.predict:
+            genotypes = genotypes_for(result, reading)
+            job = PredictionJob(
+                without_codebook(result), model_choice, "response", None, times, genotypes, new.interval
+            )
+            predict_file(job, new.predict, as_trained(new_reading, result), outputs.keep, new.output)
+            note(f"Saved the predictions to {new.output}")
 
 
 def fit(

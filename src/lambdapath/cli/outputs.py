@@ -30,7 +30,7 @@ from lambdapath.presentation.tables import coefficients_by_rule
 from lambdapath.results.saved.document import family_settings
 
 PANEL, SQL_PANEL = "Output", "SQL"
-TIMES_HELP = "For survival: the times at which a test file is scored, and the exported files give risks."
+TIMES_HELP = "For survival: the times for the scores, the predictions and the risks in exported files."
 UNSEEN_HELP = "What to do with a level that the model has not seen: error, average or warn."
 DIALECT_HELP = f"The database: {', '.join(DIALECTS)}. By default, any of the first three."
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -59,7 +59,10 @@ class ExportFlags:
     table: Annotated[str | None, option("The table, as NAME or SCHEMA.NAME. By default, data.", SQL_PANEL, "NAME")] = (
         None
     )
-    keep: Annotated[list[str] | None, option("Columns to copy to the result.", SQL_PANEL, "COLUMNS")] = None
+    keep: Annotated[
+        list[str] | None,
+        option("Columns to copy to the query's result, or beside the predictions.", SQL_PANEL, "COLUMNS"),
+    ] = None
 
     @property
     def files(self) -> dict[str, Path]:
@@ -73,8 +76,9 @@ class ExportFlags:
     def _has_workbook(self) -> bool:
         return self.effects is not None and self.effects.suffix.lower() == ".xlsx"
 
-    def check_files(self, inputs: list[str], has_test: bool = False) -> None:
+    def check_files(self, inputs: list[str], has_test: bool = False, predicts: bool = False) -> None:
         """Check the output files. Call this before any work, so that a bad name does not waste a fit."""
+        has_new_rows = has_test or predicts
         if self.plot and self.plot.suffix.lower() not in FIGURE_SUFFIXES:
             raise InputError(Argument("plot"), " must be a .png, .pdf or .svg file.")
         if self.effects:
@@ -87,14 +91,18 @@ class ExportFlags:
                     Argument(name), f" writes plain text, but the name {file} says that it is {claimed}. Choose "
                     "another ending."
                 )  # fmt: skip
-        for name in ("dialect", "table", "keep"):
+        for name in ("dialect", "table"):
             if getattr(self, name) is not None and not self.sql:
                 raise InputError(Argument(name), " is for --sql.")
-        if self.times and not (has_test or self.sql or self.report or self._has_workbook):
-            raise InputError(Argument("times"), " is for --test, --sql, --report or a workbook in --effects.")
-        if self.unseen and not (has_test or self.sql):
-            raise InputError(Argument("unseen"), " is for --test or --sql.")
-        choice(self.unseen or "error", "unseen", UNSEEN_CHOICES if has_test else SQL_UNSEEN_CHOICES)
+        if self.keep and not (predicts or self.sql):
+            raise InputError(Argument("keep"), " is for --sql or --predict.")
+        if self.times and not (has_new_rows or self.sql or self.report or self._has_workbook):
+            raise InputError(
+                Argument("times"), " is for --test, --predict, --sql, --report or a workbook in --effects."
+            )
+        if self.unseen and not (has_new_rows or self.sql):
+            raise InputError(Argument("unseen"), " is for --test, --predict or --sql.")
+        choice(self.unseen or "error", "unseen", UNSEEN_CHOICES if has_new_rows else SQL_UNSEEN_CHOICES)
         if self.dialect is not None:
             choice(self.dialect, "dialect", DIALECTS)
         parse_numbers(self.times or [], "times")
@@ -137,10 +145,10 @@ class OutputFlags(ExportFlags):
     model: Annotated[Path | None, option("Save the model, as JSON.", PANEL, "FILE")] = None
     json: JsonFlag = False
 
-    def check(self, reading: ReadingFlags, *inputs: str, has_test: bool = False) -> None:
+    def check(self, reading: ReadingFlags, *inputs: str, has_test: bool = False, predicts: bool = False) -> None:
         if self.score_file and not reading.bfile:
             raise InputError(Argument("score_file"), " is for ", Argument("bfile"), ".")
-        self.check_files([*inputs, *reading.other_inputs], has_test)
+        self.check_files([*inputs, *reading.other_inputs], has_test, predicts)
 
     def deliver(self, result: Any, at: Any = None, test: Callable[[], Assessment] | None = None) -> None:
         """Print and write everything. The model is saved first, so that a bad file in `test` does not lose the fit."""

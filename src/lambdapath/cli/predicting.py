@@ -1,4 +1,4 @@
-"""Applying a saved model to a file, for `predict`, `evaluate` and `cv --test`.
+"""Applying a model to a file, for `predict`, `evaluate`, `cv --test` and `cv --predict`.
 
 A model remembers how its training file wrote numbers and missing values, and later files are read in the same way.
 """
@@ -22,6 +22,8 @@ from lambdapath.cli.training import DataPath, naming_file, raise_all
 from lambdapath.errors import Argument, InputError, Row
 from lambdapath.evaluation.assessment import null_model
 from lambdapath.evaluation.groupings import crossed_names
+from lambdapath.families import Family
+from lambdapath.inputs.arguments import fraction
 from lambdapath.inputs.diagnostics import as_float, not_a_number
 from lambdapath.inputs.missing import MissingCodeError
 from lambdapath.inputs.people import People, id_columns
@@ -36,6 +38,36 @@ GammaFlag = Annotated[
 ]
 ABSENT_HELP = "For a needed variant that the genotypes lack: error, or mean."
 AbsentFlag = Annotated[str, option(ABSENT_HELP, GENOTYPES_PANEL, "WORD")]
+OUTPUT_HELP = "A .csv, .tsv, .csv.gz, .parquet or .xlsx file."
+NEW_ROWS_PANEL = "New rows"
+
+
+@dataclass(frozen=True)
+class PredictFlags:
+    """The flags with which `cv` predicts a file. Intervals need the held-out residuals, which a saved model lacks."""
+
+    predict: Annotated[str | None, option("Also predict this file's rows.", NEW_ROWS_PANEL, "FILE")] = None
+    output: Annotated[Path | None, option(f"Where the predictions go. {OUTPUT_HELP}", NEW_ROWS_PANEL, "FILE")] = None
+    interval: Annotated[
+        float | None,
+        option("For gaussian and huber: add prediction intervals at this level, such as 0.9.", NEW_ROWS_PANEL, "LEVEL"),
+    ] = None
+
+    def check(self) -> None:
+        from lambdapath.cli.writing import is_text
+
+        for name in ("output", "interval"):
+            if getattr(self, name) is not None and self.predict is None:
+                raise InputError(Argument(name), " is for ", Argument("predict"), ".")
+        if self.predict is not None and self.output is None:
+            raise InputError(Argument("predict"), " needs a file to write. Name it with ", Argument("output"), ".")
+        is_text(self.output)  # This raises for a format that cannot be written.
+        if self.interval is not None:
+            fraction(self.interval, "interval")
+
+    def check_family(self, family: Family) -> None:
+        if self.interval is not None and (family._quantile_level or not family._is_location):
+            raise InputError(Argument("interval"), f" is for the gaussian and huber families, not {family.name}.")
 
 
 def predict(
@@ -62,14 +94,12 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(help="Columns to copy beside the predictions.", metavar="COLUMNS")
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option(help=f"{OUTPUT_HELP} By default, standard output.")] = None,
 ) -> None:
     """Predict new rows from a saved model, in their order."""
-    from lambdapath.cli.writing import is_text, write_table
+    from lambdapath.cli.writing import is_text
 
-    as_text = is_text(output)
+    is_text(output)  # This raises for a format that cannot be written.
     check_outputs([data, str(model), *reading.other_inputs], [output] if output else [])
     if times and (kind != "response" or threshold is not None):
         raise InputError("--times gives probabilities at those times, so leave out --kind and --threshold.")
@@ -77,13 +107,23 @@ def predict(
     model_choice = {"at": resolve_at(result, at), "gamma": gamma, "unseen": unseen, "absent": absent}
     at_times, genotypes = parse_numbers(times or [], "times"), genotypes_for(result, reading)
     job = PredictionJob(without_codebook(result), model_choice, kind, threshold, at_times, genotypes)
+    with reading.cluster():
+        predict_file(job, data, as_trained(reading, result), keep, output)
+
+
+def predict_file(
+    job: "PredictionJob", data: str, reading: ReadingFlags, keep: list[str] | None, output: Path | None
+) -> None:
+    """Write the predictions for a file's rows, beside the columns to `keep`."""
+    from lambdapath.cli.writing import is_text, write_table
+
     needed = job.needed_columns()
-    source = open_source(data, as_trained(reading, result), [*needed, *possible_names(keep)])
+    source = open_source(data, reading, [*needed, *possible_names(keep)])
     kept = list(dict.fromkeys(split_names(keep, source.names)))
     source.require(list(needed), "the model needs")
     source.require(kept, Argument("keep"), " names")
-    with reading.cluster(), naming_file(source.file):
-        write_table(_predicted_parts(source, job, kept, as_text), output)
+    with naming_file(source.file):
+        write_table(_predicted_parts(source, job, kept, is_text(output)), output)
 
 
 def load_model(file: Path) -> Any:
@@ -105,12 +145,15 @@ class PredictionJob:
     threshold: float | None
     times: list[float]
     genotypes: lp.Genotypes | None
+    interval: float | None = None  # the level of any prediction intervals
 
     def needed_columns(self, with_null: bool = False) -> dict[str, ColumnKind]:
         schema = fit_of(self.result).schema
         if not schema.named:
             raise InputError("The model was fitted on an array, so it has no column names to match a file's.")
         used = variables_in_use(self.result, self.model_choice["at"], self.model_choice["gamma"])
+        if self.interval is not None:  # The folds' models may use other variables than the final one does.
+            used += map(schema.variable, range(schema.n_codable))
         if with_null and (null := null_model(fit_of(self.result))):
             used += map(schema.variable, null.variables.tolist())
         if self.genotypes is not None:
@@ -158,6 +201,10 @@ class PredictionJob:
             predictions = self.result.predict(kind=self.kind, threshold=self.threshold, **arguments)
             labels = fit_of(self.result).prediction_labels
             names = ["prediction"] if predictions.ndim == 1 else [f"prediction_{label}" for label in labels]
+        if self.interval is not None:
+            ends = self.result.predict_interval(level=self.interval, **arguments)
+            predictions = np.column_stack([predictions, ends[..., 0], ends[..., 1]])
+            names += [name.replace("prediction", end, 1) for end in ("lower", "upper") for name in names]
         value_type = pa.array(self.result.classes).type if self.kind == "class" else pa.float64()
         columns = predictions.reshape(len(predictions), -1).T
         return {
