@@ -108,6 +108,17 @@ def test_storage_estimators_and_separate_searches_agree(table):
     close(*counts, 1e-6)
 
 
+@pytest.mark.parametrize("kind", [str, float, np.float32])
+def test_months_with_a_point_are_not_ordered_as_numbers(kind):
+    months = pd.date_range("2018-01-01", periods=36, freq="MS")
+    assert fold_ids(np.array(list(map(kind, months.strftime("%m.%Y"))))).tolist() == fold_ids(months).tolist()
+
+
+def test_short_years_cross_a_century():
+    years = pd.date_range("1994-01-01", periods=12, freq="YS")
+    assert fold_ids(list(years.strftime("%b-%y"))).tolist() == fold_ids(years).tolist()
+
+
 def test_assess_searches_within_the_past(table):
     found, ids = lp.assess(table, "y", forward="day", outer=2, folds=3, **GRID), fold_ids(table["day"], folds=2)
     assert np.isnan(found.predictions[ids == -1]).all()
@@ -134,6 +145,7 @@ def test_an_interval_is_centred_on_the_latest_model(table, tmp_path):
         (["13/02/2020", "14/02/2020", "02/15/2020"], {}, "'02/15/2020' in row 2, which is not a date like the others"),
         (["May", "June", "July"], {}, "not a date or a number"),
         (["20/01/68", "21/01/69", "22/01/70"], {}, "century"),
+        (["FY98", "FY99", "FY00", "FY01"], {}, "not a date or a number"),
         ([1, 2, 3, 4, np.nan], {}, "missing values"),
         (range(12), {"repeats": 2}, "Leave out repeats"),
         (range(12), {"seed": 2}, "seed has nothing to shuffle"),

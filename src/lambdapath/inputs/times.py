@@ -30,6 +30,7 @@ CLOCK = r"(?i)^(.*?)(?:[ T:_]*?(?:(?<=\d{4}):|(?<![\d:]))(\d\d?:\d\d.*))?$"
 NUMBERED = re.compile(r"\D*(\d+|\d{4}\D+\d+)\D*")  # one number, or a year and then another number
 QUARTERS = {"1": "jan", "2": "apr", "3": "jul", "4": "oct"}
 MAX_SHORT_YEARS = 90  # Years of two digits that seem to span more than this were put in the wrong centuries.
+MAX_SHORT_GAP = 50  # Labels of two digits with a wider gap than this, as FY99 and FY00 have, may cross a century.
 ADVICE = " Write every date in one way, such as 2024-01-31."
 
 
@@ -39,14 +40,14 @@ def read_row_times(values: Array, order: CategoryOrder | None, argument: Argumen
 
     if values.dtype.kind not in "OUST":
         reject_where(np.isinf(values), values, argument.name, "values must be finite")
-        return values
+        return _with_months_as_dates(values)
     codes, distinct = pd.factorize(values.astype(object))
     cells = distinct.tolist()
     if order and order.ranked:
         position = {value: k for k, value in enumerate(order.values)}
         times = np.array([position[cell] for cell in cells], "m8[s]")
     elif all(isinstance(cell, Real) for cell in cells):
-        return as_numbers(values, argument.name)
+        return _with_months_as_dates(as_numbers(values, argument.name))
     elif all(isinstance(cell, pd.Period) for cell in cells):
         times = pd.DatetimeIndex([cell.start_time for cell in cells]).to_numpy()
     elif all(isinstance(cell, timedelta) for cell in cells):
@@ -60,7 +61,7 @@ def read_row_times(values: Array, order: CategoryOrder | None, argument: Argumen
 
 def is_quantity(times: Array) -> bool:
     """Return whether these times are numbers that a trend could be linear in, as 20240131 and 202401 are not."""
-    if times.dtype.kind not in "fiu":
+    if _with_months_as_dates(times).dtype.kind not in "fiu":
         return False
     known = times[~missing_mask(times)].astype(float)
     months = np.where((known >= 10**7).all(), known // 100, known)
@@ -68,16 +69,31 @@ def is_quantity(times: Array) -> bool:
     return not (is_month & (known % 1 == 0)).all()
 
 
+def _with_months_as_dates(times: Array) -> Array:
+    """Convert numbers such as 12.2019 and 1.2020, which is what a file reader makes of months, and keep any others."""
+    if times.dtype.kind != "f":
+        return times
+    is_known = np.isfinite(times)
+    months = np.floor(times[is_known])
+    years = (times[is_known] - months) * 10_000
+    is_month = (months >= 1) & (months <= 12) & (years > 1900) & (years < 2100) & (abs(years - years.round()) < 0.01)
+    if not is_month.all() or len(np.unique(years.round())) < 2:
+        return times
+    dates = np.full(times.shape, np.datetime64("NaT", "s"))
+    dates[is_known] = (12 * (years.round() - 1970) + months - 1).astype(int).astype("M8[M]")
+    return dates
+
+
 def _numbers_in(cells: list[str]) -> Array | None:
     """Return the numbers that order some labels, if all are numbers, or are alike as "week 7" or "2019/20" are."""
     if all(as_float(cell) is not None for cell in cells):
-        return np.array(cells, float)
-    if not NUMBERED.fullmatch(cells[0]):
+        return _with_months_as_dates(np.array(cells, float))
+    if not all(map(NUMBERED.fullmatch, cells)) or len({re.sub(r"\d+", "0", cell) for cell in cells}) > 1:
         return None
-    found = [NUMBERED.fullmatch(cell) for cell in cells]
-    if not all(found) or len({re.sub(r"\d+", "0", cell) for cell in cells}) > 1:
-        return None
-    return np.array([re.findall(r"\d+", cell) for cell in cells], float)
+    digits = np.array([re.findall(r"\d+", cell) for cell in cells])
+    numbers = digits.astype(float)
+    has_two_digits = (np.char.str_len(digits) == 2).all()
+    return None if has_two_digits and (np.diff(np.unique(numbers)) > MAX_SHORT_GAP).any() else numbers
 
 
 def _parse_dates(cells: "pd.Series", codes: Ints, argument: Argument) -> Array:
@@ -118,7 +134,9 @@ def _parse_dates(cells: "pd.Series", codes: Ints, argument: Argument) -> Array:
 def _likeliest(readings: dict[str, Array], example: str) -> dict[str, Array]:
     """Of the formats that fit every cell, keep those that put the rows in order, or else those that are customary."""
     in_order = {form: times for form, times in readings.items() if len(np.unique(times[1:] > times[:-1])) < 2}
-    unusual = () if "-" in example else (YEAR_FIRST, MONTH_FIRST, "%m %d %y") if "." in example else (YEAR_FIRST,)
+    unusual = [] if "-" in example else [YEAR_FIRST]
+    if unusual and "." in example:  # Dates with points start with the day.
+        unusual += [MONTH_FIRST, "%m %d %y"]
     readings = in_order or readings
     return {form: times for form, times in readings.items() if form not in unusual} or readings
 
