@@ -21,6 +21,7 @@ from lambdapath.cli.parsing import (
     parse_numbers,
     possible_names,
     split_names,
+    splits_at,
 )
 from lambdapath.cli.reading import ColumnKind
 from lambdapath.errors import Argument, InputError, Use
@@ -318,8 +319,7 @@ def _takes_term(column: Any, kind: str) -> bool:
 
 def _colon_splits(text: str, columns: Collection[str] | None) -> list[tuple[str, str]]:
     """Return the ways to split the text at a colon. If `columns` is given, both halves must be among them."""
-    cuts = [(text[:k].strip(), text[k + 1 :].strip()) for k, character in enumerate(text) if character == ":"]
-    return [cut for cut in cuts if columns is None or all(name in columns for name in cut)]
+    return [cut for cut in splits_at(text, ":") if columns is None or all(name in columns for name in cut)]
 
 
 def _parse_knots(typed: str) -> tuple[str, Any]:

@@ -84,6 +84,11 @@ def possible_names(typed: list[str] | None) -> list[str]:
     return [*(value.strip() for value in typed or ()), *split_names(typed)]
 
 
+def splits_at(text: str, mark: str) -> list[tuple[str, str]]:
+    """Return every way to split the text in two at this mark, since a column's name may hold it too."""
+    return [(text[:k].strip(), text[k + 1 :].strip()) for k, character in enumerate(text) if character == mark]
+
+
 def parse_number(typed: str, option: str) -> float:
     value = as_float(typed)
     if value is None:

@@ -43,8 +43,8 @@ def each(
 ) -> None:
     """Cross-validate each of several targets on its own."""
     at = read_rule(at, "at")
-    if options.family_name and options.family(options.family_name).name not in FAMILIES:
-        raise InputError("The each command takes one column for each target, so it has no cox family. Use cv.")
+    if options.family_name and (family := options.family(options.family_name).name) not in FAMILIES:
+        raise InputError(f"The each command takes one column for each target, so it has no {family} family. Use cv.")
 
     def run(table: Any, targets: tuple[str, ...], **keywords: Any) -> lp.CrossValidations:
         if models:

@@ -23,6 +23,7 @@ from lambdapath.cli.reading.recoding import (
     codes_are_status,
     in_order,
     parse_orders,
+    recoded,
     with_positive_class,
 )
 from lambdapath.cli.reading.source import NA, VALUE_OPTIONS
@@ -77,7 +78,7 @@ class ColumnFlags(TermFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class InferColumnFlags(ColumnFlags):
-    """The column flags of `infer`. A field that is not `Annotated` gets no flag, so `infer` lacks the last."""
+    """The column flags of `infer`. A field that is not `Annotated` gets no flag, as `standardize_numbers` here."""
 
     target: Annotated[list[str], option("The outcome.", COLUMNS_PANEL, "COLUMN")]
     event: Annotated[list[str] | None, option("The class to model, of two.", COLUMNS_PANEL, "VALUE")] = None
@@ -364,9 +365,7 @@ def _as_classes(table: Any, name: str) -> Any:
     found = _first_values(column)
     if set(found) == {0, 1} or not all(0 <= value <= 1 for value in found):
         return table
-    labels = {value: as_label(value) for value in found}
-    text = column.map(labels, meta=(name, object)) if hasattr(column, "dask") else column.map(labels)
-    return table.assign(**{name: text})
+    return table.assign(**{name: recoded(column, {value: as_label(value) for value in found}, object)})
 
 
 def _first_values(column: Any) -> list[Any]:

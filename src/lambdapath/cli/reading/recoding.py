@@ -7,6 +7,7 @@ from typing import Any
 
 from lambdapath._support.vectors import as_label, format_list
 from lambdapath.cli.messages import note
+from lambdapath.cli.parsing import splits_at
 from lambdapath.cli.reading.source import ColumnKind, DataFile, WrappedFile
 from lambdapath.errors import Argument, InputError, MessagePart, Use
 from lambdapath.families.fine_gray import MAX_PLAIN_STATUSES
@@ -38,7 +39,7 @@ def parse_orders(typed: list[str] | None, columns: Collection[str]) -> dict[str,
     """Return what `--order` gives for each column. That may be nothing, and a name or a level may hold "="."""
     orders: dict[str, list[str]] = {}
     for text in typed or ():
-        cuts = [(text[:k].strip(), text[k + 1 :]) for k, character in enumerate(text) if character == "="]
+        cuts = splits_at(text, "=")
         if not cuts or text.strip() in columns:
             orders.setdefault(text.strip(), [])
             continue
