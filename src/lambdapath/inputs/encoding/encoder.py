@@ -64,7 +64,7 @@ class Encoder:
     fills: Floats = field(default_factory=lambda: np.empty(0))  # the training mean of each of those
     pairs: tuple[tuple[int, int], ...] = ()  # the positions of the variables that interact
     optional: tuple[int, ...] = ()  # the variables that become plain in a fit that sees at most two values
-    # How many of the last interactions were found in the rows, which `fit` does not do. None if none are sought.
+    # How many of the last bases are interactions that "auto" found after `fit`, or None if it was not asked for.
     n_found: int | None = None
 
     def fit(self, rows: TrainingRows) -> "Encoder":
@@ -92,14 +92,11 @@ class Encoder:
 
     def with_interactions(self, interactions: list[InteractionBasis], rows: TrainingRows) -> "Encoder":
         """Fit these interactions to the rows, and put them after the other bases."""
-        main, steps = (
-            self.main_bases,
-            [side for pair in interactions for side in pair.margins if isinstance(side, NumericSteps)],
-        )
+        main = self.main_bases
+        steps = [margin for pair in interactions for margin in pair.margins if isinstance(margin, NumericSteps)]
         for k, basis in enumerate(main):
-            if isinstance(basis, SplineBasis) and (
-                knots := [side.knots for side in steps if side.variable == basis.variable]
-            ):
+            knots = [margin.knots for margin in steps if margin.variable == basis.variable]
+            if knots and isinstance(basis, SplineBasis):
                 main[k] = basis.with_band_knots(np.unique(np.concatenate(knots)), rows)
         return replace(self, bases=(*main, *self.bases[len(main) :], *_fit_bases(interactions, rows)))
 

@@ -22,18 +22,18 @@ from lambdapath.inputs.terms import Steps, learned_knots, quantile_cuts
 from lambdapath.inputs.values import Values
 
 TESTED_KNOTS = (2, 6, 14, 32)  # Bands are tested at each of these resolutions. The last gives the fine cells.
-LINE_LIMIT = 1.5  # A line is clipped to this many standard deviations for a test, so that a few rows cannot rule it.
+LINE_LIMIT = 1.5  # A line is clipped to this many standard deviations for a test, to limit the pull of outliers.
 MAX_PAIR_COLUMNS = 100  # A pair has at most this many columns, unless its factors' levels need more.
 DF_COST = 1.5  # A resolution is judged by its χ², less this for each degree of freedom.
 KNOT_COST = 2.0  # A knot is kept if its χ² exceeds its degrees of freedom by this much.
 PLACED_KNOT_DF = 2  # When bands compete with a line, the placing of each knot counts as this many degrees of freedom.
-# Bands make a smooth jump, so they must beat its line by this share of the residuals' variance, and by this much χ².
+# Bands put jumps in a smooth, so they must beat its line by this share of the residual variance, and by this much χ².
 JUMP_SHARE, MIN_JUMP_COST = 0.02, 20.0
 MIN_GAIN = 4.0  # A pair with a smooth must have this much χ² left after all its costs.
-DIGITS = 6  # Statistics are compared to this many digits, so that rounding error breaks no tie.
+TIE_DIGITS = 6  # Statistics are compared to this many digits, so that rounding error breaks no tie.
 
 
-class Side:
+class BinnedVariable:
     """One variable, cut into fine `cells`, with the contrasts of each resolution at which it is tested.
 
     A set of bands is given by the first cell of each.
@@ -45,7 +45,7 @@ class Side:
         self.basis = basis
         self.cells = fine.cells[fine.bins.of_rows(values)]
         self.weights = fine.cell_totals(fine.counts[0])
-        self.seen = np.flatnonzero(self.weights)
+        self.occupied = np.flatnonzero(self.weights)
         self.steps = fine if isinstance(fine, StepBasis) and not isinstance(basis, LinearBasis) else None
         self._bands_by_knots: dict[int, Ints] = {}
         self.line = None  # the mean of the standardized variable in each cell, as one column
@@ -60,7 +60,7 @@ class Side:
         self.resolutions: list[Ints | None] = [*[None] * len(blocks), *by_size.values()] or [None]
         blocks += map(self.indicators, by_size.values())
         self.contrasts = np.hstack(blocks) if blocks else None  # A factor has None, since its cells are its contrasts.
-        self.sizes = np.array([block.shape[1] for block in blocks] or [len(self.seen)])
+        self.sizes = np.array([block.shape[1] for block in blocks] or [len(self.occupied)])
         self.starts = self.sizes.cumsum() - self.sizes  # the first contrast of each resolution
         self.has_cells = np.arange(len(self.sizes)) >= (self.line is not None)
         self.jump_cost = max(JUMP_SHARE * len(self.cells), MIN_JUMP_COST) if isinstance(basis, SplineBasis) else 0.0
@@ -69,10 +69,10 @@ class Side:
     def equal_bands(self, max_knots: int) -> Ints:
         """Return bands of about equal weight. A factor keeps its levels."""
         if isinstance(self.basis, FactorBasis):
-            return self.seen
+            return self.occupied
         if max_knots not in self._bands_by_knots:
-            cuts = quantile_cuts(self.weights[self.seen], max_knots, finer_tails=False)
-            self._bands_by_knots[max_knots] = self.seen[np.append(0, cuts)]
+            cuts = quantile_cuts(self.weights[self.occupied], max_knots, finer_tails=False)
+            self._bands_by_knots[max_knots] = self.occupied[np.append(0, cuts)]
         return self._bands_by_knots[max_knots]
 
     def band_of_cell(self, bands: Ints) -> Ints:
@@ -85,27 +85,27 @@ class Side:
 class Margin(NamedTuple):
     """One way for a variable to enter a pair: by these `bands`, or else by its line or its levels."""
 
-    side: Side
+    binned: BinnedVariable
     bands: Ints | None
 
     @property
     def contrasts(self) -> Floats | None:
-        return self.side.line if self.bands is None else self.side.indicators(self.bands)
+        return self.binned.line if self.bands is None else self.binned.indicators(self.bands)
 
     @property
     def width(self) -> int:
-        return self.side.min_width if self.bands is None else len(self.bands) - 1
+        return self.binned.min_width if self.bands is None else len(self.bands) - 1
 
     @property
     def cost(self) -> float:
         """The χ² by which these bands must beat a line, beyond what their columns cost."""
-        return 0.0 if self.bands is None else DF_COST * PLACED_KNOT_DF * self.width + self.side.jump_cost
+        return 0.0 if self.bands is None else DF_COST * PLACED_KNOT_DF * self.width + self.binned.jump_cost
 
     def basis(self) -> UnivariateBasis:
         if self.bands is None:
-            return self.side.basis.as_margin()
-        assert self.side.steps
-        return self.side.steps.starting_at(self.bands[1:])
+            return self.binned.basis.as_margin()
+        assert self.binned.steps
+        return self.binned.steps.starting_at(self.bands[1:])
 
 
 class PairTest:
@@ -114,12 +114,12 @@ class PairTest:
     p_value: float
     gain: float  # about twice the fall in the loss that the pair would bring
 
-    def __init__(self, left: Side, right: Side, variance: Floats) -> None:
+    def __init__(self, left: BinnedVariable, right: BinnedVariable, variance: Floats) -> None:
         self.left, self.right = left, right
         self._expected = self._table(self._cells(), variance)
-        # The products span each side's own contrasts too, unless the other side is a line.
-        own = left.sizes[:, None] * right.has_cells + left.has_cells[:, None] * (right.sizes - right.has_cells)
-        self._df = self._by_resolution(_project(self._expected, left.contrasts, right.contrasts, 2) > 0) - own
+        # The products span each variable's main effect too, unless the other variable is a line.
+        main_df = left.sizes[:, None] * right.has_cells + left.has_cells[:, None] * (right.sizes - right.has_cells)
+        self._df = self._by_resolution(_project(self._expected, left.contrasts, right.contrasts, 2) > 0) - main_df
 
     def run(self, gradient: Floats, squared: Floats) -> None:
         """Set `p_value` and `gain` for this gradient, whose square is `squared`."""
@@ -135,17 +135,19 @@ class PairTest:
         chi_square, tested = self._by_resolution(ratio(scores**2, np.maximum(expected, observed))), self._df > 0
         # The resolutions overlap, and so count for far fewer independent tests than there are.
         self.p_value = chdtrc(self._df[tested], chi_square[tested]).min(initial=1) * max(tested.sum(), 1) ** 0.5
-        self._gains = np.where(tested, chi_square - DF_COST * self._df, -np.inf).round(DIGITS)
+        self._gains = np.where(tested, chi_square - DF_COST * self._df, -np.inf).round(TIE_DIGITS)
         self.gain = self._gains.max() * self._dispersion
 
     def best_margins(self, max_columns: int) -> tuple[Margin, Margin] | None:
         """Choose a line or bands for each side that could have either, and place the knots of any bands.
 
-        The result is None if only bands would fit the interaction, and it is too weak to make a smooth jump for.
+        The result is None if only bands would fit the interaction, and it is too weak to justify jumps in a smooth.
         """
-        sides, options = (self.left, self.right), []
-        for kinds in product(*(np.unique(side.has_cells) for side in sides)):
-            rows, columns = (np.flatnonzero(side.has_cells == kind) for side, kind in zip(sides, kinds, strict=True))
+        variables, options = (self.left, self.right), []
+        for kinds in product(*(np.unique(binned.has_cells) for binned in variables)):
+            rows, columns = (
+                np.flatnonzero(binned.has_cells == kind) for binned, kind in zip(variables, kinds, strict=True)
+            )
             i, j = divmod(self._gains[np.ix_(rows, columns)].argmax(), len(columns))
             left = Margin(self.left, self.left.resolutions[rows[i]])
             right = Margin(self.right, self.right.resolutions[columns[j]])
@@ -155,7 +157,7 @@ class PairTest:
                 left = _with_best_knots(left, right, self._tables, max_columns)
             scores, expected, _ = self._scores(left.contrasts, right.contrasts)
             cost = DF_COST * left.width * right.width + left.cost + right.cost
-            options.append((round(ratio(scores**2, expected).sum() - cost, DIGITS), (left, right)))
+            options.append((round(ratio(scores**2, expected).sum() - cost, TIE_DIGITS), (left, right)))
         gain, margins = max(options, key=lambda option: option[0])
         return margins if gain > MIN_GAIN or len(options) == 1 else None
 
@@ -188,7 +190,7 @@ def _fine_steps(basis: UnivariateBasis, rows: TrainingRows) -> StepBasis:
     steps = NumericSteps(basis.variable, Steps())
     if isinstance(basis, SplineBasis):
         steps = steps.placed(NumericSummary(), rows)
-    else:  # A line's bands never enter the model, so their knots need not be tidied.
+    else:  # A line's bands never enter the model, so their knots need not be rounded.
         distinct, weights = rows.distribution(basis.variable)
         knots = distinct[learned_knots(distinct, weights, steps.term.max_knots, finer_tails=True)]
         steps = replace(steps, knots=knots, thresholds=knots)
@@ -200,22 +202,24 @@ def _with_best_knots(margin: Margin, other: Margin, tables: Floats, max_columns:
     """Start from the fine cells, and merge neighbouring bands in which the `other` margin has much the same effect."""
     if margin.bands is None:
         return margin
-    bands, tables = margin.side.seen, _scores(tables, None, other.contrasts)
-    has_cells = other.bands is not None or other.side.line is None
+    bands, tables = margin.binned.occupied, _scores(tables, None, other.contrasts)
+    has_cells = other.bands is not None or other.binned.line is None
     while len(bands) > 2:
         scores, expected, observed = np.add.reduceat(tables, bands, axis=1)
         means, variances = ratio(scores, expected), ratio(np.maximum(expected, observed), expected**2)
         in_both = (expected[1:] > 0) & (expected[:-1] > 0)
         chi_square = ratio((means[1:] - means[:-1]) ** 2, (variances[1:] + variances[:-1]) * in_both).sum(axis=1)
-        worth = (chi_square - (in_both.sum(axis=1) - has_cells).clip(0) - KNOT_COST).round(DIGITS)
-        padded = np.concatenate([[np.inf], worth, [np.inf]])
-        dropped = (worth < 0) & (worth < padded[:-2]) & (worth <= padded[2:])  # No two of these are neighbours.
+        net_gain = (chi_square - (in_both.sum(axis=1) - has_cells).clip(0) - KNOT_COST).round(TIE_DIGITS)
+        padded = np.concatenate([[np.inf], net_gain, [np.inf]])
+        dropped = (
+            (net_gain < 0) & (net_gain < padded[:-2]) & (net_gain <= padded[2:])
+        )  # No two of these are neighbours.
         if not dropped.any():
-            if len(worth) * other.width <= min(max_columns, MAX_PAIR_COLUMNS):
+            if len(net_gain) * other.width <= min(max_columns, MAX_PAIR_COLUMNS):
                 break
-            dropped[worth.argmin()] = True
+            dropped[net_gain.argmin()] = True
         bands = bands[np.append(True, ~dropped)]
-    return Margin(margin.side, bands)
+    return Margin(margin.binned, bands)
 
 
 def _scores(tables: Floats, left: Floats | None, right: Floats | None) -> Floats:

@@ -60,12 +60,8 @@ def plan_encoder(schema: Schema, options: Options, n_rows: int, imputed: Ints) -
     plain = np.delete(np.arange(schema.n_variables), list(main))
     # A term that was given to every variable at once is dropped from any that proves to be binary.
     optional = tuple(j for j in general if j not in schema.factors)
-    settings: dict[str, Any] = {
-        "pairs": tuple(pairs),
-        "optional": optional,
-        "n_found": 0 if encoding.finds_pairs else None,
-    }
-    return Encoder(schema, plain, tuple(bases), plain[np.isin(plain, imputed)], **settings)
+    filled, n_found = plain[np.isin(plain, imputed)], 0 if encoding.finds_pairs else None
+    return Encoder(schema, plain, tuple(bases), filled, pairs=tuple(pairs), optional=optional, n_found=n_found)
 
 
 def _basis(variable: Variable, term: Term | None, no_intercept: bool) -> UnivariateBasis:
