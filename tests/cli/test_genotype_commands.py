@@ -163,3 +163,14 @@ def test_errors_name_the_file(run, people):
     ]:
         done = run(line)
         assert (done.status, message in done.err) == (2, True), done.err
+
+
+def test_cv_gives_intervals_in_the_order_of_the_file(run, people):
+    new = people[:8].drop(columns="height")
+    new.to_csv("new.csv", index=False)
+    done = run(f"cv people.tsv {FIT} --folds 3 --predict new.csv --keep IID --interval 0.8 --output out.csv")
+    assert done.status == 0, done.err
+    genotypes = lp.read_plink(["chr1", "chr2"])
+    model = lp.cv_path(genotypes, "height", covariates=people, lambdas=[0.1], folds=3)
+    ends = pd.DataFrame(model.predict_interval(genotypes, covariates=new, level=0.8), genotypes.samples["IID"])
+    close(pd.read_csv("out.csv")[["lower", "upper"]].to_numpy(), ends.loc[new["IID"]].to_numpy())
