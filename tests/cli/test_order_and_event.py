@@ -91,3 +91,10 @@ def test_a_new_file_need_not_have_every_kind_of_event(run, save, loans):
     expected = run("evaluate m.json data.csv --json").out
     save(table.replace("relapse", "dead").to_csv(index=False))
     assert run("evaluate m.json data.csv --json").out == expected
+
+
+def test_the_summary_names_the_event_once(run, save, loans):
+    save(loans.assign(y=np.exp(loans["y"]), status=["Dead", "Alive", "Alive"] * 50).to_csv(index=False))
+    result = run("cv data.csv --target y,status --family cox --event Dead --folds 3")
+    assert result.out.count("Event:") == 1
+    assert "Event: Dead, in 50 training rows." in result.out

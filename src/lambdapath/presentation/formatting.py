@@ -216,7 +216,7 @@ def response_name(fit: Fit) -> str:
 def event_name(fit: Fit) -> str:
     """Name a survival model's event, by its status if the family or the command line was given one."""
     column = (fit.schema.roles["y"] or [""])[-1]
-    if statuses := fit.family._event_statuses or fit.file_options.get("event"):
+    if statuses := fit.family._event_statuses or fit.schema.codebook.events:
         return f"{column or 'the status'} being {' or '.join(map(str, statuses))}"
     return f"the event ({column})" if column else "the event"
 

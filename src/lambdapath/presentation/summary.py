@@ -256,9 +256,6 @@ def describe_roles(fit: Fit) -> list[str]:
     for role in ("exposure", "offset", "weights", "strata"):
         if role in schema.roles:
             parts.append(f"{role.capitalize()}: {role_name(fit, role) if schema.roles[role] else 'as given'}.")
-    if statuses := fit.file_options.get("event") if fit.family._predicts_survival else None:
-        count = "" if "weights" in schema.roles else f", in {counted(fit.null.n_observations, 'row')}"
-        parts.append(f"Event: {' or '.join(statuses)}{count}.")
     lines = [" ".join(parts)] if parts else []
     return lines + describe_event(fit)
 
@@ -267,7 +264,11 @@ def describe_event(fit: Fit) -> list[str]:
     """Say how y's classes or statuses were read, including what the command line was told is an event."""
     if outcome := fit.family._describe_outcome(fit.schema.y_labels):
         return [outcome]
-    return [f"Event: {', '.join(fit.schema.codebook.events)}."] if fit.schema.codebook.events else []
+    if not (statuses := fit.schema.codebook.events):
+        return []
+    is_counted = fit.family._predicts_survival and "weights" not in fit.schema.roles
+    count = f", in {counted(fit.null.n_observations, 'training row')}" if is_counted else ""
+    return [f"Event: {' or '.join(statuses)}{count}."]
 
 
 def describe_covariates(fit: Fit) -> list[str]:
@@ -329,7 +330,7 @@ def describe_folds(summary: ModelSummary) -> str:
         order = f"By {role_name(summary.fit, 'forward') if roles['forward'] else 'time'}, "
         text += f" {order}{'those are the latest rows' if holdout else 'each was predicted from earlier rows only'}."
         if roles["forward"] and roles["forward"][0] not in summary.fit.schema.positions:
-            text += " The date is no predictor."
+            text += " The date is not used as a predictor."
     if len(validation.curves) > 1:
         l1_ratios = ", ".join(f"{curve.l1_ratio:g}" for curve in validation.curves)
         text += f" l1_ratio={validation.best.l1_ratio:g} was the best of {l1_ratios}."
