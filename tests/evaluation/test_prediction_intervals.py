@@ -52,7 +52,7 @@ def test_refusals():
         cv.path.predict_interval(X, 0.1)
     with pytest.raises(ValueError, match="needs the training data"):
         pickle.loads(pickle.dumps(cv)).predict_interval(X)
-    with pytest.raises(ValueError, match="gaussian family, not poisson"):
+    with pytest.raises(ValueError, match="gaussian and huber families, not poisson"):
         lp.cv_path(X, np.abs(y), family="poisson").predict_interval(X)
     X[0, 0] += 1
     with pytest.raises(lp.DataChangedError):

@@ -66,7 +66,10 @@ class ConcaveModel:
         beta, gradient = np.zeros((2, len(self._members), 1))
         # Dividing the gradient and the penalty by the damping has the same effect, and keeps the factorization.
         beta[self._rows], gradient[self._rows] = point.beta, point.gradient / damping
-        models = QuadraticModels(np.array([lam / damping]), np.array([TOLERANCE_SHARE * tol]), beta, gradient, beta, 1)
+        tolerance = TOLERANCE_SHARE * tol
+        if self.certificate.penalty.grouped and not self.loss.quadratic:  # Each digit of an inexact model is costly.
+            tolerance = max(tolerance, FORCING_SHARE * min(point.kkt.item(0), 1) / 2)
+        models = QuadraticModels(np.array([lam / damping]), np.array([tolerance]), beta, gradient, beta, 1)
         if lam > 0:
             self._compiled.set_taper(lam * taper.start, lam * taper.end)
         if self.certificate.penalty.grouped:
