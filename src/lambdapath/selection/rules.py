@@ -44,7 +44,8 @@ def best_index(losses: Floats) -> GridIndex:
     """Find the smallest loss in an array of shape (gammas, lambdas), in which γ increases and λ decreases."""
     if not np.isfinite(losses).any():
         raise InputError("No λ can be selected: none has both converged and a finite score.")
-    return _first_within(losses, losses.min())
+    first = losses[-1, 0]
+    return _first_within(losses, losses.min() + (TIE_SHARE * abs(first) if np.isfinite(first) else 0.0))
 
 
 def _index_within_one_se(losses: Floats, se: Floats) -> GridIndex:
@@ -96,6 +97,7 @@ RULES: dict[str, Rule] = {
     "bic": _by_criterion("bic", "BIC"),
     "ebic": _by_criterion("ebic", "EBIC"),
 }
+TIE_SHARE = 1e-13  # Scores that differ by this share of the first λ's are equal but for rounding.
 DEFAULT_RULE = "min"
 RuleName: TypeAlias = Literal["min", "1se", "aicc", "bic", "ebic", "lambda_min", "lambda_1se"]
 
