@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -473,6 +473,9 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
     ) -> float:
         """Compute R², as any scikit-learn regressor does. Rows that `missing` would leave out of a fit are skipped.
 
+        R² would reward a quantile model for predicting the mean. Its score is the share of the pinball loss that it
+        explains, as in `sklearn.metrics.d2_pinball_score`.
+
         Parameters
         ----------
         X : array_like, sparse matrix or table of shape (n_rows, n_variables)
@@ -489,7 +492,7 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
         Returns
         -------
         float
-            The coefficient of determination.
+            The score, which is 0 for the best constant and 1 for exact predictions.
         """
         y, sample_weight = self._aligned(X, y, sample_weight)
         given = [on_host(y), on_host(self.predict(X, offset, exposure, covariates)), on_host(sample_weight)]
@@ -498,6 +501,8 @@ class PathRegressor(RegressorMixin, _PathEstimator):  # type: ignore[misc]
             known = ~np.isnan(np.column_stack(given[:2]).astype(float)).any(axis=1)
             given = [None if values is None else np.asarray(values)[known] for values in given]
         y, predicted, weights = given
+        if level := self.model_._fit.family._quantile_level:
+            return float(d2_pinball_score(y, predicted, sample_weight=weights, alpha=level))
         return float(r2_score(y, predicted, sample_weight=weights))
 
 
