@@ -193,7 +193,7 @@ class QuadraticMethod(ABC):
     @staticmethod
     @abstractmethod
     def cost(shape: ProblemShape) -> MethodCost | None:
-        """Predict the method's cost on this problem, or returns None if it cannot solve it."""
+        """Predict the method's cost on this problem, or return None if it cannot solve it."""
 
     @abstractmethod
     def minimize(self, models: QuadraticModels) -> Floats:
