@@ -56,7 +56,10 @@ def test_columns_that_can_stand_in_for_others_do_not_flicker(seed):
     levels = np.eye(3)[rng.integers(3, size=40)]
     X = np.hstack([levels, steps, (levels[:, :, None] * steps[:, None]).reshape(40, -1)])
     options = {"groups": [0, 0, *range(49)], "standardize": False, "n_lambdas": 4, "lambda_min_ratio": 0.02}
-    assert len(lp.fit_path(X, rng.poisson(3, size=40), family="poisson", **options).events()) < 80
+    events = lp.fit_path(X, rng.poisson(3, size=40), family="poisson", **options).events()
+    # A tenth of λ meets two spans of four changes each, and a change of sign is two events.
+    for _, lambdas in events.groupby("feature")["lambda"]:
+        assert max(lambdas.between(0.9 * lam, lam).sum() for lam in lambdas) <= 16
 
 
 def test_an_event_takes_few_points_and_the_far_columns_are_not_read_again(monkeypatch):

@@ -57,9 +57,10 @@ def test_rounded_columns_give_products_to_about_four_digits(n, values):
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_clusters_of_near_copies_are_found_wherever_they_lie(kind, n_threads):
     rng = np.random.default_rng(0)
-    parents = rng.binomial(2, 0.3, (2500, 25))[:, rng.integers(25, size=250)]
-    X = np.where(rng.random(parents.shape) < 0.03, rng.binomial(2, 0.3, parents.shape), parents) * 1.0
-    assert sweeps_of(X, respond(X, kind, rng), kind, n_threads=n_threads) < 70
+    parents = rng.binomial(2, 0.3, (2500, 200))[:, rng.integers(200, size=800)]
+    X = np.where(rng.random(parents.shape) < 0.005, rng.binomial(2, 0.3, parents.shape), parents) * 1.0
+    # Clusters make these about 25 and 60 sweeps, where blocks of adjacent columns take 90 and 190.
+    assert sweeps_of(X, respond(X, kind, rng), kind, n_threads=n_threads) < (55 if kind == "gaussian" else 120)
 
 
 @pytest.mark.usefixtures("only_descent")

@@ -212,7 +212,7 @@ class _BracketSearch:
             self._state = np.where(self._flickers[:, initial], self._initial_state[:, initial], self._state)
 
     def _initial_brackets(self) -> Ints:
-        """Returns, for each point, the index of the nearest initial point at or above it."""
+        """Return, for each point, the index of the nearest initial point at or above it."""
         return np.searchsorted(-self._initial_lambdas, -self.points.lambdas, side="right") - 1
 
     def _changes(self) -> tuple[Ints, Ints]:
