@@ -122,6 +122,34 @@ def test_the_query_and_the_workbook_know_the_codes(run, predicted, trial, flags)
     assert f"1 is {LABELS['sex'][1]}" in sheets["sex"][1][0]
 
 
+@pytest.mark.parametrize(("no", "yes"), [("No", "Yes"), ("False", "True"), ("n", "y")])
+@pytest.mark.parametrize("codes", [(1, 2), (2, 1), (0, 1), (1, 0), (5, 0)])
+def test_the_codes_of_no_and_yes_come_before_the_usual_0_and_1(run, no, yes, codes):
+    rows = pd.DataFrame({"smoker": codes * 10, "y": [0.0, 10.0] * 10})
+    pyreadstat.write_dta(rows, "d.dta", variable_value_labels={"smoker": dict(zip(codes, (no, yes), strict=True))})
+    run("fit d.dta --target y --family gaussian --lambdas 0 --model m.json")
+    model = lp.load("m.json")
+    queries = [(in_sqlite, model.to_sql()), (in_duckdb, model.to_sql(dialect="duckdb"))]
+    for cells in (codes, (no, yes)):
+        new = pd.DataFrame({"smoker": cells})
+        for found in (model.predict(new), *(engine(query, new)["prediction"] for engine, query in queries)):
+            np.testing.assert_allclose(found.astype(float), [0, 10], atol=1e-6)
+    if codes in [(1, 2), (5, 0)]:
+        recoded = pd.DataFrame({"smoker": [0, 1]})
+        with pytest.raises(ValueError, match=f"'smoker' has [01], but the training file had .*{codes[0]} for '{no}'"):
+            model.predict(recoded)
+        recoded.to_csv("new.csv", index=False)
+        assert "but the training file had" in run("predict m.json new.csv").err
+        assert all(engine(query, recoded)["prediction"].isna().sum() == 1 for engine, query in queries)
+
+
+def test_a_marker_comes_before_a_word_for_no(run):
+    rows = pd.DataFrame({"smoker": ["no", "yes", "0"] * 10, "y": [0.0, 10.0, 3.0] * 10})
+    rows.to_csv("d.csv", index=False)
+    run("fit d.csv --target y --na smoker=0 --missing indicate --lambdas 0 --model m.json")
+    np.testing.assert_allclose(in_sqlite(lp.load("m.json").to_sql(), rows)["prediction"], rows["y"], atol=1e-6)
+
+
 @pytest.mark.parametrize("flags", ["", "--missing impute", "--categorical site"])
 def test_the_codes_of_encoded_years_are_never_read_as_years(run, predicted, trial, flags):
     codes = trial[0][["site", "sex", "time"]].assign(time=lambda table: table["site"] + table["time"] / 100)

@@ -11,7 +11,7 @@ from lambdapath.errors import InputError
 from lambdapath.inputs.codebook import Codebook, are_events, coded, labelled, levels_gained, value_key
 from lambdapath.inputs.dataset import Dataset
 from lambdapath.inputs.diagnostics import as_float
-from lambdapath.inputs.labels import DistinctValues, Labels, comparison_key
+from lambdapath.inputs.labels import DistinctValues, Labels, boolean_aliases, comparison_key
 from lambdapath.inputs.schema import Schema
 from lambdapath.inputs.tables import Table, labels_as_numbers
 
@@ -22,8 +22,33 @@ def decoded_levels(book: Codebook, name: str, column: Labels, levels: Collection
         return column
     book.refuse_codes(name, column.labels)
     cells = _without_markers(book, name, column.labels)
+    refuse_recoded(book, name, cells, levels)
     words = labelled(cells, book.labels(name))
     return _relabelled(column, words if levels_gained(cells, words, levels) > 0 else cells)
+
+
+def overrules_truth_values(book: Codebook, name: str, levels: Collection[str]) -> bool:
+    """Return whether the codes of a yes-or-no factor contradict the usual 0 and 1, as with 1 for no and 2 for yes."""
+    if not book.labels(name):
+        return False
+    positions = {level: k for k, level in enumerate(levels)}
+    aliases = boolean_aliases(positions)
+    return any(
+        code in aliases and aliases[code] != positions[level] for code, level in book.codes(name, levels).items()
+    )
+
+
+def refuse_recoded(book: Codebook, name: str, cells: list[str], levels: Collection[str]) -> None:
+    """Raise if such a factor has a 0 or a 1 that is not a code. The column was recoded, and would be misread."""
+    if overrules_truth_values(book, name, levels):
+        codes = book.codes(name, levels)
+        strangers = {0, 1} - set(map(value_key, book.labels(name)))
+        if found := [cell for cell in cells if value_key(cell) in strangers]:
+            meanings = " and ".join(f"{code} for {level!r}" for code, level in codes.items())
+            raise InputError(
+                f"Column {name!r} has {found[0]}, but the training file had {meanings}. Use those codes or labels.",
+                column=name,
+            )
 
 
 def decoded_numbers(book: Codebook, name: str, table: Table) -> Floats:

@@ -12,6 +12,7 @@ from lambdapath.cli.reading.recoding import distinct, recoded
 from lambdapath.cli.reading.source import ColumnKind, DataFile, ReadingFlags, WrappedFile
 from lambdapath.errors import InputError, Row, Use
 from lambdapath.inputs.codebook import Codebook, ValueLabels, coded, labelled, levels_gained, value_key
+from lambdapath.inputs.decoding import refuse_recoded
 from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.missing import MissingCodeError
 
@@ -90,6 +91,8 @@ class LabelledFile(WrappedFile):
             return None if is_same or None in numbers.values() else (numbers, float)
         if kind in (ColumnKind.PREDICTOR, ColumnKind.TARGET) and not _is_factor(cells, labels):
             return None
+        if not is_own and name in self._levels:
+            refuse_recoded(Codebook({"value_labels": self._trained}), name, cells, [*map(as_label, self._levels[name])])
         gained = levels_gained(cells, words.values(), map(as_label, self._levels.get(name, labels.values())))
         if gained < 0 or (gained == 0 and not is_own):
             return None

@@ -8,6 +8,7 @@ from datetime import datetime, time
 import numpy as np
 
 from lambdapath.inputs.codebook import Codebook
+from lambdapath.inputs.decoding import overrules_truth_values
 from lambdapath.inputs.diagnostics import as_float
 from lambdapath.inputs.labels import boolean_aliases, comparison_key
 from lambdapath.inputs.schema import MISSING_LEVEL
@@ -69,9 +70,12 @@ def match_level(sql: SqlWriter, name: str, levels: Sequence[str], book: Codebook
     numbers = {key: level for level in levels if keys[key := comparison_key(level)] == 1 and isinstance(key, float)}
     words = {word: levels[k] for word, k in boolean_aliases({level: k for k, level in enumerate(levels)}).items()}
     words |= {word: numbers[value] for word, value in (("false", 0.0), ("true", 1.0)) if value in numbers}
+    if overrules_truth_values(book, name, levels):
+        numbers, words = {}, {word: level for word, level in words.items() if not word.isdigit()}
     forms = {level: sorted(set(_other_forms(level)) - {level}) for level in levels}
     meanings = book.codes(name, levels) | dict.fromkeys(book.markers(name), MISSING_LEVEL)
-    for code, level in meanings.items():
+    for code, level in meanings.items():  # These come before any other reading of the same cell.
+        words.pop(code, None)
         if (number := as_float(code)) is not None:
             numbers[number] = level
         else:
