@@ -124,7 +124,7 @@ def test_each_fold_finds_its_own_pairs():
     y = response("gaussian", additive + 3 * np.where(folds, table["a"] * table["b"], table["c"] * table["d"]), 0)
     cv = lp.cv_path(table, y, folds=folds, penalty_factor=lp.AdaptiveLasso(), **AUTO)
     assert [found(path) for path in (cv, *cv.fold_paths)] == [{"a:b", "c:d"}, {"a:b"}, {"c:d"}]
-    assert re.search("Not every fold found every pair: .:. in 1, .:. in 1", repr(cv))
+    assert re.search("folds, only some found these pairs: .:. in 1, .:. in 1", repr(cv))
 
 
 def test_many_variables_and_many_levels():

@@ -12,6 +12,7 @@ from oracle import make, orthogonal
 
 import lambdapath as lp
 from lambdapath.presentation.formatting import format_number, format_ratio
+from lambdapath.presentation.tables import coefficients_by_rule
 from lambdapath.selection.rules import RULES
 
 
@@ -207,3 +208,12 @@ def test_duplicates_among_unpenalized_columns(factors, is_arbitrary):
     X, y = make(p=2)
     text = lp.fit_path(X[:, [0, 0, 1]], y, penalty_factor=factors, lambdas=1e-3).explain(1e-3)
     assert ("arbitrary" in text) == is_arbitrary
+
+
+def test_a_smooth_whose_only_effect_is_of_its_missing_values_is_not_called_straight():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.uniform(20, 80, 400)}).mask(rng.random((400, 1)) < 0.2)
+    y = 5 * table["age"].isna() + rng.normal(size=400)
+    cv = lp.cv_path(table, y, terms={"age": "smooth"}, missing="indicate", lambdas=[1.0, 0.5])
+    assert "no slope of its own" in cv.explain()
+    assert re.search(r"age +no slope", "\n".join(coefficients_by_rule(cv._fit, {"min": (cv.lambda_min, 1.0)}, 0)))

@@ -95,7 +95,7 @@ def test_the_change_in_a_number_is_realistic(said, tmp_path):
     path = lp.fit_path(table, "price", lambdas=[0])
     path.save(tmp_path / "model.json")
     text = said(path)
-    assert "raises predicted price by 80 where age is 64, compared with 24" in text
+    assert "raises predicted price by 80 where age is 64, compared with where it is 24" in text
     assert "flag 0 → 1 -9 " in text
     assert "debt 0 → 500 +5 " in text
     assert "has not been scored on rows that it did not see" in text
@@ -146,12 +146,12 @@ def test_ratios_are_percentages_or_multiples(said):
 def test_an_effect_of_missing_values_alone_is_stated(said):
     x = np.tile([1.0, 2, 2, 1, np.nan], 20)
     path = lp.fit_path(pd.DataFrame({"x": x}), 5.0 * np.isnan(x), missing="indicate", lambdas=[0.01])
-    assert "where x is missing, compared with 1" in said(path)
+    assert "where x is missing, compared with where it is 1" in said(path)
 
 
 def test_a_level_called_missing_is_not_a_missing_value(said):
     table = pd.DataFrame({"form": ["sent", "missing"] * 10})
-    assert "is “sent”, compared with “missing”." in said(lp.fit_path(table, [0, 1] * 10, lambdas=[0.01]))
+    assert "is “sent”, compared with where it is “missing”." in said(lp.fit_path(table, [0, 1] * 10, lambdas=[0.01]))
 
 
 def test_no_chance_is_rounded_to_certainty(said):

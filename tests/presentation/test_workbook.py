@@ -271,3 +271,12 @@ def test_an_offset_chooses_the_same_base_as_in_the_relativities(file):
         close(found, path.relativities()["relativity"], 1e-4)
         assert found.iloc[1] == 1
         assert_reproduces(file, rows, path.predict(rows, kind="link", offset=offset) - offset)
+
+
+def test_the_example_of_interpolation_is_from_a_table_that_has_a_slope(file):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.uniform(20, 80, 400), "dose": rng.uniform(size=400)})
+    table.loc[:99, "age"] = np.nan
+    y = 20 * table["age"].isna() + 5 * table["dose"] + rng.normal(size=400)
+    lp.fit_path(table, y, terms="smooth", missing="indicate", lambdas=[0.5]).to_workbook(file, 0.5)
+    assert re.search(r"a quarter of the way from [^,]+, dose has", str(read_sheets(file)))

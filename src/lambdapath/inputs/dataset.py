@@ -15,7 +15,7 @@ import numpy as np
 from lambdapath._support.types import Array, Floats, Ints, Mask
 from lambdapath._support.vectors import as_numbers, label_codes, missing_mask, reject_where
 from lambdapath.designs import Moments
-from lambdapath.errors import Argument, InputError, InputErrorGroup, InputTypeError
+from lambdapath.errors import Argument, InputError, InputErrorGroup, InputTypeError, Row
 from lambdapath.families import Family, Outcome
 from lambdapath.inputs.genotypes import Genotypes
 from lambdapath.inputs.labels import CategoryOrder
@@ -173,11 +173,18 @@ class Dataset:
             reject_where(~np.isfinite(y) & usable[:, None], y, "y", "values must be finite")
             family.check(y)
             if exposure is not None:
-                reject_where((exposure == 0) & (y[:, 0] > 0) & usable, y[:, 0], "y", "that row has no exposure")
+                self._refuse_unexposed(np.flatnonzero((exposure == 0) & (y[:, 0] > 0) & usable))
                 y = y / np.where(exposure > 0, exposure, 1)[:, None]
         weights, offset = self.fitting_weights(), self.offset(family._n_outputs(y))
         self.family, self.outcome = family, Outcome(y, weights, offset, self.stratum_codes(), classes, exposure)
         return self.outcome
+
+    def _refuse_unexposed(self, rows: Ints) -> None:
+        if len(rows):
+            raise InputError(
+                Argument("y"), " is positive where ", self.argument("exposure"), " is 0 (first in ", Row.first(rows),
+                "). Nothing can happen with no exposure, so correct the exposure of every such row, or remove it.",
+            )  # fmt: skip
 
     def missing_in_roles(self) -> MissingRows:
         return {

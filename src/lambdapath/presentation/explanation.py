@@ -220,8 +220,10 @@ class Explanation:
         if len(penalized):
             heading = "Penalized" if len(unpenalized) else "In the model"
             limit = MAX_ENTRIES if self._fit.n_outputs == 1 else MAX_ENTRIES_PER_OUTPUT
-            averaged = ", with interactions averaged out" if listed.effects.has_interactions else ""
-            heading += f", by the spread of each effect over the rows{averaged}:"
+            heading += ", by the spread of each effect over the rows"
+            if listed.effects.has_interactions:
+                heading += ". A variable's own numbers are for the base or centre of those that it interacts with"
+            heading += ":"
             blocks.append(self._block(heading, listed, penalized, limit))
         return blocks
 

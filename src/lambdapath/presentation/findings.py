@@ -200,6 +200,8 @@ class Findings:
         notes.append(
             f"Each line changes one variable, and averages the effects of the others over all rows{no_offset}."
         )
+        if self._quantities and fit.family._inverse_link is not IDENTITY:
+            notes.append("The average row has those average effects, so its prediction is not the mean prediction.")
         is_all = sum(map(len, self.comparisons)) == sum(np.count_nonzero(listed.sizes) for listed in self._lists)
         notes.append(f"The effects that matter most come first{'' if is_all else ', and lesser ones are left out'}.")
         return notes
@@ -329,8 +331,8 @@ class Findings:
             amount = f"{format_number(100 * abs(math.expm1(found.change)), 2)}%"
         else:
             amount, verbs = format_exp(size).removeprefix("×"), ("divides", "multiplies")
-        verb = verbs[found.change > 0]
-        return f"{opening}, the model {verb} {self._subject(output)} by {amount} {where}, compared with {start}."
+        change = f"{verbs[found.change > 0]} {self._subject(output)} by {amount}"
+        return f"{opening}, the model {change} {where}, compared with where it is {start}."
 
     def _correlated(self, term: int) -> list[str]:
         """Name the model's variables that are so correlated with this one that it seldom changes without them."""

@@ -337,7 +337,8 @@ def describe_folds(summary: ModelSummary) -> str:
     if validation.pair_folds and not holdout:
         n_folds = len(validation.fold_scores)
         unsure = [f"{pair} in {count}" for pair, count in validation.pair_folds.items() if count < n_folds]
-        text += f" Not every fold found every pair: {', '.join(unsure)}." if unsure else " Each found the pairs above."
+        found = f"Of the {n_folds} folds, only some found these pairs: {', '.join(unsure)}."
+        text += f" {found if unsure else 'Each found the pairs above.'}"
     return text
 
 

@@ -324,5 +324,7 @@ def _term_cell(listed: EffectList, term: int) -> str:
     if entry.kind == INTERACTION:
         return "in"
     if entry.kind == Shape.CURVE.value:
+        if isinstance(entry.effect, MainEffect) and entry.effect.slope == 0:
+            return "no slope"
         return "straight" if entry.items[0].per else "curved"
     return counted(len(entry.items), "band")

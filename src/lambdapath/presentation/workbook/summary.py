@@ -30,7 +30,7 @@ from lambdapath.presentation.workbook.cells import (
     significant,
 )
 from lambdapath.presentation.workbook.experience import Experience
-from lambdapath.presentation.workbook.tariff import BASE_DIGITS, Tariff
+from lambdapath.presentation.workbook.tariff import BASE_DIGITS, RatingTable, Tariff
 
 SUMMARY, BASELINE, SLOPES, CHECK = "Summary", "Baseline", "Slopes", "Check"  # the sheets that are not a variable's
 SUMMARY_WIDTHS = [30.0, 30.0, 12.0, 12.0, 12.0, 14.0]
@@ -108,7 +108,7 @@ class SummarySheet:
     def _interpolation(self) -> str:
         """Explain how to read a table between two of its values, by an example."""
         grids = [table for table in self._tariff.tables if table.axes[0].is_grid and table.base is not None]
-        for table in sorted(grids, key=lambda table: table.axes[0].is_indicator):
+        for table in sorted(grids, key=_is_poor_example):
             (axis,) = table.axes
             lines = [k for k, (low, high) in enumerate(pairwise(axis.grid)) if low < high]
             if not lines:
@@ -224,3 +224,10 @@ class SummarySheet:
             "Software": f"lambdapath {self._version}",
         }
         return [[Cell(label, "paragraph"), Paragraph(text)] for label, text in facts.items()]
+
+
+def _is_poor_example(table: RatingTable) -> tuple[bool, bool]:
+    """Rank last the tables that have no slope between their values, and before them those of a 0/1 variable."""
+    (axis,) = table.axes
+    steps = np.diff(table.numbers[: len(axis.grid), 0])
+    return not steps[np.diff(axis.grid) > 0].any(), axis.is_indicator
