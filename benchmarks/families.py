@@ -19,7 +19,7 @@ from scipy.special import expit
 
 import lambdapath as lp
 
-SHAPES = [(20_000, 100), (5_000, 500), (500, 5_000), (200, 20_000)]
+SHAPES = [(20_000, 100), (5_000, 500), (1_000, 3_000), (500, 5_000), (200, 20_000)]
 CONQUER_CASES = [(*shape, f"quantile {level}") for shape in [(2_000, 50), (100, 1_000)] for level in (0.5, 0.9)]
 CONQUER_CASES += [(20_000, 100, "quantile 0.9"), (500, 5_000, "quantile 0.5")]
 CONQUER_LIMIT, R_START = 25, 2  # R is stopped after this many CPU seconds, of which starting takes at most so many.
