@@ -66,3 +66,22 @@ def test_a_batch_recovers_from_a_start_whose_estimated_gradient_misleads(monkeyp
     assert any(misled)
     assert_optimal(last_points(path, 1), "poisson", X, y)
     assert path.converged.all()
+
+
+def test_many_classes_of_text_are_screened_although_the_common_words_are_most_of_a_pass(monkeypatch):
+    rng = np.random.default_rng(0)
+    chance = 1 / np.arange(1, 6001)
+    topic, words = rng.integers(10, size=1500), rng.choice(6000, (1500, 40), p=chance / chance.sum())
+    words[:, :8] = (words[:, :8] + 100 * (1 + topic[:, None])) % 6000
+    X = sp.csc_array((np.ones(words.size), (np.arange(1500).repeat(40), words.ravel())))
+    strong_sets, next_batch = [], Screener.next_batch
+
+    def recorded(*arguments):
+        batch, strong_set = next_batch(*arguments)
+        strong_sets.append(strong_set)
+        return batch, strong_set
+
+    monkeypatch.setattr(Screener, "next_batch", recorded)
+    assert lp.fit_path(X, topic, family="multinomial", lambda_min_ratio=0.01, n_threads=1).converged.all()
+    assert strong_sets
+    assert all(strong_set is not None for strong_set in strong_sets)

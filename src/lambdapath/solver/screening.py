@@ -64,6 +64,11 @@ def _check_cost(full_pass: PassCost) -> float:
     return full_pass.fixed + BATCH_LENGTH * full_pass.per_point
 
 
+def _point_cost(passes: PassCost, size: int) -> float:
+    """Predict what one point adds to an iteration on a strong set. With sparse columns, much of it is bookkeeping."""
+    return passes.per_point + cost_model.STRONG_SET_COORDINATE * size / native.BATCH_SIZE
+
+
 class Screener:
     """Chooses each batch's strong set, and then extends its points' certificates to all columns."""
 
@@ -73,8 +78,7 @@ class Screener:
         self.penalty = penalty
         self.certificate = certificate
         self._full_pass = loss.pass_cost(np.arange(loss.size))
-        bookkeeping = cost_model.STRONG_SET_COORDINATE * loss.size / native.BATCH_SIZE
-        self._full_point_cost = self._full_pass.per_point + bookkeeping
+        self._full_point_cost = _point_cost(self._full_pass, loss.size)
         self._allowed_error = ALLOWED_ERROR * float((penalty.thresholds / rms).mean())  # This is for λ = 1.
         # The cheaper a check is, the less it matters if a small strong set fails one.
         check_cost = _check_cost(self._full_pass) / loss.iteration_cost
@@ -109,8 +113,8 @@ class Screener:
         wanted[working.coordinates] = True
         strong_set = wanted.nonzero()[0]
         self._was_small = len(strong_set) < SMALL_STRONG_SET * self._base_size
-        is_cheaper = self.loss.pass_cost(strong_set).per_point < MAX_STRONG_SET_COST * self._full_pass.per_point
-        return batch, strong_set if is_cheaper else None
+        cost = _point_cost(self.loss.pass_cost(strong_set), len(strong_set))
+        return batch, strong_set if cost < MAX_STRONG_SET_COST * self._full_point_cost else None
 
     def _is_costly_to_fail(self, n_points: int, scores: Floats, wanted: Mask) -> bool:
         """Return whether the strong set leaves out likely entrants, and solving again would cost more than a check."""
