@@ -39,7 +39,7 @@ def chart(paths, folds, file):
         ):
             rows = np.array([row for row, name in enumerate(names) if name in results])
             ratios = np.array([speedup(results[name]) for name in names if name in results])
-            bars = ax.barh(rows + shift, ratios - 1, 0.38, left=1, color=colour, label=label)
+            bars = ax.barh(rows + shift, abs(ratios - 1), 0.38, left=np.minimum(ratios, 1), color=colour, label=label)
             ax.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=2, fontsize=7)
         ax.set_title(title, loc="left", fontsize=10, fontweight="bold")
         ax.set_yticks(range(len(names)), [f"{name} ({paths[name]['shape']})" for name in names], fontsize=9)
